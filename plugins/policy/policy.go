@@ -1,0 +1,70 @@
+// Package policy is the Go SDK for csiward policies.
+//
+// A policy is a function from an [Event] to a [Decision]. The broker owns all
+// calls to the driver, waiting, state and undoing, so one source runs compiled
+// in, as Wasm and as a go-plugin program.
+package policy
+
+import "time"
+
+// Policy decides what happens around CSI calls.
+type Policy interface {
+	// Configure reads the settings and says which events the policy wants. It
+	// is called once on each value, before any Decide.
+	Configure(s *Setup) *Manifest
+
+	// Decide answers one event; nil lets the call go on. It must not change
+	// the event or keep state between calls: the broker runs several copies of
+	// a policy, calls them concurrently and replaces them at any time.
+	Decide(e *Event) *Decision
+}
+
+// Setup is what a policy is told when it loads.
+type Setup struct {
+	*Settings
+
+	// SeesMounts reports whether events can carry mount facts.
+	SeesMounts bool
+
+	// Log writes a line to the broker's log. It may be kept for use in Decide.
+	Log func(line string)
+}
+
+// Configure runs p.Configure on c, and completes the manifest with the
+// settings that p read and the problems in them. The runtimes call it.
+func Configure(p Policy, c *Config, log func(line string)) *Manifest {
+	settings := parseSettings(c)
+	m := p.Configure(&Setup{Settings: settings, SeesMounts: c.GetSeesMounts(), Log: log})
+	if m == nil {
+		m = &Manifest{}
+	}
+	m.Settings = settings.finish()
+	m.Problems = append(m.Problems, *settings.problems...)
+	return m
+}
+
+// Reject ends a call before it reaches the driver.
+func Reject(code Code, reason string) *Decision {
+	return &Decision{Reason: reason, Reject: &Error{Code: code}}
+}
+
+// Fail turns the driver's OK into an error.
+func Fail(code Code, reason string) *Decision {
+	return &Decision{Reason: reason, Fail: &Error{Code: code}}
+}
+
+// ReplaceError gives the caller another code than the driver's.
+func ReplaceError(code Code, reason string) *Decision {
+	return &Decision{Reason: reason, ReplaceError: &Error{Code: code}}
+}
+
+// Report logs and counts a finding, and changes nothing.
+func Report(reason string) *Decision { return &Decision{Reason: reason} }
+
+// Now is the broker's clock at this event.
+func (x *Event) Now() time.Time { return time.UnixMilli(x.GetNowMs()) }
+
+// ReaderOnly reports whether the mode allows no writer.
+func (x AccessMode) ReaderOnly() bool {
+	return x == AccessMode_SINGLE_NODE_READER_ONLY || x == AccessMode_MULTI_NODE_READER_ONLY
+}
