@@ -2,7 +2,7 @@
 // protoc-gen-go-lite version: v0.17.0
 // source: policy.proto
 
-package csiward_policy_v1
+package policy
 
 import (
 	fmt "fmt"
