@@ -1,0 +1,87 @@
+// Package config reads and checks the broker's configuration.
+package config
+
+import (
+	"time"
+
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// Config is a checked configuration with its defaults filled in.
+type Config struct {
+	StateDir     string
+	HTTPEndpoint string
+	Bypass       bool
+	Drivers      []Driver
+}
+
+// Driver is one driver, on its own front socket.
+type Driver struct {
+	// Name is optional, and is checked against GetPluginInfo.
+	Name string
+	// Listen is a socket's path. Instances are paths or globs.
+	Listen        string
+	Instances     []string
+	SeesMounts    bool
+	WaitForDriver time.Duration
+	// Sticky is handover: sticky.
+	Sticky   bool
+	Register *Register
+	Policies []Policy
+}
+
+// Register says how to register with kubelet.
+type Register struct {
+	// Dir is kubelet's registration directory, as the broker sees it.
+	Dir string
+	// Path is the front socket, as kubelet sees it.
+	Path string
+}
+
+// Policy is a configured use of a built-in or a module.
+type Policy struct {
+	// Name is unique within the driver.
+	Name string
+	// Exactly one of Use, Wasm and Exec is set. The files are absolute paths.
+	Use, Wasm, Exec string
+	SHA256          string
+	// SettingsJSON is a JSON object, or empty.
+	SettingsJSON string
+	Mode         Mode
+	EnforceOn    *EnforceOn
+	Match        Match
+	// SkipOnError is onError: skip.
+	SkipOnError bool
+	// Zero means the runtime's default.
+	Timeout time.Duration
+	Memory  int64
+	Grants  []policy.Grant
+}
+
+// Mode says whether a policy acts.
+type Mode string
+
+// The modes.
+const (
+	Enforce Mode = "enforce"
+	Observe Mode = "observe"
+	Off     Mode = "off"
+)
+
+// EnforceOn limits enforcement to some nodes; the others observe.
+type EnforceOn struct {
+	Nodes   []string
+	Percent float64
+}
+
+// Match limits a policy to some calls. All keys that are set must match, and
+// any value of a key. In values, * stands for any text. Methods and access
+// modes are in the spec's spelling, with their wildcards already expanded.
+type Match struct {
+	Methods       []string
+	VolumeIDs     []string
+	AccessModes   []policy.AccessMode
+	FsTypes       []string
+	VolumeContext map[string][]string
+	Parameters    map[string][]string
+}
