@@ -1,0 +1,48 @@
+// Package policies lists csiward's built-in policies. Each is written on the
+// public SDK alone, in a folder of its own name.
+package policies
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/csiward/csiward/plugins/policy"
+	"github.com/csiward/csiward/policies/attachlimit"
+	"github.com/csiward/csiward/policies/attachments"
+	"github.com/csiward/csiward/policies/deadline"
+	"github.com/csiward/csiward/policies/errors"
+	"github.com/csiward/csiward/policies/limits"
+	"github.com/csiward/csiward/policies/mountcheck"
+	"github.com/csiward/csiward/policies/nodeid"
+	"github.com/csiward/csiward/policies/readonly"
+	"github.com/csiward/csiward/policies/republish"
+	"github.com/csiward/csiward/policies/retry"
+	"github.com/csiward/csiward/policies/rollback"
+)
+
+func builtins() map[string]func() policy.Policy {
+	return map[string]func() policy.Policy{
+		"attachlimit": attachlimit.New,
+		"attachments": attachments.New,
+		"deadline":    deadline.New,
+		"errors":      errors.New,
+		"limits":      limits.New,
+		"mountcheck":  mountcheck.New,
+		"nodeid":      nodeid.New,
+		"readonly":    readonly.New,
+		"republish":   republish.New,
+		"retry":       retry.New,
+		"rollback":    rollback.New,
+	}
+}
+
+// Names returns the names that `use:` accepts, sorted.
+func Names() []string { return slices.Sorted(maps.Keys(builtins())) }
+
+// New returns the built-in with this name, not yet configured, or nil.
+func New(name string) policy.Policy {
+	if build, ok := builtins()[name]; ok {
+		return build()
+	}
+	return nil
+}

@@ -1,0 +1,138 @@
+// Package readonly makes volumes with a reader-only access mode read-only.
+package readonly
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+type readonly struct{ force, rejectBlock bool }
+
+// New returns the readonly policy.
+func New() policy.Policy { return &readonly{} }
+
+func (p *readonly) Configure(s *policy.Setup) *policy.Manifest {
+	p.force = s.Bool("force", false, "Make every matched publish read-only, whatever its access mode. Never the shared stage.")
+	verify := s.Bool("verify", s.SeesMounts, "Fail a publish that came out writable. On by default where seesMounts is.")
+	skipJournal := s.Bool("skipJournal", false, "Retry a failed read-only stage without journal replay. Recent writes may be missing.")
+	p.rejectBlock = s.Choice("block", []string{"allow", "reject"}, "What to do with a raw block publish, which the node cannot make read-only.") == "reject"
+
+	m := &policy.Manifest{Name: "readonly", Summary: "Makes reader-only volumes read-only, and checks that they are.", NeedsMounts: verify}
+	m.Hooks = []*policy.Hook{{
+		Methods: []string{policy.ControllerPublishVolume, policy.NodeStageVolume, policy.NodePublishVolume},
+		Before:  true, Facts: []policy.Fact{policy.Fact_PAST},
+	}}
+	if verify {
+		m.Hooks = append(m.Hooks, &policy.Hook{
+			Methods: []string{policy.NodePublishVolume}, AfterSuccess: true, Facts: []policy.Fact{policy.Fact_PAST, policy.Fact_MOUNTS},
+		})
+	}
+	if skipJournal {
+		m.Hooks = append(m.Hooks, &policy.Hook{
+			Methods: []string{policy.NodeStageVolume}, AfterFailure: true, Facts: []policy.Fact{policy.Fact_PAST},
+		})
+	}
+	return m
+}
+
+func (p *readonly) Decide(e *policy.Event) *policy.Decision {
+	mode, publish := e.GetRequest().GetAccessMode(), e.GetMethod() == policy.NodePublishVolume
+	why := "the access mode is " + mode.String()
+	if !mode.ReaderOnly() {
+		if !p.force || !publish {
+			return nil
+		}
+		why = "force is set"
+	}
+	switch {
+	case e.GetPhase() == policy.Phase_AFTER && publish:
+		return verify(e, why)
+	case e.GetFacts().GetPast().GetHistory() == policy.History_REPEAT:
+		return nil // It may be in use. The core gives it the edits that it was made with.
+	case e.GetPhase() == policy.Phase_AFTER:
+		return skipJournal(e)
+	case p.rejectBlock && publish && isBlock(e):
+		// Not at the stage: one that mounts nothing looks new even while it serves a pod.
+		return policy.Reject(policy.Code_FAILED_PRECONDITION, why+", and a raw block volume cannot be made read-only on the node (block: reject)")
+	}
+	if edit := tighten(e); edit.Readonly || edit.AddMountFlags != nil || edit.RemoveMountFlags != nil {
+		return &policy.Decision{Reason: why, Edit: edit}
+	}
+	return nil
+}
+
+// tighten returns what the request still lacks to be read-only.
+func tighten(e *policy.Event) *policy.Edits {
+	edit := &policy.Edits{}
+	writable := !e.GetRequest().GetReadonly() && !e.GetEdits().GetReadonly()
+	switch e.GetMethod() {
+	case policy.ControllerPublishVolume:
+		edit.Readonly = writable && slices.Contains(e.GetDriver().GetControllerCapabilities(), "PUBLISH_READONLY")
+		return edit
+	case policy.NodePublishVolume:
+		edit.Readonly = writable
+	case policy.NodeStageVolume:
+		// mount-utils formats a blank disk unless one entry is exactly ro, so "ro,noatime" will not do.
+		if !isBlock(e) && !slices.Contains(flagEntries(e), "ro") {
+			edit.AddMountFlags = []string{"ro"}
+		}
+	}
+	// The last of ro and rw wins, and the driver chooses the order.
+	if hasFlag(e, "rw") {
+		edit.RemoveMountFlags = []string{"rw"}
+	}
+	return edit
+}
+
+func verify(e *policy.Event, why string) *policy.Decision {
+	target, path := e.GetFacts().GetTarget(), e.GetRequest().GetTargetPath()
+	switch {
+	case isBlock(e), e.GetRequest().GetReadonly():
+		return nil // The container runtime enforces the caller's own readonly.
+	case !target.GetMounted():
+		return policy.Report(fmt.Sprintf("%s, but the broker sees no mount at %s to verify", why, path))
+	case slices.Contains(target.GetOptions(), "ro"), slices.Contains(target.GetSuperOptions(), "ro"):
+		return nil
+	case e.GetEdits().GetReadonly() && e.GetFacts().GetPast().GetLastSuccessMs() == 0:
+		return policy.Fail(policy.Code_FAILED_PRECONDITION, fmt.Sprintf("%s, but the driver mounted %s writable", why, path))
+	}
+	return policy.Report(fmt.Sprintf("%s, but %s is writable; it was not published under this policy, and is left as it is", why, path))
+}
+
+func skipJournal(e *policy.Event) *policy.Decision {
+	var flag string
+	switch strings.ToLower(e.GetRequest().GetFsType()) {
+	case "ext3", "ext4":
+		flag = "noload"
+	case "xfs":
+		flag = "norecovery"
+	}
+	if flag == "" || !mountFailed(e.GetOutcome()) || !hasFlag(e, "ro") || hasFlag(e, flag) || hasFlag(e, "norecovery") {
+		return nil
+	}
+	return &policy.Decision{
+		Reason: "the read-only stage failed; trying " + flag + ", with which recent writes may be missing",
+		Retry:  &policy.Retry{Edit: &policy.Edits{AddMountFlags: []string{flag}}},
+	}
+}
+
+// mountFailed reports whether mount(8) can be behind the error. A busy backend
+// or a bad request is no reason to hide data.
+func mountFailed(o *policy.Outcome) bool {
+	codes := []policy.Code{policy.Code_INTERNAL, policy.Code_UNKNOWN, policy.Code_FAILED_PRECONDITION, policy.Code_DATA_LOSS}
+	return o.GetDelivery() == policy.Delivery_ANSWERED && slices.Contains(codes, o.GetCode())
+}
+
+func isBlock(e *policy.Event) bool { return e.GetRequest().GetAccessType() == policy.AccessType_BLOCK }
+
+func flagEntries(e *policy.Event) []string {
+	return slices.Concat(e.GetRequest().GetMountFlags(), e.GetEdits().GetAddMountFlags())
+}
+
+// hasFlag reports whether the request has the flag once the edits so far are made.
+func hasFlag(e *policy.Event, flag string) bool {
+	return slices.Contains(policy.SplitFlags(flagEntries(e)), flag) && !slices.Contains(e.GetEdits().GetRemoveMountFlags(), flag)
+}
