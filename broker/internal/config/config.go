@@ -4,8 +4,15 @@ package config
 import (
 	"time"
 
+	"github.com/csiward/csiward/broker/internal/yamldoc"
 	"github.com/csiward/csiward/plugins/policy"
 )
+
+// Problem is one mistake, with its file, line, key, cause and fix.
+type Problem = yamldoc.Problem
+
+// Problems is the error of a bad configuration, one line for each problem.
+type Problems = yamldoc.Problems
 
 // Config is a checked configuration with its defaults filled in.
 type Config struct {
@@ -20,9 +27,10 @@ type Driver struct {
 	// Name is optional, and is checked against GetPluginInfo.
 	Name string
 	// Listen is a socket's path. Instances are paths or globs.
-	Listen        string
-	Instances     []string
-	SeesMounts    bool
+	Listen     string
+	Instances  []string
+	SeesMounts bool
+	// WaitForDriver is never zero: 0s is read as a nanosecond.
 	WaitForDriver time.Duration
 	// Sticky is handover: sticky.
 	Sticky   bool
@@ -56,6 +64,9 @@ type Policy struct {
 	Timeout time.Duration
 	Memory  int64
 	Grants  []policy.Grant
+
+	// node is the policy's entry in the file, or its flag.
+	node *yamldoc.Node
 }
 
 // Mode says whether a policy acts.

@@ -1,0 +1,133 @@
+package config
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/csiward/csiward/broker/internal/yamldoc"
+)
+
+// anchorPrefix starts the top-level keys that only hold anchors.
+const anchorPrefix = "x-"
+
+func (r reader) fileKeys(f *fileEntry) []key {
+	return []key{
+		declare("version", new(int64), version(), "The version of this file's format."),
+		declare("stateDir", &f.StateDir, localPath(),
+			"The folder for the journal, compiled modules and the admin socket. Default "+defaultStateDir+"."),
+		declare("httpEndpoint", &f.HTTPEndpoint, hostPort(), "Where /metrics, /healthz and /readyz are served, such as :9810. Default: nowhere."),
+		declare("bypass", &f.Bypass, boolean(), "Stops every policy acting."),
+		declare("drivers", &f.drivers, listOf(value[driverEntry]{ref("driver"), r.driver}), "The drivers, each on its own socket."),
+		declare("policies", &f.policies, r.policyList(), "In place of drivers: the policies of the one driver that the flags describe."),
+	}
+}
+
+func (r reader) driverKeys(d *driverEntry) []key {
+	sticky := convert(choice("handover", "newest", "sticky"), func(word string) bool { return word == "sticky" })
+	return []key{
+		declare("name", &d.Name, driverName(), "The driver's name, checked against GetPluginInfo."),
+		declare("listen", &d.listen, address(listenPath), "The socket on which the broker listens. Default: --endpoint."),
+		declare("instances", &d.instances, listOf(address(instancePath)), "The driver's sockets, as addresses or globs. Default: --csi-address.").notEmpty(),
+		declare("seesMounts", &d.SeesMounts, boolean(), "Whether the broker sees the driver's mounts at the same paths. Default: --sees-mounts."),
+		declare("waitForDriver", &d.WaitForDriver, duration(), "How long a call waits for an instance. Default "+defaultWaitForDriver.String()+"."),
+		declare("handover", &d.Sticky, sticky, "newest (default) sends work to the newest instance; sticky keeps a volume with the one that mounted it."),
+		declare("register", &d.Register, pointer(object(r, registerKeys)), "Registers with kubelet, in place of node-driver-registrar."),
+		declare("kubernetes", new(struct{}), object(r, kubernetesKeys), "This release has no cluster access, so all three must be false."),
+		declare("policies", &d.Policies, r.policyList(), "The policies, in the order in which they run. Default: --policy."),
+	}
+}
+
+func registerKeys(reg *Register) []key {
+	path := convert(address(kubeletPath), func(e endpoint) string { return e.path })
+	return []key{
+		declare("dir", &reg.Dir, localPath(), "It is kubelet's registration folder, as the broker sees it.").require(),
+		declare("path", &reg.Path, path, "It is the listen socket, as kubelet sees it.").require(),
+	}
+}
+
+func kubernetesKeys(*struct{}) []key {
+	return []key{
+		declare("events", new(bool), clusterAccess(), "Kubernetes Events for interventions."),
+		declare("attachments", new(bool), clusterAccess(), "Attachments read from VolumeAttachments."),
+		declare("volumes", new(bool), clusterAccess(), "Facts read from PersistentVolumes."),
+	}
+}
+
+// sources are the keys of which a policy has exactly one.
+func sources() []string { return []string{"use", "wasm", "exec"} }
+
+func (r reader) policyKeys(p *Policy) []key {
+	skip := convert(choice("value", "reject", "skip"), func(word string) bool { return word == "skip" })
+	return []key{
+		declare("name", &p.Name, policyName(), "The name in logs, metrics and commands. Default: that of the built-in or of the module's file."),
+		declare("use", &p.Use, r.builtin(), "A built-in policy."),
+		declare("wasm", &p.Wasm, r.module(), "A Wasm module (.wasm or .wasm.gz), relative to this file."),
+		declare("exec", &p.Exec, r.module(), "A go-plugin program, relative to this file. It is not sandboxed."),
+		declare("sha256", &p.SHA256, digest(), "The digest that the module's file must have.").notEmpty().onlyWith("wasm", "exec"),
+		declare("settings", &p.SettingsJSON, settings(), "The policy's own settings."),
+		declare("mode", &p.Mode, mode(), "enforce (default) acts; observe logs what it would have done; off does nothing.").notEmpty(),
+		declare("enforceOn", &p.EnforceOn, r.enforceOn(), "Enforces only on some nodes, by NODE_NAME; the others observe.").notEmpty(),
+		declare("match", &p.Match, object(r, matchKeys), "Limits the policy to some calls. All keys must match, and any value of a key."),
+		declare("onError", &p.SkipOnError, skip, "When the policy itself fails: reject (default) the call, or skip the policy."),
+		declare("timeout", &p.Timeout, timeout(), "The limit for one decision. Default 250ms for wasm, 5s for exec.").onlyWith("wasm", "exec"),
+		declare("memory", &p.Memory, memory(), "The limit for one Wasm instance. Default 64Mi.").onlyWith("wasm"),
+		declare("grants", &p.Grants, grants(), "Powers given to a module. Built-ins hold those they need."),
+	}
+}
+
+func enforceOnKeys(e *EnforceOn) []key {
+	return []key{
+		declare("nodes", &e.Nodes, listOf(text()), "Node names; * stands for any text."),
+		declare("percent", &e.Percent, percent(), "A share of all nodes, chosen by a stable hash of their names."),
+	}
+}
+
+func matchKeys(m *Match) []key {
+	return []key{
+		declare("methods", &m.Methods, methods(), "CSI methods; * stands for any text.").notEmpty(),
+		declare("volumeIds", &m.VolumeIDs, listOf(text()), "Volume IDs; * stands for any text.").notEmpty(),
+		declare("accessModes", &m.AccessModes, accessModes(), "CSI access modes; * stands for any text.").notEmpty(),
+		declare("fsTypes", &m.FsTypes, listOf(text()), "Filesystem types; * stands for any text.").notEmpty(),
+		declare("volumeContext", &m.VolumeContext, patterns(), "Keys of the volume context, each with a value or a list.").notEmpty(),
+		declare("parameters", &m.Parameters, patterns(), "Keys of the parameters, each with a value or a list.").notEmpty(),
+	}
+}
+
+// unknownKey reports an entry with the likeliest cause: a misspelling, or a key
+// at the wrong depth.
+func (r reader) unknownKey(entry *yamldoc.Node, valid []string) {
+	word, top := entry.Key(), slices.Contains(valid, "drivers")
+	_, near := yamldoc.Nearest(word, valid)
+	switch home := r.homes[yamldoc.Fold(word)]; {
+	case top && strings.HasPrefix(strings.ToLower(word), anchorPrefix):
+	case top && word == "apiVersion":
+		entry.Problem("this is a Kubernetes manifest; give the config that stands under its data key")
+	case home != "":
+		entry.Problem("unknown key %s here; move it %s", yamldoc.Quote(word), home)
+	case !near && slices.Contains(valid, "settings"):
+		entry.Problem("%s, or indent it under settings", yamldoc.Unknown("unknown key", word, valid))
+	default:
+		entry.Problem("%s", yamldoc.Unknown("unknown key", word, valid))
+	}
+}
+
+// keyHomes says where each key belongs, by its folded name.
+func (r reader) keyHomes() map[string]string {
+	homes := map[string]string{}
+	for _, place := range []struct {
+		where string
+		keys  []key
+	}{
+		{"to the top level", r.fileKeys(&fileEntry{})},
+		{"into an entry of policies", r.policyKeys(&Policy{})},
+		{"into an entry of drivers", r.driverKeys(&driverEntry{})},
+		{"under register", registerKeys(&Register{})},
+		{"under enforceOn", enforceOnKeys(&EnforceOn{})},
+		{"under match", matchKeys(&Match{})},
+	} {
+		for _, k := range place.keys {
+			homes[yamldoc.Fold(k.name)] = place.where
+		}
+	}
+	return homes
+}

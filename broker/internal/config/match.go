@@ -1,0 +1,121 @@
+package config
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/csiward/csiward/broker/internal/method"
+	"github.com/csiward/csiward/broker/internal/wildcard"
+	"github.com/csiward/csiward/broker/internal/yamldoc"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// expanded is a list of words that may hold *, read as the valid words that they
+// match. For one that matches none, hint may know better than the nearest word.
+func expanded(noun string, valid []string, hint func(pattern string) string) value[[]string] {
+	s := schema{AnyOf: []schema{enumSchema(valid), {Type: []string{"string"}, Pattern: `\*`}}}
+	item := value[[]string]{s, func(n *yamldoc.Node) ([]string, bool) {
+		text, ok := n.Text()
+		if !ok {
+			return nil, false
+		}
+		words := matching(text, valid)
+		switch {
+		case len(words) > 0:
+			return words, true
+		case hint(text) != "":
+			n.Problem("%s %s", yamldoc.Quote(text), hint(text))
+		case strings.Contains(text, "*"):
+			n.Problem("%s", yamldoc.Unknown("no "+noun+" matches", text, valid))
+		default:
+			n.Problem("%s", yamldoc.Unknown("unknown "+noun, text, valid))
+		}
+		return nil, false
+	}}
+	return convert(listOf(item), func(lists [][]string) []string { return distinct(slices.Concat(lists...)) })
+}
+
+func matching(pattern string, words []string) []string {
+	pattern = yamldoc.Fold(pattern)
+	return slices.DeleteFunc(slices.Clone(words), func(word string) bool { return !wildcard.Match(pattern, yamldoc.Fold(word)) })
+}
+
+func methods() value[[]string] { return expanded("method", method.Names(), methodHint) }
+
+func methodHint(pattern string) string {
+	if len(matching(pattern, streams())) > 0 {
+		return "is a stream, and streams have no events: they always pass unchanged; remove it"
+	}
+	if m := method.Find("/" + strings.TrimPrefix(pattern, "/")); m != nil {
+		return "is a gRPC path; write " + m.Name
+	}
+	return ""
+}
+
+func streams() []string {
+	var names []string
+	services := (*csi.ProbeRequest)(nil).ProtoReflect().Descriptor().ParentFile().Services()
+	for i := range services.Len() {
+		rpcs := services.Get(i).Methods()
+		for j := range rpcs.Len() {
+			if name := string(rpcs.Get(j).Name()); method.Find(name) == nil {
+				names = append(names, name)
+			}
+		}
+	}
+	return names
+}
+
+func accessModes() value[[]policy.AccessMode] {
+	var valid []string
+	for mode := policy.AccessMode_SINGLE_NODE_WRITER; policy.AccessMode_name[int32(mode)] != ""; mode++ {
+		valid = append(valid, mode.String())
+	}
+	return convert(expanded("access mode", valid, accessModeHint), func(words []string) []policy.AccessMode {
+		var modes []policy.AccessMode
+		for _, word := range words {
+			modes = append(modes, policy.AccessMode(policy.AccessMode_value[word]))
+		}
+		return modes
+	})
+}
+
+// accessModeHint does not translate, since what a Kubernetes mode becomes
+// depends on the driver's capabilities.
+func accessModeHint(pattern string) string {
+	const cause = "is Kubernetes' name, and calls carry CSI's; write "
+	switch yamldoc.Fold(pattern) {
+	case "readonlymany", "rox":
+		return cause + "MULTI_NODE_READER_ONLY"
+	case "readwritemany", "rwx":
+		return cause + "MULTI_NODE_MULTI_WRITER"
+	case "readwriteonce", "rwo":
+		return cause + "SINGLE_NODE_WRITER, or SINGLE_NODE_MULTI_WRITER for a driver with that capability"
+	case "readwriteoncepod", "rwop":
+		return cause + "SINGLE_NODE_SINGLE_WRITER, or SINGLE_NODE_WRITER for a driver without the SINGLE_NODE_MULTI_WRITER capability"
+	}
+	return ""
+}
+
+// patterns is a mapping of the driver's own keys, whose letter case counts, to values.
+func patterns() value[map[string][]string] {
+	values := listOf(text())
+	each := values.schema
+	each.MinItems = 1
+	return value[map[string][]string]{schema{Type: []string{"object"}, AdditionalProperties: &each}, func(n *yamldoc.Node) (map[string][]string, bool) {
+		read := map[string][]string{}
+		for _, entry := range n.Entries() {
+			switch {
+			case strings.Contains(entry.Key(), "*"):
+				entry.Problem("* is a wildcard only in values; write the key out")
+			case entry.IsEmpty():
+				entry.Problem("has no value; write key: value, with \"*\" for any value or \"\" for an empty one")
+			default:
+				read[entry.Key()], _ = values.read(entry)
+			}
+		}
+		return read, true
+	}}
+}

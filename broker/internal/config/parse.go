@@ -1,0 +1,183 @@
+package config
+
+import (
+	"path/filepath"
+	"regexp"
+	"strings"
+	"time"
+
+	"github.com/csiward/csiward/broker/internal/yamldoc"
+)
+
+const (
+	defaultStateDir      = "/var/lib/csiward"
+	defaultWaitForDriver = 30 * time.Second
+)
+
+// Flags holds the command line's raw values, with the environment applied. A
+// value in the file beats its flag. Those that describe a driver count only
+// where the file has at most one.
+type Flags struct {
+	Endpoint, CSIAddress   string
+	Policies               []string
+	SeesMounts             bool
+	StateDir, HTTPEndpoint string
+}
+
+// Read returns a config file's bytes. It refuses at once what is over 1 MiB or
+// is not a regular file.
+func Read(path string) ([]byte, error) { return yamldoc.ReadFile(path) }
+
+// Parse checks the file at path, whose bytes are data. Modules are relative to
+// path; sockets and folders to the working directory.
+//
+// The error is [Problems]. Whenever the YAML could be parsed, a Config is
+// returned beside it with the policies that are fit to load, so that their own
+// problems can be reported in the same pass. That Config must not be served.
+func Parse(path string, data []byte, f Flags, builtins []string) (*Config, error) {
+	doc := yamldoc.Parse(path, data)
+	if doc.Root == nil {
+		return nil, doc.Err()
+	}
+	if !doc.Root.IsSet() {
+		// A file that is caught while being written must not drop every policy.
+		doc.Root.Problem("the file is empty; write policies: [] to run without policies")
+	}
+	r := reader{doc: doc, dir: filepath.Dir(path), flags: f, builtins: builtins}
+	return r.config(), doc.Err()
+}
+
+// FromFlags is [Parse] without a file.
+func FromFlags(f Flags, builtins []string) (*Config, error) {
+	r := reader{doc: &yamldoc.Doc{}, flags: f, builtins: builtins}
+	return r.config(), r.doc.Err()
+}
+
+var stateDirLine = regexp.MustCompile(`(?im)^ *["']?state[_-]?dir["']? *:.*$`)
+
+// StateDirOf returns the state folder that the file and the flags name, also
+// where the file is bad or missing: the last good config is kept there.
+func StateDirOf(data []byte, f Flags) string {
+	doc := yamldoc.Parse("", data)
+	if doc.Root.Get("stateDir") == nil {
+		line := stateDirLine.FindString(yamldoc.Decode(data))
+		doc = yamldoc.Parse("", []byte(strings.TrimSuffix(line, ",")))
+	}
+	for _, n := range []*yamldoc.Node{doc.Root.Get("stateDir"), doc.Flag("", f.StateDir)} {
+		if dir, ok := localPath().read(n); ok {
+			return dir
+		}
+	}
+	return defaultStateDir
+}
+
+// reader holds what one reading of the file and the flags needs.
+type reader struct {
+	doc *yamldoc.Doc
+	// dir is the file's folder.
+	dir      string
+	flags    Flags
+	builtins []string
+	homes    map[string]string
+}
+
+// fileEntry is the file as it was written.
+type fileEntry struct {
+	Config
+	drivers []driverEntry
+	// policies are those of the only driver, which the flags describe.
+	policies []Policy
+}
+
+// driverEntry is a driver and the places that its values came from.
+type driverEntry struct {
+	Driver
+	node      *yamldoc.Node
+	fields    fields
+	listen    endpoint
+	instances []endpoint
+}
+
+func (r reader) config() *Config {
+	r.homes = r.keyHomes()
+	file := fileEntry{Config: Config{StateDir: defaultStateDir}}
+	keys := r.fileKeys(&file)
+	found := readKeys(r.doc.Root, keys, r.unknownKey)
+	found.fill(keys, "stateDir", r.doc.Flag("--state-dir", r.flags.StateDir))
+	found.fill(keys, "httpEndpoint", r.doc.Flag("--http-endpoint", r.flags.HTTPEndpoint))
+
+	switch {
+	case len(file.drivers) == 0:
+		d := newDriver(r.doc.Root)
+		d.Policies, d.fields["policies"] = file.policies, found["policies"]
+		file.drivers = []driverEntry{d}
+	case found["policies"].IsSet():
+		found["policies"].Problem("stands beside drivers; indent it under the driver that it is for")
+	}
+	if len(file.drivers) == 1 {
+		r.fillDriver(&file.drivers[0])
+	}
+	for _, d := range file.drivers {
+		r.requireAddresses(d, len(file.drivers) == 1)
+		file.Drivers = append(file.Drivers, d.finish())
+	}
+	checkEndpoints(file.drivers, file.StateDir)
+	return &file.Config
+}
+
+func newDriver(n *yamldoc.Node) driverEntry {
+	return driverEntry{Driver: Driver{WaitForDriver: defaultWaitForDriver}, node: n, fields: fields{}}
+}
+
+func (r reader) driver(n *yamldoc.Node) (driverEntry, bool) {
+	d := newDriver(n)
+	d.fields = readKeys(n, r.driverKeys(&d), r.unknownKey)
+	return d, true
+}
+
+func (r reader) fillDriver(d *driverEntry) {
+	keys := r.driverKeys(d)
+	d.fields.fill(keys, "listen", r.doc.Flag("--endpoint", r.flags.Endpoint))
+	d.fields.fill(keys, "instances", r.doc.Flag("--csi-address", r.flags.CSIAddress))
+	if !d.fields["seesMounts"].IsSet() {
+		d.SeesMounts = r.flags.SeesMounts
+	}
+	if !d.fields["policies"].IsSet() {
+		var flags []*yamldoc.Node
+		for _, name := range r.flags.Policies {
+			flags = append(flags, r.doc.Flag("--policy "+name, name))
+		}
+		d.Policies = r.policies(flags)
+	}
+}
+
+func (r reader) requireAddresses(d driverEntry, only bool) {
+	for _, need := range []struct{ key, flag, what, example string }{
+		{"listen", "--endpoint", "the socket on which the broker listens", "unix:///csi/csiward.sock"},
+		{"instances", "--csi-address", "the driver's own socket", "unix:///csi/csi.sock"},
+	} {
+		switch {
+		case d.fields[need.key].IsSet():
+		case d.node == nil:
+			r.doc.Flag(need.flag, "").Problem("is missing; give %s, such as %s", need.what, need.example)
+		case !d.node.IsMapping() && (d.node.IsSet() || d.node == r.doc.Root):
+			// Its shape has been reported, and that is the cause.
+		case d.node == r.doc.Root:
+			d.node.Problem("%s is not named; pass %s, or set %s in an entry of drivers", need.what, need.flag, need.key)
+		case only:
+			d.node.Problem("%s is missing; set it to %s, or pass %s", need.key, need.what, need.flag)
+		default:
+			d.node.Problem("%s is missing; set it to %s (%s counts only for a file with one driver)", need.key, need.what, need.flag)
+		}
+	}
+}
+
+func (d driverEntry) finish() Driver {
+	d.Listen = d.listen.path
+	for _, instance := range d.instances {
+		d.Instances = append(d.Instances, instance.path)
+	}
+	// Further on, zero would mean the default.
+	d.WaitForDriver = max(d.WaitForDriver, time.Nanosecond)
+	return d.Driver
+}

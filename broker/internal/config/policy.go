@@ -1,0 +1,212 @@
+package config
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/csiward/csiward/broker/internal/wildcard"
+	"github.com/csiward/csiward/broker/internal/yamldoc"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// Names go into labels, command lines and file names.
+const namePattern = `^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`
+
+var (
+	nameForm     = regexp.MustCompile(namePattern)
+	notInName    = regexp.MustCompile(`[^A-Za-z0-9._-]+`)
+	moduleSuffix = regexp.MustCompile(`(?i)(\.wasm)?(\.gz)?$`)
+)
+
+// Problem locates a mistake that was found on loading the policy. Path leads
+// from its entry to the key, such as settings, rules, 0, to. For a misspelling,
+// word is what was written and valid what is allowed.
+func (p *Policy) Problem(path []string, message, word string, valid []string) Problem {
+	if word != "" || len(valid) > 0 {
+		message = yamldoc.Unknown(message, word, valid)
+	}
+	n := p.node
+	if n == nil {
+		n = new(yamldoc.Doc).Flag("policy "+p.Name, "")
+	}
+	return n.Locate(path, message)
+}
+
+// ModeOn returns the policy's mode on the node with this name, which may be empty.
+func (p *Policy) ModeOn(nodeName string) Mode {
+	if p.Mode == Enforce && p.EnforceOn != nil && !p.EnforceOn.includes(nodeName) {
+		return Observe
+	}
+	return p.Mode
+}
+
+func (e *EnforceOn) includes(nodeName string) bool {
+	name := strings.ToLower(strings.TrimSpace(nodeName))
+	if name == "" {
+		return false
+	}
+	// A node's rank must never change: raising the percentage only adds nodes,
+	// for every policy alike and across releases.
+	sum := sha256.Sum256([]byte(name))
+	rank := float64(binary.BigEndian.Uint32(sum[:])) / (1 << 32) * 100
+	return rank < e.Percent ||
+		slices.ContainsFunc(e.Nodes, func(pattern string) bool { return wildcard.Match(strings.ToLower(pattern), name) })
+}
+
+func (r reader) policyList() value[[]Policy] {
+	return value[[]Policy]{listSchema(ref("policy")), func(n *yamldoc.Node) ([]Policy, bool) { return r.policies(n.Items()), true }}
+}
+
+// policies reads and names one driver's policies, and returns those fit to load.
+func (r reader) policies(entries []*yamldoc.Node) []Policy {
+	var p Policy
+	keys := r.policyKeys(&p)
+	all, fit := make([]Policy, len(entries)), make([]bool, len(entries))
+	for i, n := range entries {
+		p = Policy{Mode: Enforce, node: n}
+		fit[i] = r.readPolicy(&p, keys)
+		all[i] = p
+	}
+	nameAll(all)
+	var policies []Policy
+	for i := range all {
+		if fit[i] {
+			policies = append(policies, all[i])
+		}
+	}
+	return policies
+}
+
+// readPolicy reports whether p is fit to load: loading it is safe, and would
+// find no problem that only follows from one reported here.
+func (r reader) readPolicy(p *Policy, keys []key) (fit bool) {
+	n, before := p.node, r.doc.Count()
+	if n.IsScalar() {
+		p.Use, fit = r.builtin().read(n)
+		return fit
+	}
+	found := readKeys(n, keys, r.unknownKey)
+	switch set := found.set(sources()...); {
+	case n.IsList():
+		return false
+	case len(set) == 0:
+		n.Problem("names no policy; add use for a built-in, or wasm or exec for a module")
+		return false
+	case len(set) > 1:
+		found[set[1]].Problem("stands beside %s; keep one of them, or put a - before it to start another policy", set[0])
+		return false
+	}
+	// The mistake may be a misspelt pin, and a program is not sandboxed.
+	if p.Exec != "" && r.doc.Count() > before {
+		return false
+	}
+	badPin := found["sha256"] != nil && p.SHA256 == "" && p.Use == ""
+	badSettings := found["settings"].IsSet() && !found["settings"].IsMapping()
+	return p.Use+p.Wasm+p.Exec != "" && !badPin && !badSettings
+}
+
+// nameAll refuses a name that is given twice, and finds a free one for each
+// policy that has none.
+func nameAll(policies []Policy) {
+	taken := map[string]*yamldoc.Node{}
+	for _, p := range policies {
+		if earlier := taken[p.Name]; earlier != nil {
+			p.node.Get("name").Problem("%s already names the policy on %s; choose another name", yamldoc.Quote(p.Name), earlier.Where())
+		} else if p.Name != "" {
+			taken[p.Name] = p.node
+		}
+	}
+	uses := map[string]int{}
+	for i := range policies {
+		p := &policies[i]
+		for base := p.defaultName(); p.Name == ""; {
+			name := base
+			if uses[base]++; uses[base] > 1 {
+				name += "-" + strconv.Itoa(uses[base])
+			}
+			if taken[name] == nil {
+				p.Name, taken[name] = name, p.node
+			}
+		}
+	}
+}
+
+func (p *Policy) defaultName() string {
+	if p.Use != "" {
+		return p.Use
+	}
+	const longest = 56 // Leaves room for a number.
+	name := moduleSuffix.ReplaceAllString(filepath.Base(p.Wasm+p.Exec), "")
+	if name = strings.Trim(notInName.ReplaceAllString(name, "-"), "._-"); name == "" {
+		return "module"
+	}
+	return name[:min(len(name), longest)]
+}
+
+func policyName() value[string] {
+	const want = "a policy name; use up to 63 of A-Z, a-z, 0-9, dot, _ and -, starting with a letter or a digit"
+	return scalar(schema{Type: []string{"string", "integer"}, Pattern: namePattern}, want, func(name string) (string, bool) {
+		return name, nameForm.MatchString(name)
+	})
+}
+
+func (r reader) builtin() value[string] {
+	v := choice("built-in", r.builtins...)
+	return value[string]{v.schema, func(n *yamldoc.Node) (string, bool) {
+		if n.IsScalar() {
+			if text, _ := n.Text(); strings.Contains(text, "/") || strings.Contains(text, ".wasm") {
+				n.Problem("%s is not a built-in; name a module's file with wasm or exec, in the config file", yamldoc.Quote(text))
+				return "", false
+			}
+		}
+		return v.read(n)
+	}}
+}
+
+func (r reader) module() value[string] { return pathFrom(r.dir) }
+
+func settings() value[string] {
+	return value[string]{schema{Type: []string{"object"}}, func(n *yamldoc.Node) (string, bool) {
+		if len(n.Entries()) == 0 {
+			return "", false
+		}
+		return n.JSON(), true
+	}}
+}
+
+func mode() value[Mode] {
+	words := []string{string(Enforce), string(Observe), string(Off)}
+	return value[Mode]{enumSchema(words, false), func(n *yamldoc.Node) (Mode, bool) {
+		// Helm and other YAML 1.1 tools write off back as false.
+		if n.JSON() == "false" {
+			return Off, true
+		}
+		word, ok := n.Word("mode", words...)
+		return Mode(word), ok
+	}}
+}
+
+func (r reader) enforceOn() value[*EnforceOn] { return pointer(object(r, enforceOnKeys)) }
+
+func grants() value[[]policy.Grant] {
+	words := []string{"secrets", "succeed", "nodeId"}
+	all := []policy.Grant{policy.Grant_SECRETS, policy.Grant_SUCCEED, policy.Grant_NODE_ID}
+	grant := convert(choice("grant", words...), func(word string) policy.Grant { return all[slices.Index(words, word)] })
+	return convert(listOf(grant), distinct)
+}
+
+// distinct drops repeats, and keeps the order.
+func distinct[T comparable](values []T) []T {
+	var kept []T
+	for _, v := range values {
+		if !slices.Contains(kept, v) {
+			kept = append(kept, v)
+		}
+	}
+	return kept
+}

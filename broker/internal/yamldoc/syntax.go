@@ -1,0 +1,70 @@
+package yamldoc
+
+import (
+	"fmt"
+	"regexp"
+	"sort"
+	"strconv"
+	"strings"
+	"unicode"
+)
+
+// maxBisect bounds the files in which an error's line is found by parsing again.
+const maxBisect = 64 << 10
+
+var (
+	libraryError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
+	tabIndent    = regexp.MustCompile(`^[ -]*\t`)
+)
+
+// explain turns the library's syntax error into a line and a message with a fix.
+func explain(text string, err error) (line int, message string) {
+	parts := libraryError.FindStringSubmatch(err.Error())
+	line, _ = strconv.Atoi(parts[1])
+	lines := strings.SplitAfter(text, "\n")
+	// The library names where the enclosing block began, the line before that,
+	// or no line. The mistake is on the first line with which the error appears.
+	if len(text) <= maxBisect {
+		line = 1 + sort.Search(len(lines), func(i int) bool {
+			_, again := documents(strings.Join(lines[:i+1], ""))
+			return again != nil && again.Error() == err.Error()
+		})
+	}
+	line = min(max(line, 1), len(lines))
+	return line, advise(parts[2], lines[line-1])
+}
+
+func advise(cause, line string) string {
+	has := func(part string) bool { return strings.Contains(cause, part) }
+	fix := "check the indentation here, and put a value that holds \": \" or starts with a symbol in quotes"
+	switch {
+	case has("max depth"):
+		return tooDeep
+	case tabIndent.MatchString(line) || has("tab character"):
+		return "a tab is used for indentation, which YAML forbids; indent with spaces"
+	case strings.Contains(line, "\u00a0"):
+		return "the line holds a no-break space, as text copied from a web page does; type ordinary spaces"
+	case has("unknown anchor"), has("alphabetic or numeric"):
+		return "* starts an alias, and no anchor has this name; put a wildcard in quotes, as in \"*-prod\", or define the &anchor above"
+	case has("unknown escape"), has("hexdecimal"):
+		fix = "put a value that holds \\ in single quotes"
+	case has("end of stream"), has("document indicator"):
+		fix = "close the quote that opens here"
+	case has("',' or"), has("node content"):
+		fix = "close each [ and {, put commas between their items, and put a value with a symbol in quotes"
+	case has("expected ':'"):
+		fix = "write key: value, with a space after the colon"
+	}
+	return "not valid YAML: " + clip(cause) + "; " + fix
+}
+
+// controlCharacter finds what the library would refuse without naming a line.
+func controlCharacter(text string) (line int, message string) {
+	for i, r := range text {
+		if unicode.IsControl(r) && r != '\n' && r != '\t' || r == 0xfffe || r == 0xffff {
+			return 1 + strings.Count(text[:i], "\n"),
+				fmt.Sprintf("the line holds the control character %U; remove it, and check that this is a text file", r)
+		}
+	}
+	return 0, ""
+}
