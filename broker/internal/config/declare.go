@@ -85,7 +85,7 @@ func readKeys(n *yamldoc.Node, keys []key, unknown func(entry *yamldoc.Node, val
 				n.Problem("%s is missing; add it. %s", k.name, k.help)
 			}
 		case len(k.needs) > 0 && len(fields(found).set(k.needs...)) == 0:
-			entry.Problem("applies only to a policy with %s; remove it", strings.Join(k.needs, " or "))
+			entry.Problem("applies only to a policy with %s; remove it, or indent it under settings if it is one of those", strings.Join(k.needs, " or "))
 		default:
 			k.read(entry)
 		}

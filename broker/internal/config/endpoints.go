@@ -26,10 +26,12 @@ func checkEndpoints(drivers []driverEntry, stateDir string) {
 		return
 	}
 	stateDir = resolved(stateDir)
+	shared := false
 	for i := range uses {
 		u := &uses[i]
 		u.real = filepath.Join(resolved(filepath.Dir(u.path)), filepath.Base(u.path))
-		if filepath.Dir(u.real) == stateDir {
+		if !shared && filepath.Dir(u.real) == stateDir {
+			shared = true
 			u.node.Problem("its folder %s is also stateDir, which callers and the driver must not share; set stateDir to another folder", yamldoc.Quote(stateDir))
 		}
 		for _, earlier := range uses[:i] {

@@ -12,7 +12,7 @@ const anchorPrefix = "x-"
 
 func (r reader) fileKeys(f *fileEntry) []key {
 	return []key{
-		declare("version", new(int64), version(), "The version of this file's format."),
+		declare("version", new(int64), version(), "The version of this file's format.").notEmpty(),
 		declare("stateDir", &f.StateDir, localPath(),
 			"The folder for the journal, compiled modules and the admin socket. Default "+defaultStateDir+"."),
 		declare("httpEndpoint", &f.HTTPEndpoint, hostPort(), "Where /metrics, /healthz and /readyz are served, such as :9810. Default: nowhere."),
@@ -66,7 +66,7 @@ func (r reader) policyKeys(p *Policy) []key {
 		declare("sha256", &p.SHA256, digest(), "The digest that the module's file must have.").notEmpty().onlyWith("wasm", "exec"),
 		declare("settings", &p.SettingsJSON, settings(), "The policy's own settings."),
 		declare("mode", &p.Mode, mode(), "enforce (default) acts; observe logs what it would have done; off does nothing.").notEmpty(),
-		declare("enforceOn", &p.EnforceOn, r.enforceOn(), "Enforces only on some nodes, by NODE_NAME; the others observe.").notEmpty(),
+		declare("enforceOn", &p.EnforceOn, pointer(object(r, enforceOnKeys)), "Enforces only on some nodes, by NODE_NAME; the others observe.").notEmpty(),
 		declare("match", &p.Match, object(r, matchKeys), "Limits the policy to some calls. All keys must match, and any value of a key."),
 		declare("onError", &p.SkipOnError, skip, "When the policy itself fails: reject (default) the call, or skip the policy."),
 		declare("timeout", &p.Timeout, timeout(), "The limit for one decision. Default 250ms for wasm, 5s for exec.").onlyWith("wasm", "exec"),

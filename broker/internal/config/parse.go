@@ -53,15 +53,12 @@ func FromFlags(f Flags, builtins []string) (*Config, error) {
 	return r.config(), r.doc.Err()
 }
 
-var stateDirLine = regexp.MustCompile(`(?im)^ *["']?state[_-]?dir["']? *:.*$`)
-
 // StateDirOf returns the state folder that the file and the flags name, also
 // where the file is bad or missing: the last good config is kept there.
 func StateDirOf(data []byte, f Flags) string {
 	doc := yamldoc.Parse("", data)
-	if doc.Root.Get("stateDir") == nil {
-		line := stateDirLine.FindString(yamldoc.Decode(data))
-		doc = yamldoc.Parse("", []byte(strings.TrimSuffix(line, ",")))
+	if doc.Root == nil {
+		doc = yamldoc.Parse("", []byte(topLevelLine(yamldoc.Decode(data), "stateDir")))
 	}
 	for _, n := range []*yamldoc.Node{doc.Root.Get("stateDir"), doc.Flag("", f.StateDir)} {
 		if dir, ok := localPath().read(n); ok {
@@ -69,6 +66,19 @@ func StateDirOf(data []byte, f Flags) string {
 		}
 	}
 	return defaultStateDir
+}
+
+var keyLine = regexp.MustCompile(`(?m)^( *)["']?(\w[\w-]*)["']? *:.*$`)
+
+// topLevelLine finds a key's line in YAML or JSON that does not parse.
+func topLevelLine(text, key string) string {
+	lines := keyLine.FindAllStringSubmatch(text, -1)
+	for _, line := range lines {
+		if indent, name := line[1], line[2]; indent == lines[0][1] && yamldoc.Fold(name) == yamldoc.Fold(key) {
+			return strings.TrimSuffix(line[0], ",")
+		}
+	}
+	return ""
 }
 
 // reader holds what one reading of the file and the flags needs.

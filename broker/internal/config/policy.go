@@ -191,8 +191,6 @@ func mode() value[Mode] {
 	}}
 }
 
-func (r reader) enforceOn() value[*EnforceOn] { return pointer(object(r, enforceOnKeys)) }
-
 func grants() value[[]policy.Grant] {
 	words := []string{"secrets", "succeed", "nodeId"}
 	all := []policy.Grant{policy.Grant_SECRETS, policy.Grant_SUCCEED, policy.Grant_NODE_ID}

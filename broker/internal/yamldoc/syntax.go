@@ -25,13 +25,18 @@ func explain(text string, err error) (line int, message string) {
 	// The library names where the enclosing block began, the line before that,
 	// or no line. The mistake is on the first line with which the error appears.
 	if len(text) <= maxBisect {
-		line = 1 + sort.Search(len(lines), func(i int) bool {
-			_, again := documents(strings.Join(lines[:i+1], ""))
-			return again != nil && again.Error() == err.Error()
-		})
+		whole := errorOf(lines)
+		line = 1 + sort.Search(len(lines), func(i int) bool { return errorOf(lines[:i+1]) == whole })
 	}
 	line = min(max(line, 1), len(lines))
 	return line, advise(parts[2], lines[line-1])
+}
+
+// errorOf adds a line on top, since for a block that begins on the first line
+// the library names the last, which differs as lines are added.
+func errorOf(lines []string) string {
+	_, err := documents("\n" + strings.Join(lines, ""))
+	return fmt.Sprint(err)
 }
 
 func advise(cause, line string) string {

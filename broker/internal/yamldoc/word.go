@@ -50,13 +50,20 @@ func Nearest(word string, valid []string) (nearest string, near bool) {
 	for i, candidate := range valid {
 		folded := Fold(clip(candidate))
 		d := distance(word, folded)
-		isNear := d <= max(1, min(len(word), len(folded))/3) ||
-			min(len(word), len(folded)) >= 3 && (strings.Contains(folded, word) || strings.Contains(word, folded))
+		isNear := d <= max(1, min(len(word), len(folded))/3) || shareStem(word, folded)
 		if i == 0 || isNear && !near || isNear == near && d < least {
 			nearest, near, least = candidate, isNear, d
 		}
 	}
 	return nearest, near
+}
+
+// shareStem reports whether one word holds the other, or starts with all but its last letter.
+func shareStem(a, b string) bool {
+	if len(a) > len(b) {
+		a, b = b, a
+	}
+	return len(a) >= 3 && strings.Contains(b, a) || len(a) >= 5 && strings.HasPrefix(b, a[:len(a)-1])
 }
 
 // distance counts the bytes to add, drop, change or swap to make a into b.
