@@ -1,0 +1,101 @@
+package instance
+
+import (
+	"context"
+	"strconv"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/stats"
+	"google.golang.org/grpc/status"
+
+	"github.com/csiward/csiward/broker/internal/raw"
+	"github.com/csiward/csiward/broker/internal/wire"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// evidence is what the transport saw of one call. A status alone cannot say who
+// made it: gRPC's own errors look like the driver's.
+type evidence struct {
+	sent, trailers atomic.Bool
+}
+
+type evidenceKey struct{}
+
+// judge says how a call ended, given gRPC's error for it.
+func (e *evidence) judge(ctx context.Context, err error) wire.Result {
+	if err == nil {
+		return wire.Result{Delivery: policy.Delivery_ANSWERED}
+	}
+	st, over := status.Convert(err), ended(ctx)
+	if isOversizedReply(st) {
+		return wire.Result{Status: raw.TooLarge("the driver's reply"), Delivery: policy.Delivery_LOST}
+	}
+	// A driver that echoes our cancellation has not said that it stopped.
+	echo := over != codes.OK && (st.Code() == codes.Canceled || st.Code() == codes.DeadlineExceeded)
+	if e.trailers.Load() && !echo {
+		return wire.Result{Status: st, Delivery: policy.Delivery_ANSWERED}
+	}
+	if !e.sent.Load() || isRefusedStream(st) {
+		return failure(ctx, policy.Delivery_UNSENT, "the call did not reach the driver: "+st.Message())
+	}
+	return failure(ctx, policy.Delivery_LOST, "the driver got the call, did not answer and may still be working on it: "+st.Message())
+}
+
+// isOversizedReply tells our limit from a driver's limit on requests, which has
+// the same words and another number.
+func isOversizedReply(st *status.Status) bool {
+	limit := " " + strconv.Itoa(wire.MaxMessage)
+	return st.Code() == codes.ResourceExhausted && strings.HasPrefix(st.Message(), "grpc: ") &&
+		strings.HasSuffix(strings.TrimSuffix(st.Message(), ")"), limit)
+}
+
+// isRefusedStream catches a second refusal, which gRPC does not retry.
+func isRefusedStream(st *status.Status) bool {
+	return st.Code() == codes.Unavailable && st.Message() == "stream terminated by RST_STREAM with error code: REFUSED_STREAM"
+}
+
+// failure is an error of the broker's own: UNAVAILABLE, or the code of ctx.
+func failure(ctx context.Context, delivery policy.Delivery, text string) wire.Result {
+	code := ended(ctx)
+	if code == codes.OK {
+		code = codes.Unavailable
+	}
+	return wire.Result{Status: status.New(code, "csiward: "+text), Delivery: delivery}
+}
+
+// ended returns why ctx is over, or OK. The driver can notice a deadline before
+// the context's own timer has fired.
+func ended(ctx context.Context) codes.Code {
+	if deadline, ok := ctx.Deadline(); ok && !time.Now().Before(deadline) {
+		return codes.DeadlineExceeded
+	}
+	return status.FromContextError(ctx.Err()).Code()
+}
+
+// witness is the stats.Handler that gathers each call's evidence.
+type witness struct{}
+
+func (witness) HandleRPC(ctx context.Context, event stats.RPCStats) {
+	seen, ok := ctx.Value(evidenceKey{}).(*evidence)
+	if !ok {
+		return
+	}
+	switch event := event.(type) {
+	case *stats.Begin:
+		// gRPC retries transparently only what the server provably never processed.
+		if event.IsTransparentRetryAttempt {
+			seen.sent.Store(false)
+		}
+	case *stats.OutHeader:
+		seen.sent.Store(true)
+	case *stats.InTrailer:
+		seen.trailers.Store(true)
+	}
+}
+
+func (witness) TagRPC(ctx context.Context, _ *stats.RPCTagInfo) context.Context   { return ctx }
+func (witness) TagConn(ctx context.Context, _ *stats.ConnTagInfo) context.Context { return ctx }
+func (witness) HandleConn(context.Context, stats.ConnStats)                       {}
