@@ -30,7 +30,7 @@ func (r reader) driverKeys(d *driverEntry) []key {
 		declare("instances", &d.instances, listOf(address(instancePath)), "The driver's sockets, as addresses or globs. Default: --csi-address.").notEmpty(),
 		declare("seesMounts", &d.SeesMounts, boolean(), "Whether the broker sees the driver's mounts at the same paths. Default: --sees-mounts."),
 		declare("waitForDriver", &d.WaitForDriver, duration(), "How long a call waits for an instance. Default "+defaultWaitForDriver.String()+"."),
-		declare("handover", &d.Sticky, sticky, "newest (default) sends work to the newest instance; sticky keeps a volume with the one that mounted it."),
+		declare("handover", &d.Sticky, sticky, "newest (default) sends work to the newest instance; sticky keeps a volume with the one that mounted it.").notEmpty(),
 		declare("register", &d.Register, pointer(object(r, registerKeys)), "Registers with kubelet, in place of node-driver-registrar."),
 		declare("kubernetes", new(struct{}), object(r, kubernetesKeys), "This release has no cluster access, so all three must be false."),
 		declare("policies", &d.Policies, r.policyList(), "The policies, in the order in which they run. Default: --policy."),

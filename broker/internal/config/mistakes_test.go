@@ -30,6 +30,7 @@ func shapeMistakes() []mistake {
 		{"unix:///csi/csiward.sock", `"@csi"`, "is an abstract socket"},
 		{"instances: /efs/csi.sock", "instances: []", ":39: drivers[1].instances: is empty"},
 		{"45s", "45", `:10: drivers[0].waitForDriver: "45" is not a duration`},
+		{"sticky", "", ":11: drivers[0].handover: is empty"},
 		{"sticky", "oldest", `unknown handover "oldest"; use one of newest, sticky`},
 		{"      dir: /registration\n", "", ":12: drivers[0].register: dir is missing"},
 		{"path: /var/lib/kubelet", "# ", ":12: drivers[0].register: path is missing"},

@@ -187,8 +187,8 @@ func policyNames(c *config.Config) []string {
 
 func TestDefaultNames(t *testing.T) {
 	c := mustParse(t, `policies: [retry, retry, {use: rollback, name: retry-3}, retry,
-  {wasm: a/t.WASM.gz}, {wasm: b/t.wasm}, {exec: my plugin}, {wasm: 規則.wasm}]`, addresses())
-	equal(t, policyNames(c), []string{"retry", "retry-2", "retry-3", "retry-4", "t", "t-2", "my-plugin", "module"})
+  {wasm: a/t.WASM.gz}, {wasm: b/t.wasm}, {exec: my plugin}, {wasm: 規則.wasm}, {wasm: +.wasm}, {use: retry, name: règles}]`, addresses())
+	equal(t, policyNames(c), []string{"retry", "retry-2", "retry-3", "retry-4", "t", "t-2", "my-plugin", "規則", "module", "règles"})
 }
 
 func TestABadFileKeepsThePoliciesFitToLoad(t *testing.T) {

@@ -14,12 +14,10 @@ import (
 	"github.com/csiward/csiward/plugins/policy"
 )
 
-// Names go into labels, command lines and file names.
-const namePattern = `^[A-Za-z0-9][A-Za-z0-9._-]{0,62}$`
-
 var (
-	nameForm     = regexp.MustCompile(namePattern)
-	notInName    = regexp.MustCompile(`[^A-Za-z0-9._-]+`)
+	// Names go into labels, command lines and file names.
+	nameForm     = regexp.MustCompile(`^[\pL\pN][\pL\pM\pN._-]{0,62}$`)
+	notInName    = regexp.MustCompile(`[^\pL\pM\pN._-]+`)
 	moduleSuffix = regexp.MustCompile(`(?i)(\.wasm)?(\.gz)?$`)
 )
 
@@ -145,12 +143,14 @@ func (p *Policy) defaultName() string {
 	if name = strings.Trim(notInName.ReplaceAllString(name, "-"), "._-"); name == "" {
 		return "module"
 	}
-	return name[:min(len(name), longest)]
+	return strings.ToValidUTF8(name[:min(len(name), longest)], "")
 }
 
 func policyName() value[string] {
-	const want = "a policy name; use up to 63 of A-Z, a-z, 0-9, dot, _ and -, starting with a letter or a digit"
-	return scalar(schema{Type: []string{"string", "integer"}, Pattern: namePattern}, want, func(name string) (string, bool) {
+	const want = "a policy name; use up to 63 letters, digits, dots, _ and -, starting with a letter or a digit"
+	// Not every editor's regular expressions know Unicode's classes.
+	s := schema{Type: []string{"string", "integer"}, Pattern: `^([A-Za-z0-9]|[^\x00-\x7f])([\w.-]|[^\x00-\x7f]){0,62}$`}
+	return scalar(s, want, func(name string) (string, bool) {
 		return name, nameForm.MatchString(name)
 	})
 }

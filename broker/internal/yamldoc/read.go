@@ -41,7 +41,7 @@ func readRegular(path string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	defer file.Close()
+	defer file.Close() //nolint:errcheck // It is only read.
 	if err := regular(file.Stat()); err != nil {
 		return nil, err
 	}

@@ -29,7 +29,27 @@ func explain(text string, err error) (line int, message string) {
 		line = 1 + sort.Search(len(lines), func(i int) bool { return errorOf(lines[:i+1]) == whole })
 	}
 	line = min(max(line, 1), len(lines))
+	// A line that is not YAML is read as text, and only the next one fails.
+	for _, suspect := range []int{line, max(line-1, 1)} {
+		if message := pasted(lines[suspect-1]); message != "" {
+			return suspect, message
+		}
+	}
 	return line, advise(parts[2], lines[line-1])
+}
+
+// pasted names what came into the line from another kind of text, if anything.
+func pasted(line string) string {
+	switch start := strings.TrimSpace(line); {
+	case strings.HasPrefix(start, "#"):
+	case strings.Contains(line, "\u00a0"):
+		return "the line holds a no-break space, as text copied from a web page does; type ordinary spaces"
+	case strings.HasPrefix(start, "```"):
+		return "this is a Markdown code fence; remove it and the one that closes it"
+	case strings.HasPrefix(start, "//"):
+		return "// does not start a comment in YAML; use #"
+	}
+	return ""
 }
 
 // errorOf adds a line on top, since for a block that begins on the first line
@@ -47,8 +67,6 @@ func advise(cause, line string) string {
 		return tooDeep
 	case tabIndent.MatchString(line) || has("tab character"):
 		return "a tab is used for indentation, which YAML forbids; indent with spaces"
-	case strings.Contains(line, "\u00a0"):
-		return "the line holds a no-break space, as text copied from a web page does; type ordinary spaces"
 	case has("unknown anchor"), has("alphabetic or numeric"):
 		return "* starts an alias, and no anchor has this name; put a wildcard in quotes, as in \"*-prod\", or define the &anchor above"
 	case has("unknown escape"), has("hexdecimal"):
@@ -57,6 +75,8 @@ func advise(cause, line string) string {
 		fix = "close the quote that opens here"
 	case has("',' or"), has("node content"):
 		fix = "close each [ and {, put commas between their items, and put a value with a symbol in quotes"
+	case has("mapping values"):
+		fix = "check the indentation here and that the line above is key: value, and put a value that holds \": \" in quotes"
 	case has("expected ':'"):
 		fix = "write key: value, with a space after the colon"
 	}
