@@ -2,14 +2,15 @@ package plugins
 
 import (
 	"context"
-	"fmt"
+	"errors"
 
+	"github.com/csiward/csiward/plugins/internal/panics"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
 // OpenBuiltin runs p in this process. A panic in it is returned as an error.
 func OpenBuiltin(p policy.Policy, o Options) (_ Module, err error) {
-	defer contain(&err)
+	defer recoverInto(&err)
 	log := func(line string) {
 		if o.Log != nil {
 			o.Log.Info("module log", "line", line)
@@ -26,7 +27,7 @@ type builtin struct {
 func (b *builtin) Manifest() *policy.Manifest { return b.manifest }
 
 func (b *builtin) Decide(_ context.Context, e *policy.Event) (_ *policy.Decision, err error) {
-	defer contain(&err)
+	defer recoverInto(&err)
 	if d := b.policy.Decide(e); d != nil {
 		return d, nil
 	}
@@ -35,8 +36,8 @@ func (b *builtin) Decide(_ context.Context, e *policy.Event) (_ *policy.Decision
 
 func (b *builtin) Close() error { return nil }
 
-func contain(err *error) {
+func recoverInto(err *error) {
 	if r := recover(); r != nil {
-		*err = fmt.Errorf("panic: %v", r)
+		*err = errors.New(panics.Describe(r))
 	}
 }

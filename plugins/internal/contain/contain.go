@@ -1,0 +1,68 @@
+// Package contain holds the limits that the Wasm host and the go-plugin host
+// share, and the words for a module that breaks one.
+package contain
+
+import (
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// Options are plugins.Options.
+type Options struct {
+	Config   *policy.Config
+	SHA256   string
+	Timeout  time.Duration
+	Memory   int64
+	CacheDir string
+	Log      *slog.Logger
+}
+
+// MaxAnswer bounds an encoded manifest or decision.
+const MaxAnswer = 1 << 20
+
+// Failures that both hosts report.
+var (
+	ErrOversized = errors.New("the module's answer is over the limit of 1 MiB; make it smaller, or answer a list in pages")
+	ErrClosed    = errors.New("the module is closed")
+)
+
+// Timeout is the error of a decision that did not end in time.
+func Timeout(limit time.Duration) error {
+	return fmt.Errorf("the module gave no decision within its timeout of %s; look for an endless loop or a sleep, or raise `timeout`", limit)
+}
+
+// Message is a manifest or a decision.
+type Message interface{ UnmarshalVT(data []byte) error }
+
+// Decode reads a module's answer into message, and names it what in an error.
+func Decode(answer []byte, what string, message Message) error {
+	if err := message.UnmarshalVT(answer); err != nil {
+		return Malformed(what, err.Error())
+	}
+	return nil
+}
+
+// Malformed is the error of an answer that is not the ABI's message.
+func Malformed(what, cause string) error {
+	return fmt.Errorf("the module's %s is malformed (%s); it must be one protobuf message of ABI version 1, as the SDKs write it", what, cause)
+}
+
+// WrongABI is the error of a module that was built for another version.
+func WrongABI(version string) error {
+	return fmt.Errorf("built for ABI version %s, and this csiward runs version 1; rebuild it with this csiward's SDK, or upgrade csiward", Line(version))
+}
+
+// CheckPin compares a file's digest with the operator's pin, if there is one.
+func CheckPin(pin string, sum []byte) error {
+	want := strings.TrimPrefix(strings.ToLower(strings.TrimSpace(pin)), "sha256:")
+	if got := hex.EncodeToString(sum); pin != "" && got != want {
+		return fmt.Errorf("its sha256 is %s, and the config pins %s; restore the file, or update `sha256` if you meant to change it", got, want)
+	}
+	return nil
+}

@@ -1,0 +1,144 @@
+package contain
+
+import (
+	"bytes"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"unicode"
+
+	"golang.org/x/time/rate"
+)
+
+const (
+	maxLine        = 1 << 10
+	linesPerSecond = 100
+	maxLastWords   = 8 // lines
+)
+
+// Log forwards one module's lines to the broker's log, at a bounded rate.
+type Log struct {
+	log             *slog.Logger
+	lines, warnings *rate.Limiter
+}
+
+// NewLog returns a Log that writes to log; nil discards.
+func NewLog(log *slog.Logger) *Log {
+	if log == nil {
+		log = slog.New(slog.DiscardHandler)
+	}
+	const warningsPerSecond = 0.1
+	return &Log{log: log, lines: rate.NewLimiter(linesPerSecond, linesPerSecond), warnings: rate.NewLimiter(warningsPerSecond, 1)}
+}
+
+// Warn logs the host's own words.
+func (l *Log) Warn(message string, err error) { l.log.Warn(message, "error", err) }
+
+// Forward logs one line of the module's, and reports false if it was dropped.
+func (l *Log) Forward(line string) bool {
+	if l.lines.Allow() {
+		l.log.Info("module log", "line", Line(line))
+		return true
+	}
+	if l.warnings.Allow() {
+		l.log.Warn("the module logs over the limit of 100 lines a second, and the rest is dropped; make it log less")
+	}
+	return false
+}
+
+// Line makes a module's text into one printable line of bounded length. It
+// cuts the middle, since a panic's source line comes last.
+func Line(text string) string {
+	if len(text) > maxLine {
+		const cut, tail = " ... ", maxLine / 4
+		text = text[:maxLine-tail-len(cut)] + cut + text[len(text)-tail:]
+	}
+	return strings.TrimSpace(strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, strings.ToValidUTF8(text, "?")))
+}
+
+// Output is a module's stdout or stderr. It forwards lines to the Log, and
+// keeps those that best explain a failure.
+type Output struct {
+	log *Log
+
+	mu       sync.Mutex
+	partial  []byte
+	last     []string
+	crashing bool // last begins with a crash report, whose head says the most
+	dropped  bool
+}
+
+// NewOutput returns an Output that forwards to log.
+func NewOutput(log *Log) *Output { return &Output{log: log} }
+
+// Write never fails.
+func (o *Output) Write(p []byte) (int, error) {
+	const maxPartial = 64 << 10
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for piece := range bytes.Lines(p) {
+		o.partial = append(o.partial, piece[:min(len(piece), maxPartial-len(o.partial))]...)
+		if piece[len(piece)-1] == '\n' {
+			o.endLine()
+		}
+	}
+	return len(p), nil
+}
+
+func (o *Output) endLine() {
+	line := Line(string(o.partial))
+	o.partial = o.partial[:0]
+	if line == "" {
+		return
+	}
+	if !o.log.Forward(line) {
+		o.dropped = true
+	}
+	if strings.HasPrefix(line, "panic: ") || strings.HasPrefix(line, "fatal error: ") {
+		o.last, o.crashing = nil, true
+	}
+	if len(o.last) == maxLastWords && !o.crashing {
+		o.last = o.last[1:]
+	}
+	if len(o.last) < maxLastWords {
+		o.last = append(o.last, line)
+	}
+}
+
+// Forget ends an unfinished line, and keeps what was written so far out of
+// later errors.
+func (o *Output) Forget() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.endLine()
+	o.last, o.crashing, o.dropped = nil, false, false
+}
+
+// Dropped reports whether the Log has refused a line since Forget.
+func (o *Output) Dropped() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.dropped
+}
+
+// LastWords returns the lines that best explain a failure, joined into one.
+func (o *Output) LastWords() string {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.endLine()
+	return Line(strings.Join(o.last, " | "))
+}
+
+// Explain adds the last words, if there are any, to err.
+func (o *Output) Explain(err error) error {
+	if words := o.LastWords(); words != "" {
+		return fmt.Errorf("%w; its stderr: %s", err, words)
+	}
+	return err
+}

@@ -1,0 +1,156 @@
+package program
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os/exec"
+	"runtime"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/hashicorp/go-plugin"
+
+	"github.com/csiward/csiward/plugins/internal/contain"
+)
+
+// pipeGrace is how long a dead program's own children may hold its pipes open.
+const pipeGrace = time.Second
+
+// child is the operating system's process, as a go-plugin runner. Unlike the
+// stock runner it ties the process to the broker's life, and bounds its output.
+type child struct {
+	cmd            *exec.Cmd
+	dir            *socketDir
+	stdout, stderr *contain.Output
+	handshake      *handshake
+	exited         chan struct{}
+
+	mu     sync.Mutex
+	pid    int
+	killed bool
+}
+
+func newChild(path string, log *contain.Log) *child {
+	c := &child{stdout: contain.NewOutput(log), stderr: contain.NewOutput(log), exited: make(chan struct{})}
+	c.handshake = newHandshake(c.stdout)
+	c.cmd = &exec.Cmd{Path: path, Args: []string{path}, Stdout: c.handshake, Stderr: c.stderr, WaitDelay: pipeGrace, SysProcAttr: ownGroup()}
+	return c
+}
+
+// prepare gives the program go-plugin's variables and no others.
+func (c *child) prepare(env []string, dir *socketDir) {
+	name, files := dir.forChild()
+	c.dir, c.cmd.ExtraFiles = dir, files
+	c.cmd.Env = append(c.cmd.Env, env...)
+	c.cmd.Env = append(c.cmd.Env, plugin.EnvUnixSocketDir+"="+name) // the last one counts
+}
+
+func (c *child) Start(context.Context) error {
+	started := make(chan error)
+	go func() {
+		// The parent-death signal fires when the starting thread ends. Holding
+		// that thread keeps any other goroutine from locking and ending it.
+		runtime.LockOSThread()
+		defer runtime.UnlockOSThread()
+		err := c.launch()
+		started <- err
+		if err == nil {
+			_ = c.cmd.Wait() // ProcessState says how it ended
+			c.kill()         // for its own children
+		}
+		close(c.exited)
+		c.handshake.close()
+	}()
+	return <-started
+}
+
+func (c *child) launch() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.killed {
+		return context.Canceled
+	}
+	// Never written, and closed by Wait or by the broker's death.
+	if _, err := c.cmd.StdinPipe(); err != nil {
+		return err
+	}
+	if err := c.cmd.Start(); err != nil {
+		return err
+	}
+	c.pid = c.cmd.Process.Pid
+	return nil
+}
+
+// kill signals the process group only once, so never a later owner of its ID.
+func (c *child) kill() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.pid != 0 && !c.killed {
+		_ = syscall.Kill(-c.pid, syscall.SIGKILL) // it may have gone already
+		_ = c.cmd.Process.Kill()                  // or have left its group
+	}
+	c.killed = true
+}
+
+func (c *child) started() bool { return c.ID() != "" }
+
+func (c *child) gone() bool {
+	select {
+	case <-c.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+// awaitExit gives a process that seems to be dying the time to do so.
+func (c *child) awaitExit(ctx context.Context) bool {
+	select {
+	case <-c.exited:
+	case <-ctx.Done():
+	case <-time.After(2 * pipeGrace):
+	}
+	return c.gone()
+}
+
+// signalled needs the child to have exited.
+func (c *child) signalled() bool { return c.cmd.ProcessState.ExitCode() == -1 }
+
+func (c *child) ID() string {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.pid == 0 {
+		return ""
+	}
+	return strconv.Itoa(c.pid)
+}
+
+func (c *child) Kill(context.Context) error {
+	c.kill()
+	return nil
+}
+
+func (c *child) Wait(context.Context) error {
+	<-c.exited
+	return nil
+}
+
+func (c *child) PluginToHost(network, address string) (string, string, error) {
+	if network != "unix" {
+		return "", "", errors.New("it must listen on a Unix socket in " + plugin.EnvUnixSocketDir)
+	}
+	return network, c.dir.forHost(address), nil
+}
+
+func (c *child) HostToPlugin(string, string) (string, string, error) {
+	return "", "", errors.New("the broker serves nothing to a program")
+}
+
+func (c *child) Name() string                    { return c.cmd.Path }
+func (c *child) Diagnose(context.Context) string { return "" }
+func (c *child) Stdout() io.ReadCloser           { return c.handshake.reader }
+func (c *child) Stderr() io.ReadCloser           { return io.NopCloser(strings.NewReader("")) }

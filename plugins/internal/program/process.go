@@ -1,0 +1,146 @@
+package program
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/go-plugin"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
+	"google.golang.org/grpc/status"
+
+	"github.com/csiward/csiward/plugins/internal/contain"
+	"github.com/csiward/csiward/plugins/internal/rpc"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// errUnread marks a call that the process never began, and so must not cost.
+var errUnread = errors.New("before it read the event")
+
+// process is one run of the program, and the connection to it.
+type process struct {
+	child   *child
+	client  *plugin.Client
+	conn    *grpc.ClientConn
+	began   time.Time
+	decided atomic.Bool
+
+	mu      sync.Mutex
+	retired bool
+	failed  chan struct{}
+	calls   sync.WaitGroup
+}
+
+func (p *process) admit() bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.retired || p.child.gone() {
+		return false
+	}
+	p.calls.Add(1)
+	return true
+}
+
+// retire makes the process admit no more calls.
+func (p *process) retire() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if !p.retired {
+		p.retired = true
+		close(p.failed)
+	}
+}
+
+// stop kills first, because go-plugin's polite shutdown has no deadline.
+func (p *process) stop() {
+	p.child.kill()
+	p.client.Kill()
+}
+
+func (p *process) decide(ctx context.Context, event []byte, timeout time.Duration) (*policy.Decision, error) {
+	// Not a deadline, which the program would be told of and could race.
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer time.AfterFunc(timeout, func() { cancel(p.overdue(timeout)) }).Stop()
+	decision := &policy.Decision{}
+	if err := p.invoke(ctx, rpc.Decide, event, "decision", decision); err != nil {
+		return nil, err
+	}
+	p.decided.Store(true)
+	return decision, nil
+}
+
+func (p *process) overdue(timeout time.Duration) error {
+	if p.child.stderr.Dropped() || p.child.stdout.Dropped() {
+		return fmt.Errorf("%w; it also logged over the limit of 100 lines a second", contain.Timeout(timeout))
+	}
+	return contain.Timeout(timeout)
+}
+
+// invoke retires the process on any failure.
+func (p *process) invoke(ctx context.Context, method string, input []byte, what string, answer contain.Message) error {
+	var (
+		output []byte
+		header metadata.MD
+	)
+	err := p.conn.Invoke(ctx, "/"+rpc.Service+"/"+method, &input, &output,
+		grpc.ForceCodec(rawCodec{}), grpc.MaxCallRecvMsgSize(contain.MaxAnswer), grpc.Header(&header))
+	if err != nil {
+		p.retire()
+		return p.explain(ctx, status.Convert(err), header != nil)
+	}
+	if err := contain.Decode(output, what, answer); err != nil {
+		p.retire()
+		return err
+	}
+	return nil
+}
+
+func (p *process) explain(ctx context.Context, s *status.Status, read bool) error {
+	switch {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case s.Code() == codes.ResourceExhausted:
+		return contain.ErrOversized
+	case s.Code() == codes.Unimplemented:
+		return fmt.Errorf("the program does not serve %s; %s", rpc.Service, howToMake)
+	case s.Code() != codes.Unavailable:
+		return errors.New(contain.Line(s.Message()))
+	case !p.child.awaitExit(ctx):
+		return fmt.Errorf("the connection to the program broke (%s)", contain.Line(s.Message()))
+	case !read && p.child.signalled():
+		return fmt.Errorf("%w, %w", p.died(), errUnread)
+	default:
+		return p.died()
+	}
+}
+
+// died needs the child to have exited.
+func (p *process) died() error {
+	return p.child.stderr.Explain(fmt.Errorf("the program died (%s)", p.child.cmd.ProcessState))
+}
+
+// rawCodec sends and receives *[]byte as they are.
+type rawCodec struct{}
+
+func (rawCodec) Name() string { return "proto" }
+
+func (rawCodec) Marshal(v any) ([]byte, error) {
+	if data, ok := v.(*[]byte); ok {
+		return *data, nil
+	}
+	return nil, fmt.Errorf("cannot send a %T", v)
+}
+
+func (rawCodec) Unmarshal(data []byte, v any) error {
+	if into, ok := v.(*[]byte); ok {
+		*into = append([]byte(nil), data...)
+		return nil
+	}
+	return fmt.Errorf("cannot receive a %T", v)
+}

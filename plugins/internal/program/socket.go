@@ -1,0 +1,101 @@
+package program
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"time"
+)
+
+const (
+	dirPattern = "csiward-exec-*"
+	// maxDir leaves room for go-plugin's file name in a socket address, which
+	// holds 108 bytes on Linux and 104 elsewhere.
+	maxDir = 103 - len("/plugin4294967295")
+	// childFD is the number that the first of a command's ExtraFiles gets.
+	childFD = 3
+)
+
+// socketDir is a private folder for a starting program's socket.
+type socketDir struct {
+	path string
+	// open is set if path is too long for a socket address. Both sides then
+	// reach the folder through a descriptor.
+	open *os.File
+}
+
+// newSocketDir prefers cacheDir, which is writable where the root is not.
+func newSocketDir(cacheDir string) (*socketDir, error) {
+	var cacheErr error
+	if cacheDir != "" {
+		var dir *socketDir
+		if dir, cacheErr = socketDirIn(cacheDir); cacheErr == nil {
+			sweep(cacheDir)
+			return dir, nil
+		}
+	}
+	dir, err := socketDirIn(os.TempDir())
+	if err != nil {
+		return nil, fmt.Errorf("no folder for the program's socket (%w); make `stateDir` or TMPDIR writable", errors.Join(cacheErr, err))
+	}
+	return dir, nil
+}
+
+func socketDirIn(parent string) (*socketDir, error) {
+	parent, err := filepath.Abs(parent)
+	if err != nil {
+		return nil, err
+	}
+	if err := os.MkdirAll(parent, 0o700); err != nil {
+		return nil, err
+	}
+	d := &socketDir{}
+	if d.path, err = os.MkdirTemp(parent, dirPattern); err != nil {
+		return nil, err
+	}
+	if len(d.path) > maxDir {
+		if d.open, err = os.Open(d.path); err != nil {
+			d.remove()
+			return nil, err
+		}
+	}
+	return d, nil
+}
+
+// sweep removes what a broker left that was killed in the middle of a start.
+func sweep(parent string) {
+	entries, _ := os.ReadDir(parent)
+	for _, entry := range entries {
+		ours, _ := filepath.Match(dirPattern, entry.Name())
+		if info, err := entry.Info(); ours && err == nil && time.Since(info.ModTime()) > time.Hour {
+			_ = os.RemoveAll(filepath.Join(parent, entry.Name()))
+		}
+	}
+}
+
+// forChild returns the folder's name in the child, and the files that it needs for that.
+func (d *socketDir) forChild() (string, []*os.File) {
+	if d.open == nil {
+		return d.path, nil
+	}
+	return fdPath(childFD), []*os.File{d.open}
+}
+
+// forHost turns the child's name for its socket into ours.
+func (d *socketDir) forHost(socket string) string {
+	if d.open == nil {
+		return filepath.Join(d.path, filepath.Base(socket))
+	}
+	return filepath.Join(fdPath(int(d.open.Fd())), filepath.Base(socket))
+}
+
+func fdPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
+
+func (d *socketDir) remove() {
+	if d.open != nil {
+		_ = d.open.Close()
+	}
+	_ = os.RemoveAll(d.path) // sweep gets another try
+}

@@ -1,0 +1,24 @@
+package wasm
+
+import (
+	"math"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// threadClock starts counting the calling thread's time on a CPU. Any thread
+// may read the count. Where the kernel will not say, it reads as for ever.
+func threadClock() func() time.Duration {
+	const perThreadSchedClock = 6
+	id := int32(^unix.Gettid()<<3 | perThreadSchedClock) //nolint:gosec // as pthread_getcpuclockid makes it; thread IDs have 22 bits
+	var from unix.Timespec
+	err := unix.ClockGettime(id, &from)
+	return func() time.Duration {
+		var to unix.Timespec
+		if err != nil || unix.ClockGettime(id, &to) != nil {
+			return math.MaxInt64 / 2
+		}
+		return time.Duration(to.Nano() - from.Nano())
+	}
+}

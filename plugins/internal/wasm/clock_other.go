@@ -1,0 +1,11 @@
+//go:build !linux
+
+package wasm
+
+import "time"
+
+// threadClock falls back on the wall clock, so no guest counts as starved.
+func threadClock() func() time.Duration {
+	began := time.Now()
+	return func() time.Duration { return time.Since(began) }
+}

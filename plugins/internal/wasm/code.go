@@ -1,0 +1,128 @@
+package wasm
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime"
+	"slices"
+	"strings"
+
+	"github.com/tetratelabs/wazero"
+	"github.com/tetratelabs/wazero/api"
+	"github.com/tetratelabs/wazero/experimental"
+	"github.com/tetratelabs/wazero/imports/wasi_snapshot_preview1"
+
+	"github.com/csiward/csiward/plugins/internal/contain"
+)
+
+const markerPrefix = "csiward_abi_v"
+
+// code is a compiled module, in a runtime of its own that offers its imports.
+type code struct {
+	cache    wazero.CompilationCache
+	runtime  wazero.Runtime
+	compiled wazero.CompiledModule
+}
+
+// compile takes no failure of the cache for a failure of the module.
+func compile(ctx context.Context, binary []byte, cacheDir string, log *contain.Log) (*code, error) {
+	var (
+		c        *code
+		cacheErr error
+	)
+	if cacheDir != "" {
+		c, cacheErr = compileCached(ctx, binary, cacheDir)
+	}
+	if c == nil {
+		var err error
+		if c, err = compileInto(ctx, binary, wazero.NewCompilationCache()); err != nil {
+			return nil, causeOr(ctx, fmt.Errorf("not a valid Wasm module (%s); copy it again, or %s", contain.Line(err.Error()), howToMake))
+		}
+	}
+	if cacheErr != nil {
+		log.Warn("cannot cache the compiled module, so each load compiles it again", cacheErr)
+	}
+	if err := c.link(ctx); err != nil {
+		c.close()
+		return nil, err
+	}
+	return c, nil
+}
+
+// causeOr prefers the reason that ctx ended, if it has, to err.
+func causeOr(ctx context.Context, err error) error {
+	if cause := context.Cause(ctx); cause != nil {
+		return cause
+	}
+	return err
+}
+
+// compileInto takes over the cache.
+func compileInto(ctx context.Context, binary []byte, cache wazero.CompilationCache) (*code, error) {
+	config := wazero.NewRuntimeConfig().WithCloseOnContextDone(true).WithDebugInfoEnabled(false).WithCompilationCache(cache)
+	c := &code{cache: cache, runtime: wazero.NewRuntimeWithConfig(ctx, config)}
+	const maxWorkers = 4 // each holds a compiler's memory
+	var err error
+	c.compiled, err = c.runtime.CompileModule(experimental.WithCompilationWorkers(ctx, min(runtime.GOMAXPROCS(0), maxWorkers)), binary)
+	if err != nil {
+		c.close()
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *code) link(ctx context.Context) error {
+	if err := checkExports(c.compiled); err != nil {
+		return err
+	}
+	if _, err := wasi_snapshot_preview1.Instantiate(ctx, c.runtime); err != nil {
+		return err
+	}
+	if err := offerImports(ctx, c.runtime); err != nil {
+		return err
+	}
+	for _, f := range c.compiled.ImportedFunctions() {
+		from, name, _ := f.Import()
+		if host := c.runtime.Module(from); host == nil || host.ExportedFunctionDefinitions()[name] == nil {
+			return fmt.Errorf("the module imports %q, which ABI version 1 does not offer; drop the library that needs it", contain.Line(from+"."+name))
+		}
+	}
+	return nil
+}
+
+func checkExports(module wazero.CompiledModule) error {
+	exports := module.ExportedFunctions()
+	if exports[markerPrefix+"1"] == nil {
+		for name := range exports {
+			if version, ok := strings.CutPrefix(name, markerPrefix); ok {
+				return contain.WrongABI(version)
+			}
+		}
+		return errors.New("a Wasm module, but not a csiward policy: it does not export " + markerPrefix + "1; " + howToMake)
+	}
+	if exports["_start"] != nil && exports["_initialize"] == nil {
+		return errors.New("a WASI command, which would run once and exit; build it with -buildmode=c-shared, as `csiward policy build` does")
+	}
+	for _, name := range []string{"configure", "decide"} {
+		if f := exports[name]; f == nil || !slices.Equal(f.ParamTypes(), []api.ValueType{api.ValueTypeI32}) || len(f.ResultTypes()) > 0 {
+			return fmt.Errorf("the module does not export %s with one i32 parameter and no result; %s", name, howToMake)
+		}
+	}
+	if module.ExportedMemories()["memory"] == nil {
+		return errors.New("the module does not export its memory; " + howToMake)
+	}
+	return nil
+}
+
+// initialMemory is in bytes.
+func (c *code) initialMemory() uint64 {
+	const page = 64 << 10
+	return uint64(c.compiled.ExportedMemories()["memory"].Min()) * page
+}
+
+// close has no error to give: a runtime without open files closes cleanly.
+func (c *code) close() {
+	_ = c.runtime.Close(context.Background())
+	_ = c.cache.Close(context.Background())
+}

@@ -1,0 +1,83 @@
+package wasm
+
+import (
+	"bytes"
+	"compress/gzip"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+
+	"github.com/csiward/csiward/plugins/internal/contain"
+)
+
+const (
+	maxSize   = 64 << 20
+	wasmMagic = "\x00asm"
+	gzipMagic = "\x1f\x8b"
+	howToMake = "build one with `csiward policy build`"
+)
+
+var errTooLarge = errors.New("the module is over the limit of 64 MiB; drop its large dependencies, or run it as a program under `exec`")
+
+// read returns the Wasm in the file at path. The pin is that of the file as it
+// lies on disk, so that sha256sum gives it.
+func read(path, pin string) ([]byte, error) {
+	data, err := readFile(path)
+	if err != nil {
+		return nil, err
+	}
+	sum := sha256.Sum256(data)
+	if err := contain.CheckPin(pin, sum[:]); err != nil {
+		return nil, err
+	}
+	if bytes.HasPrefix(data, []byte(gzipMagic)) {
+		if data, err = unzip(data); err != nil {
+			return nil, err
+		}
+	}
+	switch {
+	case bytes.HasPrefix(data, []byte(wasmMagic)):
+		return data, nil
+	case bytes.HasPrefix(data, []byte("\x7fELF")), bytes.HasPrefix(data, []byte("#!")):
+		return nil, errors.New("not a Wasm module but a program; name it under `exec`, or " + howToMake)
+	case bytes.HasPrefix(data, []byte("AGFzbQ")), bytes.HasPrefix(data, []byte("H4sI")):
+		return nil, errors.New("not a Wasm module but base64 text; decode it, or put it in a ConfigMap's binaryData rather than data")
+	default:
+		return nil, errors.New("not a Wasm module, plain or gzipped; " + howToMake)
+	}
+}
+
+func readFile(path string) ([]byte, error) {
+	// Stat comes first because opening a FIFO would block.
+	info, err := os.Stat(path)
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("%w; check the path, or %s", errors.Unwrap(err), howToMake)
+	case !info.Mode().IsRegular():
+		return nil, errors.New("not a Wasm module, nor a regular file; " + howToMake)
+	case info.Size() > maxSize:
+		return nil, errTooLarge
+	}
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("%w; let the broker's user read it", errors.Unwrap(err))
+	}
+	return data, nil
+}
+
+func unzip(zipped []byte) ([]byte, error) {
+	var data []byte
+	r, err := gzip.NewReader(bytes.NewReader(zipped))
+	if err == nil {
+		data, err = io.ReadAll(io.LimitReader(r, maxSize+1))
+	}
+	switch {
+	case err != nil:
+		return nil, fmt.Errorf("the gzip file is damaged (%w); copy it again, or %s", err, howToMake)
+	case len(data) > maxSize:
+		return nil, fmt.Errorf("once unzipped, %w", errTooLarge)
+	}
+	return data, nil
+}

@@ -1,0 +1,70 @@
+package wasm
+
+import (
+	"fmt"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/tetratelabs/wazero/experimental"
+)
+
+const maxMemory = 4 << 30 // all that 32 bits address
+
+// memoryLimit accounts for the memory of one module's instances.
+type memoryLimit struct {
+	each uint64
+	used atomic.Int64
+}
+
+// crowded reports whether the instances together hold as much as a few may at
+// most. More of them would let a memory hog take the broker down.
+func (l *memoryLimit) crowded() bool { return uint64(l.used.Load()) >= maxIdle*l.each }
+
+func (l *memoryLimit) String() string { return size(l.each) }
+
+func size(bytes uint64) string { return fmt.Sprintf("%.4g MiB", float64(bytes)/(1<<20)) }
+
+// memory is one instance's linear memory. It lies outside the Go heap, so that
+// growing copies nothing and a dropped instance's pages go back at once.
+type memory struct {
+	limit   *memoryLimit
+	mapped  []byte
+	size    uint64
+	settled uint64 // the size after configure
+	refused bool
+}
+
+func (l *memoryLimit) reserve(initial uint64) (*memory, error) {
+	if initial > l.each || l.each == 0 {
+		return nil, fmt.Errorf("the module needs %s to start, over its memory limit of %s; raise `memory`", size(initial), l)
+	}
+	mapped, err := syscall.Mmap(-1, 0, int(l.each), syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_ANON|syscall.MAP_PRIVATE|syscall.MAP_NORESERVE)
+	if err != nil {
+		return nil, fmt.Errorf("cannot reserve %s for the module: %w; lower `memory`", l, err)
+	}
+	return &memory{limit: l, mapped: mapped}, nil
+}
+
+func (m *memory) Allocate(_, _ uint64) experimental.LinearMemory { return m }
+
+func (m *memory) Reallocate(size uint64) []byte {
+	if size > m.limit.each {
+		m.refused = true
+		return nil
+	}
+	m.limit.used.Add(int64(size) - int64(m.size))
+	m.size = size
+	return m.mapped[:size:size]
+}
+
+// Free leaves the work to release: wazero calls it with the guest still on the stack.
+func (m *memory) Free() {}
+
+func (m *memory) release() {
+	m.limit.used.Add(-int64(m.size))
+	_ = syscall.Munmap(m.mapped) // fails only for what was never mapped
+}
+
+// bloated reports whether the instance has used up half of its room to grow.
+// Wasm memory never shrinks, and a slow leak must not fail some later call.
+func (m *memory) bloated() bool { return m.size-m.settled > (m.limit.each-m.settled)/2 }

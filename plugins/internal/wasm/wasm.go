@@ -1,0 +1,94 @@
+// Package wasm runs policy modules on wazero.
+package wasm
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/csiward/csiward/plugins/internal/contain"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+const (
+	defaultTimeout = 250 * time.Millisecond
+	defaultMemory  = 64 << 20
+	// minStartLimit bounds an instance's start, and a call's wait for an
+	// instance, unless the timeout is longer. Neither is the decision's doing,
+	// and on a busy node either can outlast a timeout that suits decisions.
+	minStartLimit = 5 * time.Second
+)
+
+// Module is a compiled module and its instances.
+type Module struct {
+	code       *code
+	config     []byte
+	manifest   *policy.Manifest
+	timeout    time.Duration
+	startLimit time.Duration
+	memory     *memoryLimit
+	log        *contain.Log
+	life       *contain.Life
+	pool       *pool
+}
+
+// Open loads the module at path and configures its first instance.
+func Open(ctx context.Context, path string, o contain.Options) (*Module, error) {
+	binary, err := read(path, o.SHA256)
+	if err != nil {
+		return nil, err
+	}
+	m := &Module{
+		timeout:    cmp.Or(o.Timeout, defaultTimeout),
+		startLimit: max(o.Timeout, minStartLimit),
+		memory:     &memoryLimit{each: uint64(min(max(cmp.Or(o.Memory, defaultMemory), 0), maxMemory))},
+		log:        contain.NewLog(o.Log),
+	}
+	if m.config, err = o.Config.MarshalVT(); err != nil {
+		return nil, err
+	}
+	if m.code, err = compile(ctx, binary, o.CacheDir, m.log); err != nil {
+		return nil, err
+	}
+	first, manifest, err := m.start(ctx)
+	if err != nil {
+		m.code.close()
+		return nil, err
+	}
+	m.manifest, m.life = manifest, contain.NewLife()
+	m.pool = newPool(m, first)
+	return m, nil
+}
+
+// Manifest is the first instance's answer to the settings.
+func (m *Module) Manifest() *policy.Manifest { return m.manifest }
+
+// Decide runs one decision on an instance that does nothing else meanwhile.
+func (m *Module) Decide(ctx context.Context, e *policy.Event) (*policy.Decision, error) {
+	input, err := e.MarshalVT()
+	if err != nil {
+		return nil, fmt.Errorf("encoding the event: %w", err)
+	}
+	in, err := m.pool.take(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return m.life.Decide(ctx, func() (*policy.Decision, error) {
+		decision, err := in.decide(m.life, input, m.timeout)
+		if err != nil || in.memory.bloated() {
+			m.pool.drop(in)
+		} else {
+			m.pool.put(in)
+		}
+		return decision, err
+	})
+}
+
+// Close stops the decisions that outlived their callers, and frees everything.
+func (m *Module) Close() error {
+	m.life.End()
+	m.pool.close()
+	m.code.close()
+	return nil
+}
