@@ -9,7 +9,6 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
-	"strings"
 )
 
 const (
@@ -30,14 +29,7 @@ type LastGood struct {
 func (d Dir) LastGood() (LastGood, error) { return Load[LastGood](d, lastGoodFile) }
 
 // SavedWasm returns the path of the copy of a Wasm module of the last good config.
-func (d Dir) SavedWasm(path, digest string) string { return d.Path(modulesDir, copyName(path, digest)) }
-
-func copyName(path, digest string) string {
-	if strings.EqualFold(filepath.Ext(path), ".gz") {
-		return digest + ".wasm.gz"
-	}
-	return digest + ".wasm"
-}
+func (d Dir) SavedWasm(digest string) string { return d.Path(modulesDir, digest) }
 
 // SaveLastGood saves the config with copies of its Wasm modules. The copies
 // are written first and the old ones removed last, so that a crash at any
@@ -48,7 +40,7 @@ func (d Dir) SaveLastGood(g LastGood) error {
 		if err := d.copyWasm(path, digest); err != nil {
 			return err
 		}
-		names = append(names, copyName(path, digest))
+		names = append(names, digest)
 	}
 	if old, err := d.LastGood(); err != nil || !old.equal(g) {
 		if err := Save(d, lastGoodFile, g); err != nil {
@@ -67,7 +59,7 @@ func (d Dir) copyWasm(path, digest string) error {
 	if d.denied != nil {
 		return d.denied
 	}
-	if _, err := readDigest(d.SavedWasm(path, digest), digest); err == nil {
+	if _, err := readDigest(d.SavedWasm(digest), digest); err == nil {
 		return nil
 	}
 	data, err := readDigest(path, digest)
@@ -77,7 +69,7 @@ func (d Dir) copyWasm(path, digest string) error {
 	if err := os.MkdirAll(d.Path(modulesDir), 0o700); err != nil {
 		return err
 	}
-	return d.write(filepath.Join(modulesDir, copyName(path, digest)), data)
+	return d.write(filepath.Join(modulesDir, digest), data)
 }
 
 func readDigest(path, digest string) ([]byte, error) {

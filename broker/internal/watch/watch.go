@@ -83,7 +83,7 @@ func openForWriting(path string) bool {
 	if err != nil {
 		return false
 	}
-	defer f.Close() //nolint:errcheck // read only; closing gives the lease back
+	defer f.Close()                                                                        //nolint:errcheck // read only; closing gives the lease back
 	if _, err = unix.FcntlInt(f.Fd(), unix.F_SETLEASE, unix.F_RDLCK); err != unix.EAGAIN { //nolint:errorlint // a bare errno
 		return false
 	}

@@ -1,0 +1,105 @@
+package bypass_test
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"testing"
+
+	"github.com/csiward/csiward/broker/internal/bypass"
+	"github.com/csiward/csiward/broker/internal/state"
+)
+
+func on(policy, volume string) bypass.Change {
+	return bypass.Change{On: true, Scope: bypass.Scope{Policy: policy, Volume: volume}}
+}
+
+func off(policy, volume string) bypass.Change {
+	return bypass.Change{Scope: bypass.Scope{Policy: policy, Volume: volume}}
+}
+
+func covered(s *bypass.Switches) (list string) {
+	for _, policy := range []string{"a", "b"} {
+		for _, volume := range []string{"", "1", "2"} {
+			if s.Covers(policy, volume) {
+				list += " " + policy + volume
+			}
+		}
+	}
+	return list
+}
+
+func TestChangesHoldNowAndAfterARestart(t *testing.T) {
+	for name, row := range map[string]struct {
+		changes []bypass.Change
+		want    string
+	}{
+		"everything":                 {[]bypass.Change{on("", "")}, " a a1 a2 b b1 b2"},
+		"a policy":                   {[]bypass.Change{on("a", "")}, " a a1 a2"},
+		"a volume":                   {[]bypass.Change{on("", "1")}, " a1 b1"},
+		"a policy for a volume":      {[]bypass.Change{on("a", "1")}, " a1"},
+		"off lifts all":              {[]bypass.Change{on("a", "1"), on("b", ""), off("", "")}, ""},
+		"off lifts what lies within": {[]bypass.Change{on("a", "1"), on("b", "1"), off("a", "")}, " b1"},
+		"off leaves a wider one":     {[]bypass.Change{on("a", ""), off("a", "1")}, " a a1 a2"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			dir := state.At(t.TempDir())
+			s, restarted := bypass.New(dir), bypass.New(dir)
+			for _, c := range row.changes {
+				if _, err := s.Apply(t.Context(), c); err != nil {
+					t.Fatal(err)
+				}
+			}
+			if _, err := restarted.Refresh(); err != nil || covered(s) != row.want || covered(restarted) != row.want {
+				t.Errorf("now %q, restarted %q (%v), want %q", covered(s), covered(restarted), err, row.want)
+			}
+		})
+	}
+}
+
+func TestWritersDoNotLoseEachOthersRules(t *testing.T) {
+	dir := state.At(t.TempDir())
+	var writers sync.WaitGroup
+	for i := range 3 {
+		writers.Go(func() {
+			if _, err := bypass.New(dir).Apply(t.Context(), on("", fmt.Sprint(i))); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	writers.Wait()
+	s := bypass.New(dir)
+	if _, err := s.Refresh(); err != nil || len(s.Rules()) != 3 {
+		t.Errorf("rules %v, %v", s.Rules(), err)
+	}
+}
+
+func TestADamagedFileBypassesAllUntilOff(t *testing.T) {
+	dir := state.At(t.TempDir())
+	if err := os.WriteFile(dir.Path("bypass.json"), []byte("{"), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	s := bypass.New(dir)
+	if _, err := s.Refresh(); err == nil || !s.Covers("a", "1") {
+		t.Errorf("damaged: covers %q, error %v", covered(s), err)
+	}
+	if _, err := s.Apply(t.Context(), off("", "")); err != nil || covered(s) != "" {
+		t.Errorf("after off: covers %q, error %v", covered(s), err)
+	}
+}
+
+func TestUnsavedChangesHoldUpToTheLimit(t *testing.T) {
+	s := bypass.New(state.At(t.TempDir()).ReadOnly(errors.New("disk full")))
+	for i := range bypass.MaxRules {
+		if _, err := s.Apply(t.Context(), on("a", fmt.Sprint(i))); !errors.Is(err, bypass.ErrNotSaved) {
+			t.Fatal(err)
+		}
+	}
+	if _, err := s.Apply(t.Context(), on("b", "1")); err == nil || errors.Is(err, bypass.ErrNotSaved) {
+		t.Errorf("one too many gave %v", err)
+	}
+	if _, err := s.Refresh(); err != nil || covered(s) != " a1 a2" {
+		t.Errorf("covers %q, error %v", covered(s), err)
+	}
+}
