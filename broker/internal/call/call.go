@@ -1,0 +1,141 @@
+// Package call decodes CSI requests and replies for policies, and applies
+// their edits to the original messages.
+package call
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"regexp"
+	"slices"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/protobuf/encoding/protojson"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/csiward/csiward/broker/internal/method"
+	"github.com/csiward/csiward/broker/internal/redact"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// Call is a decoded request.
+type Call struct {
+	Method *method.Method
+	// Body is the request as the caller sent it.
+	Body []byte
+	// Request has the common fields, redacted.
+	Request *policy.Request
+	Secrets redact.Secrets
+
+	redacted proto.Message
+}
+
+// Decode returns nil for a request that is malformed or lacks a required
+// volume ID, name, path or capability. Refusing those is the driver's job.
+func Decode(m *method.Method, body []byte) *Call {
+	message := m.NewRequest()
+	if proto.Unmarshal(body, message) != nil {
+		return nil
+	}
+	c := &Call{Method: m, Body: body, Secrets: redact.Message(message), redacted: message}
+	c.Request = commonFields(message)
+	c.Request.Secrets = nil
+	if !c.complete() {
+		return nil
+	}
+	return c
+}
+
+func (c *Call) complete() bool {
+	m, r := c.Method, c.Request
+	switch {
+	case m.Has("volume_id") && r.VolumeId == "",
+		m.Name == policy.CreateSnapshot && r.VolumeId == "",
+		m.Has("name") && r.Name == "",
+		m.Has("snapshot_id", "group_snapshot_id") && m.Kind != policy.Kind_LIST && r.SnapshotId == "",
+		m.Has("target_path", "volume_path") && r.TargetPath == "",
+		m.Subject == method.Stage && r.StagingPath == "",
+		m.Name == policy.ControllerPublishVolume && r.NodeId == "":
+		return false
+	case m.SetsUp(), m.Name == policy.CreateVolume, m.Name == policy.ValidateVolumeCapabilities:
+		return len(capabilities(c.redacted)) > 0
+	default:
+		return true
+	}
+}
+
+// Revealed returns the common fields with their secrets.
+func (c *Call) Revealed() *policy.Request { return commonFields(c.original()) }
+
+func (c *Call) original() proto.Message {
+	message := c.Method.NewRequest()
+	_ = proto.Unmarshal(c.Body, message) // Decode has read these bytes
+	return message
+}
+
+// Arguments identifies the request without its secrets and tokens.
+func (c *Call) Arguments() string {
+	encoded, _ := proto.MarshalOptions{Deterministic: true}.Marshal(c.redacted) // it was decoded, so it encodes
+	sum := sha256.Sum256(encoded)
+	return hex.EncodeToString(sum[:16])
+}
+
+// Volumes returns every existing volume that the call works on.
+func (c *Call) Volumes() []string {
+	volumes := []string{c.Request.VolumeId}
+	switch r := c.redacted.(type) {
+	case *csi.CreateVolumeRequest:
+		volumes = []string{r.GetVolumeContentSource().GetVolume().GetVolumeId()}
+	case *csi.CreateVolumeGroupSnapshotRequest:
+		volumes = slices.Clone(r.GetSourceVolumeIds())
+	}
+	return slices.DeleteFunc(volumes, func(id string) bool { return id == "" })
+}
+
+// kubeletTarget finds the pod's UID in kubelet's filesystem and block targets.
+var kubeletTarget = regexp.MustCompile(`/pods/([^/]+)/volumes/|/volumeDevices/publish/[^/]+/([^/]+)$`)
+
+// PodUID returns the pod that a request with this context and target is for,
+// or "" if they do not say.
+func PodUID(volumeContext map[string]string, target string) string {
+	if uid := volumeContext["csi.storage.k8s.io/pod.uid"]; uid != "" || target == "" {
+		return uid
+	}
+	if match := kubeletTarget.FindStringSubmatch(target); match != nil {
+		return match[1] + match[2]
+	}
+	return ""
+}
+
+// RequestJSON returns the whole request, with its secrets only if reveal is set.
+func (c *Call) RequestJSON(reveal bool) string {
+	if reveal {
+		return toJSON(c.original())
+	}
+	return toJSON(c.redacted)
+}
+
+func toJSON(m proto.Message) string {
+	encoded, _ := protojson.MarshalOptions{UseProtoNames: true}.Marshal(m) // it was decoded, so it encodes
+	return string(encoded)
+}
+
+// Teardown returns the request that undoes this stage or publish.
+func (c *Call) Teardown() []byte {
+	r := c.Request
+	if c.Method.Subject == method.Stage {
+		return encode(&csi.NodeUnstageVolumeRequest{VolumeId: r.VolumeId, StagingTargetPath: r.StagingPath})
+	}
+	return encode(&csi.NodeUnpublishVolumeRequest{VolumeId: r.VolumeId, TargetPath: r.TargetPath})
+}
+
+// Lookup returns the ControllerGetVolume request for this call's volume.
+func (c *Call) Lookup() []byte {
+	return encode(&csi.ControllerGetVolumeRequest{VolumeId: c.Request.VolumeId})
+}
+
+// encode is for messages whose strings are known to be UTF-8, the only thing
+// that could make encoding fail.
+func encode(m proto.Message) []byte {
+	body, _ := proto.Marshal(m)
+	return body
+}

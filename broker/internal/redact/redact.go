@@ -1,0 +1,130 @@
+// Package redact keeps secrets out of all that the broker shows or stores (G8).
+//
+// A secret is the value of a field marked csi_secret, a service-account token
+// in the volume context, or the value of a credential-like mount flag.
+package redact
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+)
+
+// Mask stands in for a secret.
+const Mask = "[redacted]"
+
+const tokensKey = "csi.storage.k8s.io/serviceAccount.tokens" //nolint:gosec // the key's name
+
+const credentialName = `[\w.-]*(?:pass|pwd|secret|token|key|cred|auth|sas)[\w.-]*`
+
+// credentialFlag captures the value in password=x, "--password x", user=me%x
+// and url=scheme://me:x@host. CIFS writes a comma in a password as two.
+var credentialFlag = regexp.MustCompile(`(?i)(?:` +
+	`(?:^|[,\s])(?:` + credentialName + `=|--?` + credentialName + `\s+|user(?:name)?=[^,%]*%)("[^"]*"|(?:,,|[^,])+)` +
+	`|://[^/:@\s]*:([^/\s]+)@)`)
+
+var secretFields = findSecretFields()
+
+func findSecretFields() map[protoreflect.FullName]bool {
+	found := map[protoreflect.FullName]bool{}
+	var visit func(protoreflect.MessageDescriptors)
+	visit = func(messages protoreflect.MessageDescriptors) {
+		for i := range messages.Len() {
+			fields := messages.Get(i).Fields()
+			for j := range fields.Len() {
+				if marked, _ := proto.GetExtension(fields.Get(j).Options(), csi.E_CsiSecret).(bool); marked {
+					found[fields.Get(j).FullName()] = true
+				}
+			}
+			visit(messages.Get(i).Messages())
+		}
+	}
+	visit((*csi.ProbeRequest)(nil).ProtoReflect().Descriptor().ParentFile().Messages())
+	return found
+}
+
+// Message masks the secrets in a CSI message, in place, and returns them.
+func Message(m proto.Message) Secrets {
+	var s Secrets
+	s.takeFrom(m.ProtoReflect())
+	slices.SortFunc(s.found, func(a, b secret) int { return strings.Compare(a.name+"\x00"+a.value, b.name+"\x00"+b.value) })
+	return s
+}
+
+func (s *Secrets) takeFrom(m protoreflect.Message) {
+	m.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
+		switch {
+		case field.IsMap() && secretFields[field.FullName()]:
+			value.Map().Range(func(key protoreflect.MapKey, _ protoreflect.Value) bool {
+				s.takeEntry(value.Map(), key)
+				return true
+			})
+		case secretFields[field.FullName()]:
+			s.found = append(s.found, secret{string(field.Name()), value.String()})
+			m.Clear(field)
+		case field.Name() == "volume_context":
+			if key := protoreflect.ValueOfString(tokensKey).MapKey(); value.Map().Has(key) {
+				s.takeEntry(value.Map(), key)
+			}
+		case field.Name() == "mount_flags":
+			for i := range value.List().Len() {
+				value.List().Set(i, protoreflect.ValueOfString(s.takeFlag(value.List().Get(i).String())))
+			}
+		case field.IsList() && field.Message() != nil:
+			for i := range value.List().Len() {
+				s.takeFrom(value.List().Get(i).Message())
+			}
+		case !field.IsMap() && field.Message() != nil:
+			s.takeFrom(value.Message())
+		}
+		return true
+	})
+}
+
+func (s *Secrets) takeEntry(entries protoreflect.Map, key protoreflect.MapKey) {
+	s.found = append(s.found, secret{key.String(), entries.Get(key).String()})
+	entries.Set(key, protoreflect.ValueOfString(Mask))
+}
+
+func (s *Secrets) takeFlag(entry string) string {
+	if !strings.ContainsAny(entry, "= \t@") {
+		return entry
+	}
+	return maskGroups(credentialFlag, entry, func(value string) {
+		s.found = append(s.found, secret{"flag", value})
+	})
+}
+
+// maskGroups masks whichever group took part in each match of re.
+func maskGroups(re *regexp.Regexp, text string, seen func(value string)) string {
+	var out strings.Builder
+	done := 0
+	for _, match := range re.FindAllStringSubmatchIndex(text, -1) {
+		for i := 2; i < len(match); i += 2 {
+			if match[i] >= 0 {
+				seen(text[match[i]:match[i+1]])
+				out.WriteString(text[done:match[i]] + Mask)
+				done = match[i+1]
+			}
+		}
+	}
+	return out.String() + text[done:]
+}
+
+// Flags returns mount flags with their credentials masked.
+func Flags(entries []string) []string {
+	var discard Secrets
+	masked := slices.Clone(entries)
+	for i, entry := range masked {
+		masked[i] = discard.takeFlag(entry)
+	}
+	return masked
+}
+
+// Keys returns the sorted keys of a secrets map.
+func Keys(secrets map[string]string) []string { return slices.Sorted(maps.Keys(secrets)) }
