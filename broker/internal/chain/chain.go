@@ -1,0 +1,160 @@
+// Package chain holds a driver's policies in order, and says which of them a
+// call concerns.
+package chain
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/csiward/csiward/broker/internal/config"
+	"github.com/csiward/csiward/broker/internal/method"
+	"github.com/csiward/csiward/plugins"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// Policy is a configured use of a module.
+type Policy struct {
+	Name   string
+	Module plugins.Module
+	// Broken says why Module is nil. Such a policy fails, under its onError, for
+	// the methods that its match names; with none named, for all that change state.
+	Broken      error
+	Observe     bool
+	Match       config.Match
+	SkipOnError bool
+	Grants      []policy.Grant
+}
+
+// Moment is when a policy is asked.
+type Moment int
+
+// The moments.
+const (
+	Before Moment = iota
+	AfterSuccess
+	AfterFailure
+	moments
+)
+
+// Facts is a set of facts.
+type Facts uint32
+
+// Has reports whether the fact is in the set.
+func (f Facts) Has(fact policy.Fact) bool { return f&(1<<fact) != 0 }
+
+// Link is a policy's interest in one method.
+type Link struct {
+	*Policy
+	wants [moments]bool
+	facts [moments]Facts
+}
+
+// Wants reports whether the policy is asked at this moment, and with which facts.
+func (l *Link) Wants(at Moment) (Facts, bool) { return l.facts[at], l.wants[at] }
+
+// Decide asks the policy. A malformed decision is an error like any other.
+func (l *Link) Decide(ctx context.Context, at Moment, e *policy.Event) (*policy.Decision, error) {
+	if l.Module == nil {
+		return nil, fmt.Errorf("it could not be loaded: %w", l.Broken)
+	}
+	d, err := l.Module.Decide(ctx, e)
+	if err != nil {
+		return nil, err
+	}
+	if err := wellFormed(d, at); err != nil {
+		return nil, fmt.Errorf("malformed decision: %w", err)
+	}
+	return d, nil
+}
+
+// Chain is never changed once made.
+type Chain struct {
+	enforcing []string
+	links     map[*method.Method][]*Link
+	bypassed  func(policyName, volumeID string) bool
+}
+
+// New chains the policies in order. bypassed, if not nil, is asked on every call.
+func New(policies []Policy, bypassed func(policyName, volumeID string) bool) *Chain {
+	if bypassed == nil {
+		bypassed = func(string, string) bool { return false }
+	}
+	c := &Chain{links: map[*method.Method][]*Link{}, bypassed: bypassed}
+	for _, p := range policies {
+		if !p.Observe {
+			c.enforcing = append(c.enforcing, p.Name)
+		}
+		for _, m := range method.All() {
+			if l := link(&p, m); l != nil {
+				c.links[m] = append(c.links[m], l)
+			}
+		}
+	}
+	return c
+}
+
+// link returns nil if the policy is never asked about the method.
+func link(p *Policy, m *method.Method) *Link {
+	if len(p.Match.Methods) > 0 && !slices.Contains(p.Match.Methods, m.Name) {
+		return nil
+	}
+	l := &Link{Policy: p}
+	if p.Module == nil {
+		l.wants[Before] = len(p.Match.Methods) > 0 || m.Changes()
+	} else {
+		for _, hook := range p.Module.Manifest().GetHooks() {
+			if slices.Contains(hook.GetMethods(), m.Name) || slices.Contains(hook.GetKinds(), m.Kind) {
+				l.add(hook)
+			}
+		}
+	}
+	if l.wants == [moments]bool{} {
+		return nil
+	}
+	return l
+}
+
+func (l *Link) add(hook *policy.Hook) {
+	for at, wanted := range [moments]bool{hook.Before, hook.AfterSuccess, hook.AfterFailure} {
+		if !wanted {
+			continue
+		}
+		l.wants[at] = true
+		for _, fact := range hook.Facts {
+			if _, known := policy.Fact_name[int32(fact)]; known {
+				l.facts[at] |= 1 << fact
+			}
+		}
+		if l.facts[at].Has(policy.Fact_STALENESS) {
+			l.facts[at] |= 1 << policy.Fact_MOUNTS
+		}
+	}
+}
+
+// Asks reports whether any policy is asked about the method.
+func (c *Chain) Asks(m *method.Method) bool { return len(c.links[m]) > 0 }
+
+// Reads reports whether an enforcing policy reads the fact before the method.
+func (c *Chain) Reads(m *method.Method, fact policy.Fact) bool {
+	return slices.ContainsFunc(c.links[m], func(l *Link) bool { return !l.Observe && l.facts[Before].Has(fact) })
+}
+
+// Enforcing reports whether some enforcing policy is not bypassed for the volume.
+func (c *Chain) Enforcing(volumeID string) bool {
+	return slices.ContainsFunc(c.enforcing, func(name string) bool { return !c.bypassed(name, volumeID) })
+}
+
+// Bypassed reports whether the policy is bypassed for the volume at this moment.
+func (c *Chain) Bypassed(l *Link, volumeID string) bool { return c.bypassed(l.Name, volumeID) }
+
+// Select returns the policies that the call concerns, in order.
+func (c *Chain) Select(m *method.Method, r *policy.Request) []*Link {
+	var selected []*Link
+	for _, l := range c.links[m] {
+		if matches(l.Match, r) && !c.Bypassed(l, r.VolumeId) {
+			selected = append(selected, l)
+		}
+	}
+	return selected
+}
