@@ -1,0 +1,59 @@
+// Package caller is a small model of those who call a CSI driver: kubelet, the attacher and the
+// provisioner. It keeps the rules by which they act on an answer. It never waits or
+// repeats by itself: each method is one pass of the real caller's loop.
+package caller
+
+import (
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/status"
+)
+
+// Access modes, by their Kubernetes names.
+const (
+	ReadWriteOnce = csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER
+	ReadOnlyMany  = csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
+	ReadWriteMany = csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER
+)
+
+// Volume is what a cluster knows of a volume.
+type Volume struct {
+	ID string
+	// Mode is ReadWriteOnce if unset.
+	Mode    csi.VolumeCapability_AccessMode_Mode
+	FsType  string
+	Block   bool
+	Size    int64
+	Context map[string]string
+	// Snapshot is the ID of the snapshot to restore it from.
+	Snapshot string
+}
+
+// Capability returns the volume's capability as callers send it.
+func (v Volume) Capability() *csi.VolumeCapability {
+	capability := &csi.VolumeCapability{
+		AccessMode: &csi.VolumeCapability_AccessMode{Mode: max(v.Mode, ReadWriteOnce)},
+		AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{FsType: v.FsType}},
+	}
+	if v.Block {
+		capability.AccessType = &csi.VolumeCapability_Block{Block: &csi.VolumeCapability_BlockVolume{}}
+	}
+	return capability
+}
+
+// Dial returns a connection to the socket at a path. It connects on first use.
+func Dial(socket string) (*grpc.ClientConn, error) {
+	return grpc.NewClient("unix://"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
+}
+
+// Final reports whether kubelet takes the error to mean that nothing was done and nothing is running.
+func Final(err error) bool {
+	switch status.Code(err) {
+	case codes.OK, codes.Canceled, codes.DeadlineExceeded, codes.Unavailable, codes.ResourceExhausted, codes.Aborted:
+		return false
+	default:
+		return true
+	}
+}

@@ -1,0 +1,210 @@
+package caller
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/csiward/csiward/conformance/internal/driver"
+)
+
+// ErrTerminating means that a pod cannot go, because its volume's target is still there.
+var ErrTerminating = errors.New("the pod stays Terminating")
+
+// Pod is a pod with one volume.
+type Pod struct {
+	Name   string
+	Volume Volume
+	// Inline volumes are not staged.
+	Inline   bool
+	Readonly bool
+	Tokens   string
+}
+
+// belief is what kubelet thinks of a path. Only what it believes absent gets no teardown.
+type belief int
+
+const (
+	absent belief = iota
+	uncertain
+	mounted
+)
+
+// Kubelet mounts volumes for pods, with a new connection for each pass. It is safe for concurrent use.
+type Kubelet struct {
+	socket, dir string
+
+	mu       sync.Mutex
+	beliefs  map[string]belief // by path
+	users    map[string]string // volume ID by pod name
+	failures map[string]int    // in a row, by volume ID
+}
+
+// NewKubelet returns a kubelet that calls the socket and keeps its volumes below dir.
+func NewKubelet(socket, dir string) *Kubelet {
+	return &Kubelet{socket: socket, dir: dir, beliefs: map[string]belief{}, users: map[string]string{}, failures: map[string]int{}}
+}
+
+// Target returns where the pod's volume is published.
+func (k *Kubelet) Target(pod Pod) string { return filepath.Join(k.dir, "pods", pod.Name, "mount") }
+
+// Staging returns where the volume is staged.
+func (k *Kubelet) Staging(volume Volume) string {
+	return filepath.Join(k.dir, "plugins", volume.ID, "globalmount")
+}
+
+// Mount stages the volume unless kubelet believes it staged, and publishes it. The pod's
+// containers start after the first nil. For a running pod it is a republish.
+func (k *Kubelet) Mount(ctx context.Context, pod Pod) error {
+	k.mu.Lock()
+	k.users[pod.Name] = pod.Volume.ID
+	k.mu.Unlock()
+	err := k.withNode(func(node csi.NodeClient) error {
+		staging, err := k.stage(ctx, node, pod)
+		if err != nil {
+			return err
+		}
+		return k.publish(ctx, node, pod, staging)
+	})
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	if k.failures[pod.Volume.ID]++; err == nil {
+		delete(k.failures, pod.Volume.ID)
+	}
+	return err
+}
+
+func (k *Kubelet) stage(ctx context.Context, node csi.NodeClient, pod Pod) (path string, err error) {
+	capabilities, err := node.NodeGetCapabilities(ctx, &csi.NodeGetCapabilitiesRequest{})
+	stages := slices.ContainsFunc(capabilities.GetCapabilities(), func(c *csi.NodeServiceCapability) bool {
+		return c.GetRpc().GetType() == csi.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME
+	})
+	if err != nil || !stages || pod.Inline {
+		return "", err
+	}
+	path = k.Staging(pod.Volume)
+	if k.belief(path) == mounted {
+		return path, nil
+	}
+	return path, k.setUp(path, path, func() error {
+		_, err := node.NodeStageVolume(ctx, &csi.NodeStageVolumeRequest{
+			VolumeId: pod.Volume.ID, StagingTargetPath: path, VolumeCapability: pod.Volume.Capability(), VolumeContext: pod.Volume.Context,
+		})
+		return err
+	})
+}
+
+func (k *Kubelet) publish(ctx context.Context, node csi.NodeClient, pod Pod, staging string) error {
+	volumeContext := map[string]string{driver.EphemeralKey: strconv.FormatBool(pod.Inline)}
+	maps.Copy(volumeContext, pod.Volume.Context)
+	if pod.Tokens != "" {
+		volumeContext[driver.TokensKey] = pod.Tokens
+	}
+	target := k.Target(pod)
+	return k.setUp(target, filepath.Dir(target), func() error {
+		_, err := node.NodePublishVolume(ctx, &csi.NodePublishVolumeRequest{
+			VolumeId: pod.Volume.ID, StagingTargetPath: staging, TargetPath: target,
+			VolumeCapability: pod.Volume.Capability(), VolumeContext: volumeContext, Readonly: pod.Readonly,
+		})
+		return err
+	})
+}
+
+// setUp holds kubelet's rule: a final error means that nothing is at the path.
+func (k *Kubelet) setUp(path, dir string, call func() error) error {
+	if err := os.MkdirAll(dir, 0o750); err != nil {
+		return err
+	}
+	k.believe(path, uncertain)
+	err := call()
+	switch {
+	case err == nil:
+		k.believe(path, mounted)
+	case Final(err):
+		k.believe(path, absent)
+	}
+	return err
+}
+
+// Delete tears down what kubelet believes the pod has, and the stage after its last pod.
+func (k *Kubelet) Delete(ctx context.Context, pod Pod) error {
+	target, staging := k.Target(pod), k.Staging(pod.Volume)
+	return k.withNode(func(node csi.NodeClient) error {
+		if k.belief(target) != absent {
+			if _, err := node.NodeUnpublishVolume(ctx, &csi.NodeUnpublishVolumeRequest{VolumeId: pod.Volume.ID, TargetPath: target}); err != nil {
+				return err
+			}
+			k.believe(target, absent)
+		}
+		if err := os.Remove(filepath.Dir(target)); err != nil && !errors.Is(err, os.ErrNotExist) {
+			return fmt.Errorf("%w: %w", ErrTerminating, err)
+		}
+		if !k.leave(pod) || k.belief(staging) == absent {
+			return nil
+		}
+		_, err := node.NodeUnstageVolume(ctx, &csi.NodeUnstageVolumeRequest{VolumeId: pod.Volume.ID, StagingTargetPath: staging})
+		if err == nil {
+			k.believe(staging, absent)
+		}
+		return err
+	})
+}
+
+// Restart makes kubelet unsure of every mount, so that it stages and publishes them again.
+func (k *Kubelet) Restart() {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	for path, old := range k.beliefs {
+		k.beliefs[path] = min(old, uncertain)
+	}
+	clear(k.failures)
+}
+
+// Backoff returns how long the real kubelet would now keep every pod of the volume waiting.
+func (k *Kubelet) Backoff(volume Volume) time.Duration {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	failures := k.failures[volume.ID]
+	if failures == 0 {
+		return 0
+	}
+	return min(500*time.Millisecond<<min(failures-1, 8), 122*time.Second)
+}
+
+// leave reports whether the pod was its volume's last.
+func (k *Kubelet) leave(pod Pod) bool {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	delete(k.users, pod.Name)
+	return !slices.Contains(slices.Collect(maps.Values(k.users)), pod.Volume.ID)
+}
+
+func (k *Kubelet) belief(path string) belief {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	return k.beliefs[path]
+}
+
+func (k *Kubelet) believe(path string, b belief) {
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	k.beliefs[path] = b
+}
+
+func (k *Kubelet) withNode(use func(csi.NodeClient) error) error {
+	conn, err := Dial(k.socket)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	return use(csi.NewNodeClient(conn))
+}

@@ -1,0 +1,170 @@
+// Package demo is `csiward demo`: it plays the scenarios, each side in a namespace of its own, and prints what happened.
+package demo
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"runtime"
+	"slices"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/pflag"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/csiward/csiward/conformance/internal/harness"
+	"github.com/csiward/csiward/conformance/internal/namespace"
+	"github.com/csiward/csiward/conformance/internal/scenario"
+)
+
+const trialRole = "trial"
+
+// Result is one scenario with both its outcomes.
+type Result struct {
+	Name     string           `json:"name"`
+	Fault    string           `json:"fault"`
+	Policy   string           `json:"policy"`
+	Settings string           `json:"settings,omitempty"`
+	Without  scenario.Outcome `json:"without"`
+	With     scenario.Outcome `json:"with"`
+}
+
+// Report is what -o json prints.
+type Report struct {
+	Scenarios []Result `json:"scenarios"`
+}
+
+func (r Result) skipped() bool { return r.With.Verdict == scenario.Skipped }
+
+func (r Result) failed() bool {
+	return !r.skipped() && (r.Without.Verdict != scenario.Harm || r.With.Verdict != scenario.Cure)
+}
+
+// Main runs the demo, or one of its roles, from a command line.
+func Main(ctx context.Context, programs harness.Programs, args []string, stdout, stderr io.Writer) error {
+	role, args := harness.RoleOf(args)
+	if role != "" && role != trialRole {
+		return harness.RunRole(ctx, role, args, stdout, stderr)
+	}
+	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
+	defer stop()
+	if role == trialRole {
+		return playHere(ctx, programs, args, stdout)
+	}
+	opts, err := parse(args, stdout)
+	if err != nil || opts.helped {
+		return err
+	}
+	results, err := playAll(ctx, programs, opts.scenarios)
+	if err != nil {
+		return err
+	}
+	if err := opts.print(stdout, results); err != nil {
+		return err
+	}
+	if failed := slices.DeleteFunc(results, func(r Result) bool { return !r.failed() }); len(failed) > 0 {
+		return fmt.Errorf("%d of %d scenarios failed; for the logs run: csiward demo -o json %s", len(failed), len(opts.scenarios), failed[0].Name)
+	}
+	return nil
+}
+
+type options struct {
+	helped    bool
+	scenarios []scenario.Scenario
+	print     func(io.Writer, []Result) error
+}
+
+func parse(args []string, stdout io.Writer) (options, error) {
+	flags := pflag.NewFlagSet("demo", pflag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	output := flags.StringP("output", "o", "text", "")
+	err := flags.Parse(args)
+	if errors.Is(err, pflag.ErrHelp) {
+		return options{helped: true}, printHelp(stdout)
+	}
+	if err != nil {
+		return options{}, fmt.Errorf("%w: see csiward demo --help", err)
+	}
+	var opts options
+	switch strings.ToLower(*output) {
+	case "text":
+		opts.print = printTable
+	case "json":
+		opts.print = printJSON
+	default:
+		return opts, fmt.Errorf("unknown output %q: use text or json", *output)
+	}
+	opts.scenarios, err = choose(flags.Args())
+	return opts, err
+}
+
+// choose returns the scenarios that the words name, by their own name or their policy's, or all for no words.
+func choose(words []string) ([]scenario.Scenario, error) {
+	names := func(s scenario.Scenario, word string) bool {
+		return strings.EqualFold(word, s.Name) || strings.EqualFold(word, s.Policy)
+	}
+	all := scenario.All()
+	for _, word := range words {
+		if !slices.ContainsFunc(all, func(s scenario.Scenario) bool { return names(s, word) }) {
+			return nil, fmt.Errorf("no scenario or policy is called %q: csiward demo --help lists them", word)
+		}
+	}
+	return slices.DeleteFunc(all, func(s scenario.Scenario) bool {
+		return len(words) > 0 && !slices.ContainsFunc(words, func(word string) bool { return names(s, word) })
+	}), nil
+}
+
+func playAll(ctx context.Context, programs harness.Programs, scenarios []scenario.Scenario) ([]Result, error) {
+	results := make([]Result, len(scenarios))
+	group, groupCtx := errgroup.WithContext(ctx)
+	// Trials mostly wait. The cap keeps them within the 8 loop devices that a container may have.
+	group.SetLimit(min(4*runtime.GOMAXPROCS(0), 8))
+	// The scenarios that wait longest are listed last, so they start first.
+	for i, s := range slices.Backward(scenarios) {
+		results[i] = Result{Name: s.Name, Fault: s.Fault, Policy: s.Policy, Settings: s.Settings}
+		group.Go(func() error { return play(groupCtx, programs, s, scenario.With, &results[i].With) })
+		group.Go(func() error { return play(groupCtx, programs, s, scenario.Without, &results[i].Without) })
+	}
+	err := group.Wait()
+	if ctx.Err() != nil {
+		return nil, errors.New("the demo was interrupted")
+	}
+	return results, err
+}
+
+// play fails only if no scenario can be played. Any other trouble is the trial's outcome.
+func play(ctx context.Context, programs harness.Programs, s scenario.Scenario, side scenario.Side, outcome *scenario.Outcome) error {
+	var stdout, stderr bytes.Buffer
+	err := namespace.Run(ctx, programs.Role(trialRole, s.Name, string(side)), &stdout, &stderr)
+	if errors.Is(err, namespace.ErrImpossible) {
+		return err
+	}
+	if err == nil {
+		err = json.Unmarshal(stdout.Bytes(), outcome)
+	}
+	if err != nil {
+		*outcome = scenario.Outcome{Verdict: scenario.Failed, Text: strings.TrimSpace(err.Error() + " " + stderr.String())}
+	}
+	return nil
+}
+
+func playHere(ctx context.Context, programs harness.Programs, args []string, stdout io.Writer) error {
+	if len(args) != 2 {
+		return errors.New("a trial needs a scenario and a side")
+	}
+	scenarios, err := choose(args[:1])
+	if err != nil {
+		return err
+	}
+	dir, err := namespace.Enter()
+	if err != nil {
+		return err
+	}
+	return json.NewEncoder(stdout).Encode(scenarios[0].Play(ctx, programs, dir, scenario.Side(args[1])))
+}

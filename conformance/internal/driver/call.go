@@ -1,0 +1,192 @@
+package driver
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"os"
+	"path"
+	"syscall"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/csiward/csiward/conformance/internal/calllog"
+	"github.com/csiward/csiward/conformance/internal/cue"
+)
+
+// call is a running RPC. Handlers find it in their context.
+type call struct {
+	calllog.Call
+	hits []*hit
+}
+
+type callKey struct{}
+
+func callOf(ctx context.Context) *call {
+	c, _ := ctx.Value(callKey{}).(*call)
+	return c
+}
+
+// cued returns the call's first cue for the fault, or nil.
+func (c *call) cued(fault cue.Fault) *hit {
+	for _, h := range c.hits {
+		if h.Fault == fault {
+			return h
+		}
+	}
+	return nil
+}
+
+func (d *driver) intercept(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, err error) {
+	message, _ := request.(proto.Message)
+	err = d.handle(ctx, message, func(ctx context.Context) error {
+		reply, err = handler(ctx, request)
+		return err
+	})
+	return reply, err
+}
+
+// handle records a call, and does its work as the cues allow.
+func (d *driver) handle(ctx context.Context, request proto.Message, work func(context.Context) error) error {
+	c, err := d.describe(ctx, request)
+	if err != nil {
+		return err
+	}
+	if err := d.log.Write(c.Call); err != nil {
+		return err
+	}
+	answer := status.Convert(d.perform(context.WithValue(ctx, callKey{}, c), c, work))
+	c.End, c.Code, c.Message = time.Now(), cue.Code(answer.Code()), answer.Message()
+	if err := d.log.Write(c.Call); err != nil {
+		return err
+	}
+	return answer.Err()
+}
+
+func (d *driver) perform(ctx context.Context, c *call, work func(context.Context) error) error {
+	release, err := d.claim(c)
+	if err != nil {
+		return err
+	}
+	defer release()
+	c.hits = d.script.take(&c.Call)
+	defer d.script.finish(&c.Call, c.hits)
+	for _, h := range c.hits {
+		if err := d.before(ctx, h); err != nil {
+			return err
+		}
+	}
+	err = work(ctx)
+	if h := c.cued(cue.WrongCode); h != nil && err != nil {
+		return status.Error(h.Status().Code(), status.Convert(err).Message())
+	}
+	if h := c.cued(cue.FailAfter); h != nil && err == nil {
+		return h.Status().Err()
+	}
+	if _, coded := status.FromError(err); !coded {
+		return status.Error(codes.Internal, err.Error())
+	}
+	return err
+}
+
+func (d *driver) before(ctx context.Context, h *hit) error {
+	switch {
+	case h.Fault == cue.Fail, h.Fault == cue.BusyNode && h.runningOnNode > 1:
+		return h.Status().Err()
+	case h.Fault == cue.OutOfMemory && h.running > h.Limit:
+		return errors.Join(h.Status().Err(), syscall.Kill(os.Getpid(), syscall.SIGKILL))
+	case h.Fault == cue.Slow:
+		return d.wait(ctx, h)
+	case h.Fault == cue.Hang:
+		return d.wait(context.WithoutCancel(ctx), h)
+	}
+	return nil
+}
+
+func (d *driver) wait(ctx context.Context, h *hit) error {
+	var elapsed <-chan time.Time
+	if h.For > 0 {
+		elapsed = time.After(h.For)
+	}
+	select {
+	case <-elapsed:
+	case <-h.replaced:
+	case <-ctx.Done():
+	case <-d.abandoned:
+		return status.Error(codes.Unavailable, "the driver is stopping")
+	}
+	h.refunded = ctx.Err() != nil
+	return status.FromContextError(ctx.Err()).Err()
+}
+
+type pendingKey struct{ volumeID, nodeID, path string }
+
+// claim refuses a second call for the same attachment or path. Like a real
+// driver's, this lock covers one instance only.
+func (d *driver) claim(c *call) (release func(), err error) {
+	switch c.Method {
+	case "NodeStageVolume", "NodeUnstageVolume", "NodePublishVolume", "NodeUnpublishVolume",
+		"ControllerPublishVolume", "ControllerUnpublishVolume":
+	default:
+		return func() {}, nil
+	}
+	key := pendingKey{c.VolumeID, c.NodeID, c.Path}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.pending[key] {
+		return nil, status.Errorf(codes.Aborted, "an operation is pending for volume %q", c.VolumeID)
+	}
+	d.pending[key] = true
+	return func() {
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		delete(d.pending, key)
+	}, nil
+}
+
+func (d *driver) describe(ctx context.Context, request proto.Message) (*call, error) {
+	wire, err := proto.MarshalOptions{Deterministic: true}.Marshal(request)
+	if err != nil {
+		return nil, err
+	}
+	method, _ := grpc.Method(ctx)
+	digest := sha256.Sum256(wire)
+	c := &call{Call: calllog.Call{
+		ID: rand.Text(), Instance: d.options.instance, Method: path.Base(method),
+		Digest: hex.EncodeToString(digest[:]), Start: time.Now(),
+	}}
+	if r, ok := request.(interface{ GetVolumeId() string }); ok {
+		c.VolumeID = r.GetVolumeId()
+	}
+	if r, ok := request.(interface{ GetNodeId() string }); ok {
+		c.NodeID = r.GetNodeId()
+	}
+	if r, ok := request.(interface{ GetStagingTargetPath() string }); ok {
+		c.Path = r.GetStagingTargetPath()
+	}
+	if r, ok := request.(interface{ GetTargetPath() string }); ok {
+		c.Path = r.GetTargetPath()
+	}
+	if r, ok := request.(interface{ GetReadonly() bool }); ok {
+		c.Readonly = r.GetReadonly()
+	}
+	if r, ok := request.(interface{ GetVolumeCapability() *csi.VolumeCapability }); ok {
+		c.MountFlags = r.GetVolumeCapability().GetMount().GetMountFlags()
+	}
+	return c, nil
+}
+
+func missing(field string) error {
+	return status.Errorf(codes.InvalidArgument, "%s is required", field)
+}
+
+func notFound(kind, id string) error {
+	return status.Errorf(codes.NotFound, "%s %q not found", kind, id)
+}

@@ -1,0 +1,116 @@
+package driver
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"syscall"
+
+	"github.com/csiward/csiward/conformance/internal/cue"
+)
+
+// Name is the driver's name unless --name gives another.
+const Name = "fault.csiward.io"
+
+type options struct {
+	endpoint, control, backend string
+	name, instance, nodeID     string
+	maxVolumes                 int64
+	without                    []string
+	cues                       []cue.Cue
+}
+
+// Main runs an instance from its command line, until ctx ends or SIGTERM or SIGINT arrives.
+func Main(ctx context.Context, args []string, stderr io.Writer) error {
+	opts, err := parse(args, stderr)
+	if errors.Is(err, flag.ErrHelp) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM, os.Interrupt)
+	defer stop()
+	return serve(ctx, opts, stderr)
+}
+
+func parse(args []string, stderr io.Writer) (options, error) {
+	var o options
+	flags := flag.NewFlagSet("faultdriver", flag.ContinueOnError)
+	flags.SetOutput(io.Discard)
+	flags.StringVar(&o.endpoint, "endpoint", "", "the CSI socket's `address` (required)")
+	flags.StringVar(&o.backend, "backend", "", "the `directory` of volumes, attachments and calls; instances may share it (required)")
+	flags.StringVar(&o.control, "control", "", "the control socket's `address`, outside the CSI socket's directory")
+	flags.StringVar(&o.name, "name", Name, "the driver's name")
+	flags.StringVar(&o.instance, "instance", "pid-"+strconv.Itoa(os.Getpid()), "this instance's name in the recorded calls")
+	flags.StringVar(&o.nodeID, "node-id", "node-a", "this node's ID")
+	flags.Int64Var(&o.maxVolumes, "max-volumes", 0, "the max_volumes_per_node to report")
+	flags.Func("without", "`capabilities` to leave out, such as STAGE_UNSTAGE_VOLUME,LIST_VOLUMES", o.addWithout)
+	flags.Func("cue", "one `cue`, such as '{fault: fail, method: Probe}'; may be repeated", func(text string) error {
+		return o.addCues(strings.NewReader("[" + text + "]"))
+	})
+	flags.Func("cues", "a YAML or JSON `file` with a list of cues", o.addCueFile)
+	err := flags.Parse(args)
+	if errors.Is(err, flag.ErrHelp) {
+		fmt.Fprintln(stderr, "Usage: faultdriver --endpoint ADDR --backend DIR [flags]\n\nA CSI driver with real mounts that misbehaves on cue.")
+		flags.SetOutput(stderr)
+		flags.PrintDefaults()
+	}
+	o.endpoint, o.control = socketPath(o.endpoint), socketPath(o.control)
+	switch {
+	case err != nil:
+		return o, err
+	case flags.NArg() > 0:
+		return o, fmt.Errorf("unexpected argument %q: see --help", flags.Arg(0))
+	case o.endpoint == "" || o.backend == "":
+		return o, errors.New("--endpoint and --backend are required: see --help")
+	case o.control != "" && filepath.Dir(o.control) == filepath.Dir(o.endpoint):
+		return o, errors.New("CSI allows no other file beside a driver's socket: put --control in another directory")
+	case o.maxVolumes < 0:
+		return o, errors.New("--max-volumes cannot be negative")
+	}
+	return o, nil
+}
+
+func (o *options) addWithout(list string) error {
+	for name := range strings.SplitSeq(strings.ToUpper(list), ",") {
+		if name = strings.TrimSpace(name); !isCapability(name) {
+			return fmt.Errorf("%q is not a CSI plugin, controller or node capability", name)
+		}
+		o.without = append(o.without, name)
+	}
+	return nil
+}
+
+func (o *options) addCues(r io.Reader) error {
+	cues, err := cue.Read(r)
+	o.cues = append(o.cues, cues...)
+	return err
+}
+
+func (o *options) addCueFile(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return o.addCues(file)
+}
+
+// socketPath reads an address as drivers write it: unix:///p, unix:/p, unix://p or a bare path.
+func socketPath(address string) string {
+	if path, ok := strings.CutPrefix(address, "unix:"); ok {
+		return filepath.Clean("/" + path)
+	}
+	if path, err := filepath.Abs(address); err == nil && address != "" {
+		return path
+	}
+	return address
+}

@@ -1,0 +1,183 @@
+package driver
+
+import (
+	"context"
+	"maps"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+	"google.golang.org/protobuf/types/known/timestamppb"
+
+	"github.com/csiward/csiward/conformance/internal/backend"
+	"github.com/csiward/csiward/conformance/internal/image"
+)
+
+func (d *driver) CreateSnapshot(_ context.Context, req *csi.CreateSnapshotRequest) (*csi.CreateSnapshotResponse, error) {
+	if req.GetName() == "" {
+		return nil, missing("name")
+	}
+	id, reply := idFor("snap", req.GetName()), &csi.CreateSnapshotResponse{}
+	return reply, d.backend.Update(func(state *backend.State) error {
+		old, exists := state.Snapshots[id]
+		if exists && old.VolumeID != req.GetSourceVolumeId() {
+			return status.Errorf(codes.AlreadyExists, "snapshot %q exists for another volume", req.GetName())
+		}
+		if !exists {
+			if err := d.takeSnapshot(state, id, req.GetSourceVolumeId(), ""); err != nil {
+				return err
+			}
+		}
+		reply.Snapshot = describeSnapshot(id, state.Snapshots[id])
+		return nil
+	})
+}
+
+// takeSnapshot copies the image as it is, so a mounted filesystem's journal comes out dirty.
+func (d *driver) takeSnapshot(state *backend.State, id, volumeID, groupID string) error {
+	volume, err := findVolume(state, volumeID)
+	if err != nil {
+		return err
+	}
+	state.Snapshots[id] = backend.Snapshot{VolumeID: volumeID, GroupID: groupID, SizeBytes: volume.CapacityBytes, Created: time.Now()}
+	return image.Create(d.backend.Image(id), d.backend.Image(volumeID), volume.CapacityBytes)
+}
+
+func (d *driver) DeleteSnapshot(_ context.Context, req *csi.DeleteSnapshotRequest) (*csi.DeleteSnapshotResponse, error) {
+	id := req.GetSnapshotId()
+	if id == "" {
+		return nil, missing("snapshot_id")
+	}
+	return &csi.DeleteSnapshotResponse{}, d.backend.Update(func(state *backend.State) error {
+		snapshot, exists := state.Snapshots[id]
+		if !exists {
+			return nil
+		}
+		if snapshot.GroupID != "" {
+			return status.Errorf(codes.InvalidArgument, "snapshot %q belongs to group %q: delete that", id, snapshot.GroupID)
+		}
+		delete(state.Snapshots, id)
+		return os.RemoveAll(d.backend.Image(id))
+	})
+}
+
+func (d *driver) GetSnapshot(_ context.Context, req *csi.GetSnapshotRequest) (*csi.GetSnapshotResponse, error) {
+	snapshot, err := d.snapshot(req.GetSnapshotId())
+	return &csi.GetSnapshotResponse{Snapshot: describeSnapshot(req.GetSnapshotId(), snapshot)}, err
+}
+
+func (d *driver) ListSnapshots(_ context.Context, req *csi.ListSnapshotsRequest) (*csi.ListSnapshotsResponse, error) {
+	state, err := d.backend.Read()
+	if err != nil {
+		return nil, err
+	}
+	maps.DeleteFunc(state.Snapshots, func(id string, snapshot backend.Snapshot) bool {
+		return (req.GetSnapshotId() != "" && req.GetSnapshotId() != id) ||
+			(req.GetSourceVolumeId() != "" && req.GetSourceVolumeId() != snapshot.VolumeID)
+	})
+	ids, next, err := page(d, state.Snapshots, req)
+	reply := &csi.ListSnapshotsResponse{NextToken: next}
+	for _, id := range ids {
+		reply.Entries = append(reply.Entries, &csi.ListSnapshotsResponse_Entry{Snapshot: describeSnapshot(id, state.Snapshots[id])})
+	}
+	return reply, err
+}
+
+func (d *driver) CreateVolumeGroupSnapshot(_ context.Context, req *csi.CreateVolumeGroupSnapshotRequest) (*csi.CreateVolumeGroupSnapshotResponse, error) {
+	switch {
+	case req.GetName() == "":
+		return nil, missing("name")
+	case len(req.GetSourceVolumeIds()) == 0:
+		return nil, missing("source_volume_ids")
+	}
+	groupID, reply := idFor("group", req.GetName()), &csi.CreateVolumeGroupSnapshotResponse{}
+	sources := map[string]string{}
+	for _, volumeID := range req.GetSourceVolumeIds() {
+		sources[idFor("snap", groupID+"/"+volumeID)] = volumeID
+	}
+	return reply, d.backend.Update(func(state *backend.State) error {
+		old := members(state, groupID)
+		if len(old) > 0 && !slices.Equal(old, slices.Sorted(maps.Keys(sources))) {
+			return status.Errorf(codes.AlreadyExists, "group snapshot %q exists for other volumes", req.GetName())
+		}
+		if len(old) == 0 {
+			for id, volumeID := range sources {
+				if err := d.takeSnapshot(state, id, volumeID, groupID); err != nil {
+					return err
+				}
+			}
+		}
+		reply.GroupSnapshot = describeGroup(state, groupID)
+		return nil
+	})
+}
+
+func (d *driver) DeleteVolumeGroupSnapshot(_ context.Context, req *csi.DeleteVolumeGroupSnapshotRequest) (*csi.DeleteVolumeGroupSnapshotResponse, error) {
+	if req.GetGroupSnapshotId() == "" {
+		return nil, missing("group_snapshot_id")
+	}
+	return &csi.DeleteVolumeGroupSnapshotResponse{}, d.backend.Update(func(state *backend.State) error {
+		for _, id := range members(state, req.GetGroupSnapshotId()) {
+			delete(state.Snapshots, id)
+			if err := os.RemoveAll(d.backend.Image(id)); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+func (d *driver) GetVolumeGroupSnapshot(_ context.Context, req *csi.GetVolumeGroupSnapshotRequest) (*csi.GetVolumeGroupSnapshotResponse, error) {
+	if req.GetGroupSnapshotId() == "" {
+		return nil, missing("group_snapshot_id")
+	}
+	state, err := d.backend.Read()
+	if err != nil {
+		return nil, err
+	}
+	group := describeGroup(state, req.GetGroupSnapshotId())
+	if len(group.GetSnapshots()) == 0 {
+		return nil, notFound("group snapshot", req.GetGroupSnapshotId())
+	}
+	return &csi.GetVolumeGroupSnapshotResponse{GroupSnapshot: group}, nil
+}
+
+func (d *driver) snapshot(id string) (backend.Snapshot, error) {
+	if id == "" {
+		return backend.Snapshot{}, missing("snapshot_id")
+	}
+	state, err := d.backend.Read()
+	if err != nil {
+		return backend.Snapshot{}, err
+	}
+	snapshot, exists := state.Snapshots[id]
+	if !exists {
+		return snapshot, notFound("snapshot", id)
+	}
+	return snapshot, nil
+}
+
+func members(state *backend.State, groupID string) []string {
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(state.Snapshots)), func(id string) bool {
+		return state.Snapshots[id].GroupID != groupID
+	})
+}
+
+func describeGroup(state *backend.State, groupID string) *csi.VolumeGroupSnapshot {
+	group := &csi.VolumeGroupSnapshot{GroupSnapshotId: groupID, ReadyToUse: true}
+	for _, id := range members(state, groupID) {
+		snapshot := describeSnapshot(id, state.Snapshots[id])
+		group.Snapshots, group.CreationTime = append(group.Snapshots, snapshot), snapshot.GetCreationTime()
+	}
+	return group
+}
+
+func describeSnapshot(id string, snapshot backend.Snapshot) *csi.Snapshot {
+	return &csi.Snapshot{
+		SnapshotId: id, SourceVolumeId: snapshot.VolumeID, GroupSnapshotId: snapshot.GroupID, SizeBytes: snapshot.SizeBytes,
+		CreationTime: timestamppb.New(snapshot.Created), ReadyToUse: true, AccessibleTopology: []*csi.Topology{topology()},
+	}
+}

@@ -1,0 +1,147 @@
+package harness
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"strings"
+)
+
+// BrokerSpec describes a broker with one driver. All brokers of a rig share one
+// front socket, config file and state directory, so a later one carries on from an earlier one.
+type BrokerSpec struct {
+	// Instances are socket paths or globs.
+	Instances []string
+	// Policies are entries of the config's list, each on one line: "{use: retry, settings: {attempts: 4}}".
+	Policies []string
+	// Settings are further keys of the driver, each on one line: "handover: sticky".
+	Settings []string
+	// Blind leaves seesMounts off.
+	Blind bool
+	// Metrics turns the HTTP endpoint on, at a free port of the loopback address.
+	Metrics     bool
+	Propagation Propagation
+}
+
+// Broker is a running `csiward serve`.
+type Broker struct {
+	*Process
+	// Socket is the path of its front.
+	Socket     string
+	ConfigFile string
+	StateDir   string
+
+	rig  *Rig
+	http string
+}
+
+// StartBroker starts a broker and waits for its front, which opens once an instance answers.
+func (r *Rig) StartBroker(ctx context.Context, spec BrokerSpec) (*Broker, error) {
+	b, err := r.LaunchBroker(ctx, spec)
+	if err != nil {
+		return nil, err
+	}
+	return b, b.WaitForFront(ctx)
+}
+
+// LaunchBroker starts a broker and does not wait for it.
+func (r *Rig) LaunchBroker(ctx context.Context, spec BrokerSpec) (*Broker, error) {
+	b := &Broker{Socket: r.Path("csi", "front"), ConfigFile: r.Path("config.yaml"), StateDir: r.Path("state"), rig: r}
+	var err error
+	if spec.Metrics {
+		if b.http, err = freeAddress(ctx); err != nil {
+			return nil, err
+		}
+	}
+	if err := b.Configure(spec); err != nil {
+		return nil, err
+	}
+	b.Process, err = r.Start("broker", []string{r.programs.Csiward, "serve", "--config", b.ConfigFile}, spec.Propagation)
+	return b, err
+}
+
+// WaitForFront waits until the front accepts connections.
+func (b *Broker) WaitForFront(ctx context.Context) error {
+	return b.waitUntil(ctx, "the broker's socket", func() bool {
+		conn, err := dial(ctx, b.Socket)
+		return err == nil && conn.Close() == nil
+	})
+}
+
+// Configure replaces the config file in one step.
+func (b *Broker) Configure(spec BrokerSpec) error {
+	instances, err := json.Marshal(spec.Instances)
+	if err != nil {
+		return err
+	}
+	text := fmt.Appendf(nil, "version: 1\nstateDir: %q\n", b.StateDir)
+	if b.http != "" {
+		text = fmt.Appendf(text, "httpEndpoint: %q\n", b.http)
+	}
+	text = fmt.Appendf(text, "drivers:\n  - listen: %q\n    instances: %s\n    seesMounts: %t\n", b.Socket, instances, !spec.Blind)
+	for _, setting := range spec.Settings {
+		text = fmt.Appendf(text, "    %s\n", setting)
+	}
+	text = fmt.Appendf(text, "    policies: [%s]\n", strings.Join(spec.Policies, ", "))
+	if err := os.WriteFile(b.ConfigFile+".next", text, 0o600); err != nil {
+		return err
+	}
+	return os.Rename(b.ConfigFile+".next", b.ConfigFile)
+}
+
+// Command runs a csiward command, such as explain or bypass, on this broker's state and returns its stdout.
+func (b *Broker) Command(ctx context.Context, args ...string) ([]byte, error) {
+	argv := append(append([]string{b.rig.programs.Csiward}, args...), "--state-dir", b.StateDir)
+	return b.rig.output(ctx, argv, NodeNamespace)
+}
+
+// Running is a call that the broker has not finished, as `csiward status` shows it.
+type Running struct {
+	Method     string  `json:"method"`
+	VolumeID   string  `json:"volumeId"`
+	State      string  `json:"state"`
+	AgeSeconds float64 `json:"ageSeconds"`
+}
+
+// Running returns the calls that wait in the broker or run at the driver.
+func (b *Broker) Running(ctx context.Context) ([]Running, error) {
+	text, err := b.Command(ctx, "status", "-o", "json")
+	if err != nil {
+		return nil, err
+	}
+	var status struct {
+		Running []Running `json:"running"`
+	}
+	if err := json.Unmarshal(text, &status); err != nil {
+		return nil, fmt.Errorf("reading csiward status: %w", err)
+	}
+	return status.Running, nil
+}
+
+// Metrics returns the text of /metrics. The broker must have been started with Metrics.
+func (b *Broker) Metrics(ctx context.Context) (string, error) {
+	return exchange(ctx, &http.Transport{DisableKeepAlives: true}, http.MethodGet, "http://"+b.http+"/metrics", nil)
+}
+
+func (r *Rig) output(ctx context.Context, argv []string, propagation Propagation) ([]byte, error) {
+	var stderr bytes.Buffer
+	cmd := r.command(ctx, argv, propagation)
+	cmd.Stderr = &stderr
+	stdout, err := cmd.Output()
+	if err != nil {
+		return stdout, fmt.Errorf("%s: %w: %s", strings.Join(argv[1:], " "), err, stderr.Bytes())
+	}
+	return stdout, nil
+}
+
+func freeAddress(ctx context.Context) (string, error) {
+	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	if err != nil {
+		return "", err
+	}
+	return listener.Addr().String(), listener.Close()
+}

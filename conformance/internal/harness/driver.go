@@ -1,0 +1,79 @@
+package harness
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"strings"
+
+	"gopkg.in/yaml.v3"
+
+	"github.com/csiward/csiward/conformance/internal/cue"
+)
+
+// DriverSpec describes an instance of the fault driver. The zero value is a well-behaved one.
+type DriverSpec struct {
+	// Instance names it in the recorded calls; "driver" by default.
+	Instance string
+	// Socket is its CSI socket; csi/INSTANCE.sock in the rig by default.
+	Socket      string
+	Propagation Propagation
+	// Flags are further flags of faultdriver.
+	Flags []string
+}
+
+// Driver is a running instance of the fault driver.
+type Driver struct {
+	*Process
+	// Socket is the path of its CSI socket.
+	Socket  string
+	control string
+}
+
+// StartDriver starts an instance and waits until it listens.
+func (r *Rig) StartDriver(ctx context.Context, spec DriverSpec) (*Driver, error) {
+	instance := cmp.Or(spec.Instance, "driver")
+	d := &Driver{Socket: cmp.Or(spec.Socket, r.Path("csi", instance+".sock")), control: r.Path("control", instance+".sock")}
+	argv := r.programs.Role(driverRole, "--endpoint", d.Socket, "--control", d.control, "--backend", r.Backend.Dir(), "--instance", instance)
+	var err error
+	if d.Process, err = r.Start(instance, append(argv, spec.Flags...), spec.Propagation); err != nil {
+		return nil, err
+	}
+	// The socket would be no proof, since an older instance may still hold its path.
+	return d, d.waitUntil(ctx, "the driver's socket", func() bool { return strings.Contains(d.Output(), " serves ") })
+}
+
+// Cue replaces the instance's cues, and lets go the calls that the old ones hold.
+func (d *Driver) Cue(ctx context.Context, cues ...cue.Cue) error {
+	text, err := yaml.Marshal(cues)
+	if err != nil {
+		return err
+	}
+	transport := &http.Transport{
+		DisableKeepAlives: true,
+		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, d.control) },
+	}
+	_, err = exchange(ctx, transport, http.MethodPut, "http://localhost/cues", text)
+	return err
+}
+
+func exchange(ctx context.Context, transport *http.Transport, method, url string, body []byte) (string, error) {
+	request, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
+	if err != nil {
+		return "", err
+	}
+	response, err := transport.RoundTrip(request)
+	if err != nil {
+		return "", err
+	}
+	defer response.Body.Close()
+	text, err := io.ReadAll(response.Body)
+	if err == nil && response.StatusCode >= http.StatusMultipleChoices {
+		err = fmt.Errorf("%s %s: %s: %s", method, url, response.Status, text)
+	}
+	return string(text), err
+}

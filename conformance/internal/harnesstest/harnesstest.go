@@ -1,0 +1,151 @@
+// Package harnesstest runs a package's tests in a mount namespace and gives them rigs:
+//
+//	var suite harnesstest.Suite
+//
+//	func TestMain(m *testing.M) { os.Exit(suite.Main(m)) }
+package harnesstest
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/csiward/csiward/conformance/internal/harness"
+	"github.com/csiward/csiward/conformance/internal/namespace"
+)
+
+// Suite is what the tests of one package share.
+type Suite struct {
+	dir        string
+	impossible error
+
+	build    sync.Once
+	csiward  string
+	buildErr error
+}
+
+// Main plays a role if it is asked to, and otherwise runs the tests in a namespace. It returns the exit code.
+func (s *Suite) Main(m *testing.M) int {
+	ctx := context.Background()
+	if role, args := harness.RoleOf(os.Args[1:]); role != "" {
+		return exitCode(harness.RunRole(ctx, role, args, os.Stdout, os.Stderr))
+	}
+	if namespace.Inside() {
+		s.dir, s.impossible = namespace.Enter()
+		return m.Run()
+	}
+	self, err := os.Executable()
+	if err == nil {
+		err = namespace.Run(ctx, append([]string{self}, os.Args[1:]...), os.Stdout, os.Stderr)
+	}
+	if errors.Is(err, namespace.ErrImpossible) {
+		s.impossible = err
+		return m.Run()
+	}
+	return exitCode(err)
+}
+
+func exitCode(err error) int {
+	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.ExitCode() > 0 {
+		return exit.ExitCode()
+	}
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		return 1
+	}
+	return 0
+}
+
+// Skip skips a test that this machine cannot run, or fails it when CI is true.
+func Skip(tb testing.TB, reason string) {
+	tb.Helper()
+	if strings.EqualFold(os.Getenv("CI"), "true") {
+		tb.Fatalf("no test may skip in CI: %s", reason)
+	}
+	tb.Skip(reason)
+}
+
+// Dir returns a new directory on a shared mount. It lasts as long as the namespace.
+func (s *Suite) Dir(tb testing.TB) string {
+	tb.Helper()
+	if s.impossible != nil {
+		Skip(tb, s.impossible.Error())
+	}
+	dir, err := os.MkdirTemp(s.dir, "")
+	if err != nil {
+		tb.Fatal(err)
+	}
+	return dir
+}
+
+// Csiward returns the path of the csiward binary, which is built on first use.
+func (s *Suite) Csiward(tb testing.TB) string {
+	tb.Helper()
+	dir := s.Dir(tb)
+	s.build.Do(func() {
+		if s.buildErr = openSources(); s.buildErr == nil {
+			s.csiward, s.buildErr = harness.Build(context.Background(), dir)
+		}
+	})
+	if s.buildErr != nil {
+		tb.Fatal(s.buildErr)
+	}
+	return s.csiward
+}
+
+// openSources makes `go test` drop a cached result when the binary's sources change.
+// It watches the directories that a test opens, but not what the test's children read.
+func openSources() error {
+	modFile, err := exec.CommandContext(context.Background(), "go", "env", "GOMOD").Output()
+	if err != nil {
+		return fmt.Errorf("finding the module: %w", err)
+	}
+	for _, folder := range []string{"cmd", "broker", "policies", "plugins", "conformance"} {
+		root := filepath.Join(filepath.Dir(string(modFile)), folder)
+		if err := filepath.WalkDir(root, func(_ string, _ fs.DirEntry, err error) error { return err }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Rig returns a rig that is closed with the test, and whose logs are shown if the test fails.
+func (s *Suite) Rig(tb testing.TB) *harness.Rig {
+	tb.Helper()
+	return s.rig(tb, s.Csiward(tb))
+}
+
+// DriverRig is Rig for a test that starts no broker, and so need not wait for its build.
+func (s *Suite) DriverRig(tb testing.TB) *harness.Rig {
+	tb.Helper()
+	return s.rig(tb, "")
+}
+
+func (s *Suite) rig(tb testing.TB, csiward string) *harness.Rig {
+	tb.Helper()
+	self, err := os.Executable()
+	if err != nil {
+		tb.Fatal(err)
+	}
+	rig, err := harness.New(harness.Programs{Csiward: csiward, Self: []string{self}}, s.Dir(tb))
+	if err != nil {
+		tb.Fatal(err)
+	}
+	tb.Cleanup(func() {
+		rig.Close()
+		if strings.Contains(rig.Logs(), "WARNING: DATA RACE") {
+			tb.Error("a process of the rig met a data race")
+		}
+		if tb.Failed() {
+			tb.Log(rig.Logs())
+		}
+	})
+	return rig
+}

@@ -1,0 +1,107 @@
+package scenario
+
+import (
+	"strconv"
+	"strings"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/csiward/csiward/conformance/internal/caller"
+	"github.com/csiward/csiward/conformance/internal/driver"
+)
+
+func republishScenarios() []Scenario {
+	return []Scenario{
+		{
+			Name: "refresh-fails-once", Policy: "republish", play: refreshFailsOnce,
+			Fault: "One refresh of a live volume fails with a final code",
+		},
+		{
+			Name: "refreshes-cost-calls", Policy: "republish", Settings: "{minInterval: 10m}", play: refreshesCostCalls,
+			Fault: "Every republish costs backend calls",
+		},
+		{
+			Name: "refreshes-starve-pods", Policy: "republish", Settings: "{onFailure: succeed}", play: refreshesStarvePods, metrics: true,
+			Fault: "Failing refreshes use up the volume's back-off, which new pods share",
+		},
+	}
+}
+
+func refreshFailsOnce(t *trial) Outcome {
+	t.store("v1")
+	pod := secretsPod("web")
+	t.must(t.mount(pod))
+	for _, version := range []string{"v2", "v3"} {
+		t.cue(fail(publish, codes.Internal, "the secret store is sealed"))
+		err := t.mount(pod)
+		if caller.Final(err) && t.stuck(pod) {
+			return harm("pod stays Terminating")
+		}
+		t.expectCode(err, codes.Unavailable, "the failed refresh")
+		t.cue()
+		t.store(version)
+		t.must(t.mount(pod))
+		t.expect(t.read(pod, driver.ContentFile) == version, "the next refresh did not reach the pod")
+		t.expect(len(t.calls(unpublish)) == 0, "the running pod's volume was unpublished")
+		if version == "v2" {
+			t.restartBroker("")
+		}
+	}
+	t.expect(!t.stuck(pod), "the pod stays Terminating")
+	return cure("next refresh reaches pod")
+}
+
+func refreshesCostCalls(t *trial) Outcome {
+	const refreshes = 20
+	t.store("v1")
+	pod := secretsPod("web")
+	pod.Tokens = `{"vault":{"token":"first"}}`
+	for range 1 + refreshes {
+		t.must(t.mount(pod))
+	}
+	sent := len(t.calls(publish)) - 1
+	pod.Tokens = `{"vault":{"token":"second"}}`
+	t.must(t.mount(pod))
+	t.expect(t.read(pod, driver.TokensFile) == pod.Tokens, "the new token did not reach the pod")
+	if sent == refreshes {
+		return harm("%d repeats cost %d calls", refreshes, sent)
+	}
+	t.expect(sent == 0, "%d of %d unchanged repeats reached the driver", sent, refreshes)
+	return cure("%d calls; new token passes", sent)
+}
+
+func refreshesStarvePods(t *trial) Outcome {
+	const refreshes = 10
+	volume := t.volume("shared", caller.Volume{Mode: caller.ReadWriteMany})
+	running, newcomer := caller.Pod{Name: "running", Volume: volume}, caller.Pod{Name: "newcomer", Volume: volume}
+	t.must(t.mount(running))
+	t.cue(fail(publish, codes.Unavailable, "the token service is down"))
+	failed := 0
+	for range refreshes {
+		if t.mount(running) != nil {
+			failed++
+		}
+	}
+	backoff := t.kubelet.Backoff(volume)
+	if failed == refreshes {
+		return harm("new pods wait %s a try", backoff)
+	}
+	t.expect(failed == 0 && len(t.calls(publish)) == 1+refreshes, "%d of %d refreshes failed, in %d calls", failed, refreshes, len(t.calls(publish))-1)
+	t.expect(t.counted(refreshes), "no metric of republish counts the %d hidden failures", refreshes)
+	t.expect(t.mount(newcomer) != nil, "a first publish that failed got OK")
+	t.restartBroker("{onFailure: succeed, maxStale: 1ms}")
+	t.expectCode(t.mount(running), codes.Unavailable, "a refresh past maxStale")
+	return cure("stays OK; new pods wait %s", backoff)
+}
+
+// counted reports whether some counter of the scenario's policy stands at n.
+func (t *trial) counted(n int) bool {
+	metrics, err := t.broker.Metrics(t.ctx)
+	t.must(err)
+	for line := range strings.Lines(metrics) {
+		if strings.Contains(line, "_total{") && strings.Contains(line, strconv.Quote(t.scenario.Policy)) && strings.HasSuffix(line, " "+strconv.Itoa(n)+"\n") {
+			return true
+		}
+	}
+	return false
+}

@@ -1,0 +1,200 @@
+package scenario
+
+import (
+	"context"
+	"errors"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"syscall"
+	"time"
+
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
+
+	"github.com/csiward/csiward/conformance/internal/backend"
+	"github.com/csiward/csiward/conformance/internal/caller"
+	"github.com/csiward/csiward/conformance/internal/calllog"
+	"github.com/csiward/csiward/conformance/internal/cue"
+	"github.com/csiward/csiward/conformance/internal/driver"
+	"github.com/csiward/csiward/conformance/internal/harness"
+	"github.com/csiward/csiward/conformance/internal/mounts"
+)
+
+const (
+	create    = "CreateVolume"
+	remove    = "DeleteVolume"
+	attach    = "ControllerPublishVolume"
+	detach    = "ControllerUnpublishVolume"
+	stage     = "NodeStageVolume"
+	publish   = "NodePublishVolume"
+	unpublish = "NodeUnpublishVolume"
+
+	nodeA, nodeB = "node-a", "node-b" // the driver runs on the first
+
+	// callerDeadline stands for the 10 to 120 seconds of the real callers.
+	callerDeadline = 200 * time.Millisecond
+)
+
+func (t *trial) cue(cues ...cue.Cue) { t.must(t.driver.Cue(t.ctx, cues...)) }
+
+func fail(method string, code codes.Code, message string) cue.Cue {
+	return cue.Cue{Fault: cue.Fail, Method: method, Code: cue.Code(code), Message: message}
+}
+
+func (t *trial) calls(method string) calllog.Calls {
+	calls, err := t.rig.Calls()
+	t.must(err)
+	return calls.To(method)
+}
+
+func (t *trial) volume(claim string, wanted caller.Volume) caller.Volume {
+	volume, err := t.provisioner.Create(t.ctx, claim, wanted)
+	t.must(err)
+	return volume
+}
+
+// secretsPod returns a pod whose inline volume is filled with the backend's content.
+func secretsPod(name string) caller.Pod {
+	return caller.Pod{Name: name, Inline: true, Volume: caller.Volume{ID: "csi-" + name, Context: filled()}}
+}
+
+func filled() map[string]string { return map[string]string{driver.FillKey: "true"} }
+
+func (t *trial) store(content string) {
+	t.must(os.WriteFile(t.rig.Backend.Content(), []byte(content), 0o600))
+}
+
+// read returns a file of the pod's volume, or "" if there is none.
+func (t *trial) read(pod caller.Pod, name string) string {
+	text, err := os.ReadFile(filepath.Join(t.kubelet.Target(pod), name))
+	if !errors.Is(err, os.ErrNotExist) {
+		t.must(err)
+	}
+	return string(text)
+}
+
+func (t *trial) write(pod caller.Pod, name string) syscall.Errno {
+	errno, err := t.rig.Write(t.ctx, filepath.Join(t.kubelet.Target(pod), name))
+	t.must(err)
+	return errno
+}
+
+func (t *trial) mounted(path string) bool {
+	mounted, err := mounts.At(path)
+	t.must(err)
+	return mounted
+}
+
+func (t *trial) mount(pod caller.Pod) error { return t.kubelet.Mount(t.ctx, pod) }
+
+// stuck deletes the pod, and reports whether it stays Terminating with its mount leaked.
+func (t *trial) stuck(pod caller.Pod) bool {
+	err := t.kubelet.Delete(t.ctx, pod)
+	if errors.Is(err, caller.ErrTerminating) && t.mounted(t.kubelet.Target(pod)) {
+		return true
+	}
+	t.must(err)
+	return false
+}
+
+// cloud changes the backend behind the driver's back.
+func (t *trial) cloud(change func(*backend.State)) {
+	t.must(t.rig.Backend.Update(func(state *backend.State) error {
+		change(state)
+		return nil
+	}))
+}
+
+func (t *trial) machine(id string, slots int) {
+	t.cloud(func(state *backend.State) { state.Nodes[id] = backend.Node{Slots: slots} })
+}
+
+func (t *trial) state() *backend.State {
+	state, err := t.rig.Backend.Read()
+	t.must(err)
+	return state
+}
+
+func (t *trial) attachedTo(volume caller.Volume) []string {
+	return slices.Sorted(maps.Keys(t.state().Volumes[volume.ID].Attachments))
+}
+
+func (t *trial) expectAttached(volume caller.Volume, nodes ...string) {
+	actual := t.attachedTo(volume)
+	t.expect(slices.Equal(actual, nodes), "%s is attached to %v, not %v", volume.ID, actual, nodes)
+}
+
+func (t *trial) expectCode(err error, code codes.Code, what string) {
+	t.expect(status.Code(err) == code, "%s got %s, not %s: %v", what, status.Code(err), code, err)
+}
+
+// running returns the broker's unfinished calls of a method.
+func (t *trial) running(method string) []harness.Running {
+	running, err := t.broker.Running(t.ctx)
+	t.must(err)
+	return slices.DeleteFunc(running, func(r harness.Running) bool { return r.Method != method })
+}
+
+// arrived counts the calls that the broker holds or, without one, that the driver has had.
+func (t *trial) arrived(method string) int {
+	if t.broker != nil {
+		return len(t.running(method))
+	}
+	return len(t.calls(method))
+}
+
+// impatiently makes a call under the caller's deadline.
+func (t *trial) impatiently(call func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(t.ctx, callerDeadline)
+	defer cancel()
+	return call(ctx)
+}
+
+// cutOff makes an impatient call, again if the machine is so slow that it expires before the driver has it.
+func (t *trial) cutOff(method string, call func(context.Context) error) {
+	t.wait("the driver to get "+method, func() bool {
+		err := t.impatiently(call)
+		t.expect(err != nil && !caller.Final(err), "%s was not cut off: %v", method, err)
+		return len(t.calls(method)) > 0
+	})
+}
+
+// pending is a call that runs beside the script.
+type pending struct {
+	finished chan struct{}
+	err      error
+}
+
+func begin(call func() error) *pending {
+	p := &pending{finished: make(chan struct{})}
+	go func() {
+		defer close(p.finished)
+		p.err = call()
+	}()
+	return p
+}
+
+func (p *pending) done() bool {
+	select {
+	case <-p.finished:
+		return true
+	default:
+		return false
+	}
+}
+
+func (p *pending) result() error {
+	<-p.finished
+	return p.err
+}
+
+func failures(calls []*pending) (failed int) {
+	for _, call := range calls {
+		if call.result() != nil {
+			failed++
+		}
+	}
+	return failed
+}
