@@ -63,7 +63,7 @@ func parse(args []string, stderr io.Writer) (options, error) {
 		flags.SetOutput(stderr)
 		flags.PrintDefaults()
 	}
-	o.endpoint, o.control = socketPath(o.endpoint), socketPath(o.control)
+	o.endpoint, o.control = SocketPath(o.endpoint), SocketPath(o.control)
 	switch {
 	case err != nil:
 		return o, err
@@ -104,8 +104,8 @@ func (o *options) addCueFile(path string) error {
 	return o.addCues(file)
 }
 
-// socketPath reads an address as drivers write it: unix:///p, unix:/p, unix://p or a bare path.
-func socketPath(address string) string {
+// SocketPath reads an address as drivers write it: unix:///p, unix:/p, unix://p or a bare path.
+func SocketPath(address string) string {
 	if path, ok := strings.CutPrefix(address, "unix:"); ok {
 		return filepath.Clean("/" + path)
 	}

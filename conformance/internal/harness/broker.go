@@ -145,3 +145,12 @@ func freeAddress(ctx context.Context) (string, error) {
 	}
 	return listener.Addr().String(), listener.Close()
 }
+
+// Validate runs `csiward validate` on the current config file.
+func (b *Broker) Validate(ctx context.Context) error {
+	stdout, err := b.rig.output(ctx, []string{b.rig.programs.Csiward, "validate", "--config", b.ConfigFile}, NodeNamespace)
+	if err != nil {
+		return fmt.Errorf("%w%s", err, stdout)
+	}
+	return nil
+}
