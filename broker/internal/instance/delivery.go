@@ -26,7 +26,7 @@ type evidenceKey struct{}
 
 // judge says how a call ended, given gRPC's error for it.
 func (e *evidence) judge(ctx context.Context, err error) wire.Result {
-	if err == nil {
+	if err == nil && e.trailers.Load() {
 		return wire.Result{Delivery: policy.Delivery_ANSWERED}
 	}
 	st, over := status.Convert(err), ended(ctx)
