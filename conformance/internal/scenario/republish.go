@@ -87,19 +87,19 @@ func refreshesStarvePods(t *trial) Outcome {
 		return harm("new pods wait %s a try", backoff)
 	}
 	t.expect(failed == 0 && len(t.calls(publish)) == 1+refreshes, "%d of %d refreshes failed, in %d calls", failed, refreshes, len(t.calls(publish))-1)
-	t.expect(t.counted(refreshes), "no metric of republish counts the %d hidden failures", refreshes)
+	t.expect(t.counted(refreshes), "no metric counts the %d hidden failures", refreshes)
 	t.expect(t.mount(newcomer) != nil, "a first publish that failed got OK")
 	t.restartBroker("{onFailure: succeed, maxStale: 1ms}")
 	t.expectCode(t.mount(running), codes.Unavailable, "a refresh past maxStale")
 	return cure("stays OK; new pods wait %s", backoff)
 }
 
-// counted reports whether some counter of the scenario's policy stands at n.
+// counted reports whether the broker has counted n errors that callers heard as OK.
 func (t *trial) counted(n int) bool {
 	metrics, err := t.broker.Metrics(t.ctx)
 	t.must(err)
 	for line := range strings.Lines(metrics) {
-		if strings.Contains(line, "_total{") && strings.Contains(line, strconv.Quote(t.scenario.Policy)) && strings.HasSuffix(line, " "+strconv.Itoa(n)+"\n") {
+		if strings.HasPrefix(line, "csiward_hidden_errors_total{") && strings.HasSuffix(line, " "+strconv.Itoa(n)+"\n") {
 			return true
 		}
 	}
