@@ -75,7 +75,7 @@ func readRule(s *policy.Settings) rule {
 		to:      s.Code("to", "The code that the caller gets. OK needs a message."),
 	}
 	if s.Has("methods") && len(r.methods) == 0 {
-		s.Problem("methods", "names no method; list one or remove the key")
+		s.Problem("methods", "names no valid method; list one or remove the key")
 	}
 	switch {
 	case !s.Has("to"):
@@ -103,7 +103,7 @@ func (r *rule) checkSuccess(s *policy.Settings) {
 	}
 	for _, method := range r.methods {
 		if !slices.Contains(possible, method) {
-			s.Problem("methods", method+" cannot become OK; only a stage, a publish, a teardown or a delete can")
+			s.Problem("to", "cannot be OK for "+method+"; only a stage, a publish, a teardown or a delete can become OK")
 		}
 	}
 }

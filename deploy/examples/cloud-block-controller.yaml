@@ -1,0 +1,42 @@
+# The controller side of a cloud disk driver: it creates and attaches disks through an API.
+version: 1
+stateDir: /var/lib/csiward  # an emptyDir will do
+drivers:
+  - listen: unix:///csi/csiward.sock   # point the sidecars here
+    instances: [unix:///csi/csi.sock]  # the driver's own socket; livenessprobe stays on it
+    policies:
+      # The attacher waits 15 seconds and the provisioner 10. Let the cloud finish.
+      - use: deadline
+        settings: {timeout: 10m}
+
+      # One action per machine at a time, and a rest when the API throttles.
+      - use: limits
+        settings:
+          concurrency: 16
+          perNode: 1
+          perSecond: 5
+          cooldown: {message: "(?i)rate limit|throttl", for: 20s}
+
+      - use: retry
+
+      - use: errors
+        settings:
+          rules:
+            # A full node, so that the pod can be placed elsewhere.
+            - {methods: [ControllerPublishVolume], codes: [Internal], message: "attachment limit", to: ResourceExhausted}
+            # The disk may still appear, and after a final code it could leak.
+            - {methods: [CreateVolume], message: "timed out waiting", to: Unavailable}
+
+      # A deleted machine holds no disks. The text must mean that and nothing else.
+      - use: nodeid
+        settings:
+          gone: {codes: [NotFound], message: 'instance \S+ does not exist'}
+
+      # Repairs a disk that was detached by hand, for one attach call per disk and period.
+      - use: attachments
+        settings: {reassertEvery: 15m}
+
+      # Attaches ReadOnlyMany disks read-only, if the driver can. Enforce it
+      # together with the nodes' readonly.
+      - use: readonly
+        mode: observe
