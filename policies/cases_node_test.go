@@ -1,0 +1,162 @@
+package policies_test
+
+import (
+	"time"
+
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+func rollbackCases() []group {
+	failed := after(publish, internal)
+	return []group{{use: "rollback", cases: []row{
+		{"a leftover is undone", with(failed, undoable), undo()},
+		{"of a raw block target too", with(failed, undoable, block), undo()},
+		{"of a stage too", after(stage, internal, undoable), undo()},
+		{"after a refusal too", with(failed, undoable, code(invalid)), undo()},
+		{"after a non-final code too", with(failed, undoable, code(unavailable)), undo()},
+		{"of a lost call once its instance is gone", with(failed, undoable, code(unavailable), lost), undo()},
+		{"of an earlier operation", before(publish, undoable), undo()},
+		{"a clean start", before(publish), nothing()},
+		{"an unsent call", with(failed, undoable, code(unavailable), unsent), nothing()},
+		{"a first publish that left no target", failed, nothing()},
+		{"a stage that left nothing visible", after(stage, internal), becomes(unavailable)},
+		{"an unknown history", with(failed, unknown), becomes(unavailable)},
+		{"a repeat", with(failed, repeat), becomes(unavailable)},
+		{"a repeat that is not final", with(failed, repeat, code(exhausted)), nothing()},
+		{"a refused stage", after(stage, notFound), nothing()},
+		{"a refusal over an unrecorded mount", with(failed, repeat, leftover, code(notFound)), becomes(unavailable)},
+		{"other arguments for a live mount", with(failed, repeat, leftover, code(exists)), nothing()},
+		{"ALREADY_EXISTS over a first leftover", with(failed, leftover, code(exists)), becomes(unavailable)},
+		{"an attach", after(attach, internal), nothing()},
+	}}, {use: "rollback", blind: true, cases: []row{
+		{"nothing proves a publish clean", failed, becomes(unavailable)},
+		{"a refusal", with(failed, unknown, code(invalid)), nothing()},
+	}}}
+}
+
+func readonlyCases() []group {
+	setReadonly, addRO := &policy.Edits{Readonly: true}, &policy.Edits{AddMountFlags: []string{"ro"}}
+	writable := after(publish, ok, readerOnly, edited(setReadonly), mounted)
+	dirty := after(stage, internal, readerOnly, edited(addRO))
+	retryWith := func(flag string) *policy.Decision {
+		return again(&policy.Retry{Edit: &policy.Edits{AddMountFlags: []string{flag}}})
+	}
+	return []group{{use: "readonly", cases: []row{
+		{"a writer", before(publish), nothing()},
+		{"a stage", before(stage, readerOnly), edit(addRO)},
+		{"a stage that has ro", before(stage, readerOnly, flags("ro")), nothing()},
+		{"ro from an earlier policy", before(stage, readerOnly, edited(addRO)), nothing()},
+		{"ro inside an entry", before(stage, readerOnly, flags("ro,noatime")), edit(addRO)},
+		{"rw goes", before(stage, readerOnly, flags("ro", "noatime,rw")), edit(&policy.Edits{RemoveMountFlags: []string{"rw"}})},
+		{"rw in a quoted value", before(stage, readerOnly, flags(`context="a,rw,b"`)), edit(addRO)},
+		{"a raw block stage has no flags", before(stage, readerOnly, block), nothing()},
+		{"a publish", before(publish, readerOnly), edit(setReadonly)},
+		{"a raw block publish", before(publish, readerOnly, block), edit(setReadonly)},
+		{"a publish that has readonly", before(publish, readerOnly, asksReadonly), nothing()},
+		{"a repeat", before(publish, readerOnly, repeat), nothing()},
+		{"an attach", before(attach, readerOnly, can("PUBLISH_READONLY")), edit(setReadonly)},
+		{"an attach without the capability", before(attach, readerOnly), nothing()},
+		{"came out writable", writable, policy.Fail(unmet, "/k/target writable")},
+		{"a read-only mount", with(writable, func(e *policy.Event) { e.Facts.Target.Options = []string{"ro"} }), nothing()},
+		{"a read-only superblock", with(writable, func(e *policy.Event) { e.Facts.Target.SuperOptions = []string{"ro"} }), nothing()},
+		{"the caller asked itself", with(writable, asksReadonly), nothing()},
+		{"raw block is not verified", with(writable, block), nothing()},
+		{"predates the policy", with(writable, edited(nil)), policy.Report("left as it is")},
+		{"succeeded before", with(writable, succeeded(time.Minute)), policy.Report("left as it is")},
+		{"no mount evidence", with(writable, noEvidence), policy.Report("no mount")},
+		{"a dirty journal fails", dirty, nothing()},
+	}}, {use: "readonly", blind: true, cases: []row{
+		{"no verify", writable, nothing()},
+	}}, {use: "readonly", settings: `"force": true, "skipJournal": true, "block": "reject"`, cases: []row{
+		{"a writer's publish", before(publish), edit(setReadonly)},
+		{"a writer's stage", before(stage), nothing()},
+		{"a writer's attach", before(attach, can("PUBLISH_READONLY")), nothing()},
+		{"forced and writable", after(publish, ok, edited(setReadonly), mounted), policy.Fail(unmet, "force")},
+		{"raw block", before(publish, readerOnly, block), policy.Reject(unmet, "raw block")},
+		{"raw block in use", before(publish, readerOnly, block, repeat), nothing()},
+		{"a raw block stage", before(stage, readerOnly, block), nothing()},
+		{"dirty ext4", dirty, retryWith("noload")},
+		{"dirty XFS", with(dirty, fsType("XFS")), retryWith("norecovery")},
+		{"another filesystem", with(dirty, fsType("btrfs")), nothing()},
+		{"only once", with(dirty, flags("noload")), nothing()},
+		{"never without ro", with(dirty, edited(nil)), nothing()},
+		{"never for a writer", after(stage, internal, flags("ro")), nothing()},
+		{"not for a busy backend", with(dirty, code(unavailable)), nothing()},
+		{"not for a stage in use", with(dirty, repeat), nothing()},
+	}}}
+}
+
+func republishCases() []group {
+	refresh := before(publish, succeeded(time.Minute), mounted)
+	failed := after(publish, internal, succeeded(time.Minute), mounted)
+	masked := &policy.Decision{Answer: &policy.Answer{}, ReplaceError: &policy.Error{Code: unavailable}}
+	return []group{{use: "republish", cases: []row{
+		{"a failed refresh", failed, becomes(unavailable)},
+		{"a failed repeat of a stage", after(stage, notFound, repeat), becomes(unavailable)},
+		{"already not final", with(failed, code(aborted)), nothing()},
+		{"a first publish", after(publish, internal), nothing()},
+		{"ALREADY_EXISTS for other arguments", with(failed, code(exists), newArguments), nothing()},
+		{"ALREADY_EXISTS for the same", with(failed, code(exists)), becomes(unavailable)},
+		{"ALREADY_EXISTS with no record", after(publish, exists, repeat), becomes(unavailable)},
+		{"every refresh is sent", refresh, nothing()},
+	}}, {use: "republish", settings: `"onFailure": "succeed", "minInterval": "5m"`, cases: []row{
+		{"a failed refresh", failed, masked},
+		{"not final", with(failed, code(unavailable)), answer()},
+		{"with a new token", with(failed, newSecrets), masked},
+		{"at maxStale", with(failed, succeeded(10*time.Minute)), masked},
+		{"past maxStale", with(failed, succeeded(10*time.Minute+time.Millisecond)), becomes(unavailable)},
+		{"unmounted", with(failed, unmounted), becomes(unavailable)},
+		{"other arguments", with(failed, newArguments), becomes(unavailable)},
+		{"in doubt", with(failed, inDoubt), becomes(unavailable)},
+		{"no record", after(publish, internal, repeat, mounted), becomes(unavailable)},
+		{"a first publish", after(publish, internal, mounted), nothing()},
+		{"absorbed", refresh, answer()},
+		{"raw block absorbed", with(refresh, block), answer()},
+		{"a stage absorbed", before(stage, succeeded(time.Minute), staged), answer()},
+		{"a stage that mounts nothing", before(stage, succeeded(time.Minute), block), nothing()},
+		{"at minInterval", with(refresh, succeeded(5*time.Minute)), nothing()},
+		{"the clock went back", with(refresh, succeeded(-time.Minute)), nothing()},
+		{"a new token", with(refresh, newSecrets), nothing()},
+		{"new arguments", with(refresh, newArguments), nothing()},
+		{"the mount is gone", with(refresh, unmounted), nothing()},
+	}}}
+}
+
+func mountcheckCases() []group {
+	published := after(publish, ok, mounted)
+	stageGone := before(publish, func(e *policy.Event) { e.Facts.Stage = &policy.Stage{LeftMount: true, RestageAllowed: true} })
+	onNodeDisk := func(e *policy.Event) { e.Facts.Target.Device = "8:1" }
+	at := func(path string) change { return func(e *policy.Event) { e.Facts.Target.MountPoint = path } }
+	target := func(h policy.Health) change { return func(e *policy.Event) { e.Facts.Target.Health = h } }
+	staging := func(h policy.Health) change { return func(e *policy.Event) { e.Facts.Staging.Health = h } }
+	return []group{{use: "mountcheck", cases: []row{
+		{"a good publish", published, nothing()},
+		{"not probed", with(published, target(policy.Health_NOT_PROBED)), nothing()},
+		{"behind a symlink", with(published, at("/data/k/target")), nothing()},
+		{"not a mount", with(published, unmounted), policy.Fail(unmet, "/k/target is not a mount")},
+		{"raw block, not a mount", with(published, unmounted, block), policy.Fail(unmet, "not a mount")},
+		{"a mount below only", with(published, at("/k/target/sub")), policy.Fail(unmet, "only /k/target/sub")},
+		{"a mount below, of the same name", with(published, at("/k/target/target")), policy.Fail(unmet, "only")},
+		{"on the node's disk", with(published, onNodeDisk), policy.Fail(unmet, "node's own filesystem")},
+		{"raw block has no device to judge", with(published, onNodeDisk, block), nothing()},
+		{"stale", with(published, target(policy.Health_STALE)), policy.Fail(unmet, "stale")},
+		{"hung", with(published, target(policy.Health_HUNG)), policy.Fail(unmet, "does not answer")},
+		{"no mount evidence", with(published, noEvidence), policy.Report("not checked")},
+		{"the stage is gone", stageGone, policy.Reject(unmet, "/k/stage is gone")},
+		{"the stage is there", with(stageGone, staged), nothing()},
+		{"the stage never mounted", with(stageGone, func(e *policy.Event) { e.Facts.Stage.LeftMount = false }), nothing()},
+		{"the stage cannot be seen", with(stageGone, noEvidence), nothing()},
+		{"the stage is stale", with(stageGone, staged, staging(policy.Health_STALE)), policy.Reject(unmet, "stale")},
+		{"the stage hangs", with(stageGone, staged, staging(policy.Health_HUNG)), policy.Reject(unmet, "does not answer")},
+		{"a live target is spared", with(stageGone, mounted), nothing()},
+		{"a clean unpublish", after(unpublish, ok, staged), nothing()},
+		{"an unpublish that left a mount", after(unpublish, ok, mounted), policy.Fail(unavailable, "/k/target is still")},
+		{"an unstage that left a mount", after(unstage, ok, staged), policy.Fail(unavailable, "/k/stage is still")},
+		{"an unstage", before(unstage, staged), nothing()},
+		{"an unstage under a publish", before(unstage, func(e *policy.Event) { e.Facts.LivePublishes = []string{"/k/a"} }), policy.Reject(unavailable, "/k/a")},
+	}}, {use: "mountcheck", settings: `"expect": "mount", "restage": true`, cases: []row{
+		{"a host directory", with(published, onNodeDisk), nothing()},
+		{"restage", stageGone, &policy.Decision{Restage: true, Reject: &policy.Error{Code: unmet}}},
+		{"restage not allowed", with(stageGone, func(e *policy.Event) { e.Facts.Stage.RestageAllowed = false }), policy.Reject(unmet, "gone")},
+	}}}
+}

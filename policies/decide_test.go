@@ -1,0 +1,198 @@
+package policies_test
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/google/go-cmp/cmp"
+	"github.com/google/go-cmp/cmp/cmpopts"
+
+	"github.com/csiward/csiward/plugins"
+	"github.com/csiward/csiward/plugins/policy"
+	"github.com/csiward/csiward/policies"
+)
+
+// A group is one configured built-in and its cases.
+type group struct {
+	use string
+	// settings is a JSON object without its braces.
+	settings string
+	// blind turns seesMounts off.
+	blind bool
+	cases []row
+}
+
+type row struct {
+	name  string
+	event *policy.Event
+	// want.Reason is a part of the reason.
+	want *policy.Decision
+}
+
+func table() []group {
+	return slices.Concat(retryCases(), rollbackCases(), readonlyCases(), republishCases(), nodeidCases(), attachmentsCases(),
+		attachlimitCases(), errorsCases(), deadlineCases(), limitsCases(), mountcheckCases())
+}
+
+func (g group) config() *policy.Config {
+	return &policy.Config{
+		SettingsJson: "{" + g.settings + "}", SeesMounts: !g.blind,
+		Methods: []string{stage, unstage, publish, unpublish, attach, detach, policy.CreateVolume, policy.DeleteVolume},
+	}
+}
+
+func (g group) compiledIn(t *testing.T) plugins.Module {
+	t.Helper()
+	m, err := plugins.OpenBuiltin(policies.New(g.use), plugins.Options{Config: g.config()})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return m
+}
+
+func TestEveryBuiltinHasCases(t *testing.T) {
+	for _, name := range policies.Names() {
+		if !slices.ContainsFunc(table(), func(g group) bool { return g.use == name }) {
+			t.Errorf("%s has no cases", name)
+		}
+	}
+}
+
+func TestCompiledIn(t *testing.T) {
+	for _, g := range table() {
+		t.Run(g.use, func(t *testing.T) { g.check(t, g.compiledIn(t)) })
+	}
+}
+
+func TestAsWasm(t *testing.T) {
+	checkModule(t, plugins.OpenWasm, build(t, []string{"GOOS=wasip1", "GOARCH=wasm"}, "-buildmode=c-shared"))
+}
+
+func TestAsProcess(t *testing.T) { checkModule(t, plugins.OpenExec, build(t, nil)) }
+
+func build(t *testing.T, env []string, flags ...string) string {
+	t.Helper()
+	out := filepath.Join(t.TempDir(), "anybuiltin")
+	args := slices.Concat([]string{"build", "-buildvcs=false", "-o", out}, flags, []string{"./testdata/anybuiltin"})
+	cmd := exec.CommandContext(t.Context(), "go", args...)
+	cmd.Env = append(os.Environ(), env...)
+	if output, err := cmd.CombinedOutput(); err != nil {
+		t.Fatalf("%v\n%s", err, output)
+	}
+	return out
+}
+
+func checkModule(t *testing.T, open func(context.Context, string, plugins.Options) (plugins.Module, error), path string) {
+	t.Helper()
+	cache := t.TempDir()
+	for _, g := range table() {
+		chosen := g
+		chosen.settings = strings.TrimSuffix(fmt.Sprintf(`"builtin": %q,%s`, g.use, g.settings), ",")
+		m, err := open(t.Context(), path, plugins.Options{Config: chosen.config(), Timeout: time.Minute, CacheDir: cache})
+		if err != nil {
+			t.Fatal(err)
+		}
+		// Closed last, so that the groups can share the compiled code.
+		t.Cleanup(func() {
+			if err := m.Close(); err != nil {
+				t.Error(err)
+			}
+		})
+		t.Run(g.use, func(t *testing.T) { g.check(t, m) })
+	}
+}
+
+// check holds m to the expected decisions, and to the compiled-in policy's in every word.
+func (g group) check(t *testing.T, m plugins.Module) {
+	t.Helper()
+	if problems := m.Manifest().GetProblems(); len(problems) > 0 {
+		t.Fatal(problems)
+	}
+	reference := g.compiledIn(t)
+	for _, c := range g.cases {
+		got := decide(t, m, c.event)
+		if d := diff(decide(t, reference, c.event), got); d != "" {
+			t.Errorf("%s (-compiled in +got):\n%s", c.name, d)
+		}
+		if got.SizeVT() > 0 && got.GetReason() == "" {
+			t.Errorf("%s: %v has no reason", c.name, got)
+		}
+		want := c.want.CloneVT()
+		if want.SizeVT() > 0 && strings.Contains(got.GetReason(), want.GetReason()) {
+			want.Reason = got.GetReason()
+		}
+		if d := diff(want, got); d != "" {
+			t.Errorf("%s (-want +got):\n%s", c.name, d)
+		}
+	}
+}
+
+// decide gives m only the events and facts that its hooks ask for, as the core
+// does, so that a missing hook or fact fails a case.
+func decide(t *testing.T, m plugins.Module, full *policy.Event) *policy.Decision {
+	t.Helper()
+	hooks := slices.DeleteFunc(slices.Clone(m.Manifest().GetHooks()), func(h *policy.Hook) bool { return !wants(h, full) })
+	if len(hooks) == 0 {
+		return nothing()
+	}
+	e := full.CloneVT()
+	e.Facts = askedFacts(hooks, e.GetFacts())
+	sent := e.CloneVT()
+	d, err := m.Decide(t.Context(), e)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if changed := diff(sent, e); changed != "" {
+		t.Errorf("the policy changed its event:\n%s", changed)
+	}
+	return d
+}
+
+func wants(h *policy.Hook, e *policy.Event) bool {
+	switch {
+	case !slices.Contains(h.GetMethods(), e.GetMethod()) && !slices.Contains(h.GetKinds(), e.GetKind()):
+		return false
+	case e.GetPhase() == policy.Phase_BEFORE:
+		return h.GetBefore()
+	case e.GetOutcome().GetCode() == ok:
+		return h.GetAfterSuccess()
+	}
+	return h.GetAfterFailure()
+}
+
+func askedFacts(hooks []*policy.Hook, all *policy.Facts) *policy.Facts {
+	asked := func(fact policy.Fact) bool {
+		return slices.ContainsFunc(hooks, func(h *policy.Hook) bool { return slices.Contains(h.GetFacts(), fact) })
+	}
+	f := &policy.Facts{}
+	if asked(policy.Fact_PAST) {
+		f.Past = all.Past
+	}
+	if asked(policy.Fact_MOUNTS) || asked(policy.Fact_STALENESS) {
+		f.Target, f.Staging, f.Stage, f.LivePublishes = all.Target, all.Staging, all.Stage, all.LivePublishes
+	}
+	for _, mount := range []*policy.Mount{f.Target, f.Staging} {
+		if mount != nil && !asked(policy.Fact_STALENESS) {
+			mount.Health = policy.Health_NOT_PROBED
+		}
+	}
+	if asked(policy.Fact_ATTACHMENTS) {
+		f.Attachments = all.Attachments
+	}
+	if asked(policy.Fact_REPORTED_ATTACHMENT) {
+		f.Reported = all.Reported
+	}
+	return f
+}
+
+func diff[M any](want, got *M) string {
+	return cmp.Diff(want, got, cmpopts.EquateEmpty(), cmp.Exporter(func(reflect.Type) bool { return true }))
+}
