@@ -1,0 +1,73 @@
+package broker
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"io"
+
+	"github.com/csiward/csiward/broker/internal/admin"
+	"github.com/csiward/csiward/broker/internal/bypass"
+	"github.com/csiward/csiward/broker/internal/config"
+	"github.com/csiward/csiward/broker/internal/plain"
+	"github.com/csiward/csiward/broker/internal/state"
+)
+
+// Report is an answer for an operator. Both of its forms are safe to print on
+// a terminal, whatever callers, drivers and modules have said.
+type Report struct {
+	content interface{ Text() string }
+}
+
+// WriteText writes the report for people.
+func (r Report) WriteText(w io.Writer) error {
+	_, err := io.WriteString(w, r.content.Text())
+	return err
+}
+
+// WriteJSON writes the report for programs. Its keys are only ever added to.
+func (r Report) WriteJSON(w io.Writer) error {
+	encoder := json.NewEncoder(plain.JSON(w))
+	encoder.SetIndent("", "  ")
+	encoder.SetEscapeHTML(false)
+	return encoder.Encode(r.content)
+}
+
+// Admin reaches the broker of a state directory.
+type Admin struct {
+	// StateDir defaults to that of serve.
+	StateDir string
+}
+
+// Status reports the config, drivers, instances, policies and running calls.
+func (a Admin) Status(ctx context.Context) (Report, error) {
+	status, err := admin.Status(ctx, a.dir())
+	return Report{status}, printable(err)
+}
+
+// Explain tells the story of a volume ID, a pod UID or a path.
+func (a Admin) Explain(ctx context.Context, query string) (Report, error) {
+	explanation, err := admin.Explain(ctx, a.dir(), query)
+	return Report{explanation}, printable(err)
+}
+
+// Bypass stops a policy acting on a volume, or lets it act again. An empty
+// policy or volume ID stands for all. It works with no broker running.
+func (a Admin) Bypass(ctx context.Context, on bool, policy, volumeID string) (Report, error) {
+	result, err := admin.Bypass(ctx, a.dir(), bypass.Change{On: on, Scope: bypass.Scope{Policy: policy, Volume: volumeID}})
+	return Report{result}, printable(err)
+}
+
+func (a Admin) dir() state.Dir {
+	if a.StateDir == "" {
+		return state.At(config.StateDirOf(nil, config.Flags{}))
+	}
+	return state.At(a.StateDir)
+}
+
+func printable(err error) error {
+	if err == nil {
+		return nil
+	}
+	return errors.New(plain.Line(err.Error()))
+}

@@ -1,0 +1,67 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/csiward/csiward/broker/internal/bypass"
+	"github.com/csiward/csiward/broker/internal/report"
+	"github.com/csiward/csiward/broker/internal/state"
+	"github.com/csiward/csiward/broker/internal/yamldoc"
+)
+
+// Bypass has the broker of dir make the change. If none answers, it changes
+// the file itself, which a broker that is starting or stuck also follows.
+func Bypass(ctx context.Context, dir state.Dir, c bypass.Change) (report.Bypass, error) {
+	result, err := ask[report.Bypass](ctx, dir, bypassPath, c)
+	if _, refused := errors.AsType[refusalError](err); err == nil || refused || ctx.Err() != nil {
+		return result, err
+	}
+
+	switches := bypass.New(dir)
+	_, _ = switches.Refresh() // a damaged file is about to be replaced
+	var warnings []string
+	if names, err := dir.PolicyNames(); err != nil {
+		warnings = append(warnings, fmt.Sprintf("no broker has run on %s yet; check --state-dir", dir.Path()))
+	} else if err := CheckPolicy(c, names, switches); err != nil {
+		// The next broker may have another config, so this is no refusal.
+		warnings = append(warnings, "in the last broker's config "+err.Error())
+	}
+	if err = dir.Create(); err == nil {
+		result, err = Switch(ctx, switches, c)
+	}
+	if err != nil {
+		return report.Bypass{}, fmt.Errorf("no broker answered, and the bypass could not be set in %s: %w", dir.Path(), err)
+	}
+	result.Warnings = append(warnings, result.Warnings...)
+	return result, nil
+}
+
+// CheckPolicy returns an error if the change names no configured policy. The
+// bypass of a policy that has left the config can still be turned off.
+func CheckPolicy(c bypass.Change, names []string, s *bypass.Switches) error {
+	bypassed := slices.ContainsFunc(s.Rules(), func(r bypass.Rule) bool { return r.Policy == c.Policy })
+	switch {
+	case c.Policy == "" || slices.Contains(names, c.Policy) || !c.On && bypassed:
+		return nil
+	case len(names) == 0:
+		return fmt.Errorf("there is no policy %s, nor any other", yamldoc.Quote(c.Policy))
+	default:
+		return fmt.Errorf("there is no policy %s; the policies are %s", yamldoc.Quote(c.Policy), strings.Join(names, ", "))
+	}
+}
+
+// Switch makes the change and describes the outcome, also beside bypass.ErrNotSaved.
+func Switch(ctx context.Context, s *bypass.Switches, c bypass.Change) (report.Bypass, error) {
+	changed, err := s.Apply(ctx, c)
+	result := report.Bypass{Changed: changed, Bypasses: s.Rules()}
+	for _, r := range result.Bypasses {
+		if !c.On && r.Contains(c.Scope) {
+			result.Warnings = append(result.Warnings, fmt.Sprintf("%s stays bypassed, as part of %s; turn that off too", c.Scope, r.Scope))
+		}
+	}
+	return result, err
+}

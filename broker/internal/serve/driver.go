@@ -1,0 +1,274 @@
+package serve
+
+import (
+	"context"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/csiward/csiward/broker/internal/chain"
+	"github.com/csiward/csiward/broker/internal/config"
+	"github.com/csiward/csiward/broker/internal/front"
+	"github.com/csiward/csiward/broker/internal/instance"
+	"github.com/csiward/csiward/broker/internal/journal"
+	"github.com/csiward/csiward/broker/internal/load"
+	"github.com/csiward/csiward/broker/internal/operation"
+	"github.com/csiward/csiward/broker/internal/register"
+	"github.com/csiward/csiward/broker/internal/story"
+	"github.com/csiward/csiward/broker/internal/telemetry"
+)
+
+// setup is what one config says of one driver.
+type setup struct {
+	*load.Driver
+	bypassAll bool
+	own       []string
+}
+
+// driver is one front socket and all that is behind it. It shares no lock and
+// no goroutine with another driver.
+type driver struct {
+	broker    *broker
+	listen    string
+	log       *slog.Logger
+	instances *instance.Set
+	history   story.Recorder
+
+	// serving ends when the driver is to take no more calls, and finishing when
+	// those it has are to be cut. done is closed once it holds nothing.
+	serving, finishing context.Context //nolint:containedctx // they are the driver's life, not a call's
+	retire, cut        context.CancelFunc
+	done               chan struct{}
+	// releases counts the earlier setups that calls may still be using.
+	releases sync.WaitGroup
+
+	mu    sync.Mutex
+	setup setup
+	// These are set once an instance has answered.
+	name, key string
+	book      *journal.Book
+	observer  *telemetry.Observer
+	core      *operation.Core
+	// releaseSeries goes with the setup.
+	releaseSeries func()
+	front         *front.Front
+	frontProblem  string
+	registration  *register.Registration
+	registeredAs  *config.Register
+}
+
+func (b *broker) startDriver(s setup) {
+	d := &driver{broker: b, listen: s.Listen, log: b.Log.With("listen", s.Listen), setup: s, done: make(chan struct{})}
+	d.serving, d.retire = context.WithCancel(context.Background())
+	d.finishing, d.cut = context.WithCancel(context.Background())
+	d.instances = instance.Start(d.instanceConfig(s))
+	b.mu.Lock()
+	b.drivers = append(b.drivers, d)
+	b.mu.Unlock()
+	b.background.Go(func() {
+		d.run()
+		b.mu.Lock()
+		defer b.mu.Unlock()
+		b.drivers = slices.DeleteFunc(b.drivers, func(other *driver) bool { return other == d })
+	})
+}
+
+func (d *driver) instanceConfig(s setup) instance.Config {
+	return instance.Config{
+		Name: s.Name, Addresses: s.Instances, Own: s.own, WaitForDriver: s.WaitForDriver,
+		OnCapabilitiesChange: d.closeConnections, Log: d.log,
+	}
+}
+
+func (d *driver) run() {
+	defer close(d.done)
+	defer d.finish()
+	if d.instances.AwaitFirst(d.serving) != nil {
+		return
+	}
+	name := d.instances.Driver().GetName()
+	key := d.broker.bookKey(name, d.listen)
+	d.mu.Lock()
+	d.name, d.key = name, key
+	d.mu.Unlock()
+	if !d.awaitPredecessors(key) {
+		return
+	}
+	d.startCore(key)
+	d.openFront()
+	<-d.serving.Done()
+}
+
+func (b *broker) bookKey(name, listen string) string {
+	running, _, _ := b.snapshot()
+	key, err := b.books.Key(name, listen, ownSockets(running.Config))
+	if err != nil {
+		b.setUnwritable(err)
+	}
+	return key
+}
+
+// awaitPredecessors waits for any driver that has left the config and still has
+// this one's records or socket: two cores would not keep each other's order.
+func (d *driver) awaitPredecessors(key string) bool {
+	for _, other := range d.broker.allDrivers() {
+		if other == d || !other.retired() || other.listen != d.listen && other.bookKey() != key {
+			continue
+		}
+		other.cutAfter(d.broker.ShutdownTimeout)
+		select {
+		case <-other.done:
+		case <-d.serving.Done():
+		}
+	}
+	return !d.retired()
+}
+
+func (d *driver) startCore(key string) {
+	b := d.broker
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.book = b.journal.Book(key)
+	d.observer = b.metrics.Observer(key, b.Log.With("driver", key))
+	d.core = operation.New(operation.Config{
+		Instances: d.instances, Book: d.book, Mounts: b.mounts, Observer: both{&d.history, d.observer},
+	})
+	d.install()
+}
+
+// use replaces the setup. Calls that are running keep the one they began with.
+func (d *driver) use(s setup) {
+	d.instances.Reconfigure(d.instanceConfig(s))
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	previous, releaseSeries := d.setup, d.releaseSeries
+	d.setup = s
+	if d.core == nil {
+		d.releases.Go(previous.Release)
+		return
+	}
+	retired := d.install()
+	d.releases.Go(func() {
+		<-retired
+		previous.Release()
+		releaseSeries()
+	})
+	d.register()
+}
+
+// install hands the setup to the core. The caller holds mu.
+func (d *driver) install() (retired <-chan struct{}) {
+	s, bypassed := d.setup, d.broker.switches.Covers
+	if s.bypassAll {
+		bypassed = func(string, string) bool { return true }
+	}
+	d.releaseSeries = d.observer.Hold(policyNames(load.Loaded{s.Driver}))
+	return d.core.Use(operation.Setup{Chain: chain.New(s.Chain(), bypassed), SeesMounts: s.SeesMounts, Sticky: s.Sticky})
+}
+
+// openFront does not give up: the socket may be held by a broker that is about
+// to leave, or its folder may be about to appear.
+func (d *driver) openFront() {
+	c := front.Config{
+		Path: d.listen, Mode: d.instances.SocketMode(), Log: d.log,
+		Unary: d.core.Unary, Stream: d.observer.Streams(d.instances.Stream),
+	}
+	for !d.tryFront(c) && pause(d.serving, time.Second/4) {
+	}
+}
+
+func (d *driver) tryFront(c front.Config) bool {
+	// The lock makes a status that follows the first call show the front open.
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	f, err := front.Open(c)
+	if err != nil {
+		if err.Error() != d.frontProblem {
+			d.log.Error("the front cannot open; trying again", "error", err)
+		}
+		d.frontProblem = err.Error()
+		return false
+	}
+	d.front, d.frontProblem = f, ""
+	d.log.Info("front open", "driver", d.name)
+	d.register()
+	return true
+}
+
+// register makes the registration agree with the setup. The caller holds mu.
+func (d *driver) register() {
+	want, have := d.setup.Register, d.registeredAs
+	if d.front == nil || want != nil && have != nil && *want == *have {
+		return
+	}
+	if d.registration != nil {
+		d.registration.Close()
+	}
+	if d.registration, d.registeredAs = nil, want; want != nil {
+		d.registration = register.Start(register.Config{Dir: want.Dir, Path: want.Path, DriverName: d.name, Log: d.log})
+	}
+}
+
+func (d *driver) closeConnections() {
+	d.mu.Lock()
+	f := d.front
+	d.mu.Unlock()
+	if f != nil {
+		f.CloseConnections()
+	}
+}
+
+// finish lets the running calls end and frees everything. A retired driver
+// gets no new setup, so its fields hold still.
+func (d *driver) finish() {
+	defer d.cut()
+	if d.front != nil {
+		d.front.Shutdown(d.finishing)
+	}
+	if d.registration != nil {
+		d.registration.Close()
+	}
+	if d.core != nil {
+		d.core.Drain(d.finishing)
+	}
+	d.instances.Close()
+	d.releases.Wait()
+	d.setup.Release()
+	if d.core != nil {
+		d.releaseSeries()
+		d.observer.Close()
+	}
+}
+
+// cutAfter bounds the time that a retired driver's calls have left.
+func (d *driver) cutAfter(timeout time.Duration) {
+	d.broker.background.Go(func() {
+		if pause(d.finishing, timeout) {
+			d.log.Warn("calls are still running and are cut off; their callers will repeat them", "calls", len(d.history.Running()), "after", timeout)
+			d.cut()
+		}
+	})
+}
+
+func (d *driver) retired() bool { return d.serving.Err() != nil }
+
+func (d *driver) config() config.Driver {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.setup.Driver.Driver
+}
+
+func (d *driver) knownName() string { return d.instances.Driver().GetName() }
+
+// renamedBy reports whether c is about another driver than the one that answered.
+func (d *driver) renamedBy(c config.Driver) bool {
+	name := d.knownName()
+	return name != "" && c.Name != "" && c.Name != name
+}
+
+func (d *driver) bookKey() string {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.key
+}

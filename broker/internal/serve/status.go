@@ -1,0 +1,96 @@
+package serve
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/csiward/csiward/broker/internal/config"
+	"github.com/csiward/csiward/broker/internal/instance"
+	"github.com/csiward/csiward/broker/internal/load"
+	"github.com/csiward/csiward/broker/internal/register"
+	"github.com/csiward/csiward/broker/internal/report"
+)
+
+// Status describes the broker. It waits for no driver and no module.
+func (b *broker) Status() report.Status {
+	s := b.ownStatus()
+	for _, d := range b.allDrivers() {
+		status := d.status()
+		s.Drivers = append(s.Drivers, status)
+		for _, r := range d.history.Running() {
+			s.Running = append(s.Running, report.Running{Driver: status.Name, Listen: d.listen, Running: r})
+		}
+	}
+	slices.SortStableFunc(s.Running, func(a, b report.Running) int { return cmp.Compare(b.AgeSeconds, a.AgeSeconds) })
+	return s
+}
+
+func (b *broker) ownStatus() report.Status {
+	b.mu.Lock()
+	c, j := b.running, b.journal
+	s := report.Status{
+		Version: b.Version, Phase: b.phase, Started: b.started, Now: time.Now(),
+		Config:    report.Config{File: c.File, Source: c.Kind, Digest: c.Digest(), Loaded: c.since, Problems: problemLines(b.rejected)},
+		State:     report.State{Dir: b.dir.Path(), Problem: errorText(b.unwritable)},
+		BypassAll: c.Config != nil && c.Config.Bypass, Bypasses: b.switches.Rules(),
+		Drivers: []report.Driver{}, Running: []report.Running{},
+	}
+	b.mu.Unlock()
+	if j != nil {
+		s.State.JournalCommits, s.State.JournalFailures = j.Commits(), j.Failures()
+	}
+	return s
+}
+
+func (d *driver) status() report.Driver {
+	s := report.Driver{
+		Listen: d.listen, Front: report.FrontWaiting, Connected: d.instances.Connected(),
+		Instances: append([]instance.Status{}, d.instances.List()...), Policies: []report.Policy{},
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	s.Name, s.FrontProblem = cmp.Or(d.key, d.setup.Name), d.frontProblem
+	switch {
+	case d.retired():
+		s.Front = report.FrontClosing
+	case d.front != nil:
+		s.Front = report.FrontOpen
+	}
+	if d.core != nil {
+		s.QueueDepth, s.Records = d.core.QueueDepth(), d.book.Len()
+	}
+	if d.registration != nil {
+		s.Registration = d.registration.State()
+		s.Registered = s.Registration == register.Registered
+	} else if d.setup.Register != nil {
+		s.Registration = "waiting for the front"
+	}
+	for _, p := range d.setup.Loaded {
+		s.Policies = append(s.Policies, d.policyStatus(p))
+	}
+	return s
+}
+
+// policyStatus describes p. The caller holds mu.
+func (d *driver) policyStatus(p *load.Policy) report.Policy {
+	c := p.Config
+	s := report.Policy{
+		Name: c.Name, Runtime: runtimeOf(c), Module: cmp.Or(c.Use, c.Wasm, c.Exec),
+		Version: p.Version(), SHA256: p.Digest, Mode: p.Mode, Broken: errorText(p.Broken()),
+	}
+	if p.Mode != config.Off && (d.setup.bypassAll || d.broker.switches.Covers(c.Name, "")) {
+		s.Mode = report.Bypassed
+	}
+	if d.observer != nil {
+		s.Matches = d.observer.Matches(c.Name)
+	}
+	return s
+}
+
+func errorText(err error) string {
+	if err == nil {
+		return ""
+	}
+	return err.Error()
+}

@@ -1,0 +1,78 @@
+// Command csiward is a broker between the callers of a CSI driver and the driver.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"runtime/debug"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/csiward/csiward/broker"
+)
+
+// version is set by the linker in a release.
+var version string
+
+// errReported fails a command that has already said why.
+var errReported = errors.New("failed")
+
+func main() {
+	broker.Probe()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	// A second signal ends the process at once.
+	context.AfterFunc(ctx, stop)
+	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))
+}
+
+func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	root := rootCommand()
+	root.SetArgs(withDoubleDashes(root, args))
+	root.SetOut(stdout)
+	root.SetErr(stderr)
+	err := root.ExecuteContext(ctx)
+	if err == nil {
+		return 0
+	}
+	if !errors.Is(err, errReported) {
+		_, _ = fmt.Fprintln(stderr, "csiward:", err)
+	}
+	return 1
+}
+
+func rootCommand() *cobra.Command {
+	root := &cobra.Command{
+		Use:           "csiward",
+		Short:         "A broker between the callers of a CSI driver and the unmodified driver",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.AddCommand(serveCommand(), validateCommand(), schemaCommand(), statusCommand(), explainCommand(), bypassCommand(), demoCommand())
+	addVersion(root)
+	root.SetVersionTemplate("csiward {{.Version}}\n")
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
+	})
+	return root
+}
+
+// addVersion gives cmd --version, without the -v that cobra would take for it.
+func addVersion(cmd *cobra.Command) {
+	cmd.Version = buildVersion()
+	cmd.Flags().Bool("version", false, "print the version and exit")
+}
+
+func buildVersion() string {
+	if version != "" {
+		return version
+	}
+	if build, ok := debug.ReadBuildInfo(); ok && build.Main.Version != "" {
+		return build.Main.Version
+	}
+	return "(devel)"
+}
