@@ -45,6 +45,13 @@ func Decode(m *method.Method, body []byte) *Call {
 	return c
 }
 
+// SecretsOf returns as many secrets as can be read from any request.
+func SecretsOf(m *method.Method, body []byte) redact.Secrets {
+	message := m.NewRequest()
+	_ = proto.Unmarshal(body, message) // what came before the damage still counts
+	return redact.Message(message)
+}
+
 func (c *Call) complete() bool {
 	m, r := c.Method, c.Request
 	switch {

@@ -63,6 +63,8 @@ type Success struct {
 	At time.Time `json:"at"`
 	// Arguments identifies the request without its secrets.
 	Arguments string `json:"arguments"`
+	// Instance is the one that set the volume up.
+	Instance wire.InstanceID `json:"instance,omitempty"`
 	// Closing is set once a teardown has been sent.
 	Closing bool `json:"closing,omitempty"`
 	// HasSecrets is stored, but their keyed hash is held only in memory.

@@ -20,12 +20,17 @@ const (
 	maxLookers = 64
 )
 
+var errNoParent = errors.New("the broker cannot see its parent directory")
+
 // Place is what is at a path now. The zero value has no evidence.
 type Place struct {
 	// Evidence is set if a driver's mount at the path would show in the table.
 	// Without it, Why says why and the other fields are unset.
 	Evidence bool
 	Why      string
+	// NoParent is set, without evidence, if the path's parent directory has been
+	// removed from a place where the broker would see it.
+	NoParent bool
 	// Mounted is set if anything is mounted at or below the path. Top is the
 	// shallowest such mount that can be reached, if any can.
 	Mounted bool
@@ -78,6 +83,10 @@ func (t *Table) BoundElsewhere(p Place) bool {
 
 func (t *Table) look(path string) Place {
 	resolved, err := resolve(path)
+	if errors.Is(err, errNoParent) {
+		above := t.look(filepath.Dir(filepath.Clean(path)))
+		return Place{Why: err.Error(), NoParent: above.NoParent || above.Evidence && above.Content == Absent}
+	}
 	if err != nil {
 		return Place{Why: err.Error()}
 	}
@@ -116,7 +125,7 @@ func resolve(path string) (string, error) {
 	dir, name := filepath.Split(filepath.Clean(path))
 	dir, err := filepath.EvalSymlinks(dir)
 	if err != nil {
-		return "", errors.New("the broker cannot see its parent directory")
+		return "", errNoParent
 	}
 	resolved := filepath.Join(dir, name)
 	// The kernel escapes space, tab and newline; the parser splits at all others too.

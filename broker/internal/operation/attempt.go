@@ -1,0 +1,146 @@
+package operation
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/csiward/csiward/broker/internal/call"
+	"github.com/csiward/csiward/broker/internal/chain"
+	"github.com/csiward/csiward/broker/internal/guard"
+	"github.com/csiward/csiward/broker/internal/journal"
+	"github.com/csiward/csiward/broker/internal/trace"
+	"github.com/csiward/csiward/broker/internal/wire"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// try makes one attempt.
+func (o *operation) try(ctx context.Context) wire.Result {
+	o.attempt++
+	o.nodes, o.sent, o.undo = nil, o.edits, notUndone
+	if o.sendEach != nil {
+		return o.detachEach(ctx)
+	}
+	result := o.sendOnce(ctx)
+	if result.Code() == policy.Code_ALREADY_EXISTS && o.Method.Kind == policy.Kind_CHANGE && o.dropEdits() {
+		o.enforced("unenforced", "G6", "the edited call got ALREADY_EXISTS, so it is sent again unedited; the edits are not in force")
+		result = o.sendOnce(ctx)
+	}
+	return result
+}
+
+// dropEdits gives up all edits but a node ID and the pinned ones, and reports
+// whether the last request had others.
+func (o *operation) dropEdits() bool {
+	if o.sent.SizeVT() == 0 {
+		return false
+	}
+	rest := o.sent.CloneVT()
+	rest.NodeId = ""
+	if journal.PinsOf(rest).Equal(o.recorded().Record.Pins) {
+		rest = withPins(rest, journal.Pins{})
+	}
+	o.edits = &policy.Edits{NodeId: o.edits.GetNodeId()}
+	return rest.SizeVT() > 0
+}
+
+func (o *operation) sendOnce(ctx context.Context) wire.Result {
+	if !o.Method.Changes() {
+		o.traced.Enter(trace.AtDriver)
+		began := time.Now()
+		o.sent = o.edits
+		result := o.core.Instances.Forward(ctx, o.Method, o.Edited(o.sent), o.route().Prefer)
+		o.traceSent(o.purpose, o.Method, "", result, began)
+		return result
+	}
+	o.traced.Enter(trace.AwaitingDriver)
+	return o.core.send(ctx, rpc{route: o.route, leased: func(lease wire.Lease) wire.Result {
+		if o.Method.SetsUp() {
+			return o.setUp(ctx, lease)
+		}
+		return o.change(ctx, lease, o.edits)
+	}})
+}
+
+// setUp sends a stage, a publish or an attach. Its history and edits are
+// settled here, at the last moment, since any wait may have changed them.
+func (o *operation) setUp(ctx context.Context, lease wire.Lease) wire.Result {
+	s := o.stateForHistory()
+	o.history = o.historyOf(s)
+	if o.doubted && !s.InDoubt && o.attempt == 1 && guard.Retry(s, o.history) != nil {
+		result := ownError(policy.Code_UNAVAILABLE, "the instance that was running this call has just died and left something at the path")
+		result.Delivery = policy.Delivery_LOST // so that it is not moved on; the caller's repeat finds the leftover
+		return result
+	}
+	o.sent = o.pinned(s)
+	settle := o.recordIntent(s, lease.Instance())
+	o.traced.Enter(trace.AtDriver)
+	result := o.call(ctx, lease, o.purpose, o.Method, o.Edited(o.sent))
+	settle(result)
+	return result
+}
+
+// pinned returns the edits that G6 gives this attempt.
+func (o *operation) pinned(s guard.State) *policy.Edits {
+	pins, settled := guard.Pinned(s, o.history)
+	if !settled {
+		return o.edits
+	}
+	asked := journal.PinsOf(o.edits)
+	if o.editor != "" && !journal.PinsOf(call.Merge(withPins(nil, pins), withPins(nil, asked))).Equal(pins) {
+		o.refused(o.editor, chain.Edit, &guard.Refusal{
+			Guarantee: "G6", Reason: "the volume is already set up without this edit, which takes effect after its teardown",
+		})
+		o.editor = ""
+	}
+	return withPins(o.edits, pins)
+}
+
+// withPins returns e with these readonly and flag edits in place of its own.
+func withPins(e *policy.Edits, pins journal.Pins) *policy.Edits {
+	if journal.PinsOf(e).Equal(pins) {
+		return e
+	}
+	if e = e.CloneVT(); e == nil {
+		e = &policy.Edits{}
+	}
+	e.Readonly, e.AddMountFlags, e.RemoveMountFlags = pins.Readonly, pins.AddFlags, pins.RemoveFlags
+	return e
+}
+
+// change sends any other call that changes state.
+func (o *operation) change(ctx context.Context, lease wire.Lease, edits *policy.Edits) wire.Result {
+	o.sent = edits
+	o.letGo()
+	settle := o.recordTeardown(lease.Instance(), edits.GetNodeId())
+	o.traced.Enter(trace.AtDriver)
+	result := o.call(ctx, lease, o.purpose, o.Method, o.Edited(edits))
+	settle(result)
+	return result
+}
+
+// detachEach sends a detach under each node ID in turn. It is done when one got
+// OK and the others OK or a tolerated code; otherwise the first error that is
+// not tolerated stands, or else the first of all.
+func (o *operation) detachEach(ctx context.Context) wire.Result {
+	var done, failed, tolerated []wire.Result
+	for _, node := range o.sendEach.NodeIds {
+		o.traced.Enter(trace.AwaitingDriver)
+		result := o.core.send(ctx, rpc{route: o.route, leased: func(lease wire.Lease) wire.Result {
+			return o.change(ctx, lease, call.Merge(o.edits, &policy.Edits{NodeId: node}))
+		}})
+		o.nodes = append(o.nodes, &policy.NodeOutcome{NodeId: node, Code: result.Code(), Message: result.Status.Message()})
+		switch code := result.Code(); {
+		case result.OK():
+			done = append(done, result)
+		case !code.Final():
+			// It may still be at work, and must not be hidden behind a final error.
+			return result
+		case slices.Contains(o.sendEach.Tolerate, code):
+			tolerated = append(tolerated, result)
+		default:
+			failed = append(failed, result)
+		}
+	}
+	return slices.Concat(failed, done, tolerated)[0]
+}

@@ -1,0 +1,145 @@
+package operation
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	"github.com/csiward/csiward/broker/internal/call"
+	"github.com/csiward/csiward/broker/internal/chain"
+	"github.com/csiward/csiward/broker/internal/guard"
+	"github.com/csiward/csiward/broker/internal/mounts"
+	"github.com/csiward/csiward/broker/internal/redact"
+	"github.com/csiward/csiward/broker/internal/wire"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// facts gathers each fact at most once for a phase, when a policy first asks.
+type facts struct {
+	o *operation
+	// result is nil before the first attempt.
+	result *wire.Result
+
+	past            func() *policy.Past
+	target, staging pathFacts
+	stage           func() *policy.Stage
+	livePublishes   func() []string
+	attachments     func() *policy.Attachments
+	reported        func() *policy.Reported
+}
+
+type pathFacts struct {
+	place  func() mounts.Place
+	health func() policy.Health
+}
+
+func (o *operation) newFacts(ctx context.Context, result *wire.Result) *facts {
+	refresh := sync.OnceFunc(func() {
+		// A remount that came with a new mount must show in its options.
+		if result != nil && o.SeesMounts && o.Method.SetsUp() && o.history != policy.History_REPEAT {
+			o.core.Mounts.Refresh()
+		}
+	})
+	at := func(path string) pathFacts {
+		place := sync.OnceValue(func() mounts.Place {
+			if path == "" {
+				return mounts.Place{}
+			}
+			refresh()
+			return o.look(path)
+		})
+		return pathFacts{place, sync.OnceValue(func() policy.Health { return o.core.Mounts.Probe(ctx, place()) })}
+	}
+	return &facts{
+		o: o, result: result, target: at(o.request.TargetPath), staging: at(o.request.StagingPath),
+		past:          sync.OnceValue(func() *policy.Past { return o.past(result != nil) }),
+		stage:         sync.OnceValue(o.stageFact),
+		livePublishes: sync.OnceValue(o.livePublishes),
+		attachments:   sync.OnceValue(o.attachments),
+		reported:      sync.OnceValue(func() *policy.Reported { return o.reported(ctx) }),
+	}
+}
+
+// wantedBy returns the facts that the policy asked for. One that observes gets
+// none whose gathering the driver or its mounts could notice.
+func (f *facts) wantedBy(l *chain.Link, wanted chain.Facts) *policy.Facts {
+	m, got := f.o.Method, &policy.Facts{}
+	if wanted.Has(policy.Fact_PAST) && m.Subject != "" {
+		got.Past = f.past()
+	}
+	if wanted.Has(policy.Fact_MOUNTS) && m.Node {
+		probe := wanted.Has(policy.Fact_STALENESS) && !l.Observe && m.Changes()
+		got.Target, got.Staging = f.target.mount(probe), f.staging.mount(probe)
+		got.Stage, got.LivePublishes = f.stage(), f.livePublishes()
+	}
+	if wanted.Has(policy.Fact_ATTACHMENTS) {
+		got.Attachments = f.attachments()
+	}
+	if wanted.Has(policy.Fact_REPORTED_ATTACHMENT) && !l.Observe {
+		got.Reported = f.reported()
+	}
+	if wanted.Has(policy.Fact_MESSAGES) {
+		reveal := slices.Contains(l.Grants, policy.Grant_SECRETS)
+		got.RequestJson = f.o.RequestJSON(reveal)
+		if f.result != nil && f.result.OK() {
+			got.ReplyJson = call.ReplyJSON(m, f.result.Body, reveal)
+		}
+	}
+	return got
+}
+
+func (p pathFacts) mount(probe bool) *policy.Mount {
+	place := p.place()
+	if !place.Evidence {
+		return nil
+	}
+	m := &policy.Mount{Mounted: place.Mounted, ParentDevice: place.ParentDevice}
+	if top := place.Top; top != nil {
+		m.MountPoint, m.FsType, m.Device = top.Point, top.FsType, top.Device
+		m.Options, m.SuperOptions = redact.Flags(top.Options), redact.Flags(top.SuperOptions)
+		if probe {
+			m.Health = p.health()
+		}
+	}
+	return m
+}
+
+func (o *operation) past(attempted bool) *policy.Past {
+	s := o.stateForHistory()
+	past := &policy.Past{History: o.history, InDoubt: s.InDoubt, ArgumentsChanged: true, SecretsChanged: true}
+	if !attempted || o.Method.Teardown() {
+		past.History = o.historyOf(s)
+	}
+	if o.Method.SetsUp() {
+		past.Leftover, past.UndoAllowed = guard.Leftover(s), guard.Undo(s) == nil
+	}
+	if success := s.Record.Success; !success.IsZero() {
+		secrets := o.Secrets.Digest(o.core.hashKey)
+		past.LastSuccessMs = success.At.UnixMilli()
+		past.ArgumentsChanged = success.Arguments != o.sameArguments()
+		past.SecretsChanged = success.Secrets != secrets || success.HasSecrets != (secrets != "")
+	}
+	return past
+}
+
+func (o *operation) stageFact() *policy.Stage {
+	record := o.core.Book.Get(o.stageKey())
+	if !record.Exists() {
+		return nil
+	}
+	return &policy.Stage{LeftMount: record.LeftMount, RestageAllowed: o.mayRestage() == nil}
+}
+
+func (o *operation) livePublishes() []string {
+	if o.request.StagingPath == "" {
+		return nil
+	}
+	var live []string
+	for _, r := range o.publishesOf(o.request.StagingPath) {
+		if o.look(r.Place).Mounted {
+			live = append(live, r.Place)
+		}
+	}
+	slices.Sort(live)
+	return live
+}

@@ -1,0 +1,101 @@
+package operation
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/csiward/csiward/broker/internal/chain"
+	"github.com/csiward/csiward/broker/internal/guard"
+	"github.com/csiward/csiward/broker/internal/journal"
+	"github.com/csiward/csiward/broker/internal/mounts"
+	"github.com/csiward/csiward/broker/internal/trace"
+	"github.com/csiward/csiward/broker/internal/wire"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// undoTimeout is an undo's own deadline: what kubelet gives a teardown.
+const undoTimeout = 2 * time.Minute
+
+// undoState is what became of the latest attempt's leftover.
+type undoState int
+
+const (
+	notUndone undoState = iota
+	undone
+	undoUnconfirmed
+)
+
+// repair does what the policies want done before the first attempt. If that
+// fails, the attempt is not made: the driver would answer it with a false OK.
+func (o *operation) repair(ctx context.Context) (result wire.Result, failed bool) {
+	if o.undoer != "" {
+		if o.runUndo(ctx, o.undoer); o.undo == undoUnconfirmed {
+			return ownError(policy.Code_UNAVAILABLE, "an earlier attempt left something at the path; "+o.undoFailure), true
+		}
+	}
+	if o.restager != "" {
+		return o.restage(ctx)
+	}
+	return result, false
+}
+
+func (o *operation) undoIfAsked(ctx context.Context, v verdict) {
+	switch {
+	case len(v.undo) > 0:
+		o.runUndo(ctx, v.undo[0].by.Name)
+	case len(v.fail) > 0 && guard.Undo(o.state()) == nil:
+		o.runUndo(ctx, v.fail[0].by.Name)
+	}
+}
+
+// runUndo sends the driver its own teardown, if G4 allows it, and checks the
+// mount table afterwards. It is the only place where the broker removes anything.
+func (o *operation) runUndo(ctx context.Context, policyName string) {
+	refusal := guard.Undo(o.state())
+	if refusal != nil {
+		o.refused(policyName, chain.Undo, refusal)
+		return
+	}
+	ctx, stop := o.core.bounded(ctx)
+	defer stop()
+	ctx, cancel := context.WithTimeout(ctx, undoTimeout)
+	defer cancel()
+	o.traced.Enter(trace.Undoing)
+	route := func() wire.Route {
+		route := o.route()
+		route.Prefer = o.instance // it knows what it has made
+		return route
+	}
+	result := o.core.send(ctx, rpc{route: route, leased: func(lease wire.Lease) wire.Result {
+		// Waiting for an instance takes time, so the guard has the last word here.
+		o.core.Mounts.Refresh()
+		if refusal = guard.Undo(o.state()); refusal != nil {
+			return wire.Result{}
+		}
+		o.core.Mounts.LetGo(o.key.Place)
+		return o.call(ctx, lease, "undo", o.Method.Opposite, o.Teardown())
+	}})
+	if refusal != nil {
+		o.refused(policyName, chain.Undo, refusal)
+		return
+	}
+	o.confirmUndo(policyName, result)
+}
+
+func (o *operation) confirmUndo(policyName string, result wire.Result) {
+	s := o.state()
+	if result.OK() && guard.Undone(s) {
+		o.undo = undone
+		o.core.Book.Note(o.key, func(r *journal.Record) {
+			r.Pins, r.Doubts, r.Intent.TargetExisted = journal.Pins{}, nil, s.Place.Content == mounts.Empty
+		})
+		return
+	}
+	o.undo, o.undoFailure = undoUnconfirmed, "answered OK, but the path is not clear"
+	if !result.OK() {
+		o.undoFailure = "failed with " + o.describeError(result)
+	}
+	o.undoFailure = fmt.Sprintf("policy %q: the undo (%s) %s", policyName, o.Method.Opposite.Name, o.undoFailure)
+	o.enforced("undo-unconfirmed", "G4", o.undoFailure)
+}
