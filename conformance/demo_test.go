@@ -72,8 +72,8 @@ func TestScenarios(t *testing.T) {
 			for side, outcome := range map[scenario.Side]scenario.Outcome{scenario.Without: result.Without, scenario.With: result.With} {
 				if outcome.Verdict != side.Expected() {
 					t.Errorf("%s the broker: got %s, want %s: %s\n%s", side, outcome.Verdict, side.Expected(), outcome.Text, outcome.Logs)
-				} else if len(outcome.Text) > 26 {
-					t.Errorf("%q does not fit its column", outcome.Text)
+				} else if len(outcome.Text) > 26 || len(s.Name) > 24 {
+					t.Errorf("the name or %q does not fit its column", outcome.Text)
 				}
 			}
 			if exit != nil {
@@ -84,7 +84,7 @@ func TestScenarios(t *testing.T) {
 }
 
 func TestDemoInAUserNamespaceSaysWhatItSkips(t *testing.T) {
-	cmd := demoCommand(t, "publish-fails-after-mount", "dirty-journal-ext4")
+	cmd := demoCommand(t, "publish-fails-to-fill", "dirty-journal-ext4")
 	// As any user but root the demo has no privilege, and must make a user namespace of its own.
 	cmd.SysProcAttr = unprivileged(true)
 	output, err := cmd.CombinedOutput()
@@ -142,7 +142,8 @@ func TestInterruptedDemoLeavesNothing(t *testing.T) {
 
 func TestDemoFailsWhenNothingIsCured(t *testing.T) {
 	var output bytes.Buffer
-	programs := harness.Programs{Csiward: "/bin/false", Self: []string{suite.Csiward(t), "demo"}}
+	suite.Dir(t) // skips where mounts are impossible
+	programs := harness.Programs{Self: []string{"sh", "-c", `echo '{"verdict": "harm", "text": "both ways"}'`, "trial"}}
 	err := demo.Main(t.Context(), programs, []string{"attach-blips"}, &output, &output)
 	if err == nil || !strings.Contains(output.String(), "0 cured, 1 failed") {
 		t.Errorf("got %v and:\n%s", err, &output)

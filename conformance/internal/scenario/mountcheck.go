@@ -115,20 +115,17 @@ func fuseDaemonHung(t *trial) Outcome {
 	first, daemon := t.fuseVolume()
 	daemon.Hang()
 	leaving, pod := caller.Pod{Name: "leaving", Volume: first.Volume}, caller.Pod{Name: "second", Volume: first.Volume}
-	ctx, giveUp := context.WithCancel(t.ctx)
-	defer giveUp()
-	mounting := begin(func() error { return t.kubelet.Mount(ctx, leaving) })
+	mounting := begin(func() error { return t.mount(leaving) })
 	t.wait("a probe to hang", func() bool { return daemon.Blocking() || mounting.done() })
 	if mounting.done() && mounting.result() == nil {
 		t.expectWriteHangs(leaving, daemon)
 		return harm("pod starts and hangs")
 	}
+	staying := begin(func() error { return t.mount(pod) })
 	// A probe that still held the mount would make the driver's unmount fail as busy.
-	giveUp()
-	t.expect(mounting.result() != nil, "the publish of a hung mount got OK")
 	t.must(t.kubelet.Delete(t.ctx, leaving))
-
-	t.expect(t.mount(pod) != nil, "the publish of a hung mount got OK")
+	t.expect(mounting.result() != nil, "the publish whose probe met an unpublish got OK")
+	t.expect(staying.result() != nil, "the publish of a hung mount got OK")
 	t.must(t.ctx.Err())
 	t.must(t.kubelet.Delete(t.ctx, pod))
 	t.must(t.kubelet.Delete(t.ctx, first))

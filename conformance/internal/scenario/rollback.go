@@ -17,7 +17,7 @@ import (
 func rollbackScenarios() []Scenario {
 	return []Scenario{
 		{
-			Name: "publish-fails-after-mount", Policy: "rollback", play: publishFailsAfterMount,
+			Name: "publish-fails-to-fill", Policy: "rollback", play: publishFailsToFill,
 			Fault: "Publish mounts a tmpfs, fails to fill it, and takes the mount for finished next time",
 		},
 		{
@@ -45,7 +45,7 @@ func (t *trial) startAfterHalfMount(pod caller.Pod, method, path, message string
 	return leftover
 }
 
-func publishFailsAfterMount(t *trial) Outcome {
+func publishFailsToFill(t *trial) Outcome {
 	t.store("hunter2")
 	pod := secretsPod("web")
 	leftover := t.startAfterHalfMount(pod, publish, t.kubelet.Target(pod), "the secret store timed out")
