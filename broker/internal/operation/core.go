@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	"sync"
+	"time"
 
 	"github.com/csiward/csiward/broker/internal/call"
 	"github.com/csiward/csiward/broker/internal/chain"
@@ -34,6 +35,16 @@ type Config struct {
 	Book      *journal.Book
 	Mounts    Mounts
 	Observer  trace.Observer
+	// Cluster is optional.
+	Cluster Cluster
+	// Sleep, if set, takes the place of real time in a back-off.
+	Sleep func(ctx context.Context, d time.Duration) error
+}
+
+// Cluster is what the broker has read from Kubernetes. It answers from memory.
+type Cluster interface {
+	// PersistentVolume returns nil for a volume that it does not know.
+	PersistentVolume(volumeID string) *policy.PersistentVolume
 }
 
 // Setup is what a reload can change. An operation keeps the one it began with.
@@ -73,6 +84,9 @@ type usedSetup struct {
 
 // New returns a Core with no policies.
 func New(config Config) *Core {
+	if config.Sleep == nil {
+		config.Sleep = sleep
+	}
 	c := &Core{Config: config, hashKey: []byte(rand.Text())}
 	c.stopped, c.stop = context.WithCancel(context.Background())
 	c.setup = &usedSetup{Setup: Setup{Chain: chain.New(nil, nil)}, users: 1, retired: make(chan struct{})}

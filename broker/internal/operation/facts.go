@@ -78,6 +78,9 @@ func (f *facts) wantedBy(l *chain.Link, wanted chain.Facts) *policy.Facts {
 	if wanted.Has(policy.Fact_REPORTED_ATTACHMENT) && !l.Observe {
 		got.Reported = f.reported()
 	}
+	if cluster := f.o.core.Cluster; wanted.Has(policy.Fact_PERSISTENT_VOLUME) && cluster != nil {
+		got.PersistentVolume = cluster.PersistentVolume(f.o.request.VolumeId)
+	}
 	if wanted.Has(policy.Fact_MESSAGES) {
 		reveal := slices.Contains(l.Grants, policy.Grant_SECRETS)
 		got.RequestJson = f.o.RequestJSON(reveal)

@@ -106,11 +106,7 @@ func longestDelay(retries []decided) (delay time.Duration) {
 // awaitRetry waits until the next attempt may start, if it still may.
 func (o *operation) awaitRetry(ctx context.Context, retries []decided) (leave func(), ready bool) {
 	o.traced.Enter(trace.BackingOff)
-	timer := time.NewTimer(longestDelay(retries))
-	defer timer.Stop()
-	select {
-	case <-timer.C:
-	case <-ctx.Done():
+	if o.core.Sleep(ctx, longestDelay(retries)) != nil {
 		return nil, false
 	}
 	leave, err := o.admit(ctx)
@@ -124,4 +120,14 @@ func (o *operation) awaitRetry(ctx context.Context, retries []decided) (leave fu
 		return nil, false
 	}
 	return leave, true
+}
+
+func sleep(ctx context.Context, d time.Duration) error {
+	timer := time.NewTimer(d)
+	defer timer.Stop()
+	select {
+	case <-timer.C:
+	case <-ctx.Done():
+	}
+	return ctx.Err()
 }
