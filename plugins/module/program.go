@@ -8,6 +8,7 @@ import (
 	"io"
 	"math"
 	"os"
+	"runtime/debug"
 
 	"github.com/hashicorp/go-hclog"
 	"github.com/hashicorp/go-plugin"
@@ -19,16 +20,21 @@ import (
 	"github.com/csiward/csiward/plugins/internal/rpc"
 )
 
+// maxStack ends runaway recursion long before Go's own limit of 1 GB, which the
+// broker's container may not have.
+const maxStack = 64 << 20
+
 func serve() {
 	handshake := rpc.Handshake()
 	if os.Getenv(handshake.MagicCookieKey) != handshake.MagicCookieValue {
 		fmt.Fprintln(os.Stderr, "This is a csiward policy module, which the broker runs. Name it under exec: in the broker's config.")
 		os.Exit(1)
 	}
+	debug.SetMaxStack(maxStack)
 	go exitWithBroker()
 	plugin.Serve(&plugin.ServeConfig{
 		HandshakeConfig: handshake,
-		Plugins:         plugin.PluginSet{"policy": &service{guest: &registered, stderr: os.Stderr}},
+		Plugins:         plugin.PluginSet{"policy": &service{guest: &registered, stdout: os.Stdout, stderr: os.Stderr}},
 		Logger:          hclog.New(&hclog.LoggerOptions{Level: hclog.Error, DisableTime: true}),
 		GRPCServer: func(options []grpc.ServerOption) *grpc.Server {
 			return grpc.NewServer(append(options, grpc.MaxRecvMsgSize(math.MaxInt32))...)
@@ -45,16 +51,19 @@ func exitWithBroker() {
 
 type service struct {
 	plugin.NetRPCUnsupportedPlugin
-	guest *guest
-	// stderr is the real one: go-plugin swaps os.Stderr for a relay that loses
-	// the last lines in a crash.
-	stderr io.Writer
+	guest          *guest
+	stdout, stderr *os.File
+}
+
+func (s *service) configure(input []byte) ([]byte, error) {
+	// go-plugin has swapped these for a relay that loses the last lines in a crash.
+	os.Stdout, os.Stderr = s.stdout, s.stderr
+	return s.guest.configure(input, func(line string) { _, _ = s.stderr.WriteString(line + "\n") })
 }
 
 func (s *service) GRPCServer(_ *plugin.GRPCBroker, server *grpc.Server) error {
-	log := func(line string) { _, _ = io.WriteString(s.stderr, line+"\n") }
 	server.RegisterService(&grpc.ServiceDesc{ServiceName: rpc.Service, Methods: []grpc.MethodDesc{
-		method(rpc.Configure, func(input []byte) ([]byte, error) { return s.guest.configure(input, log) }),
+		method(rpc.Configure, s.configure),
 		method(rpc.Decide, s.guest.decide),
 	}}, nil)
 	return nil

@@ -35,7 +35,7 @@ func input(size uint32) []byte {
 
 func answer(output []byte, err error) {
 	if err != nil {
-		os.Stderr.WriteString(err.Error() + "\n")
+		_, _ = os.Stderr.WriteString("\n" + err.Error() + "\n") // on a line of its own
 		os.Exit(2)
 	}
 	writeOutput(unsafe.SliceData(output), uint32(len(output)))

@@ -1,11 +1,9 @@
 package policy
 
 import (
-	"encoding/json"
 	"maps"
 	"slices"
 	"strconv"
-	"strings"
 )
 
 // Settings reads one object of a policy's settings, in the manner of package
@@ -18,7 +16,7 @@ import (
 // and a single value stands for a list of one.
 type Settings struct {
 	path     []string
-	values   map[string]json.RawMessage
+	values   map[string]jsonText
 	methods  []string
 	read     []*Setting
 	problems *[]*Problem
@@ -26,13 +24,13 @@ type Settings struct {
 
 func parseSettings(c *Config) *Settings {
 	root := &Settings{methods: c.GetMethods(), problems: new([]*Problem)}
-	return root.object(nil, json.RawMessage(c.GetSettingsJson()))
+	return root.object(nil, jsonText(c.GetSettingsJson()))
 }
 
 // Has reports whether the key is set.
 func (s *Settings) Has(key string) bool {
 	_, raw := s.find(key)
-	return raw != nil
+	return raw != ""
 }
 
 // Problem records a mistake in a key's value, or in this whole object if key is
@@ -51,7 +49,7 @@ func (s *Settings) Problem(key, message string) {
 // empty one, so it must have no side effects.
 func Object[T any](s *Settings, key, help string, read func(*Settings) T) T {
 	var value T
-	if path, raw := s.declare(&Setting{Key: key, Type: "object", Help: help, Fields: describe(s, read)}); raw != nil {
+	if path, raw := s.declare(&Setting{Key: key, Type: "object", Help: help, Fields: describe(s, read)}); raw != "" {
 		value = readObject(s.object(path, raw), read)
 	}
 	return value
@@ -79,25 +77,26 @@ func describe[T any](s *Settings, read func(*Settings) T) []*Setting {
 	return empty.read
 }
 
-func (s *Settings) object(path []string, raw json.RawMessage) *Settings {
+func (s *Settings) object(path []string, raw jsonText) *Settings {
 	child := &Settings{path: path, methods: s.methods, problems: s.problems}
-	if len(raw) > 0 && json.Unmarshal(raw, &child.values) != nil {
+	var ok bool
+	if child.values, ok = raw.members(); !ok && raw != "" {
 		s.report(&Problem{Path: path, Message: "must be a mapping of keys to values"})
 	}
 	return child
 }
 
-// find returns the key as the operator wrote it, and its value; nil if unset.
-func (s *Settings) find(key string) (string, json.RawMessage) {
+// find returns the key as the operator wrote it, and its value; empty if unset.
+func (s *Settings) find(key string) (string, jsonText) {
 	for _, written := range slices.Sorted(maps.Keys(s.values)) {
-		if raw := s.values[written]; fold(written) == fold(key) && string(raw) != "null" {
+		if raw := s.values[written]; fold(written) == fold(key) && raw != "null" {
 			return written, raw
 		}
 	}
-	return key, nil
+	return key, ""
 }
 
-func (s *Settings) declare(setting *Setting) ([]string, json.RawMessage) {
+func (s *Settings) declare(setting *Setting) ([]string, jsonText) {
 	s.read = append(s.read, setting)
 	written, raw := s.find(setting.Key)
 	return extend(s.path, written), raw
@@ -141,15 +140,15 @@ func (s *Settings) report(p *Problem) {
 
 type item struct {
 	path []string
-	raw  json.RawMessage
+	raw  jsonText
 }
 
-func items(path []string, raw json.RawMessage) []item {
-	if raw == nil {
+func items(path []string, raw jsonText) []item {
+	if raw == "" {
 		return nil
 	}
-	var list []json.RawMessage
-	if json.Unmarshal(raw, &list) != nil {
+	list, ok := raw.elements()
+	if !ok {
 		return []item{{path, raw}}
 	}
 	found := make([]item, len(list))
@@ -161,11 +160,10 @@ func items(path []string, raw json.RawMessage) []item {
 
 // text returns a scalar as it was written, without quotes.
 func (it item) text() (string, bool) {
-	var text string
-	if json.Unmarshal(it.raw, &text) == nil {
-		return text, string(it.raw) != "null"
+	if text, ok := it.raw.unquote(); ok {
+		return text, true
 	}
-	return string(it.raw), !strings.ContainsAny(string(it.raw), "[{")
+	return string(it.raw), it.raw != "" && it.raw != "null" && it.raw[0] != '[' && it.raw[0] != '{'
 }
 
 func extend(path []string, step string) []string { return append(slices.Clone(path), step) }

@@ -45,7 +45,7 @@ func (s *Settings) Int(key string, def int, help string) int {
 func (s *Settings) Number(key string, def float64, help string) float64 {
 	setting := &Setting{Key: key, Type: "number", Help: help}
 	if def != 0 {
-		setting.Default = strconv.FormatFloat(def, 'g', -1, 64)
+		setting.Default = strconv.FormatFloat(def, 'f', -1, 64)
 	}
 	return one(s, setting, def, parseNumber)
 }
@@ -88,7 +88,7 @@ func (s *Settings) Methods(key, help string) []string {
 }
 
 func one[T any](s *Settings, setting *Setting, def T, parse parser[T]) T {
-	if path, raw := s.declare(setting); raw != nil {
+	if path, raw := s.declare(setting); raw != "" {
 		if value, ok := parseItem(s, item{path, raw}, parse); ok {
 			return value
 		}
@@ -99,7 +99,7 @@ func one[T any](s *Settings, setting *Setting, def T, parse parser[T]) T {
 func many[T any](s *Settings, setting *Setting, def []T, parse parser[T]) []T {
 	setting.List = true
 	path, raw := s.declare(setting)
-	if raw == nil {
+	if raw == "" {
 		return def
 	}
 	values := []T{}

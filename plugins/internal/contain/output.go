@@ -83,8 +83,7 @@ func (o *Output) Write(p []byte) (int, error) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for piece := range bytes.Lines(p) {
-		o.partial = append(o.partial, piece[:min(len(piece), maxPartial-len(o.partial))]...)
-		if piece[len(piece)-1] == '\n' {
+		if o.partial = append(o.partial, piece...); piece[len(piece)-1] == '\n' || len(o.partial) > maxPartial {
 			o.endLine()
 		}
 	}
@@ -100,7 +99,9 @@ func (o *Output) endLine() {
 	if !o.log.Forward(line) {
 		o.dropped = true
 	}
-	if strings.HasPrefix(line, "panic: ") || strings.HasPrefix(line, "fatal error: ") {
+	switch {
+	case strings.HasPrefix(line, "runtime: goroutine stack exceeds"), strings.HasPrefix(line, "panic: "),
+		strings.HasPrefix(line, "fatal error: ") && line != "fatal error: stack overflow": // that follows the line with the limit
 		o.last, o.crashing = nil, true
 	}
 	if len(o.last) == maxLastWords && !o.crashing {

@@ -9,8 +9,9 @@ import (
 )
 
 const (
-	sdk       = "github.com/csiward/csiward/plugins"
-	maxFrames = 6
+	sdk        = "github.com/csiward/csiward/plugins"
+	maxFrames  = 6
+	maxMessage = 700 // characters
 )
 
 // Describe gives the recovered value and the source lines that led to it,
@@ -30,7 +31,7 @@ func Describe(recovered any) string {
 			lines = append(lines, frame.File[strings.LastIndexByte(frame.File, '/')+1:]+":"+strconv.Itoa(frame.Line))
 		}
 	}
-	text := "panic: " + fmt.Sprint(recovered)
+	text := "panic: " + strings.ReplaceAll(fmt.Sprintf("%.*s", maxMessage, fmt.Sprint(recovered)), "\n", " ")
 	if len(lines) > 0 {
 		text += ", at " + strings.Join(lines, ", from ")
 	}

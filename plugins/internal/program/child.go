@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"os"
 	"os/exec"
 	"runtime"
 	"strconv"
@@ -82,6 +83,8 @@ func (c *child) launch() error {
 		return err
 	}
 	c.pid = c.cmd.Process.Pid
+	// When memory runs out, Linux is to kill the program before the broker.
+	_ = os.WriteFile("/proc/"+strconv.Itoa(c.pid)+"/oom_score_adj", []byte("1000"), 0o600)
 	return nil
 }
 

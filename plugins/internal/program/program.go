@@ -63,9 +63,9 @@ func (m *Module) Manifest() *policy.Manifest { return m.manifest }
 
 // Decide waits up to the timeout for a process, and as long again for its decision.
 func (m *Module) Decide(ctx context.Context, e *policy.Event) (*policy.Decision, error) {
-	input, err := e.MarshalVT()
+	input, err := contain.Encode(e)
 	if err != nil {
-		return nil, fmt.Errorf("encoding the event: %w", err)
+		return nil, err
 	}
 	decision, err := m.decide(ctx, input)
 	if errors.Is(err, errUnread) {

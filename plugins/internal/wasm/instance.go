@@ -108,7 +108,7 @@ func (in *instance) explain(c *call, err error) error {
 	var exit *sys.ExitError
 	switch {
 	case in.memory.refused:
-		err = fmt.Errorf("the module reached its memory limit of %s; look for runaway recursion or allocation, or raise `memory`", in.memory.limit)
+		return fmt.Errorf("the module reached its memory limit of %s; look for runaway recursion or allocation, or raise `memory`", in.memory.limit)
 	case c.broken != nil:
 		return c.broken
 	case c.ctx.Err() != nil:

@@ -4,7 +4,6 @@ package wasm
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/csiward/csiward/plugins/internal/contain"
@@ -48,7 +47,7 @@ func Open(ctx context.Context, path string, o contain.Options) (*Module, error) 
 	if m.config, err = o.Config.MarshalVT(); err != nil {
 		return nil, err
 	}
-	if m.code, err = compile(ctx, binary, o.CacheDir, m.log); err != nil {
+	if m.code, err = compile(ctx, interruptible(binary), o.CacheDir, m.log); err != nil {
 		return nil, err
 	}
 	first, manifest, err := m.start(ctx)
@@ -66,9 +65,9 @@ func (m *Module) Manifest() *policy.Manifest { return m.manifest }
 
 // Decide runs one decision on an instance that does nothing else meanwhile.
 func (m *Module) Decide(ctx context.Context, e *policy.Event) (*policy.Decision, error) {
-	input, err := e.MarshalVT()
+	input, err := contain.Encode(e)
 	if err != nil {
-		return nil, fmt.Errorf("encoding the event: %w", err)
+		return nil, err
 	}
 	in, err := m.pool.take(ctx)
 	if err != nil {

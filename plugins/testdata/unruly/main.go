@@ -7,6 +7,7 @@ import (
 	"os"
 	"strconv"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/csiward/csiward/plugins/module"
@@ -51,6 +52,14 @@ func (u *unruly) do(what, arg string) *policy.Decision {
 	case "read":
 		data, err := os.ReadFile(arg)
 		return policy.Report(fmt.Sprint(string(data), err))
+	case "descriptors":
+		var open []int
+		for fd := 3; fd < 100; fd++ {
+			if syscall.Fstat(fd, &syscall.Stat_t{}) == nil {
+				open = append(open, fd)
+			}
+		}
+		return policy.Report(fmt.Sprint(open))
 	case "log":
 		u.log(arg)
 	case "print":
@@ -61,6 +70,7 @@ func (u *unruly) do(what, arg string) *policy.Decision {
 		u.log("sleeping")
 		d, _ := time.ParseDuration(arg)
 		time.Sleep(d)
+		u.log("awake")
 	case "await":
 		u.log("awaiting")
 		for !exists(arg) {
@@ -110,8 +120,6 @@ func (u *unruly) misbehave(how string) *policy.Decision {
 		}
 	case "oversized":
 		return policy.Report(strings.Repeat("x", 1<<20))
-	case "not-utf8":
-		return policy.Report("\xff")
 	}
 	return nil
 }

@@ -1,0 +1,125 @@
+// Package scaffold writes a new policy's folder.
+package scaffold
+
+import (
+	"bytes"
+	"cmp"
+	"fmt"
+	"io/fs"
+	"maps"
+	"os"
+	"path"
+	"path/filepath"
+	"slices"
+	"strings"
+	"text/template"
+)
+
+// part copies a file or folder of the sources to a place in the new folder.
+type part struct{ from, to string }
+
+func partsOf(lang string) []part {
+	switch lang {
+	case "go", "golang":
+		return []part{
+			{"templates/both", "."}, {"templates/go", "."},
+			{"policy", "sdk/plugins/policy"}, {"module", "sdk/plugins/module"}, {"internal", "sdk/plugins/internal"},
+		}
+	case "rust", "rs":
+		return []part{
+			{"templates/both", "."}, {"templates/rust", "."},
+			{"rust/Cargo.lock", "Cargo.lock"}, {"rust/Cargo.toml", "sdk/Cargo.toml"}, {"rust/src", "sdk/src"},
+		}
+	default:
+		return nil
+	}
+}
+
+// fields are what a template, a file that ends in .tmpl, can use.
+type fields struct {
+	Name string
+	Rust bool
+}
+
+// Write is plugins.Scaffold.
+func Write(sources fs.FS, dir, lang string) error {
+	parts := partsOf(strings.ToLower(lang))
+	if parts == nil {
+		return fmt.Errorf("unknown language %q; use go or rust", lang)
+	}
+	abs, err := filepath.Abs(dir)
+	if err != nil {
+		return err
+	}
+	f := fields{Name: nameOf(filepath.Base(abs)), Rust: slices.Contains(parts, part{"templates/rust", "."})}
+	files := map[string][]byte{}
+	for _, p := range parts {
+		if err := p.collect(sources, f, files); err != nil {
+			return err
+		}
+	}
+	return writeAll(dir, files)
+}
+
+// nameOf makes a name that suits a policy, a Go module and a crate alike.
+func nameOf(folder string) string {
+	words := strings.FieldsFunc(strings.ToLower(folder), func(r rune) bool { return (r < 'a' || r > 'z') && (r < '0' || r > '9') })
+	name := cmp.Or(strings.Join(words, "-"), "policy")
+	if name[0] <= '9' {
+		return "policy-" + name
+	}
+	return name
+}
+
+func (p part) collect(sources fs.FS, f fields, files map[string][]byte) error {
+	return fs.WalkDir(sources, p.from, func(name string, d fs.DirEntry, err error) error {
+		if err != nil || d.IsDir() || strings.HasSuffix(name, "_test.go") {
+			return err
+		}
+		to, isTemplate := strings.CutSuffix(path.Join(p.to, strings.TrimPrefix(name, p.from)), ".tmpl")
+		if isTemplate {
+			files[to], err = render(sources, name, f)
+		} else {
+			files[to], err = fs.ReadFile(sources, name)
+		}
+		return err
+	})
+}
+
+func render(sources fs.FS, name string, f fields) ([]byte, error) {
+	source, err := fs.ReadFile(sources, name)
+	if err != nil {
+		return nil, err
+	}
+	// Go source is full of the usual delimiters.
+	t, err := template.New(name).Delims("<<", ">>").Parse(string(source))
+	if err != nil {
+		return nil, err
+	}
+	var text bytes.Buffer
+	err = t.Execute(&text, f)
+	return text.Bytes(), err
+}
+
+func writeAll(dir string, files map[string][]byte) error {
+	names := slices.Sorted(maps.Keys(files))
+	for _, name := range names {
+		if _, err := os.Lstat(filepath.Join(dir, name)); err == nil {
+			return fmt.Errorf("%s exists, and nothing was written; name a new or empty folder", filepath.Join(dir, name))
+		}
+	}
+	for i, name := range names {
+		file := filepath.Join(dir, name)
+		err := os.MkdirAll(filepath.Dir(file), 0o755) //nolint:gosec // source code, under the user's umask
+		if err == nil {
+			err = os.WriteFile(file, files[name], 0o644) //nolint:gosec // as above
+		}
+		if err != nil {
+			for _, written := range names[:i+1] {
+				_ = os.Remove(filepath.Join(dir, written)) // so that a second try is not refused
+			}
+			return fmt.Errorf("%w; name a new or empty folder that you can write to", err)
+		}
+	}
+	return nil
+}

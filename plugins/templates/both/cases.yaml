@@ -1,0 +1,2 @@
+# The cases that `csiward policy test` runs against this policy.
+cases: []
