@@ -12,6 +12,7 @@ import (
 type tiny struct {
 	marker, decideName, logImport string
 	data                          string
+	tableSize                     uint64
 	decide                        []byte
 }
 
@@ -34,6 +35,7 @@ const (
 	opConst       = 0x41
 	opSub         = 0x6b
 	typeI32       = 0x7f
+	typeFunction  = 0x70
 	typeNone      = 0x40
 )
 
@@ -58,12 +60,13 @@ func (m tiny) bytes() []byte {
 	named := func(name string, rest ...byte) []byte { return append(sized([]byte(name)), rest...) }
 	imported := func(name string) []byte { return named("csiward", named(name, 0, 0)...) }
 	body := func(code []byte) []byte { return sized([]byte{0}, code, []byte{opEnd}) }
-	const types, imports, functions, memories, exports, code, data = 1, 2, 3, 5, 7, 10, 11
+	const types, imports, functions, tables, memories, exports, code, data = 1, 2, 3, 4, 5, 7, 10, 11
 	return slices.Concat(
 		[]byte("\x00asm\x01\x00\x00\x00"),
 		section(types, []byte{0x60, 2, typeI32, typeI32, 0}, []byte{0x60, 0, 0}, []byte{0x60, 1, typeI32, 0}),
 		section(imports, imported("read_input"), imported("write_output"), imported(m.logImport)),
 		section(functions, []byte{1}, []byte{2}, []byte{2}),
+		section(tables, binary.AppendUvarint([]byte{typeFunction, 0}, m.tableSize)),
 		section(memories, []byte{0, 1}),
 		section(exports, named("memory", 2, 0), named(m.marker, 0, fnMarker), named("configure", 0, fnConfigure), named(m.decideName, 0, fnDecide)),
 		section(code, body(nil), body(callWith(fnWriteOutput, 0, 0)), body(m.decide)),

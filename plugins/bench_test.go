@@ -1,7 +1,9 @@
 package plugins_test
 
 import (
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/csiward/csiward/plugins"
 	"github.com/csiward/csiward/plugins/policy"
@@ -29,12 +31,16 @@ func publish() *policy.Event {
 
 func benchmarkDecide(b *testing.B, m plugins.Module) {
 	b.Helper()
-	b.ReportAllocs()
+	var took []time.Duration
 	for event := publish(); b.Loop(); {
-		if d, err := m.Decide(b.Context(), event); d.GetReason() != event.GetRequest().GetName() {
+		began := time.Now()
+		d, err := m.Decide(b.Context(), event)
+		if took = append(took, time.Since(began)); d.GetReason() != event.GetRequest().GetName() {
 			b.Fatalf("got %q, %v", d.GetReason(), err)
 		}
 	}
+	slices.Sort(took)
+	b.ReportMetric(float64(took[len(took)/2]), "median-ns")
 }
 
 func BenchmarkDecideBuiltin(b *testing.B) {

@@ -110,8 +110,8 @@ func TestALoadEndsWithItsContext(t *testing.T) {
 
 func TestSettingsProblemsComeBackInTheManifest(t *testing.T) {
 	eachHost(t, func(t *testing.T, h host) {
-		manifest := h.open(t, plugins.Options{Config: settings(`{"strat":1}`)}).Manifest()
-		if p := manifest.GetProblems(); manifest.GetName() != "unruly" || len(p) != 1 || p[0].GetWord() != "strat" {
+		manifest := h.open(t, plugins.Options{Config: settings(`{"begin":1}`)}).Manifest()
+		if p := manifest.GetProblems(); manifest.GetName() != "unruly" || len(p) != 1 || p[0].GetWord() != "begin" {
 			t.Errorf("got %q with problems %+v", manifest.GetName(), p)
 		}
 	})
@@ -163,7 +163,7 @@ func TestCloseStopsWhatACallerLeftRunning(t *testing.T) {
 		result := askLater(ctx, m, "loop", "")
 		log.await(t, "looping", 1)
 		cancel()
-		<-result
+		wantError(t, <-result, "canceled")
 		must(t, m.Close())
 		wantError(t, <-askLater(t.Context(), m, "id", ""), "closed")
 	})

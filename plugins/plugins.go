@@ -18,8 +18,9 @@ type Module interface {
 	Manifest() *policy.Manifest
 
 	// Decide never returns a nil decision without an error. After a failure
-	// the module is replaced, and later calls wait for the replacement for as
-	// long as the timeout allows.
+	// the module is replaced, and later calls wait a bounded time for the
+	// replacement. When ctx ends, Decide returns its error at once and the
+	// module finishes the decision unharmed.
 	Decide(ctx context.Context, e *policy.Event) (*policy.Decision, error)
 
 	// Close frees all that the module holds. No Decide may be running.
@@ -32,11 +33,13 @@ type Options struct {
 	Config *policy.Config
 	// SHA256, if set, is the hex digest that the module's file must have.
 	SHA256 string
-	// Timeout bounds one decision. Zero means 250ms for Wasm and 5s for a program.
+	// Timeout bounds one decision, from when the module gets it. Zero means
+	// 250ms for Wasm and 5s for a program.
 	Timeout time.Duration
 	// Memory bounds one Wasm instance, in bytes. Zero means 64 MiB.
 	Memory int64
-	// CacheDir, if set, keeps compiled Wasm code between runs.
+	// CacheDir, if set, keeps compiled Wasm code between loads, and holds a
+	// starting program's socket. Only the broker's user may be able to write it.
 	CacheDir string
 	// Log gets the module's own log lines. Nil discards them.
 	Log *slog.Logger

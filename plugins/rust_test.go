@@ -99,8 +99,8 @@ func (reader) Configure(s *policy.Setup) *policy.Manifest {
 		policy.Object(s.Settings, "rule", "help", rule),
 		strings.Join(policy.Objects(s.Settings, "rules", "help", rule), ","),
 	)
-	for i, micros := range []time.Duration{0, 5, 1_500, 2_500_000, 90_000_000, 600_000_000, 3_600_000_000} {
-		values = append(values, fmt.Sprint(s.Duration(fmt.Sprint("maxWait", i), micros*time.Microsecond, "help").Nanoseconds()))
+	for i, micros := range []int64{0, 5, 1_500, 2_500_000, 90_000_000, 600_000_000, 3_600_000_000} {
+		values = append(values, fmt.Sprint(s.Duration(fmt.Sprint("maxWait", i), time.Duration(micros)*time.Microsecond, "help").Nanoseconds()))
 	}
 	return &policy.Manifest{Warnings: values}
 }

@@ -57,6 +57,7 @@ func TestWasmThatIsNoModuleIsRefusedWithTheFix(t *testing.T) {
 		"large unzipped": {zipped(t, huge), "once unzipped, the module is over the limit of 64 MiB", "drop"},
 		"no marker":      {changed(func(m *tiny) { m.marker = "main" }), "not a csiward policy", "csiward policy build"},
 		"newer ABI":      {changed(func(m *tiny) { m.marker = "csiward_abi_v2" }), "ABI version 2", "upgrade csiward"},
+		"large table":    {changed(func(m *tiny) { m.tableSize = 1 << 26 }), "limit of 1048576 entries", "fewer"},
 		"no decide":      {changed(func(m *tiny) { m.decideName = "other" }), "does not export decide", "csiward policy build"},
 		"command":        {changed(func(m *tiny) { m.decideName = "_start" }), "WASI command", "-buildmode=c-shared"},
 		"unknown import": {changed(func(m *tiny) { m.logImport = "dial" }), `imports "csiward.dial"`, "drop the library"},
@@ -93,6 +94,17 @@ func TestWasmThatBreaksTheABIFailsItsCall(t *testing.T) {
 			wantError(t, <-askLater(t.Context(), m, "", strings.Repeat("x", 100)), c.words...)
 		})
 	}
+}
+
+func TestAWasmTableCannotGrow(t *testing.T) {
+	// This module traps unless growing table 0 by one null entry gives -1.
+	const opRefNull, opPrefix, opTableGrow, opNotEqual, minusOne = 0xd0, 0xfc, 15, 0x47, 0x7f
+	module := validTiny()
+	module.decide = append([]byte{
+		opRefNull, typeFunction, opConst, 1, opPrefix, opTableGrow, 0,
+		opConst, minusOne, opNotEqual, opIf, typeNone, opUnreachable, opEnd,
+	}, module.decide...)
+	ask(t, open(t, plugins.OpenWasm, module.file(t), plugins.Options{}), "", "")
 }
 
 func TestWasmGetsOnlyUTF8(t *testing.T) {

@@ -10,7 +10,8 @@ import (
 
 // Life spans a module from open to close, and owns its goroutines.
 type Life struct {
-	context.Context
+	context.Context //nolint:containedctx // a Life is a context
+
 	end     context.CancelCauseFunc
 	running sync.WaitGroup
 }

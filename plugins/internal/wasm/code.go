@@ -116,9 +116,9 @@ func checkExports(module wazero.CompiledModule) error {
 }
 
 // initialMemory is in bytes.
-func (c *code) initialMemory() uint64 {
+func (c *code) initialMemory() int64 {
 	const page = 64 << 10
-	return uint64(c.compiled.ExportedMemories()["memory"].Min()) * page
+	return int64(c.compiled.ExportedMemories()["memory"].Min()) * page
 }
 
 // close has no error to give: a runtime without open files closes cleanly.

@@ -36,7 +36,7 @@ func (m *Module) start(ctx context.Context) (*instance, *policy.Manifest, error)
 	in := &instance{memory: memory, log: m.log, stdout: contain.NewOutput(m.log), stderr: contain.NewOutput(m.log)}
 	manifest := &policy.Manifest{}
 	err = in.run(ctx, m.config, m.startLimit, "manifest", manifest, func(ctx context.Context) error {
-		return in.boot(ctx, m.code, len(m.config))
+		return in.boot(ctx, m.code)
 	})
 	if errors.Is(err, errOverdue) {
 		err = in.stderr.Explain(fmt.Errorf("the module did not start within the limit of %s; look for an endless loop or a sleep in its init or configure", m.startLimit))
@@ -49,7 +49,7 @@ func (m *Module) start(ctx context.Context) (*instance, *policy.Manifest, error)
 	return in, manifest, nil
 }
 
-func (in *instance) boot(ctx context.Context, c *code, configSize int) error {
+func (in *instance) boot(ctx context.Context, c *code) error {
 	// No filesystem, socket, argument or variable is configured, so WASI has none.
 	config := wazero.NewModuleConfig().WithName("").WithStartFunctions().
 		WithStdout(stream{in, in.stdout}).WithStderr(stream{in, in.stderr}).
@@ -65,7 +65,7 @@ func (in *instance) boot(ctx context.Context, c *code, configSize int) error {
 			return err
 		}
 	}
-	_, err = module.ExportedFunction("configure").Call(ctx, uint64(configSize))
+	_, err = module.ExportedFunction("configure").Call(ctx, uint64(len(in.call.input)))
 	return err
 }
 

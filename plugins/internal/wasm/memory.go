@@ -12,30 +12,30 @@ const maxMemory = 4 << 30 // all that 32 bits address
 
 // memoryLimit accounts for the memory of one module's instances.
 type memoryLimit struct {
-	each uint64
+	each int64
 	used atomic.Int64
 }
 
 // crowded reports whether the instances together hold as much as a few may at
 // most. More of them would let a memory hog take the broker down.
-func (l *memoryLimit) crowded() bool { return uint64(l.used.Load()) >= maxIdle*l.each }
+func (l *memoryLimit) crowded() bool { return l.used.Load() >= maxIdle*l.each }
 
 func (l *memoryLimit) String() string { return size(l.each) }
 
-func size(bytes uint64) string { return fmt.Sprintf("%.4g MiB", float64(bytes)/(1<<20)) }
+func size(bytes int64) string { return fmt.Sprintf("%.4g MiB", float64(bytes)/(1<<20)) }
 
 // memory is one instance's linear memory. It lies outside the Go heap, so that
 // growing copies nothing and a dropped instance's pages go back at once.
 type memory struct {
 	limit   *memoryLimit
 	mapped  []byte
-	size    uint64
-	settled uint64 // the size after configure
+	size    int64
+	settled int64 // the size after configure
 	refused bool
 }
 
-func (l *memoryLimit) reserve(initial uint64) (*memory, error) {
-	if initial > l.each || l.each == 0 {
+func (l *memoryLimit) reserve(initial int64) (*memory, error) {
+	if initial > l.each || l.each <= 0 {
 		return nil, fmt.Errorf("the module needs %s to start, over its memory limit of %s; raise `memory`", size(initial), l)
 	}
 	mapped, err := syscall.Mmap(-1, 0, int(l.each), syscall.PROT_READ|syscall.PROT_WRITE, syscall.MAP_ANON|syscall.MAP_PRIVATE|syscall.MAP_NORESERVE)
@@ -47,12 +47,13 @@ func (l *memoryLimit) reserve(initial uint64) (*memory, error) {
 
 func (m *memory) Allocate(_, _ uint64) experimental.LinearMemory { return m }
 
-func (m *memory) Reallocate(size uint64) []byte {
+func (m *memory) Reallocate(wanted uint64) []byte {
+	size := int64(min(wanted, maxMemory))
 	if size > m.limit.each {
 		m.refused = true
 		return nil
 	}
-	m.limit.used.Add(int64(size) - int64(m.size))
+	m.limit.used.Add(size - m.size)
 	m.size = size
 	return m.mapped[:size:size]
 }
@@ -61,7 +62,7 @@ func (m *memory) Reallocate(size uint64) []byte {
 func (m *memory) Free() {}
 
 func (m *memory) release() {
-	m.limit.used.Add(-int64(m.size))
+	m.limit.used.Add(-m.size)
 	_ = syscall.Munmap(m.mapped) // fails only for what was never mapped
 }
 

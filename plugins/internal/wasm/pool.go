@@ -57,7 +57,8 @@ func (p *pool) await(ctx context.Context) (*instance, error) {
 			p.asking.Add(-1)
 		}
 	}()
-	limit := p.module.startLimit
+	// Enough for a stuck instance to time out and be replaced.
+	limit := p.module.timeout + minStartLimit
 	if p.startErr.Load() != nil {
 		limit = p.module.timeout
 	}

@@ -13,9 +13,8 @@ import (
 const (
 	defaultTimeout = 250 * time.Millisecond
 	defaultMemory  = 64 << 20
-	// minStartLimit bounds an instance's start, and a call's wait for an
-	// instance, unless the timeout is longer. Neither is the decision's doing,
-	// and on a busy node either can outlast a timeout that suits decisions.
+	// minStartLimit bounds an instance's start, unless the timeout is longer.
+	// On a busy node a start can outlast a timeout that suits decisions.
 	minStartLimit = 5 * time.Second
 )
 
@@ -38,16 +37,19 @@ func Open(ctx context.Context, path string, o contain.Options) (*Module, error) 
 	if err != nil {
 		return nil, err
 	}
+	if binary, err = confine(binary); err != nil {
+		return nil, err
+	}
 	m := &Module{
 		timeout:    cmp.Or(o.Timeout, defaultTimeout),
 		startLimit: max(o.Timeout, minStartLimit),
-		memory:     &memoryLimit{each: uint64(min(max(cmp.Or(o.Memory, defaultMemory), 0), maxMemory))},
+		memory:     &memoryLimit{each: min(cmp.Or(o.Memory, defaultMemory), maxMemory)},
 		log:        contain.NewLog(o.Log),
 	}
 	if m.config, err = o.Config.MarshalVT(); err != nil {
 		return nil, err
 	}
-	if m.code, err = compile(ctx, interruptible(binary), o.CacheDir, m.log); err != nil {
+	if m.code, err = compile(ctx, binary, o.CacheDir, m.log); err != nil {
 		return nil, err
 	}
 	first, manifest, err := m.start(ctx)

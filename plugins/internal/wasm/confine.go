@@ -3,11 +3,15 @@ package wasm
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"slices"
 )
 
 const (
-	codeSection = 10
+	maxTableEntries = 1 << 20
+
+	tableSection = 4
+	codeSection  = 10
 
 	opBlock        = 0x02
 	opLoop         = 0x03
@@ -19,30 +23,58 @@ const (
 	noResult       = 0x40
 )
 
-// interruptible makes each function that may call another enter a loop first.
+var errTables = errors.New("the module's tables are over the limit of 1048576 entries; link it with fewer")
+
+// confine rewrites a module to close two gaps in wazero's limits. What cannot
+// be parsed is left as it is, for wazero to refuse.
+func confine(module []byte) ([]byte, error) {
+	const header = uint64(len(wasmMagic) + 4)
+	r := reader{rest: module}
+	out := append(make([]byte, 0, len(module)), r.take(header)...)
+	for len(r.rest) > 0 && !r.bad {
+		id, section := r.take(1), r.take(r.number())
+		switch {
+		case r.bad:
+			return module, nil
+		case id[0] == codeSection:
+			section = withLoops(section)
+		case id[0] == tableSection:
+			var entries uint64
+			if section, entries = withFixedTables(section); entries > maxTableEntries {
+				return nil, errTables
+			}
+		}
+		out = append(binary.AppendUvarint(append(out, id...), uint64(len(section))), section...)
+	}
+	return out, nil
+}
+
+// withFixedTables stops tables from growing: they lie in the broker's heap,
+// outside the memory limit.
+func withFixedTables(section []byte) (_ []byte, entries uint64) {
+	const hasMax = 1
+	r := reader{rest: section}
+	count := r.number()
+	out := binary.AppendUvarint(nil, count)
+	for ; count > 0 && !r.bad && entries <= maxTableEntries; count-- {
+		kind, flags, size := r.take(1), r.number(), r.number()
+		if flags == hasMax {
+			r.number()
+		}
+		entries += min(size, maxTableEntries) + 1
+		out = binary.AppendUvarint(binary.AppendUvarint(append(append(out, kind...), hasMax), size), size)
+	}
+	if r.bad || len(r.rest) > 0 {
+		return section, entries
+	}
+	return out, entries
+}
+
+// withLoops makes each function that may call another enter a loop first.
 // wazero looks for a timeout, and lets the Go scheduler in, only at the head of
 // a loop. A recursion that branches and has no loop would otherwise run for
 // ever, and stop the whole broker at its next garbage collection.
-//
-// A module that cannot be parsed is returned as it is, for wazero to refuse.
-func interruptible(module []byte) []byte {
-	const header = len(wasmMagic) + 4
-	r := reader{rest: module}
-	r.take(uint64(header))
-	for len(r.rest) > 0 && !r.bad {
-		before := module[:len(module)-len(r.rest)]
-		id, section := r.take(1), r.take(r.number())
-		if r.bad || id[0] != codeSection {
-			continue
-		}
-		if code, ok := withLoops(section); ok {
-			return slices.Concat(before, id, binary.AppendUvarint(nil, uint64(len(code))), code, r.rest)
-		}
-	}
-	return module
-}
-
-func withLoops(section []byte) ([]byte, bool) {
+func withLoops(section []byte) []byte {
 	r := reader{rest: section}
 	count := r.number()
 	out := binary.AppendUvarint(make([]byte, 0, len(section)), count)
@@ -58,7 +90,10 @@ func withLoops(section []byte) ([]byte, bool) {
 		}
 		out = append(binary.AppendUvarint(out, uint64(len(function))), function...)
 	}
-	return out, !r.bad && len(r.rest) == 0
+	if r.bad || len(r.rest) > 0 {
+		return section
+	}
+	return out
 }
 
 // mayCall errs towards yes: the byte may be an operand.
