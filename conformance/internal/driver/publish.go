@@ -151,7 +151,7 @@ func (d *driver) fill(req *csi.NodePublishVolumeRequest) error {
 		return d.fillDevice(target, content)
 	}
 	return errors.Join(
-		os.WriteFile(filepath.Join(target, ContentFile), content, 0o600),
+		os.WriteFile(filepath.Join(target, ContentFile), content, 0o600), //nolint:gosec // in CSI the caller chooses the target
 		os.WriteFile(filepath.Join(target, TokensFile), []byte(req.GetVolumeContext()[TokensKey]), 0o600))
 }
 

@@ -78,7 +78,7 @@ func (s *Suite) Dir(tb testing.TB) string {
 	if s.impossible != nil {
 		Skip(tb, s.impossible.Error())
 	}
-	dir, err := os.MkdirTemp(s.dir, "")
+	dir, err := os.MkdirTemp(s.dir, "") //nolint:usetesting // it must be on the shared mount
 	if err != nil {
 		tb.Fatal(err)
 	}
