@@ -33,10 +33,14 @@ type Driver struct {
 	// WaitForDriver is never zero: 0s is read as a nanosecond.
 	WaitForDriver time.Duration
 	// Sticky is handover: sticky.
-	Sticky   bool
-	Register *Register
-	Policies []Policy
+	Sticky     bool
+	Register   *Register
+	Kubernetes Kubernetes
+	Policies   []Policy
 }
+
+// Kubernetes says what the broker uses the API server for.
+type Kubernetes struct{ Events, Volumes, Attachments bool }
 
 // Register says how to register with kubelet.
 type Register struct {

@@ -19,6 +19,7 @@ func (r reader) fileKeys(f *fileEntry) []key {
 		declare("bypass", &f.Bypass, boolean(), "Stops every policy acting."),
 		declare("drivers", &f.drivers, listOf(value[driverEntry]{ref("driver"), r.driver}), "The drivers, each on its own socket."),
 		declare("policies", &f.policies, r.policyList(), "In place of drivers: the policies of the one driver that the flags describe."),
+		declare("kubernetes", &f.kubernetes, object(r, kubernetesKeys), "In place of drivers: what the broker uses the API server for."),
 	}
 }
 
@@ -32,7 +33,7 @@ func (r reader) driverKeys(d *driverEntry) []key {
 		declare("waitForDriver", &d.WaitForDriver, duration(), "How long a call waits for an instance. Default "+defaultWaitForDriver.String()+"."),
 		declare("handover", &d.Sticky, sticky, "newest (default) sends work to the newest instance; sticky keeps a volume with the one that mounted it.").notEmpty(),
 		declare("register", &d.Register, pointer(object(r, registerKeys)), "Registers with kubelet, in place of node-driver-registrar."),
-		declare("kubernetes", new(struct{}), object(r, kubernetesKeys), "This release has no cluster access, so all three must be false."),
+		declare("kubernetes", &d.Kubernetes, object(r, kubernetesKeys), "What the broker uses the API server for. Default: nothing."),
 		declare("policies", &d.Policies, r.policyList(), "The policies, in the order in which they run. Default: --policy."),
 	}
 }
@@ -45,11 +46,11 @@ func registerKeys(reg *Register) []key {
 	}
 }
 
-func kubernetesKeys(*struct{}) []key {
+func kubernetesKeys(k *Kubernetes) []key {
 	return []key{
-		declare("events", new(bool), clusterAccess(), "Kubernetes Events for interventions."),
-		declare("attachments", new(bool), clusterAccess(), "Attachments read from VolumeAttachments."),
-		declare("volumes", new(bool), clusterAccess(), "Facts read from PersistentVolumes."),
+		declare("events", &k.Events, boolean(), "Each intervention becomes an Event on the pod or the claim."),
+		declare("attachments", &k.Attachments, boolean(), "Recorded attachments come from the cluster's VolumeAttachments."),
+		declare("volumes", &k.Volumes, boolean(), "Modules can read a PersistentVolume's labels, class and claim, and explain takes its name."),
 	}
 }
 
@@ -122,6 +123,7 @@ func (r reader) keyHomes() map[string]string {
 		{"into an entry of policies", r.policyKeys(&Policy{})},
 		{"into an entry of drivers", r.driverKeys(&driverEntry{})},
 		{"under register", registerKeys(&Register{})},
+		{"under kubernetes", kubernetesKeys(&Kubernetes{})},
 		{"under enforceOn", enforceOnKeys(&EnforceOn{})},
 		{"under match", matchKeys(&Match{})},
 	} {

@@ -95,8 +95,9 @@ type reader struct {
 type fileEntry struct {
 	Config
 	drivers []driverEntry
-	// policies are those of the only driver, which the flags describe.
-	policies []Policy
+	// These are those of the only driver, which the flags describe.
+	policies   []Policy
+	kubernetes Kubernetes
 }
 
 // driverEntry is a driver and the places that its values came from.
@@ -116,13 +117,15 @@ func (r reader) config() *Config {
 	found.fill(keys, "stateDir", r.doc.Flag("--state-dir", r.flags.StateDir))
 	found.fill(keys, "httpEndpoint", r.doc.Flag("--http-endpoint", r.flags.HTTPEndpoint))
 
-	switch {
-	case len(file.drivers) == 0:
+	if len(file.drivers) == 0 {
 		d := newDriver(r.doc.Root)
 		d.Policies, d.fields["policies"] = file.policies, found["policies"]
+		d.Kubernetes = file.kubernetes
 		file.drivers = []driverEntry{d}
-	case found["policies"].IsSet():
-		found["policies"].Problem("stands beside drivers; indent it under the driver that it is for")
+	} else {
+		for _, name := range found.set("policies", "kubernetes") {
+			found[name].Problem("stands beside drivers; indent it under the driver that it is for")
+		}
 	}
 	if len(file.drivers) == 1 {
 		r.fillDriver(&file.drivers[0])

@@ -58,7 +58,8 @@ func full() *config.Config {
 	return &config.Config{StateDir: "/var/lib/ward", HTTPEndpoint: ":9810", Bypass: true, Drivers: []config.Driver{{
 		Name: "ebs.csi.aws.com", Listen: "/csi/csiward.sock", Instances: []string{"/csi/csi.sock", "/csi/next-*.sock"},
 		SeesMounts: true, WaitForDriver: 45 * time.Second, Sticky: true,
-		Register: &config.Register{Dir: "/registration", Path: "/var/lib/kubelet/plugins/ebs.csi.aws.com/csiward.sock"},
+		Register:   &config.Register{Dir: "/registration", Path: "/var/lib/kubelet/plugins/ebs.csi.aws.com/csiward.sock"},
+		Kubernetes: config.Kubernetes{Events: true, Volumes: true},
 		Policies: []config.Policy{
 			{Name: "retry", Use: "retry", Mode: config.Enforce, SettingsJSON: `{"attempts":4,"codes":["Unavailable","not-found",10]}`},
 			{Name: "readonly", Use: "readonly", Mode: config.Observe},
@@ -137,6 +138,7 @@ func TestFlagsFillInWhatTheFileLeavesOut(t *testing.T) {
 		"drivers: [{policies: [{use: rollback}]}]": rollback,
 		"policies: [rollback]":                     rollback,
 		"policies: []":                             func(c *config.Config) { c.Drivers[0].Policies = nil },
+		"kubernetes: {attachments: yes}":           func(c *config.Config) { c.Drivers[0].Kubernetes.Attachments = true },
 		"stateDir: /file":                          func(c *config.Config) { c.StateDir = "/file" },
 		`httpEndpoint: ""`:                         func(c *config.Config) { c.HTTPEndpoint = "" },
 		"drivers: {listen: /file.sock}":            func(c *config.Config) { c.Drivers[0].Listen = "/file.sock" },

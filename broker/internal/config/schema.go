@@ -65,7 +65,7 @@ func Schema(builtins []*policy.Manifest) ([]byte, error) {
 	root := objectSchema(r.fileKeys(&fileEntry{}))
 	root.Dialect, root.Title = "http://json-schema.org/draft-07/schema#", "csiward configuration"
 	root.PatternProperties = map[string]schema{"^" + anchorPrefix: {Description: "Ignored: a place for anchors."}}
-	root.Not = &schema{Required: []string{"drivers", "policies"}}
+	root.Not = &schema{Required: []string{"drivers"}, AnyOf: eachRequired([]string{"policies", "kubernetes"})}
 	root.Definitions = map[string]schema{"driver": objectSchema(r.driverKeys(&driverEntry{})), "policy": entry}
 	out, err := json.MarshalIndent(root, "", "  ")
 	return append(out, '\n'), err

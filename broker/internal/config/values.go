@@ -53,16 +53,6 @@ func version() value[int64] {
 	}}
 }
 
-func clusterAccess() value[bool] {
-	return value[bool]{enumSchema([]string{"false", "no", "off"}, false), func(n *yamldoc.Node) (bool, bool) {
-		on, ok := n.Bool()
-		if on {
-			n.Problem("this release has no cluster access; set it to false, or remove it")
-		}
-		return false, ok
-	}}
-}
-
 func driverName() value[string] {
 	const want = "a driver name; write it as GetPluginInfo gives it, such as ebs.csi.aws.com"
 	return scalar(schema{Type: []string{"string"}}, want, func(name string) (string, bool) {

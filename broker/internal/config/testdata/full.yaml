@@ -12,7 +12,7 @@ drivers:
     register:
       dir: /registration
       path: /var/lib/kubelet/plugins/ebs.csi.aws.com/csiward.sock
-    kubernetes: {events: false, attachments: false, volumes: false}
+    kubernetes: {events: true, attachments: false, volumes: true}
     policies:
       - use: retry
         settings: {attempts: 4, codes: [Unavailable, not-found, 10]}
