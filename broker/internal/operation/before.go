@@ -87,7 +87,7 @@ func (o *operation) answer(ctx context.Context, l *chain.Link, a *policy.Answer)
 	refusal := guard.Answer(s, l.Grants, proof)
 	if refusal == nil && o.Method.SetsUp() {
 		// The probe costs a process, so it comes last; and time, so the rest is checked again.
-		proof.Health = o.core.Mounts.Probe(ctx, s.Place)
+		proof.Health = o.probe(ctx, s.Place)
 		refusal = guard.Answer(o.state(), l.Grants, proof)
 	}
 	if !o.allowed(l, chain.Answer, refusal) {

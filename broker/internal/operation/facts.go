@@ -2,6 +2,7 @@ package operation
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"sync"
 
@@ -48,7 +49,7 @@ func (o *operation) newFacts(ctx context.Context, result *wire.Result) *facts {
 			refresh()
 			return o.look(path)
 		})
-		return pathFacts{place, sync.OnceValue(func() policy.Health { return o.core.Mounts.Probe(ctx, place()) })}
+		return pathFacts{place, sync.OnceValue(func() policy.Health { return o.probe(ctx, place()) })}
 	}
 	return &facts{
 		o: o, result: result, target: at(o.request.TargetPath), staging: at(o.request.StagingPath),
@@ -89,6 +90,23 @@ func (f *facts) wantedBy(l *chain.Link, wanted chain.Facts) *policy.Facts {
 		}
 	}
 	return got
+}
+
+// probe says whether a mount answers. The operation's teardown does not wait for
+// that: its arrival ends the probe, which then counts as unanswered.
+func (o *operation) probe(ctx context.Context, place mounts.Place) policy.Health {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	f := &flight{ends: o.ends(), cancel: cancel}
+	if !o.core.flights.launch(f) {
+		return policy.Health_HUNG
+	}
+	defer o.core.flights.drop(f)
+	health := o.core.Mounts.Probe(ctx, place)
+	if errors.Is(context.Cause(ctx), errOpposed) {
+		return policy.Health_HUNG
+	}
+	return health
 }
 
 func (p pathFacts) mount(probe bool) *policy.Mount {

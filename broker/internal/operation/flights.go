@@ -17,7 +17,8 @@ import (
 // errOpposed is why a flight is cancelled when the opposite call comes.
 var errOpposed = errors.New("cancelled by the opposite call")
 
-// flight is an operation that may outlive its caller.
+// flight is work that the opposite call cancels: an operation that may outlive
+// its caller, or a probe, which has no arguments and so is never joined.
 type flight struct {
 	ends
 	arguments string
@@ -128,13 +129,17 @@ func (fs *flights) launch(f *flight) bool {
 	return true
 }
 
+func (fs *flights) drop(f *flight) {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	remove(fs.flying, f.volume, f)
+}
+
 func (fs *flights) land(o *operation, result wire.Result) {
 	if o.flight == nil {
 		return
 	}
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	remove(fs.flying, o.flight.volume, o.flight)
+	fs.drop(o.flight)
 	if !result.OK() {
 		// A joiner's secrets differ, so it could not scrub these from the text.
 		result = withMessage(result, result.Code(), o.scrub(result.Status.Message()))

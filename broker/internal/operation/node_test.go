@@ -100,9 +100,7 @@ func (n *node) Call(ctx context.Context, m *method.Method, body []byte) wire.Res
 		n.kill()
 		return wire.Result{Status: status.New(codes.Unavailable, "connection closed"), Delivery: policy.Delivery_LOST}
 	}
-	select {
-	case <-time.After(c.takes):
-	case <-ctx.Done():
+	if sleepOrEnd(ctx, c.takes) != nil {
 		return wire.Result{Status: status.FromContextError(ctx.Err()), Delivery: policy.Delivery_LOST}
 	}
 	reply, _ := proto.Marshal(c.reply)
@@ -148,7 +146,10 @@ func (n *node) Look(path string) mounts.Place {
 	return holding(mounts.Absent)
 }
 
-func (n *node) Probe(context.Context, mounts.Place) policy.Health {
+func (n *node) Probe(ctx context.Context, _ mounts.Place) policy.Health {
+	if n.health == policy.Health_HUNG {
+		_ = sleepOrEnd(ctx, 5*time.Second)
+	}
 	n.lock.Lock()
 	defer n.lock.Unlock()
 	n.probes++
@@ -165,3 +166,12 @@ func (n *node) Settle(context.Context, wire.InstanceID) {}
 func (n *node) Release()                                {}
 func (n *node) LetGo(string)                            {}
 func (n *node) Refresh()                                {}
+
+func sleepOrEnd(ctx context.Context, d time.Duration) error {
+	select {
+	case <-time.After(d):
+		return nil
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+}

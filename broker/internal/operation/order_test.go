@@ -98,6 +98,16 @@ func TestG2(t *testing.T) {
 		defer r.begin(detach("old"), codes.OK)()
 		r.wantSent(policy.ControllerPublishVolume)
 	})
+	test(t, "an unpublish does not wait for a hung probe", func(r *rig) {
+		r.use(r.builtin("mountcheck", ""))
+		r.put(staging, mounted())
+		r.health = policy.Health_HUNG
+		began := time.Now()
+		defer r.begin(publish(), codes.FailedPrecondition)()
+		if r.call(unpublish(), codes.OK); time.Since(began) != 0 {
+			r.Errorf("it waited %v", time.Since(began))
+		}
+	})
 	test(t, "an identity call cannot be queued", func(r *rig) {
 		r.use(r.deciding(policy.Probe, chain.Before, &policy.Decision{Schedule: &policy.Schedule{Queues: []*policy.Queue{{Concurrency: 1}}}}))
 		r.script(cue{takes: time.Second})

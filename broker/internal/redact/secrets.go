@@ -21,6 +21,13 @@ type secret struct{ name, value string }
 // word: masking every "1" inside other words would leave no message to read.
 const shortSecret = 4
 
+// A piece of a secret counts by itself from longPart bytes on, and down to
+// maxDepth levels of JSON.
+const (
+	longPart = 8
+	maxDepth = 8
+)
+
 // likelySecret finds credentials that came with other calls, as when an
 // unpublish error quotes the mount command.
 var likelySecret = regexp.MustCompile(`(?i)(?:` +
@@ -40,9 +47,6 @@ func (s Secrets) Digest(key []byte) string {
 	}
 	return string(mac.Sum(nil))
 }
-
-// With returns the secrets of both.
-func (s Secrets) With(other Secrets) Secrets { return Secrets{slices.Concat(s.found, other.found)} }
 
 // Scrub masks the secrets in text, as they stand and as drivers tend to quote
 // or encode them, and anything else that looks like a credential.
@@ -71,18 +75,19 @@ func (s Secrets) Scrub(text string) string {
 }
 
 func mark(hidden []bool, text, form string) {
-	for from := 0; form != ""; {
+	for from, marked := 0, 0; form != ""; {
 		at := strings.Index(text[from:], form)
 		if at < 0 {
 			return
 		}
 		start, end := from+at, from+at+len(form)
 		if len(form) >= shortSecret || !inWord(text, start-1) && !inWord(text, end) {
-			for i := start; i < end; i++ {
+			for i := max(start, marked); i < end; i++ {
 				hidden[i] = true
 			}
+			marked = end
 		}
-		from = end
+		from = start + 1
 	}
 }
 
@@ -98,32 +103,30 @@ func inWord(text string, i int) bool {
 // without its quotes or final newline, the long strings of a JSON document such
 // as the service-account tokens, and the long lines of a key file.
 func parts(value string) []string {
-	const longEnough = 8
 	found := []string{value, strings.Trim(value, "\" \t\r\n"), strings.ReplaceAll(value, ",,", ",")}
-	var tokens map[string]struct {
-		Token string `json:"token"`
-	}
-	if json.Unmarshal([]byte(value), &tokens) == nil && len(tokens) > 0 {
-		for _, t := range tokens {
-			found = append(found, t.Token)
-		}
-		return found
-	}
-	var fields map[string]json.RawMessage
-	if json.Unmarshal([]byte(value), &fields) == nil {
-		for _, raw := range fields {
-			if text := ""; json.Unmarshal(raw, &text) == nil && len(text) >= longEnough {
-				found = append(found, text)
-			}
-		}
+	if strings.HasPrefix(strings.TrimSpace(value), "{") {
+		found = append(found, jsonStrings(json.RawMessage(value), "", maxDepth)...)
 	}
 	for line := range strings.Lines(value) {
-		if line = strings.TrimSpace(line); len(line) >= longEnough {
+		if line = strings.TrimSpace(line); len(line) >= longPart {
 			found = append(found, line)
 		}
 	}
 	slices.Sort(found)
 	return slices.Compact(found)
+}
+
+func jsonStrings(raw json.RawMessage, key string, depth int) (found []string) {
+	if text := ""; json.Unmarshal(raw, &text) == nil && (key == "token" || len(text) >= longPart && key != "expirationTimestamp") {
+		return []string{text}
+	}
+	var fields map[string]json.RawMessage
+	if depth > 0 && json.Unmarshal(raw, &fields) == nil {
+		for key, field := range fields {
+			found = append(found, jsonStrings(field, key, depth-1)...)
+		}
+	}
+	return found
 }
 
 func spellings(value string) []string {
