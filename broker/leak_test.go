@@ -109,8 +109,9 @@ func settle(t *testing.T, dir string, limit usage) usage {
 	}
 }
 
-// Each reload replaces both modules: the Wasm by other code, the program by a
-// process with other settings. It is not parallel, since it counts the process.
+// Each reload replaces the Wasm module by other code. Every fifth replaces the
+// program too, which costs a TLS handshake, and the others must reuse it. The
+// test is not parallel, since it counts what the process holds.
 func TestAThousandReloadsLeaveNothingBehind(t *testing.T) {
 	const warmUp, reloads, many = 20, 1000, 1 << 30
 	r, program := newRig(t, none), plugin(t)
@@ -119,14 +120,14 @@ func TestAThousandReloadsLeaveNothingBehind(t *testing.T) {
 	idle := measure(t, r.dir)
 	s, c := r.serve()
 	reload := func(n int) {
-		words := fmt.Sprintf("edition %d.", n)
+		words, programWords := fmt.Sprintf("edition %d.", n), fmt.Sprintf("process %d.", n/5)
 		r.write("m.wasm", wasmSaying(t, words))
-		r.write("config.yaml", fmt.Sprintf("policies:\n- {wasm: m.wasm, memory: %d, timeout: 1m}\n- {exec: %s, name: p%d, settings: {say: %q}}\n", wasmMemory, program, n, words))
+		r.write("config.yaml", fmt.Sprintf("policies:\n- {wasm: m.wasm, memory: %d, timeout: 1m}\n- {exec: %s, name: p%d, settings: {say: %q}}\n", wasmMemory, program, n/5, programWords))
 		s.hangups <- syscall.SIGHUP
 		eventually(t, words, func() bool { return c.hears(words) })
-		eventually(t, words+" from the program", func() bool {
+		eventually(t, programWords, func() bool {
 			_, err := c.DeleteVolume(t.Context(), &csi.DeleteVolumeRequest{VolumeId: "a"})
-			return err != nil && strings.Contains(err.Error(), words)
+			return err != nil && strings.Contains(err.Error(), programWords)
 		})
 		if code := c.attach("a"); code != codes.OK {
 			t.Fatalf("after reload %d an attach got %s", n, code)
@@ -144,7 +145,10 @@ func TestAThousandReloadsLeaveNothingBehind(t *testing.T) {
 		reload(warmUp + n)
 	}
 	t.Logf("before %+v, after %+v", before, settle(t, r.dir, before))
-	if _, metrics := s.get("/metrics"); strings.Contains(metrics, `policy="p500"`) {
+	if starts := strings.Count(s.logged(), "runtime=exec"); starts != (warmUp+reloads)/5 {
+		t.Errorf("the program was started %d times", starts)
+	}
+	if _, metrics := s.get("/metrics"); strings.Contains(metrics, `policy="p100"`) {
 		t.Error("the series of a policy that has gone are still there")
 	}
 	must(t, s.stop())

@@ -124,6 +124,7 @@ func (r *rig) serve() (*served, *caller) {
 	r.t.Helper()
 	s := r.launch()
 	s.awaitLog("front open")
+	s.awaitLog("config in force")
 	return s, r.dial("front.sock")
 }
 

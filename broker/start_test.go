@@ -40,6 +40,20 @@ func TestABadFileAtStartGivesTheLastGoodConfigWithItsModules(t *testing.T) {
 	}
 }
 
+func TestADamagedCopyOfAModuleDoesNotRun(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, wasm)
+	r.write("m.wasm", wasmSaying(t, "saved"))
+	s, _ := r.serve()
+	digest := s.status().Drivers[0].Policies[0].SHA256
+	must(t, s.stop())
+	r.write("config.yaml", typo)
+	r.write("state/modules/"+digest, wasmSaying(t, "other"))
+	if s, _ = r.serve(); !strings.Contains(s.status().Drivers[0].Policies[0].Broken, digest) {
+		t.Errorf("status: %+v", s.status())
+	}
+}
+
 func TestABadFileWithNothingSavedGivesNoPolicies(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, typo)
@@ -107,7 +121,7 @@ func TestASecondBrokerWaitsReadyAndTakesOver(t *testing.T) {
 	third.awaitLog("waiting to take over")
 	must(t, third.stop())
 	second.wantMetric("csiward_waiting 1")
-	if ready, _ := second.get("/readyz"); ready != 200 || c.attach("a") != codes.OK || first.status().Phase != report.Serving {
+	if ready, _ := second.get("/readyz"); ready != 200 || c.attach("a") != codes.OK || len(first.status().Drivers) != 1 {
 		t.Errorf("the second's /readyz is %d, or it disturbed the first", ready)
 	}
 

@@ -34,7 +34,7 @@ func Bypass(ctx context.Context, dir state.Dir, c bypass.Change) (report.Bypass,
 		result, err = Switch(ctx, switches, c)
 	}
 	if err != nil {
-		return report.Bypass{}, fmt.Errorf("no broker answered, and the bypass could not be set in %s: %w", dir.Path(), err)
+		return report.Bypass{}, fmt.Errorf("no broker answered on %s, and %w", dir.Path(), err)
 	}
 	result.Warnings = append(warnings, result.Warnings...)
 	return result, nil

@@ -60,15 +60,16 @@ type Change struct {
 }
 
 // ErrNotSaved marks a change that holds in this process only.
-var ErrNotSaved = errors.New("the change could not be saved")
+var ErrNotSaved = errors.New("the bypass could not be saved")
 
 // Switches is the rules in force. It is safe for concurrent use.
 type Switches struct {
 	dir   state.Dir
 	rules atomic.Pointer[[]Rule]
 
-	mu    sync.Mutex
-	stamp watch.Stamp
+	mu      sync.Mutex
+	stamp   watch.Stamp
+	unsaved bool
 }
 
 // New returns the switches of dir, all off until Refresh has read them.
@@ -100,7 +101,7 @@ func (s *Switches) refresh() (bool, error) {
 	if stamp == s.stamp {
 		return false, nil
 	}
-	s.stamp = stamp
+	s.stamp, s.unsaved = stamp, false
 	rules, err := state.Load[[]Rule](s.dir, file)
 	if errors.Is(err, os.ErrNotExist) {
 		err = nil
@@ -132,12 +133,27 @@ func (s *Switches) Apply(ctx context.Context, c Change) (changed bool, err error
 		return false, fmt.Errorf("there are already %d bypasses; turn some off, or bypass the policy for every volume", MaxRules)
 	}
 	s.rules.Store(&rules)
-	changed = len(rules) != len(before)
-	if err := state.Save(s.dir, file, rules); err != nil {
-		return changed, fmt.Errorf("%w: %w", ErrNotSaved, err)
+	return len(rules) != len(before), s.save()
+}
+
+// Flush saves what Apply could not.
+func (s *Switches) Flush() error {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	// A file that someone has written since is the later word.
+	if !s.unsaved || s.stamp != watch.StampOf(s.dir.Path(file)) {
+		return nil
+	}
+	return s.save()
+}
+
+func (s *Switches) save() error {
+	err := state.Save(s.dir, file, s.Rules())
+	if s.unsaved = err != nil; s.unsaved {
+		return fmt.Errorf("%w: %w", ErrNotSaved, err)
 	}
 	s.stamp = watch.StampOf(s.dir.Path(file))
-	return changed, nil
+	return nil
 }
 
 func (c Change) appliedTo(rules []Rule) []Rule {

@@ -103,3 +103,17 @@ func TestUnsavedChangesHoldUpToTheLimit(t *testing.T) {
 		t.Errorf("covers %q, error %v", covered(s), err)
 	}
 }
+
+func TestAnUnsavedChangeIsSavedOnceItCanBe(t *testing.T) {
+	dir := state.At(t.TempDir() + "/later")
+	s, restarted := bypass.New(dir), bypass.New(dir)
+	if _, err := s.Apply(t.Context(), on("a", "1")); !errors.Is(err, bypass.ErrNotSaved) {
+		t.Fatal(err)
+	}
+	if err := errors.Join(dir.Create(), s.Flush()); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := restarted.Refresh(); err != nil || covered(restarted) != " a1" {
+		t.Errorf("covers %q, error %v", covered(restarted), err)
+	}
+}

@@ -163,7 +163,7 @@ func describe(s story.Step) string {
 	case s.Kind == trace.Hid:
 		return fmt.Sprintf("%s hid %s%s from the caller", s.Policy, s.Code, times)
 	default:
-		return fmt.Sprintf("the broker did %s%s (%s): %s", s.Action, times, s.Guarantee, text)
+		return fmt.Sprintf("the broker stepped in%s (%s, %s): %s", times, s.Guarantee, s.Action, text)
 	}
 }
 

@@ -59,7 +59,7 @@ func (b *broker) persist(c configuration) {
 		b.admin, listenErr = admin.Listen(b.dir, b, b.Log)
 		err = cmp.Or(err, listenErr)
 	}
-	err = cmp.Or(err, b.dir.SavePolicyNames(policyNames(c.loaded)))
+	err = cmp.Or(err, b.switches.Flush(), b.dir.SavePolicyNames(policyNames(c.loaded)))
 	if c.Kind == report.FromFile && c.loaded.Broken() == 0 {
 		good := state.LastGood{File: c.File, Text: c.Text, Wasm: map[string]string{}}
 		for _, p := range c.loaded.All() {

@@ -19,7 +19,7 @@ func (b *broker) Bypass(ctx context.Context, c bypass.Change) (report.Bypass, er
 	result, err := admin.Switch(ctx, b.switches, c)
 	if errors.Is(err, bypass.ErrNotSaved) {
 		b.setUnwritable(err)
-		result.Warnings = append(result.Warnings, fmt.Sprintf("this holds only until the broker restarts: %v", err))
+		result.Warnings = append(result.Warnings, fmt.Sprintf("this holds now, but a restart would lose it: %v", err))
 	} else if err != nil {
 		return report.Bypass{}, err
 	}

@@ -174,7 +174,10 @@ func (d *driver) openFront() {
 		Path: d.listen, Mode: d.instances.SocketMode(), Log: d.log,
 		Unary: d.core.Unary, Stream: d.observer.Streams(d.instances.Stream),
 	}
-	for !d.tryFront(c) && pause(d.serving, time.Second/4) {
+	for !d.tryFront(c) {
+		if !pause(d.serving, time.Second/4) {
+			return
+		}
 	}
 }
 

@@ -101,9 +101,17 @@ func Run(ctx context.Context, o Options) error {
 	}
 
 	defer b.stop()
-	if err := b.start(ctx); err != nil || ctx.Err() != nil {
+	if err := b.openState(); err != nil {
 		return err
 	}
+	first, rejected, err := b.first(ctx)
+	if err != nil || ctx.Err() != nil {
+		first.loaded.Release()
+		return err
+	}
+	b.refreshBypass()
+	b.apply(first, rejected)
+	b.enter(report.Serving)
 	b.follow(b.lingering(ctx))
 	return nil
 }
@@ -141,7 +149,7 @@ func (b *broker) lock(ctx context.Context) io.Closer {
 	return lock
 }
 
-func (b *broker) start(ctx context.Context) (err error) {
+func (b *broker) openState() (err error) {
 	cacheDir := ""
 	if b.locked {
 		cacheDir = b.dir.Path("compiled")
@@ -152,20 +160,8 @@ func (b *broker) start(ctx context.Context) (err error) {
 	}
 	j := b.openJournal()
 	b.mu.Lock()
+	defer b.mu.Unlock()
 	b.journal = j
-	b.mu.Unlock()
-
-	first, rejected, err := b.first(ctx)
-	if err != nil {
-		return err
-	}
-	if ctx.Err() != nil {
-		first.loaded.Release()
-		return nil
-	}
-	b.refreshBypass()
-	b.apply(first, rejected)
-	b.enter(report.Serving)
 	return nil
 }
 

@@ -4,6 +4,7 @@ package source
 
 import (
 	"bytes"
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -108,6 +109,12 @@ func (in Inputs) lastGood(dir state.Dir) (Source, error) {
 	copies := map[string]string{}
 	for path, digest := range saved.Wasm {
 		copies[path] = dir.SavedWasm(digest)
+	}
+	// A damaged copy must not run.
+	for _, d := range c.Drivers {
+		for i, p := range d.Policies {
+			d.Policies[i].SHA256 = cmp.Or(p.SHA256, saved.Wasm[p.Wasm])
+		}
 	}
 	return Source{Kind: report.FromLastGood, Config: c, File: saved.File, Text: saved.Text, Copies: copies}, nil
 }
