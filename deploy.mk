@@ -1,0 +1,32 @@
+# The image, the release archives and the tests on a real Kubernetes. See docs/deployment.md.
+
+VERSION ?= dev
+IMAGE ?= csiward:$(VERSION)
+ARCHS ?= amd64 arm64
+DIST ?= dist
+
+# Nothing of the time, the machine or the checkout's state gets in, so equal sources and Go give equal bytes.
+release_build = CGO_ENABLED=0 GOOS=linux go build -trimpath -buildvcs=false -ldflags='-s -w -X main.version=$(VERSION)'
+release_tar = tar --format=ustar --sort=name --mtime=@0 --owner=0 --group=0 --numeric-owner --mode=u=rwX,go=rX
+release_archives = $(ARCHS:%=csiward_$(VERSION)_linux_%.tar.gz)
+release_image = csiward_$(VERSION)_image.tar
+
+.PHONY: image dist test-cluster release-binaries
+
+image: release-binaries ## Build an OCI archive in dist/
+	go run ./deploy/image -o $(DIST)/$(release_image) -name $(IMAGE) -version $(VERSION) \
+		$(foreach arch,$(ARCHS),$(DIST)/linux_$(arch)/csiward)
+
+dist: image ## Build the release archives, the image and their checksums in dist/
+	set -e; for arch in $(ARCHS); do \
+		archive=$(DIST)/csiward_$(VERSION)_linux_$$arch.tar; \
+		$(release_tar) -cf $$archive LICENSE deploy/alerts.yaml deploy/chart deploy/examples -C $(DIST)/linux_$$arch csiward; \
+		gzip -9nf $$archive; \
+	done
+	cd $(DIST) && sha256sum $(release_archives) $(release_image) >SHA256SUMS
+
+test-cluster: ## Test on a real one-node Kubernetes; needs root
+	conformance/cluster/run.sh $(CLUSTER_FLAGS)
+
+release-binaries:
+	set -e; for arch in $(ARCHS); do GOARCH=$$arch $(release_build) -o $(DIST)/linux_$$arch/csiward ./cmd/csiward; done
