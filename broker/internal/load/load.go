@@ -9,6 +9,7 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/chain"
 	"github.com/csiward/csiward/broker/internal/config"
+	"github.com/csiward/csiward/plugins/policy"
 )
 
 // parallelLoads keeps one module that hangs from adding its timeout to all others.
@@ -106,6 +107,7 @@ func (d *Driver) load(ctx context.Context, p *Policy) {
 	r := recipe{
 		listen: d.Listen, name: c.Name, use: c.Use, pin: c.SHA256,
 		settings: c.SettingsJSON, seesMounts: d.SeesMounts, timeout: c.Timeout, memory: c.Memory,
+		secrets: slices.Contains(c.Grants, policy.Grant_SECRETS),
 	}
 	key := "use"
 	switch {

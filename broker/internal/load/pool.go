@@ -39,6 +39,7 @@ type recipe struct {
 	digest, pin     string
 	settings        string
 	seesMounts      bool
+	secrets         bool
 	timeout         time.Duration
 	memory          int64
 }
@@ -93,7 +94,7 @@ func (p *Pool) release(m *shared) {
 func (p *Pool) open(ctx context.Context, r recipe) (plugins.Module, error) {
 	o := plugins.Options{
 		Config: &policy.Config{SettingsJson: r.settings, SeesMounts: r.seesMounts, Methods: method.Names()},
-		SHA256: r.pin, Timeout: r.timeout, Memory: r.memory, Log: p.log.With("listen", r.listen, "policy", r.name),
+		SHA256: r.pin, Timeout: r.timeout, Memory: r.memory, Log: p.logFor(r),
 	}
 	switch {
 	case r.wasm != "":
@@ -111,6 +112,14 @@ func (p *Pool) open(ctx context.Context, r recipe) (plugins.Module, error) {
 		return nil, fmt.Errorf("there is no built-in %q", r.use)
 	}
 	return plugins.OpenBuiltin(builtin, o)
+}
+
+func (p *Pool) logFor(r recipe) *slog.Logger {
+	log := p.log.With("listen", r.listen, "policy", r.name)
+	if r.secrets {
+		return slog.New(discreet{log.Handler()})
+	}
+	return log
 }
 
 // Manifests returns what each built-in says of itself with no settings.
