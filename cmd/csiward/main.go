@@ -52,7 +52,8 @@ func rootCommand() *cobra.Command {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(serveCommand(), validateCommand(), schemaCommand(), statusCommand(), explainCommand(), bypassCommand(), demoCommand())
+	root.AddCommand(serveCommand(), validateCommand(), schemaCommand(), statusCommand(), explainCommand(), bypassCommand(), policyCommand(), demoCommand())
+	root.AddCommand(injectCommand(), healthCommand())
 	addVersion(root)
 	root.SetVersionTemplate("csiward {{.Version}}\n")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {

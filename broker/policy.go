@@ -1,0 +1,49 @@
+package broker
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"regexp"
+
+	"github.com/csiward/csiward/broker/internal/catalog"
+	"github.com/csiward/csiward/broker/internal/rehearsal"
+	"github.com/csiward/csiward/broker/internal/yamldoc"
+)
+
+// Cases is a file of cases for one module.
+type Cases struct {
+	// Module is a built-in's name, or the path of a Wasm module or a go-plugin program.
+	Module string
+	File   string
+	// Only, if set, picks the cases by name.
+	Only *regexp.Regexp
+	// Verbose has the report's text tell what happens in every case, and not only in those that fail.
+	Verbose bool
+}
+
+// Run runs the cases through the module's runtime and the broker's guards,
+// against a scripted driver. Its error is for a file or a module that cannot be
+// read, and has a line for each mistake.
+func (c Cases) Run(ctx context.Context) (r Report, passed bool, err error) {
+	results, err := rehearsal.Run(ctx, c.Module, c.File, c.Only)
+	if _, located := errors.AsType[yamldoc.Problems](err); !located {
+		err = printable(err)
+	}
+	results.Verbose = c.Verbose
+	return Report{results}, err == nil && results.Failed == 0, err
+}
+
+// InspectPolicy reports what a module, named as in [Cases], says of itself
+// under these settings, which are YAML or empty. It runs the module, which logs
+// to log if that is not nil.
+func InspectPolicy(ctx context.Context, module, settings string, log *slog.Logger) (Report, error) {
+	description, err := catalog.Inspect(ctx, module, settings, log)
+	return Report{description}, printable(err)
+}
+
+// ListPolicies reports the built-ins and their settings.
+func ListPolicies(ctx context.Context) (Report, error) {
+	listing, err := catalog.List(ctx)
+	return Report{listing}, err
+}

@@ -1,0 +1,138 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/csiward/csiward/broker"
+	"github.com/csiward/csiward/plugins"
+)
+
+const moduleHelp = `MODULE is a .wasm or .wasm.gz file, a go-plugin program, or a built-in's name.
+A program is run with your rights, so name only one that you trust.`
+
+func policyCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "policy",
+		Short: "Write, build, test and inspect policies",
+		Example: `  csiward policy new tenant-rules
+  csiward policy build tenant-rules -o tenant-rules.wasm
+  csiward policy test tenant-rules.wasm tenant-rules/cases.yaml`,
+		// Without these cobra would answer a misspelt subcommand with help, and exit 0.
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+	}
+	cmd.AddCommand(policyNewCommand(), policyBuildCommand(), policyTestCommand(), policyInspectCommand(), policyListCommand())
+	return cmd
+}
+
+func policyNewCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "new DIR",
+		Short: "Write a small working policy, with its cases and a README",
+		Args:  arguments(1),
+	}
+	lang := cmd.Flags().String("lang", "go", "the policy's language: `go|rust`")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := plugins.Scaffold(args[0], *lang); err != nil {
+			return err
+		}
+		dir, module := filepath.Clean(args[0]), shellWord(filepath.Join(args[0], "policy.wasm"))
+		_, err := fmt.Fprintf(cmd.OutOrStdout(), "Wrote a policy into %s. Next:\n  csiward policy build %[1]s -o %s\n  csiward policy test %[2]s %s\n",
+			shellWord(dir), module, shellWord(filepath.Join(dir, "cases.yaml")))
+		return err
+	}
+	return cmd
+}
+
+var plainWord = regexp.MustCompile(`^[\pL\pN_./-]+$`)
+
+// shellWord quotes a path in a command that is printed for pasting.
+func shellWord(path string) string {
+	if strings.HasPrefix(path, "-") {
+		path = "./" + path
+	}
+	if plainWord.MatchString(path) {
+		return path
+	}
+	return "'" + strings.ReplaceAll(path, "'", `'\''`) + "'"
+}
+
+func policyBuildCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "build DIR -o FILE",
+		Short: "Compile a Go or Rust policy into a module",
+		Args:  arguments(1),
+	}
+	var o plugins.BuildOptions
+	cmd.Flags().StringVarP(&o.Output, "output", "o", "", "the `file` to write; a Wasm module is gzipped if it ends in .gz")
+	cmd.Flags().BoolVar(&o.Exec, "exec", false, "make a go-plugin program from Go source, rather than a Wasm module")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if o.Output == "" {
+			return fmt.Errorf("-o is missing; name the file to write, as in: %s %s -o policy.wasm", cmd.CommandPath(), shellWord(args[0]))
+		}
+		if err := plugins.Build(cmd.Context(), args[0], o); err != nil {
+			return err
+		}
+		info, err := os.Stat(o.Output)
+		if err == nil {
+			_, err = fmt.Fprintf(cmd.OutOrStdout(), "Wrote %s, %d bytes.\n", shellWord(o.Output), info.Size())
+		}
+		return err
+	}
+	return cmd
+}
+
+func policyTestCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "test MODULE CASES",
+		Short: "Run YAML cases through a module and the broker's guards",
+		Long: `Run each case in the file CASES through the module's real runtime and the broker's
+real guards, against a scripted driver, and exit 0 or 1.
+
+` + moduleHelp,
+		Args: arguments(2),
+	}
+	only := cmd.Flags().String("run", "", "run only the cases whose names match this `regexp`")
+	verbose := cmd.Flags().BoolP("verbose", "v", false, "tell what happens in every case, not only in those that fail")
+	show := outputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		pattern, err := regexp.Compile(*only)
+		if err != nil {
+			return fmt.Errorf(`--run: %w; put \ before a special character to match it as text`, err)
+		}
+		report, passed, err := broker.Cases{Module: args[0], File: args[1], Only: pattern, Verbose: *verbose}.Run(cmd.Context())
+		if err := show(report, err); err != nil || passed {
+			return err
+		}
+		return errReported
+	}
+	return cmd
+}
+
+func policyInspectCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "inspect MODULE",
+		Short: "Print a module's methods, facts, grants, settings, size and digest",
+		Long:  "Load a module and print what it says of itself.\n\n" + moduleHelp,
+		Args:  arguments(1),
+	}
+	settings := cmd.Flags().String("settings", "", "the module's settings as `YAML`, on which its methods, facts and grants can depend")
+	show := outputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		return show(broker.InspectPolicy(cmd.Context(), args[0], *settings, broker.NewLogger(cmd.ErrOrStderr(), 0, false)))
+	}
+	return cmd
+}
+
+func policyListCommand() *cobra.Command {
+	cmd := &cobra.Command{Use: "list", Short: "Print the built-in policies and their settings", Args: arguments(0)}
+	show := outputFlag(cmd)
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return show(broker.ListPolicies(cmd.Context())) }
+	return cmd
+}
