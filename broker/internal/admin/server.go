@@ -68,6 +68,7 @@ func Listen(dir state.Dir, b Broker, log *slog.Logger) (*Server, error) {
 	handle(mux, statusPath, func(context.Context, struct{}) (report.Status, error) { return b.Status(), nil })
 	handle(mux, explainPath, func(_ context.Context, query string) (report.Explanation, error) { return b.Explain(query), nil })
 	handle(mux, bypassPath, b.Bypass)
+	handle(mux, healthPath, func(context.Context, struct{}) (string, error) { return "alive", nil })
 	s := &Server{release: release, http: &http.Server{
 		Handler: mux, ReadTimeout: 10 * time.Second, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 	}}
@@ -90,6 +91,7 @@ const (
 	statusPath  = "/v1/status"
 	explainPath = "/v1/explain"
 	bypassPath  = "/v1/bypass"
+	healthPath  = "/v1/health"
 )
 
 func handle[In, Out any](mux *http.ServeMux, path string, answer func(context.Context, In) (Out, error)) {

@@ -1,0 +1,74 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"syscall"
+
+	"github.com/csiward/csiward/broker/internal/report"
+	"github.com/csiward/csiward/broker/internal/state"
+)
+
+// Health fails if dir has no broker or one that hangs, and with ready also
+// while a front socket is not open.
+func Health(ctx context.Context, dir state.Dir, ready bool) (string, error) {
+	conn, err := dial(ctx, dir)
+	if err != nil {
+		return withoutSocket(dir, ready, err)
+	}
+	_ = conn.Close() // nothing was sent
+	if !ready {
+		// Its answer takes no lock that a driver or a policy could hold.
+		return ask[string](ctx, dir, healthPath, struct{}{})
+	}
+	status, err := Status(ctx, dir)
+	if err != nil {
+		return "", err
+	}
+	if status.Phase != report.Serving && status.Phase != report.Lingering {
+		return "", fmt.Errorf("not ready: the broker is %s", status.Phase)
+	}
+	for _, d := range status.Drivers {
+		if d.Front == report.FrontWaiting {
+			return "", fmt.Errorf("not ready: the front on %s is not open yet; csiward status says why", d.Listen)
+		}
+	}
+	return "ready", nil
+}
+
+// withoutSocket allows for a broker that is still loading its modules, and for
+// one that serves on a full or read-only disk. A restart would help neither.
+func withoutSocket(dir state.Dir, ready bool, cause error) (string, error) {
+	if errors.Is(cause, fs.ErrPermission) || !isLocked(dir) {
+		return "", unanswered(dir, cause)
+	}
+	switch {
+	case !isWritable(dir):
+		return "alive, but cannot be asked: its state directory cannot be written", nil
+	case ready:
+		return "", errors.New("not ready: the broker is starting")
+	default:
+		return "alive, and starting", nil
+	}
+}
+
+func isLocked(dir state.Dir) bool {
+	f, err := os.Open(dir.Path())
+	if err != nil {
+		return false
+	}
+	defer f.Close()                                                                                    //nolint:errcheck // read only
+	return errors.Is(syscall.Flock(int(f.Fd()), syscall.LOCK_SH|syscall.LOCK_NB), syscall.EWOULDBLOCK) //nolint:gosec // a descriptor fits an int
+}
+
+func isWritable(dir state.Dir) bool {
+	f, err := os.CreateTemp(dir.Path(), ".part-health")
+	if err != nil {
+		return false
+	}
+	_, err = f.WriteString("probe")
+	return errors.Join(err, f.Close(), os.Remove(f.Name())) == nil
+}

@@ -1,0 +1,58 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/spf13/cobra"
+
+	"github.com/csiward/csiward/deploy"
+)
+
+func injectCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "inject [flags] < MANIFESTS",
+		Short: "Add the sidecar to a driver's manifests, or remove it",
+		Long: `Add the sidecar to the CSI drivers in the manifests on standard input, and print them.
+A workload that it cannot be sure of is left unchanged and reported on standard error.
+On one that has the sidecar, only what the flags name changes.
+It also runs as a Helm post-renderer and as a Kustomize function.`,
+		Example: `  csiward inject --image registry.example/csiward:1.0 < driver.yaml | kubectl apply -f -
+  csiward inject --node-config policies.yaml < driver.yaml > injected.yaml
+  csiward inject --remove < injected.yaml | kubectl apply -f -`,
+		Args: arguments(0),
+	}
+	o := deploy.Options{Version: buildVersion()}
+	f := cmd.Flags()
+	f.StringVar(&o.NodeConfig, "node-config", "", "the policies `file` for workloads with a registrar (default: rollback, republish and readonly observe)")
+	f.StringVar(&o.ControllerConfig, "controller-config", "", "the policies `file` for the other workloads (default: no policies)")
+	f.StringVar(&o.Image, "image", "", "the sidecar's `image` (default csiward:VERSION)")
+	port := f.Int("http-port", 0, "the `port` for metrics, or 0 for none (default 9810, and none under hostNetwork)")
+	f.StringVarP(&o.Namespace, "namespace", "n", "", "the `namespace` of workloads that name none, for their RBAC")
+	f.BoolVar(&o.Remove, "remove", false, "take the sidecar out, and print what is left to delete")
+
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if f.Changed("http-port") {
+			o.HTTPPort = port
+		}
+		for _, name := range []string{"node-config", "controller-config", "image"} {
+			if f.Changed(name) && f.Lookup(name).Value.String() == "" {
+				return fmt.Errorf("--%s is empty; give it a value, or leave it out", name)
+			}
+		}
+		if in, err := os.Stdin.Stat(); err == nil && in.Mode()&os.ModeCharDevice != 0 {
+			return errors.New("the manifests go on standard input, as in csiward inject < driver.yaml")
+		}
+		manifests, notes, err := deploy.Inject(cmd.Context(), cmd.InOrStdin(), o)
+		if err != nil {
+			return err
+		}
+		for _, note := range notes {
+			cmd.PrintErrln(note)
+		}
+		_, err = cmd.OutOrStdout().Write(manifests)
+		return err
+	}
+	return cmd
+}

@@ -1,0 +1,163 @@
+// Package bundle checks a config file and packs it, with its modules, for a ConfigMap.
+package bundle
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/csiward/csiward/broker"
+)
+
+// Bundle is the content of a ConfigMap, and what it needs of the pod.
+type Bundle struct {
+	Config string
+	// Modules are gzipped, under the names by which Config refers to them.
+	Modules map[string][]byte
+	Access  Access
+	// InImage are the modules that the image has to hold.
+	InImage []string
+	// PodPolicies match on keys that kubelet sends only with podInfoOnMount.
+	PodPolicies []string
+	Warnings    []string
+
+	file    string
+	node    bool
+	outline broker.Outline
+}
+
+// Access is what the broker uses the API server for.
+type Access struct{ Events, Volumes, Attachments bool }
+
+// Any reports whether the broker uses the API server.
+func (a Access) Any() bool { return a != Access{} }
+
+// Default returns the config of a workload for which none is given.
+func Default(node bool) *Bundle {
+	if !node {
+		return &Bundle{Config: "policies: []\n"}
+	}
+	return &Bundle{Config: `policies:
+  - {use: rollback, mode: observe}
+  - {use: republish, mode: observe}
+  - {use: readonly, mode: observe}
+`}
+}
+
+// standIns tell what the file leaves to the flags from what it sets itself.
+func standIns(file string, seesMounts bool) broker.Config {
+	return broker.Config{
+		File: file, SeesMounts: seesMounts,
+		Endpoint: "/csiward-inject/front", CSIAddress: "/csiward-inject/driver", StateDir: "/csiward-inject/state",
+	}
+}
+
+// Load checks a file as a node's or a controller's broker would load it, which
+// runs its Wasm modules, and packs it.
+func Load(ctx context.Context, file string, node bool) (*Bundle, error) {
+	outline, err := broker.ReadOutline(standIns(file, false))
+	if err != nil {
+		return nil, err
+	}
+	if len(outline.Drivers) != 1 {
+		return nil, fmt.Errorf("%s has %d drivers, and a sidecar serves one; write only its policies", file, len(outline.Drivers))
+	}
+	d := outline.Drivers[0]
+	if d.Registers {
+		return nil, fmt.Errorf("%s has register, but the driver's own registrar stays in the pod; remove that key", file)
+	}
+	b := &Bundle{file: file, node: node, outline: outline, Access: Access{d.Events, d.Volumes, d.Attachments}}
+	if err := b.sort(d.Policies); err != nil {
+		return nil, err
+	}
+	if b.Warnings, err = b.validate(ctx, node); err != nil {
+		return nil, err
+	}
+	return b, b.pack(d.Policies)
+}
+
+// sort notes what each policy needs, and refuses what cannot be carried.
+func (b *Bundle) sort(policies []broker.PolicyOutline) error {
+	for _, p := range policies {
+		if module := p.Wasm + p.Exec; strings.HasPrefix(module, imageDir) {
+			b.InImage = append(b.InImage, module)
+		} else if p.Exec != "" {
+			return fmt.Errorf("%s: policy %s is a go-plugin program, which a ConfigMap cannot carry; %s", b.file, p.Name, byImage("exec", p.Exec))
+		}
+		for key := range p.VolumeContext {
+			if isPodKey(key) && !slices.Contains(b.PodPolicies, p.Name) {
+				b.PodPolicies = append(b.PodPolicies, p.Name)
+			}
+		}
+	}
+	return nil
+}
+
+func isPodKey(key string) bool {
+	key, ok := strings.CutPrefix(key, "csi.storage.k8s.io/")
+	return ok && (strings.HasPrefix(key, "pod.") || key == "serviceAccount.name" || key == "ephemeral")
+}
+
+// validate passes over the absence of modules that only the image has.
+func (b *Bundle) validate(ctx context.Context, seesMounts bool) (warnings []string, err error) {
+	report, _ := broker.Validate(ctx, standIns(b.file, seesMounts), nil)
+	var text bytes.Buffer
+	var found struct {
+		Problems, Warnings []struct{ Message, Text string }
+	}
+	if err := errors.Join(ctx.Err(), report.WriteJSON(&text), json.Unmarshal(text.Bytes(), &found)); err != nil {
+		return nil, err
+	}
+	for _, p := range found.Problems {
+		if !slices.ContainsFunc(b.InImage, func(module string) bool { return strings.Contains(p.Message, module) && isAbsent(module) }) {
+			err = errors.Join(err, errors.New(p.Text))
+		}
+	}
+	for _, w := range found.Warnings {
+		warnings = append(warnings, w.Text)
+	}
+	return warnings, err
+}
+
+// Flags are what the sidecar gives the broker beside the file.
+type Flags struct {
+	Listen, Instance, StateDir, HTTPEndpoint string
+	SeesMounts                               bool
+}
+
+// Fits returns an error if the file, whose values beat the flags, would make
+// the broker differ from its pod.
+func (b *Bundle) Fits(ctx context.Context, f Flags) error {
+	if b.file == "" {
+		return nil
+	}
+	unset, d := standIns("", false), b.outline.Drivers[0]
+	for _, key := range []struct{ name, has, unset, flag string }{
+		{"listen", d.Listen, unset.Endpoint, f.Listen},
+		{"instances", strings.Join(d.Instances, ", "), unset.CSIAddress, f.Instance},
+		{"stateDir", b.outline.StateDir, unset.StateDir, f.StateDir},
+		{"httpEndpoint", b.outline.HTTPEndpoint, "", f.HTTPEndpoint},
+	} {
+		if key.has != key.unset && key.has != key.flag {
+			return fmt.Errorf("%s sets %s to %q, where the sidecar has %q; remove that key, since inject passes it as a flag", b.file, key.name, key.has, key.flag)
+		}
+	}
+	if f.SeesMounts {
+		return nil
+	}
+	const blind = "the broker sees mounts only beside a registrar and a driver that has kubelet's pods directory with mountPropagation: Bidirectional"
+	if d.SeesMounts {
+		return fmt.Errorf("%s has seesMounts, but %s; remove that key", b.file, blind)
+	}
+	if !b.node {
+		return nil
+	}
+	if _, err := b.validate(ctx, false); err != nil {
+		return fmt.Errorf("%s; use policies that need no mounts:\n%w", blind, err)
+	}
+	return nil
+}

@@ -1,0 +1,108 @@
+package inject
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/csiward/csiward/deploy/internal/bundle"
+	"github.com/csiward/csiward/deploy/internal/sidecar"
+	"github.com/csiward/csiward/deploy/internal/wiring"
+	"github.com/csiward/csiward/deploy/internal/yamledit"
+)
+
+// configure puts a workload's ConfigMap and RBAC in the stream, in place of earlier ones.
+func (r *run) configure(ctx context.Context, w *sidecar.Workload, at placed, config *bundle.Bundle) error {
+	r.used[config] = true
+	if err := config.Fits(ctx, w.Flags()); err != nil {
+		return err
+	}
+	if len(config.InImage) > 0 && w.Image() == r.DefaultImage {
+		return fmt.Errorf("the config takes %s from the image, and csiward's own has no modules; give yours to --image", config.InImage[0])
+	}
+	namespace := cmp.Or(w.Namespace(), r.Namespace, r.accountNamespace(w.ServiceAccount()))
+	if config.Access.Any() && namespace == "" {
+		return errors.New("it names no namespace, which the RBAC for the config's kubernetes options needs; give --namespace")
+	}
+	if config.Access.Any() && w.ServiceAccount() == "default" {
+		r.note("warning: %s runs as the default service account, so other pods of its namespace get the broker's RBAC too; give it one of its own", w)
+	}
+
+	earlier, deleteRBAC := r.owned(w), w.DeleteRBAC()
+	for _, object := range w.Configure(config, namespace) {
+		i := slices.IndexFunc(earlier, func(p placed) bool { return p.object.Text("kind") == object.Text("kind") })
+		if i < 0 {
+			at.insertBefore(object)
+			continue
+		}
+		earlier[i].update(object)
+		earlier = slices.Delete(earlier, i, i+1)
+	}
+	if deleteRBAC != "" && !config.Access.Any() {
+		for _, p := range earlier {
+			p.remove()
+		}
+		r.note("%s no longer needs its RBAC. kubectl apply deletes nothing, so run:", w)
+		r.note("  %s", deleteRBAC)
+	}
+	r.checkPodInfo(w, config)
+	return nil
+}
+
+func (r *run) owned(w *sidecar.Workload) []placed {
+	return slices.DeleteFunc(slices.Clone(r.objects), func(p placed) bool { return !w.Owns(p.object) })
+}
+
+// accountNamespace finds the namespace in a chart that leaves it off its
+// workloads: a binding must still give that of its service account.
+func (r *run) accountNamespace(account string) string {
+	var found []string
+	for _, p := range r.objects {
+		for _, subject := range p.object.Items("subjects") {
+			if namespace := subject.Text("namespace"); subject.Text("kind") == "ServiceAccount" && subject.Text("name") == account && namespace != "" {
+				found = append(found, namespace)
+			}
+		}
+	}
+	if found = slices.Compact(found); len(found) != 1 {
+		return ""
+	}
+	return found[0]
+}
+
+func (r *run) checkPodInfo(w *sidecar.Workload, config *bundle.Bundle) {
+	if len(config.PodPolicies) == 0 {
+		return
+	}
+	matches := fmt.Sprintf("warning: %s: policy %s matches on pod keys", w, strings.Join(config.PodPolicies, ", "))
+	if !w.IsNode() {
+		r.note("%s, which only calls from kubelet carry", matches)
+		return
+	}
+	drivers := r.csiDrivers(w.HostSocketDir())
+	if len(drivers) == 0 {
+		r.note("%s, which kubelet sends only if the CSIDriver has podInfoOnMount: true; the input has no CSIDriver, so check that", matches)
+	}
+	for _, driver := range drivers {
+		if !wiring.IsTrue(driver.Text("spec", "podInfoOnMount")) {
+			r.note("%s, which kubelet will not send: CSIDriver %q lacks podInfoOnMount: true", matches, driver.Text("metadata", "name"))
+		}
+	}
+}
+
+// csiDrivers returns the CSIDriver after which the socket's directory is named, or else all.
+func (r *run) csiDrivers(socketDir string) (all []*yamledit.Node) {
+	for _, p := range r.objects {
+		if p.object.Text("kind") != "CSIDriver" {
+			continue
+		}
+		if slices.Contains(strings.Split(socketDir, "/"), p.object.Text("metadata", "name")) {
+			return []*yamledit.Node{p.object}
+		}
+		all = append(all, p.object)
+	}
+	return all
+}

@@ -1,0 +1,226 @@
+// Package inject adds the sidecar to the workloads of a stream of manifests, or takes it out.
+package inject
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+
+	"github.com/csiward/csiward/deploy/internal/bundle"
+	"github.com/csiward/csiward/deploy/internal/sidecar"
+	"github.com/csiward/csiward/deploy/internal/wiring"
+	"github.com/csiward/csiward/deploy/internal/yamledit"
+)
+
+const defaultHTTPPort = 9810
+
+var (
+	imageForm     = regexp.MustCompile(`^[A-Za-z0-9\[][\w.:/@\[\]-]*$`)
+	namespaceForm = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`)
+)
+
+// Options are those of deploy.Inject.
+type Options struct {
+	NodeConfig, ControllerConfig string
+	Image, DefaultImage          string
+	HTTPPort                     *int
+	Namespace                    string
+	Remove                       bool
+}
+
+func (o Options) check() error {
+	switch {
+	case o.Remove && (o.NodeConfig+o.ControllerConfig+o.Image != "" || o.HTTPPort != nil):
+		return errors.New("--remove takes the sidecar out, so it goes with no config, --image or --http-port")
+	case !o.Remove && !imageForm.MatchString(cmp.Or(o.Image, o.DefaultImage)):
+		return fmt.Errorf("--image %q is not an image's name; write one such as registry.example/csiward:1.0", o.Image)
+	case o.HTTPPort != nil && (*o.HTTPPort < 0 || *o.HTTPPort > 65535):
+		return fmt.Errorf("--http-port is %d; give a port up to 65535, or 0 for no HTTP", *o.HTTPPort)
+	case o.Namespace != "" && !namespaceForm.MatchString(o.Namespace):
+		return fmt.Errorf("--namespace %q is not a namespace's name; use lower-case letters, digits and dashes", o.Namespace)
+	}
+	return nil
+}
+
+// run is one pass over one stream.
+type run struct {
+	Options
+	objects []placed
+	// configs has the files that were given, by whether they are for nodes.
+	configs map[bool]*bundle.Bundle
+	used    map[*bundle.Bundle]bool
+	// found counts the workloads that have, had or were refused the sidecar.
+	found int
+	notes []string
+}
+
+// Run returns the changed manifests, and lines for the user.
+func Run(ctx context.Context, manifests []byte, o Options) (out []byte, notes []string, err error) {
+	file, err := yamledit.Parse(manifests)
+	if err != nil {
+		return nil, nil, fmt.Errorf("the input is not YAML or JSON: %w", err)
+	}
+	if err := checkDocuments(file.Root); err != nil {
+		return nil, nil, err
+	}
+	if o, err = withFunctionConfig(o, file.Root); err == nil {
+		err = o.check()
+	}
+	if err != nil {
+		return nil, nil, err
+	}
+	r := &run{Options: o, objects: objectsOf(file.Root), configs: map[bool]*bundle.Bundle{}, used: map[*bundle.Bundle]bool{}}
+	if err := r.loadConfigs(ctx); err != nil {
+		return nil, nil, err
+	}
+	for _, p := range r.objects {
+		if err := r.visit(ctx, p); err != nil {
+			return nil, nil, err
+		}
+	}
+	r.sumUp()
+	out, err = file.Bytes()
+	return out, r.notes, err
+}
+
+// checkDocuments keeps the failure of an earlier command in a pipe from passing for success.
+func checkDocuments(documents *yamledit.Node) error {
+	if !slices.ContainsFunc(documents.Children, func(d *yamledit.Node) bool { return d.Text("kind") != "" }) {
+		return errors.New("the input has no Kubernetes object; give the driver's manifests on standard input")
+	}
+	return nil
+}
+
+func (r *run) note(format string, args ...any) {
+	if line := fmt.Sprintf(format, args...); !slices.Contains(r.notes, line) {
+		r.notes = append(r.notes, line)
+	}
+}
+
+func (r *run) configFile(node bool) string {
+	if node {
+		return r.NodeConfig
+	}
+	return r.ControllerConfig
+}
+
+func (r *run) loadConfigs(ctx context.Context) (err error) {
+	for _, node := range []bool{true, false} {
+		if r.configFile(node) == "" {
+			continue
+		}
+		if r.configs[node], err = bundle.Load(ctx, r.configFile(node), node); err != nil {
+			return err
+		}
+		for _, warning := range r.configs[node].Warnings {
+			r.note("warning: %s", warning)
+		}
+	}
+	return nil
+}
+
+func (r *run) visit(ctx context.Context, p placed) error {
+	if !sidecar.IsWorkload(p.object) {
+		return nil
+	}
+	w, err := sidecar.Open(p.object)
+	switch {
+	case err != nil:
+	case r.Remove:
+		r.remove(w)
+	case w.Injected() && !w.HasSidecar():
+		err = errors.New("its sidecar is gone but its callers still point at it; run inject --remove first")
+	case w.Injected():
+		r.found++
+		err = r.change(ctx, w, p, r.configs[w.IsNode()])
+	default:
+		err = r.add(ctx, w, p)
+	}
+	if err != nil {
+		return fmt.Errorf("%s: %w", w, err)
+	}
+	return nil
+}
+
+func (r *run) add(ctx context.Context, w *sidecar.Workload, p placed) error {
+	warnings, unsure := w.Add(cmp.Or(r.Image, r.DefaultImage))
+	if errors.Is(unsure, wiring.ErrNoDriver) {
+		return nil
+	}
+	r.found++
+	if unsure != nil {
+		r.note("%s is left unchanged: %v", w, unsure)
+		return nil
+	}
+	role := "controller"
+	if w.IsNode() {
+		role = "node"
+	}
+	r.note("%s has the sidecar, as a %s", w, role)
+	for _, warning := range warnings {
+		r.note("warning: %s: %s", w, warning)
+	}
+	if r.HTTPPort == nil && !w.HostNetwork() {
+		if err := w.SetHTTPPort(defaultHTTPPort); err != nil {
+			r.note("warning: %s has no metrics: %v", w, err)
+		}
+	}
+	return r.change(ctx, w, p, cmp.Or(r.configs[w.IsNode()], bundle.Default(w.IsNode())))
+}
+
+// change touches only what an option names. The config may be nil.
+func (r *run) change(ctx context.Context, w *sidecar.Workload, p placed, config *bundle.Bundle) error {
+	if r.Image != "" {
+		w.SetImage(r.Image)
+	}
+	if r.HTTPPort != nil {
+		if err := w.SetHTTPPort(*r.HTTPPort); err != nil {
+			return err
+		}
+	}
+	if config == nil {
+		return nil
+	}
+	return r.configure(ctx, w, p, config)
+}
+
+func (r *run) remove(w *sidecar.Workload) {
+	if !w.Injected() {
+		if w.HasSidecar() {
+			r.found++
+			r.note("%s is left unchanged: it has a container named csiward, but not the annotation in which inject records its changes", w)
+		}
+		return
+	}
+	r.found++
+	for _, p := range r.owned(w) {
+		p.remove()
+	}
+	r.note("%s is restored. kubectl apply deletes nothing, so once its new pods run:", w)
+	r.note("  %s", w.DeleteConfigMap(cmp.Or(w.Namespace(), r.Namespace)))
+	if command := w.DeleteRBAC(); command != "" {
+		r.note("  %s", command)
+	}
+	if dir := w.HostStateDir(); dir != "" {
+		r.note("  # %q stays on each node, and can then be deleted", dir)
+	}
+	w.Remove()
+}
+
+func (r *run) sumUp() {
+	switch {
+	case r.found == 0 && r.Remove:
+		r.note("no workload has the sidecar, so nothing has changed")
+	case r.found == 0:
+		r.note("no DaemonSet, Deployment or StatefulSet has a CSI driver, so nothing has changed")
+	}
+	if b := r.configs[true]; b != nil && !r.used[b] {
+		r.note("warning: --node-config is not used: no workload with a registrar has the sidecar")
+	}
+	if b := r.configs[false]; b != nil && !r.used[b] {
+		r.note("warning: --controller-config is not used: no workload without a registrar has the sidecar")
+	}
+}

@@ -1,0 +1,98 @@
+package sidecar
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/csiward/csiward/deploy/internal/bundle"
+	"github.com/csiward/csiward/deploy/internal/wiring"
+	"github.com/csiward/csiward/deploy/internal/yamledit"
+)
+
+const (
+	listenFlag   = "--endpoint="
+	instanceFlag = "--csi-address="
+	httpFlag     = "--http-endpoint="
+	mountsFlag   = "--sees-mounts"
+	portName     = "csiward-http"
+)
+
+// SetImage changes the sidecar's image.
+func (w *Workload) SetImage(image string) { w.container().Set("image", yamledit.String(image)) }
+
+// Image is the sidecar's.
+func (w *Workload) Image() string { return w.container().Text("image") }
+
+// HostNetwork reports whether the pod shares the node's ports.
+func (w *Workload) HostNetwork() bool { return wiring.IsTrue(w.spec.Text("hostNetwork")) }
+
+// SetHTTPPort turns the metrics on, or off with 0. It fails if another
+// container names the port, since the driver must not lose it.
+func (w *Workload) SetHTTPPort(number int) error {
+	c, endpoint := w.container(), ":"+strconv.Itoa(number)
+	if user := w.portUser(number); number != 0 && user != "" {
+		return fmt.Errorf("container %q uses port %d; choose another with --http-port", user, number)
+	}
+	switch arg := w.arg(httpFlag); {
+	case number == 0:
+		c.Get("args").Remove(arg)
+	case arg != nil:
+		arg.SetText(httpFlag + endpoint)
+	default:
+		list(c, "args").Append(yamledit.String(httpFlag + endpoint))
+	}
+	switch declared := c.Get("ports").Named(portName); {
+	// Declared on the host's network, it would keep the pod off a node where it is taken.
+	case number == 0 || w.HostNetwork():
+		if c.Get("ports").Remove(declared); len(c.Items("ports")) == 0 {
+			c.Remove(c.Get("ports"))
+		}
+	case declared != nil:
+		declared.Set("containerPort", yamledit.From(number))
+	default:
+		list(c, "ports").Append(yamledit.From(port{portName, number}))
+	}
+	return nil
+}
+
+func (w *Workload) portUser(number int) (name string) {
+	named := regexp.MustCompile(`(^|[:= ])` + strconv.Itoa(number) + `($|[\s/])`)
+	for _, c := range slices.Concat(w.spec.Items("initContainers"), w.spec.Items("containers")) {
+		c.Scalars(func(n *yamledit.Node) {
+			if c.Text("name") != containerName && !strings.HasPrefix(n.Key, "runAs") && named.MatchString(n.Value) {
+				name = c.Text("name")
+			}
+		})
+	}
+	return name
+}
+
+func list(n *yamledit.Node, key string) *yamledit.Node {
+	if present := n.Get(key); present.Is(yamledit.List) {
+		return present
+	}
+	return n.Set(key, &yamledit.Node{Kind: yamledit.List})
+}
+
+func (w *Workload) arg(prefix string) *yamledit.Node {
+	for _, arg := range w.container().Items("args") {
+		if strings.HasPrefix(arg.Value, prefix) {
+			return arg
+		}
+	}
+	return nil
+}
+
+// Flags are those that the sidecar has now.
+func (w *Workload) Flags() bundle.Flags {
+	value := func(flag string) string {
+		return strings.TrimPrefix(strings.TrimPrefix(w.arg(flag).Text(), flag), "unix://")
+	}
+	return bundle.Flags{
+		Listen: value(listenFlag), Instance: value(instanceFlag), HTTPEndpoint: value(httpFlag), SeesMounts: w.arg(mountsFlag) != nil,
+		StateDir: w.container().Get("env").Named(stateVariable).Text("value"),
+	}
+}

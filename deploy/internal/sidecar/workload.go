@@ -1,0 +1,160 @@
+// Package sidecar adds the broker to one workload, changes it, and takes it out.
+package sidecar
+
+import (
+	"cmp"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/csiward/csiward/deploy/internal/wiring"
+	"github.com/csiward/csiward/deploy/internal/yamledit"
+)
+
+const (
+	containerName = "csiward"
+	// recordKey is the annotation that says what was changed.
+	recordKey     = "csiward/injected"
+	recordVersion = 1
+)
+
+// Workload is a DaemonSet, a Deployment or a StatefulSet.
+type Workload struct {
+	object, spec *yamledit.Node
+	// record is nil without the sidecar.
+	record *record
+}
+
+// record is all that Remove needs. Manifests that come back from a cluster
+// have it too, and later releases must go on reading it.
+type record struct {
+	Version int `json:"version"`
+	// ID marks the objects that belong to the workload, whatever renames them.
+	ID   string `json:"id"`
+	Role string `json:"role"`
+	// Socket and Front are the file names of the driver's socket and the broker's.
+	Socket string `json:"socket"`
+	Front  string `json:"front"`
+	// Callers were pointed at Front, and Defaulted were given a flag for that.
+	Callers   []string `json:"callers"`
+	Defaulted []string `json:"defaulted,omitempty"`
+	// RBAC names the ClusterRole and its binding.
+	RBAC string `json:"rbac,omitempty"`
+	// EmptyAnnotations is how annotations were written, if as {} or as a null.
+	EmptyAnnotations *string `json:"emptyAnnotations,omitempty"`
+}
+
+const (
+	nodeRole       = "node"
+	controllerRole = "controller"
+)
+
+// IsWorkload reports whether an object is of a kind that can get the sidecar.
+func IsWorkload(object *yamledit.Node) bool {
+	return slices.Contains([]string{"DaemonSet", "Deployment", "StatefulSet"}, object.Text("kind")) &&
+		strings.HasPrefix(cmp.Or(object.Text("apiVersion"), "apps/"), "apps/") &&
+		object.Get("spec", "template", "spec", "containers").Is(yamledit.List)
+}
+
+// Open reads an object for which IsWorkload holds.
+func Open(object *yamledit.Node) (*Workload, error) {
+	w := &Workload{object: object, spec: object.Get("spec", "template", "spec")}
+	written := object.Get("metadata", "annotations", recordKey)
+	if written == nil {
+		return w, nil
+	}
+	err := json.Unmarshal([]byte(written.Value), &w.record)
+	switch r := w.record; {
+	case err == nil && r != nil && r.Version > recordVersion:
+		return w, errors.New("a later csiward injected it; use that release")
+	case err != nil || r == nil || r.ID == "" || r.Socket == "" || !strings.HasPrefix(r.Front, containerName):
+		return w, fmt.Errorf("its annotation %s is damaged; start again from the driver's own manifest", recordKey)
+	}
+	return w, nil
+}
+
+func (w *Workload) String() string {
+	return fmt.Sprintf("%s %q", w.object.Text("kind"), w.object.Text("metadata", "name"))
+}
+
+// Namespace is empty where the manifest leaves it to kubectl or Helm.
+func (w *Workload) Namespace() string { return w.object.Text("metadata", "namespace") }
+
+// ServiceAccount is the one that the pod runs as.
+func (w *Workload) ServiceAccount() string {
+	return cmp.Or(w.spec.Text("serviceAccountName"), w.spec.Text("serviceAccount"), "default")
+}
+
+// Injected reports whether the workload has the record of a sidecar.
+func (w *Workload) Injected() bool { return w.record != nil }
+
+// HasSidecar reports whether a container has the sidecar's name.
+func (w *Workload) HasSidecar() bool { return w.container() != nil }
+
+// IsNode reports whether an injected workload registers with kubelet.
+func (w *Workload) IsNode() bool { return w.record.Role == nodeRole }
+
+// HostSocketDir is the node's directory that holds an injected workload's sockets, if one does.
+func (w *Workload) HostSocketDir() string {
+	for _, mount := range w.container().Items("volumeMounts") {
+		if mount.Text("mountPath") == socketDir {
+			return w.spec.Get("volumes").Named(mount.Text("name")).Text("hostPath", "path") + "/" + mount.Text("subPath")
+		}
+	}
+	return ""
+}
+
+func (w *Workload) container() *yamledit.Node { return w.spec.Get("containers").Named(containerName) }
+
+func (w *Workload) save() {
+	metadata := w.object.Get("metadata")
+	annotations := metadata.Get("annotations")
+	if annotations != nil && len(annotations.Children) == 0 {
+		was := annotations.Value
+		if annotations.Is(yamledit.Mapping) {
+			was = "{}"
+		}
+		w.record.EmptyAnnotations = &was
+	}
+	if !annotations.Is(yamledit.Mapping) {
+		annotations = metadata.Set("annotations", &yamledit.Node{Kind: yamledit.Mapping})
+	}
+	text, _ := json.Marshal(w.record) // it has only strings and a number
+	annotations.Set(recordKey, yamledit.String(string(text)))
+}
+
+// Remove restores an injected workload.
+func (w *Workload) Remove() {
+	w.spec.Get("containers").Remove(w.container())
+	for _, name := range ownVolumes() {
+		w.spec.Get("volumes").Remove(w.spec.Get("volumes").Named(name))
+	}
+	r := w.record
+	wiring.Restore(slices.Concat(w.spec.Items("initContainers"), w.spec.Items("containers")), r.Socket, r.Front, r.Defaulted)
+
+	annotations := w.object.Get("metadata", "annotations")
+	annotations.Remove(annotations.Get(recordKey))
+	switch was := r.EmptyAnnotations; {
+	case len(annotations.Children) > 0:
+	case was == nil:
+		w.object.Get("metadata").Remove(annotations)
+	case slices.Contains([]string{"", "~", "null", "Null", "NULL"}, *was):
+		annotations.Become(yamledit.Null(*was))
+	}
+	w.record = nil
+}
+
+// objectName joins parts into a name that Kubernetes accepts.
+func objectName(parts ...string) string {
+	const longest = 253
+	name := strings.ToLower(strings.Join(parts, "-"))
+	if len(name) > longest {
+		return strings.TrimRight(name[:longest-9], ".-") + "-" + shortHash(name)
+	}
+	return name
+}
+
+func shortHash(text string) string { return fmt.Sprintf("%.4x", sha256.Sum256([]byte(text))) }

@@ -1,0 +1,128 @@
+package wiring
+
+import (
+	"errors"
+	"fmt"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+const (
+	addressFlag      = "csi-address"
+	registrationFlag = "kubelet-registration-path"
+	// defaultAddress is where the CSI sidecars call without that flag.
+	defaultAddress = "/run/csi/socket"
+)
+
+var (
+	callerName  = regexp.MustCompile(`provisioner|attacher|resizer|snapshotter|registrar|health-monitor|snapshot-metadata`)
+	callerImage = regexp.MustCompile(`csi-(external-)?(provisioner|attacher|resizer|snapshotter|node-driver-registrar|health-monitor-controller|snapshot-metadata)$`)
+)
+
+func (c *container) names() string {
+	names := c.name + " " + c.image()
+	if command := c.node.Items("command"); len(command) > 0 {
+		names += " " + path.Base(command[0].Value)
+	}
+	return names
+}
+
+// isProbe knows the containers whose failure restarts the driver.
+func (c *container) isProbe() bool {
+	return !c.makesMounts() && (strings.Contains(c.names(), "liveness") || c.dials() && c.has("probe-timeout") && !c.has(registrationFlag))
+}
+
+func (c *container) dials() bool { return len(flag(c.words, addressFlag)) > 0 }
+
+// isCaller asks for more than --csi-address, which a driver may have too.
+func (c *container) isCaller() bool {
+	if c.isProbe() || c.makesMounts() {
+		return false
+	}
+	return c.has(registrationFlag) || callerImage.MatchString(c.image()) ||
+		c.dials() && (callerName.MatchString(c.names()) || c.has("leader-election"))
+}
+
+// servesCSI guesses, only to decide whether a pod without callers is worth a word.
+func (c *container) servesCSI() bool {
+	_, named := c.env["CSI_ENDPOINT"]
+	return named || c.dials() || slices.ContainsFunc(c.words, func(w value) bool {
+		return strings.Contains(w.text, "csi") && strings.HasSuffix(w.text, ".sock")
+	})
+}
+
+// mentions reports whether a container names the socket in a flag or a variable.
+func (p *pod) mentions(c *container, socket Location) bool {
+	values := slices.Clone(c.words)
+	for _, v := range c.env {
+		values = append(values, v)
+	}
+	return slices.ContainsFunc(values, func(v value) bool {
+		if _, text, ok := strings.Cut(v.text, "="); ok {
+			v.text = text
+		}
+		l, ok := p.locate(c, v.filePath())
+		return ok && l.same(socket)
+	})
+}
+
+// driver finds the container that listens on the socket.
+func (p *pod) driver(socket Location) (*container, error) {
+	var best []*container
+	bestRank := -1
+	for _, c := range p.containers {
+		if c.isCaller() || c.isProbe() || !p.reaches(c, socket) {
+			continue
+		}
+		rank := 0
+		for _, sign := range []bool{p.mentions(c, socket), c.makesMounts(), !c.dials()} {
+			if rank *= 2; sign {
+				rank++
+			}
+		}
+		if rank > bestRank {
+			best, bestRank = nil, rank
+		}
+		if rank == bestRank {
+			best = append(best, c)
+		}
+	}
+	if len(best) == 0 {
+		return nil, errors.New("its callers use a driver in another pod, and so would pass that pod's broker by; run them in the driver's pod")
+	}
+	for _, other := range best[1:] {
+		if p.setting(other, "runAsUser") != p.setting(best[0], "runAsUser") {
+			return nil, fmt.Errorf("either %q or %q could be the driver, and they run as different users", best[0].name, other.name)
+		}
+	}
+	return best[0], nil
+}
+
+// setting is a key of the container's securityContext, or else of the pod's.
+func (p *pod) setting(c *container, key string) string {
+	if own := c.node.Text("securityContext", key); own != "" {
+		return own
+	}
+	return p.spec.Text("securityContext", key)
+}
+
+func (p *pod) isWindows() bool {
+	for _, system := range []string{p.spec.Text("os", "name"), p.spec.Text("nodeSelector", "kubernetes.io/os"), p.spec.Text("nodeSelector", "beta.kubernetes.io/os")} {
+		if system != "" {
+			return strings.EqualFold(system, "windows")
+		}
+	}
+	for _, volume := range p.volumes {
+		if strings.Contains(volume.Text("hostPath", "path"), `\`) {
+			return true
+		}
+	}
+	return IsTrue(p.spec.Text("securityContext", "windowsOptions", "hostProcess"))
+}
+
+// IsTrue reads a boolean as Kubernetes does.
+func IsTrue(text string) bool {
+	return slices.Contains([]string{"true", "yes", "y", "on"}, strings.ToLower(text))
+}

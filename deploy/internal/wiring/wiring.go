@@ -1,0 +1,225 @@
+// Package wiring works out from a pod's spec which container is the CSI driver,
+// which call it, and on what socket. It knows a socket by its volume and the
+// path within, since each container may see it under another name.
+package wiring
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/csiward/csiward/deploy/internal/yamledit"
+)
+
+// MaxSocketPath is what fits in a socket address of 108 bytes, with its final zero.
+const MaxSocketPath = 107
+
+// ErrNoDriver is for a pod that shows no sign of CSI.
+var ErrNoDriver = errors.New("it has no CSI driver")
+
+// Wiring is how a pod's callers reach its driver.
+type Wiring struct {
+	// Driver is its container, and Early is set if that is an init container.
+	Driver *yamledit.Node
+	Early  bool
+	// User is the driver's, and root where none is declared.
+	User   int64
+	Socket Location
+	// Front is the file name of the broker's socket, beside the driver's.
+	Front string
+	// Node is set if the pod registers with kubelet.
+	Node bool
+	// Pods and Staging are kubelet's directories. Either may be unset.
+	Pods, Staging HostDir
+	// Callers are the names of the containers that Redirect changes, and
+	// Defaulted those of them that have no --csi-address yet.
+	Callers, Defaulted []string
+	Warnings           []string
+
+	moves     []place
+	defaulted []*container
+}
+
+type pod struct {
+	spec       *yamledit.Node
+	containers []*container
+	volumes    map[string]*yamledit.Node
+}
+
+// Read changes nothing. Its error says what cannot be known for sure.
+func Read(spec *yamledit.Node) (*Wiring, error) {
+	p := readPod(spec)
+	callers := slices.DeleteFunc(slices.Clone(p.containers), func(c *container) bool { return !c.isCaller() })
+	switch {
+	case len(callers) == 0 && !slices.ContainsFunc(p.containers, (*container).servesCSI):
+		return nil, ErrNoDriver
+	case p.isWindows():
+		return nil, errors.New("it runs on Windows, and csiward on Linux only")
+	case len(callers) == 0:
+		return nil, errors.New("no registrar or other CSI sidecar is in its pod, so its callers cannot be pointed at a broker")
+	}
+	w := &Wiring{}
+	for _, c := range callers {
+		if err := w.addCaller(p, c); err != nil {
+			return nil, fmt.Errorf("container %q %w", c.name, err)
+		}
+	}
+	driver, err := p.driver(w.Socket)
+	if err != nil {
+		return nil, err
+	}
+	return w, w.addDriver(p, driver)
+}
+
+func readPod(spec *yamledit.Node) *pod {
+	p := &pod{spec: spec, volumes: map[string]*yamledit.Node{}}
+	for _, c := range spec.Items("initContainers") {
+		if c.Text("restartPolicy") == "Always" {
+			p.containers = append(p.containers, readContainer(c, true))
+		}
+	}
+	for _, c := range spec.Items("containers") {
+		p.containers = append(p.containers, readContainer(c, false))
+	}
+	for _, volume := range spec.Items("volumes") {
+		p.volumes[volume.Text("name")] = volume
+	}
+	return p
+}
+
+func (w *Wiring) addCaller(p *pod, c *container) error {
+	if c.early && (c.node.Get("startupProbe") != nil || c.node.Get("lifecycle", "postStart") != nil) {
+		return errors.New("has to start before ordinary containers do, and would wait for the broker for ever; move it to containers")
+	}
+	addresses := c.everywhere(addressFlag)
+	if !c.dials() {
+		if !c.node.Get("args").Is(yamledit.List) || slices.ContainsFunc(c.words, func(w value) bool { return shellOption.MatchString(w.text) }) {
+			return errors.New("does not name the driver's socket; give it --csi-address")
+		}
+		addresses = append(addresses, value{text: defaultAddress})
+		w.defaulted, w.Defaulted = append(w.defaulted, c), append(w.Defaulted, c.name)
+	}
+	for i, address := range addresses {
+		socket, ok := p.locate(c, address.filePath())
+		switch {
+		case address.unknown:
+			return errors.New("takes --csi-address from a variable whose value is not in the manifest; write the path out")
+		case !ok || address.filePath() == "" || socket.Path == ".":
+			return fmt.Errorf("calls %q, which is not a socket in one of its volumes", address.text)
+		case w.Front == "":
+			w.Socket, w.Front = socket, frontName(path.Base(socket.Path))
+		case !socket.same(w.Socket):
+			return fmt.Errorf("calls a second driver on %q, and one sidecar serves one; run a broker with both under drivers", address.text)
+		}
+		if err := w.move(address, !c.dials() && i == len(addresses)-1); err != nil {
+			return err
+		}
+	}
+	w.Callers = append(w.Callers, c.name)
+	return w.addRegistration(c)
+}
+
+func (w *Wiring) addRegistration(c *container) error {
+	for _, registered := range c.everywhere(registrationFlag) {
+		if registered.unknown {
+			return errors.New("takes its registration path from a variable whose value is not in the manifest; write the path out")
+		}
+		if w.Socket.Host == "" || registered.filePath() != w.Socket.Host {
+			return fmt.Errorf("registers %q, which is not where its hostPath volume puts the socket that it calls; make the two agree", registered.text)
+		}
+		if err := w.move(registered, false); err != nil {
+			return err
+		}
+		w.Node = true
+	}
+	if !w.Node && strings.Contains(c.image(), "node-driver-registrar") {
+		return errors.New("does not say what it registers; give it --kubelet-registration-path")
+	}
+	return nil
+}
+
+// frontName keeps apart the brokers of two sockets in one directory.
+func frontName(socket string) string {
+	if socket == "csi.sock" {
+		return "csiward.sock"
+	}
+	return "csiward-" + socket
+}
+
+// move notes where the socket's file name is written.
+func (w *Wiring) move(address value, implied bool) error {
+	if moved := path.Join(path.Dir(address.filePath()), w.Front); len(moved) > MaxSocketPath {
+		return fmt.Errorf("would need the socket %q, of %d bytes, and a path can have at most %d; use a shorter directory", moved, len(moved), MaxSocketPath)
+	}
+	switch at := address.last; {
+	case implied:
+	case at.node == nil || !strings.HasSuffix(at.node.Value[:at.end], path.Base(w.Socket.Path)):
+		return fmt.Errorf("builds the file name in %q from parts; write it in one piece", address.text)
+	case !slices.Contains(w.moves, at):
+		w.moves = append(w.moves, at)
+	}
+	return nil
+}
+
+func (w *Wiring) addDriver(p *pod, driver *container) (err error) {
+	w.Driver, w.Early = driver.node, driver.early
+	user := p.setting(driver, "runAsUser")
+	if user == "" && IsTrue(p.setting(driver, "runAsNonRoot")) {
+		return fmt.Errorf("the broker must run as the driver's user, which only the image of %q knows; set its runAsUser", driver.name)
+	}
+	if w.User, err = strconv.ParseInt(cmp.Or(user, "0"), 0, 64); err != nil {
+		return fmt.Errorf("runAsUser is %q, which is not a number", user)
+	}
+	if w.Node {
+		w.Pods, w.Staging = p.kubeletDirs(driver, w.Socket.Host)
+	}
+	taken := false
+	for _, c := range p.containers {
+		c.node.Scalars(func(n *yamledit.Node) { taken = taken || strings.Contains(n.Value, w.Front) })
+		if c != driver && c.dials() && !c.isCaller() && !c.isProbe() {
+			w.Warnings = append(w.Warnings, fmt.Sprintf("container %q is no sidecar that csiward knows, and keeps its --csi-address; if it is a caller, point it at %q", c.name, w.Front))
+		}
+	}
+	if taken {
+		return fmt.Errorf("it already uses a socket named %q", w.Front)
+	}
+	return nil
+}
+
+// Redirect points the callers and the registration at the front socket. Hooks
+// stay as they are: one that deletes the driver's socket is still needed.
+func (w *Wiring) Redirect() {
+	// From the end, so that a change leaves the other offsets right.
+	slices.SortStableFunc(w.moves, func(a, b place) int { return cmp.Compare(b.end, a.end) })
+	for _, at := range w.moves {
+		text := at.node.Value
+		at.node.SetText(strings.TrimSuffix(text[:at.end], path.Base(w.Socket.Path)) + w.Front + text[at.end:])
+	}
+	for _, c := range w.defaulted {
+		c.node.Get("args").Append(yamledit.String(addedFlag(w.Front)))
+	}
+}
+
+func addedFlag(front string) string {
+	return "--" + addressFlag + "=" + path.Join(path.Dir(defaultAddress), front)
+}
+
+// Restore undoes Redirect, also where containers were since added or reordered.
+func Restore(containers []*yamledit.Node, socket, front string, defaulted []string) {
+	for _, c := range containers {
+		for _, arg := range c.Items("args") {
+			if arg.Value == addedFlag(front) && slices.Contains(defaulted, c.Text("name")) {
+				c.Get("args").Remove(arg)
+			}
+		}
+		c.Scalars(func(n *yamledit.Node) {
+			if strings.Contains(n.Value, front) {
+				n.SetText(strings.ReplaceAll(n.Value, front, socket))
+			}
+		})
+	}
+}
