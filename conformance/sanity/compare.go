@@ -78,6 +78,9 @@ func startBroker(ctx context.Context, rig *harness.Rig, socket string, opts opti
 	ctx, cancel := context.WithTimeout(ctx, startLimit)
 	defer cancel()
 	broker, err := rig.StartBroker(ctx, spec)
+	if broker != nil && errors.Is(err, context.DeadlineExceeded) {
+		return nil, fmt.Errorf("the driver did not answer the broker within %v; the broker logged:\n%s", startLimit, broker.Output())
+	}
 	if err != nil {
 		return nil, err
 	}
