@@ -28,14 +28,17 @@ type Volume struct {
 	Size    int64
 	Context map[string]string
 	// Snapshot is the ID of the snapshot to restore it from.
-	Snapshot string
+	Snapshot   string
+	MountFlags []string
+	// Secrets go with each call that can carry them.
+	Secrets map[string]string
 }
 
 // Capability returns the volume's capability as callers send it.
 func (v Volume) Capability() *csi.VolumeCapability {
 	capability := &csi.VolumeCapability{
 		AccessMode: &csi.VolumeCapability_AccessMode{Mode: max(v.Mode, ReadWriteOnce)},
-		AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{FsType: v.FsType}},
+		AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{FsType: v.FsType, MountFlags: v.MountFlags}},
 	}
 	if v.Block {
 		capability.AccessType = &csi.VolumeCapability_Block{Block: &csi.VolumeCapability_BlockVolume{}}
@@ -44,8 +47,8 @@ func (v Volume) Capability() *csi.VolumeCapability {
 }
 
 // Dial returns a connection to the socket at a path. It connects on first use.
-func Dial(socket string) (*grpc.ClientConn, error) {
-	return grpc.NewClient("unix://"+socket, grpc.WithTransportCredentials(insecure.NewCredentials()))
+func Dial(socket string, options ...grpc.DialOption) (*grpc.ClientConn, error) {
+	return grpc.NewClient("unix://"+socket, append([]grpc.DialOption{grpc.WithTransportCredentials(insecure.NewCredentials())}, options...)...)
 }
 
 // Final reports whether kubelet takes the error to mean that nothing was done and nothing is running.

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc"
 
 	"github.com/csiward/csiward/conformance/internal/driver"
 )
@@ -42,6 +43,7 @@ const (
 // Kubelet mounts volumes for pods, with a new connection for each pass. It is safe for concurrent use.
 type Kubelet struct {
 	socket, dir string
+	options     []grpc.DialOption
 
 	mu       sync.Mutex
 	beliefs  map[string]belief // by path
@@ -50,8 +52,11 @@ type Kubelet struct {
 }
 
 // NewKubelet returns a kubelet that calls the socket and keeps its volumes below dir.
-func NewKubelet(socket, dir string) *Kubelet {
-	return &Kubelet{socket: socket, dir: dir, beliefs: map[string]belief{}, users: map[string]string{}, failures: map[string]int{}}
+func NewKubelet(socket, dir string, options ...grpc.DialOption) *Kubelet {
+	return &Kubelet{
+		socket: socket, dir: dir, options: options,
+		beliefs: map[string]belief{}, users: map[string]string{}, failures: map[string]int{},
+	}
 }
 
 // Target returns where the pod's volume is published.
@@ -97,7 +102,8 @@ func (k *Kubelet) stage(ctx context.Context, node csi.NodeClient, pod Pod) (path
 	}
 	return path, k.setUp(path, path, func() error {
 		_, err := node.NodeStageVolume(ctx, &csi.NodeStageVolumeRequest{
-			VolumeId: pod.Volume.ID, StagingTargetPath: path, VolumeCapability: pod.Volume.Capability(), VolumeContext: pod.Volume.Context,
+			VolumeId: pod.Volume.ID, StagingTargetPath: path, VolumeCapability: pod.Volume.Capability(),
+			VolumeContext: pod.Volume.Context, Secrets: pod.Volume.Secrets,
 		})
 		return err
 	})
@@ -113,7 +119,7 @@ func (k *Kubelet) publish(ctx context.Context, node csi.NodeClient, pod Pod, sta
 	return k.setUp(target, filepath.Dir(target), func() error {
 		_, err := node.NodePublishVolume(ctx, &csi.NodePublishVolumeRequest{
 			VolumeId: pod.Volume.ID, StagingTargetPath: staging, TargetPath: target,
-			VolumeCapability: pod.Volume.Capability(), VolumeContext: volumeContext, Readonly: pod.Readonly,
+			VolumeCapability: pod.Volume.Capability(), VolumeContext: volumeContext, Readonly: pod.Readonly, Secrets: pod.Volume.Secrets,
 		})
 		return err
 	})
@@ -201,7 +207,7 @@ func (k *Kubelet) believe(path string, b belief) {
 }
 
 func (k *Kubelet) withNode(use func(csi.NodeClient) error) error {
-	conn, err := Dial(k.socket)
+	conn, err := Dial(k.socket, k.options...)
 	if err != nil {
 		return err
 	}

@@ -38,7 +38,7 @@ func NewAttacher(ctx context.Context, conn grpc.ClientConnInterface) (*Attacher,
 // Attach sends one attach.
 func (a *Attacher) Attach(ctx context.Context, volume Volume, nodeID string) error {
 	_, err := a.controller.ControllerPublishVolume(ctx, &csi.ControllerPublishVolumeRequest{
-		VolumeId: volume.ID, NodeId: nodeID, VolumeCapability: volume.Capability(), VolumeContext: volume.Context,
+		VolumeId: volume.ID, NodeId: nodeID, VolumeCapability: volume.Capability(), VolumeContext: volume.Context, Secrets: volume.Secrets,
 	})
 	if err == nil {
 		a.mu.Lock()
@@ -50,7 +50,7 @@ func (a *Attacher) Attach(ctx context.Context, volume Volume, nodeID string) err
 
 // Detach sends one detach. Only OK ends an attachment; the real attacher repeats any error for ever.
 func (a *Attacher) Detach(ctx context.Context, volume Volume, nodeID string) error {
-	_, err := a.controller.ControllerUnpublishVolume(ctx, &csi.ControllerUnpublishVolumeRequest{VolumeId: volume.ID, NodeId: nodeID})
+	_, err := a.controller.ControllerUnpublishVolume(ctx, &csi.ControllerUnpublishVolumeRequest{VolumeId: volume.ID, NodeId: nodeID, Secrets: volume.Secrets})
 	if err == nil {
 		a.mu.Lock()
 		defer a.mu.Unlock()
@@ -105,7 +105,7 @@ func NewProvisioner(conn grpc.ClientConnInterface) *Provisioner {
 func (p *Provisioner) Create(ctx context.Context, claim string, volume Volume) (Volume, error) {
 	request := &csi.CreateVolumeRequest{
 		Name: claim, Parameters: volume.Context, CapacityRange: &csi.CapacityRange{RequiredBytes: volume.Size},
-		VolumeCapabilities: []*csi.VolumeCapability{volume.Capability()},
+		VolumeCapabilities: []*csi.VolumeCapability{volume.Capability()}, Secrets: volume.Secrets,
 	}
 	if volume.Snapshot != "" {
 		request.VolumeContentSource = &csi.VolumeContentSource{Type: &csi.VolumeContentSource_Snapshot{
@@ -136,6 +136,6 @@ func (p *Provisioner) Delete(ctx context.Context, claim string) (err error) {
 			return err
 		}
 	}
-	_, err = p.controller.DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: volume.ID})
+	_, err = p.controller.DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: volume.ID, Secrets: volume.Secrets})
 	return err
 }

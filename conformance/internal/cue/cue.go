@@ -28,7 +28,7 @@ const (
 	Fail Fault = "fail"
 	// FailAfter does all the work, then answers the cue's error.
 	FailAfter Fault = "failAfter"
-	// FailAfterMount mounts, then answers the cue's error in place of growing or filling the volume.
+	// FailAfterMount mounts, waits for the cue's time if it has one, then answers its error in place of growing or filling the volume.
 	FailAfterMount Fault = "failAfterMount"
 	// WrongCode gives any error the cue's code and keeps its text.
 	WrongCode Fault = "wrongCode"

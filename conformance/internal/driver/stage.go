@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
@@ -45,7 +46,8 @@ type filesystem struct {
 func newFilesystem(c *call, volume *backend.Volume, capability *csi.VolumeCapability, volumeContext map[string]string) filesystem {
 	fs := filesystem{
 		id: c.VolumeID, volume: volume, fsType: capability.GetMount().GetFsType(), share: volumeContext[ShareKey],
-		options: slices.DeleteFunc(slices.Clone(c.MountFlags), func(flag string) bool { return flag == "ro" }),
+		// A password is for a mount helper, and the kernel would refuse it.
+		options: slices.DeleteFunc(slices.Clone(c.MountFlags), func(flag string) bool { return flag == "ro" || strings.HasPrefix(flag, "password=") }),
 	}
 	if (c.Readonly || slices.Contains(c.MountFlags, "ro")) && c.cued(cue.IgnoreReadonly) == nil {
 		fs.readonly, fs.options = true, append(fs.options, "ro")
@@ -108,6 +110,9 @@ func (d *driver) mountOnce(c *call, wanted backend.Mount, mount, finish func() e
 		return err
 	}
 	if h := c.cued(cue.FailAfterMount); h != nil {
+		if h.For > 0 {
+			_ = d.wait(context.Background(), h) // however the wait ends, the cue's error follows
+		}
 		return h.Status().Err()
 	}
 	return finish()

@@ -23,7 +23,9 @@ type BrokerSpec struct {
 	// Blind leaves seesMounts off.
 	Blind bool
 	// Metrics turns the HTTP endpoint on, at a free port of the loopback address.
-	Metrics     bool
+	Metrics bool
+	// Flags are further flags of csiward serve.
+	Flags       []string
 	Propagation Propagation
 }
 
@@ -39,6 +41,12 @@ type Broker struct {
 	http string
 }
 
+// Front returns the path at which the rig's brokers listen.
+func (r *Rig) Front() string { return r.Path("csi", "front") }
+
+// StateDir returns the stateDir of the rig's brokers.
+func (r *Rig) StateDir() string { return r.Path("state") }
+
 // StartBroker starts a broker and waits for its front, which opens once an instance answers.
 func (r *Rig) StartBroker(ctx context.Context, spec BrokerSpec) (*Broker, error) {
 	b, err := r.LaunchBroker(ctx, spec)
@@ -50,7 +58,7 @@ func (r *Rig) StartBroker(ctx context.Context, spec BrokerSpec) (*Broker, error)
 
 // LaunchBroker starts a broker and does not wait for it.
 func (r *Rig) LaunchBroker(ctx context.Context, spec BrokerSpec) (*Broker, error) {
-	b := &Broker{Socket: r.Path("csi", "front"), ConfigFile: r.Path("config.yaml"), StateDir: r.Path("state"), rig: r}
+	b := &Broker{Socket: r.Front(), ConfigFile: r.Path("config.yaml"), StateDir: r.StateDir(), rig: r}
 	var err error
 	if spec.Metrics {
 		if b.http, err = freeAddress(ctx); err != nil {
@@ -60,7 +68,8 @@ func (r *Rig) LaunchBroker(ctx context.Context, spec BrokerSpec) (*Broker, error
 	if err := b.Configure(spec); err != nil {
 		return nil, err
 	}
-	b.Process, err = r.Start("broker", []string{r.programs.Csiward, "serve", "--config", b.ConfigFile}, spec.Propagation)
+	argv := append([]string{r.programs.Csiward, "serve", "--config", b.ConfigFile}, spec.Flags...)
+	b.Process, err = r.Start("broker", argv, spec.Propagation)
 	return b, err
 }
 
@@ -97,29 +106,6 @@ func (b *Broker) Configure(spec BrokerSpec) error {
 func (b *Broker) Command(ctx context.Context, args ...string) ([]byte, error) {
 	argv := append(append([]string{b.rig.programs.Csiward}, args...), "--state-dir", b.StateDir)
 	return b.rig.output(ctx, argv, NodeNamespace)
-}
-
-// Running is a call that the broker has not finished, as `csiward status` shows it.
-type Running struct {
-	Method     string  `json:"method"`
-	VolumeID   string  `json:"volumeId"`
-	State      string  `json:"state"`
-	AgeSeconds float64 `json:"ageSeconds"`
-}
-
-// Running returns the calls that wait in the broker or run at the driver.
-func (b *Broker) Running(ctx context.Context) ([]Running, error) {
-	text, err := b.Command(ctx, "status", "-o", "json")
-	if err != nil {
-		return nil, err
-	}
-	var status struct {
-		Running []Running `json:"running"`
-	}
-	if err := json.Unmarshal(text, &status); err != nil {
-		return nil, fmt.Errorf("reading csiward status: %w", err)
-	}
-	return status.Running, nil
 }
 
 // Metrics returns the text of /metrics. The broker must have been started with Metrics.

@@ -55,7 +55,7 @@ type Rig struct {
 
 // New lays a rig out in dir, whose path must be short enough for sockets.
 func New(programs Programs, dir string) (*Rig, error) {
-	for _, sub := range []string{"csi", "control", "kubelet", "logs"} {
+	for _, sub := range []string{"csi", "control", "kubelet", "logs", "registry"} {
 		if err := os.MkdirAll(filepath.Join(dir, sub), 0o750); err != nil {
 			return nil, err
 		}

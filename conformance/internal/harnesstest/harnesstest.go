@@ -21,6 +21,9 @@ import (
 	"github.com/csiward/csiward/conformance/internal/namespace"
 )
 
+// shownLogBytes is how much of the end of its logs a failed test shows.
+const shownLogBytes = 256 << 10
+
 // Suite is what the tests of one package share.
 type Suite struct {
 	dir        string
@@ -122,6 +125,14 @@ func (s *Suite) Rig(tb testing.TB) *harness.Rig {
 	return s.rig(tb, s.Csiward(tb))
 }
 
+// PlainRig is Rig in a directory of the test's choice, for a test that starts many drivers. They
+// run from the csiward binary, as the demo's do, and so are never slowed by the race detector.
+func (s *Suite) PlainRig(tb testing.TB, dir string) *harness.Rig {
+	tb.Helper()
+	csiward := s.Csiward(tb)
+	return newRig(tb, harness.Programs{Csiward: csiward, Self: []string{csiward, "demo"}}, dir)
+}
+
 // DriverRig is Rig for a test that starts no broker, and so need not wait for its build.
 func (s *Suite) DriverRig(tb testing.TB) *harness.Rig {
 	tb.Helper()
@@ -134,17 +145,23 @@ func (s *Suite) rig(tb testing.TB, csiward string) *harness.Rig {
 	if err != nil {
 		tb.Fatal(err)
 	}
-	rig, err := harness.New(harness.Programs{Csiward: csiward, Self: []string{self}}, s.Dir(tb))
+	return newRig(tb, harness.Programs{Csiward: csiward, Self: []string{self}}, s.Dir(tb))
+}
+
+func newRig(tb testing.TB, programs harness.Programs, dir string) *harness.Rig {
+	tb.Helper()
+	rig, err := harness.New(programs, dir)
 	if err != nil {
 		tb.Fatal(err)
 	}
 	tb.Cleanup(func() {
 		rig.Close()
-		if strings.Contains(rig.Logs(), "WARNING: DATA RACE") {
+		logs := rig.Logs()
+		if strings.Contains(logs, "WARNING: DATA RACE") {
 			tb.Error("a process of the rig met a data race")
 		}
 		if tb.Failed() {
-			tb.Log(rig.Logs())
+			tb.Log(logs[max(0, len(logs)-shownLogBytes):])
 		}
 	})
 	return rig

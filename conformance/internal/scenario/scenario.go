@@ -13,7 +13,7 @@ import (
 type Scenario struct {
 	Name  string
 	Fault string
-	// Policy is the built-in, and Settings its settings as one line of YAML.
+	// Policy is the built-in, or "instances" where the broker needs none. Settings are its settings as one line of YAML.
 	Policy   string
 	Settings string
 
@@ -28,6 +28,7 @@ func All() []Scenario {
 	return slices.Concat(
 		rollbackScenarios(), retryScenarios(), readonlyScenarios(), republishScenarios(), nodeIDScenarios(),
 		attachmentScenarios(), errorScenarios(), deadlineScenarios(), limitScenarios(), mountcheckScenarios(),
+		instanceScenarios(),
 	)
 }
 

@@ -87,13 +87,18 @@ func (t *trial) socket() string {
 }
 
 func (t *trial) startBroker(settings string) {
-	var err error
-	t.broker, err = t.rig.StartBroker(t.ctx, harness.BrokerSpec{
+	spec := harness.BrokerSpec{
 		Instances:   []string{t.driver.Socket},
 		Policies:    []string{fmt.Sprintf("{use: %s, settings: %s}", t.scenario.Policy, cmp.Or(settings, "{}"))},
 		Metrics:     t.scenario.metrics,
 		Propagation: harness.HostToContainer,
-	})
+	}
+	if t.scenario.Policy == instances {
+		spec.Policies = nil
+		spec.Settings = []string{fmt.Sprintf("register: {dir: %q, path: %q}", t.registry(), t.rig.Front())}
+	}
+	var err error
+	t.broker, err = t.rig.StartBroker(t.ctx, spec)
 	t.must(err)
 }
 

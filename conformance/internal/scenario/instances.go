@@ -1,0 +1,115 @@
+package scenario
+
+import (
+	"context"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/csiward/csiward/conformance/internal/caller"
+	"github.com/csiward/csiward/conformance/internal/driver"
+	"github.com/csiward/csiward/conformance/internal/harness"
+)
+
+// instances stands in for the policy of the faults that the broker cures with none.
+const instances = "instances"
+
+func instanceScenarios() []Scenario {
+	old := harness.DriverSpec{Instance: "old"}
+	return []Scenario{
+		{
+			Name: "old-removes-new-socket", Policy: instances, driver: old, play: oldRemovesNewSocket,
+			Fault: "In a rolling update the old instance exits, and removes the socket that the new one has made",
+		},
+		{
+			Name: "new-instance-dies", Policy: instances, driver: old, play: newInstanceDies,
+			Fault: "In a rolling update the new instance takes the socket over, and dies",
+		},
+	}
+}
+
+// update is a rolling update in which both pods of the driver run, on one socket path.
+type update struct {
+	*trial
+	watcher *caller.Watcher
+	running caller.Pod
+	next    *harness.Driver
+	// serving is the broker's ID for the instance that takes new work.
+	serving                            string
+	stopOldRegistrar, stopNewRegistrar func()
+}
+
+func (t *trial) registry() string { return t.rig.Path("registry") }
+
+func (t *trial) beginUpdate() *update {
+	u := &update{trial: t, watcher: &caller.Watcher{Dir: t.registry()}}
+	u.stopOldRegistrar = u.announce()
+	u.running = caller.Pod{Name: "running", Volume: t.volume("data", caller.Volume{})}
+	t.must(t.mount(u.running))
+	var err error
+	u.next, err = t.rig.StartDriver(t.ctx, harness.DriverSpec{Instance: "new", Socket: t.driver.Socket, Propagation: harness.Bidirectional})
+	t.must(err)
+	u.stopNewRegistrar = u.announce()
+	return u
+}
+
+// announce waits until kubelet's calls go to the instance that started last. Without
+// a broker that takes a registrar, which it starts.
+func (u *update) announce() (stopRegistrar func()) {
+	stopRegistrar = func() {}
+	if u.broker == nil {
+		var err error
+		stopRegistrar, err = caller.StartRegistrar(u.ctx, u.registry(), driver.Name, u.driver.Socket)
+		u.must(err)
+		context.AfterFunc(u.ctx, stopRegistrar)
+	}
+	u.awaitHandover()
+	u.wait("kubelet to register the driver", u.registered)
+	return stopRegistrar
+}
+
+func (u *update) awaitHandover() {
+	if u.broker != nil {
+		var err error
+		u.serving, err = u.broker.NextServing(u.ctx, u.serving)
+		u.must(err)
+	}
+}
+
+func (u *update) registered() bool {
+	registered, err := u.watcher.Sync(u.ctx)
+	u.must(err)
+	return registered
+}
+
+// judge starts a pod and ends the running one, which the surviving instance must see to.
+func (u *update) judge(survivor string) Outcome {
+	pod := caller.Pod{Name: "newcomer", Volume: u.running.Volume}
+	err := u.mount(pod)
+	if !u.registered() {
+		u.expectCode(err, codes.Unavailable, "a mount")
+		return harm("deregistered; mounts fail")
+	}
+	u.must(err)
+	u.must(u.kubelet.Delete(u.ctx, u.running))
+	u.expect(u.watcher.Registrations == 1, "the driver was registered %d times", u.watcher.Registrations)
+	u.expect(u.mounted(u.kubelet.Target(pod)) && !u.mounted(u.kubelet.Target(u.running)), "the mounts do not match the pods")
+	publishes := u.calls(publish)
+	last := publishes[len(publishes)-1].Instance
+	u.expect(last == survivor, "the publish went to the %s instance", last)
+	return cure("registered; %s one serves", survivor)
+}
+
+func oldRemovesNewSocket(t *trial) Outcome {
+	u := t.beginUpdate()
+	t.must(t.driver.Stop(t.ctx))
+	u.stopOldRegistrar()
+	return u.judge("new")
+}
+
+func newInstanceDies(t *trial) Outcome {
+	u := t.beginUpdate()
+	u.next.Kill()
+	u.stopNewRegistrar()
+	u.awaitHandover()
+	return u.judge("old")
+}
