@@ -25,7 +25,10 @@ func (o *operation) recordIntent(s guard.State, instance wire.InstanceID) (settl
 	book, before := o.core.Book, s.Record
 	opened := func(r *journal.Record) { r.Open = append(slices.Clone(r.Open), instance) }
 	if o.history == policy.History_REPEAT && before.Exists() {
-		book.Note(o.key, opened)
+		book.Note(o.key, func(r *journal.Record) {
+			opened(r)
+			r.Intent.First = false // or this attempt would renew a claim that has run out
+		})
 	} else if err := book.Write(o.key, func(r *journal.Record) {
 		opened(r)
 		o.describe(r)
