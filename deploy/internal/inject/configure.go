@@ -31,7 +31,8 @@ func (r *run) configure(ctx context.Context, w *sidecar.Workload, at placed, con
 		r.note("warning: %s runs as the default service account, so other pods of its namespace get the broker's RBAC too; give it one of its own", w)
 	}
 
-	earlier, deleteRBAC := r.owned(w), w.DeleteRBAC()
+	earlier := r.owned(w)
+	deleteRBAC := w.DeleteRBAC(nodesOf(earlier))
 	for _, object := range w.Configure(config, namespace) {
 		i := slices.IndexFunc(earlier, func(p placed) bool { return p.object.Text("kind") == object.Text("kind") })
 		if i < 0 {
@@ -53,7 +54,7 @@ func (r *run) configure(ctx context.Context, w *sidecar.Workload, at placed, con
 }
 
 func (r *run) owned(w *sidecar.Workload) []placed {
-	return slices.DeleteFunc(slices.Clone(r.objects), func(p placed) bool { return !w.Owns(p.object) })
+	return slices.DeleteFunc(slices.Clone(r.made), func(p placed) bool { return !w.Owns(p.object) })
 }
 
 // accountNamespace finds the namespace in a chart that leaves it off its

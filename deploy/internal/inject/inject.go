@@ -49,6 +49,8 @@ func (o Options) check() error {
 type run struct {
 	Options
 	objects []placed
+	// made are the objects of an earlier run.
+	made []placed
 	// configs has the files that were given, by whether they are for nodes.
 	configs map[bool]*bundle.Bundle
 	used    map[*bundle.Bundle]bool
@@ -61,7 +63,7 @@ type run struct {
 func Run(ctx context.Context, manifests []byte, o Options) (out []byte, notes []string, err error) {
 	file, err := yamledit.Parse(manifests)
 	if err != nil {
-		return nil, nil, fmt.Errorf("the input is not YAML or JSON: %w", err)
+		return nil, nil, fmt.Errorf("the input cannot be read as YAML or JSON: %w", err)
 	}
 	if err := checkDocuments(file.Root); err != nil {
 		return nil, nil, err
@@ -73,6 +75,7 @@ func Run(ctx context.Context, manifests []byte, o Options) (out []byte, notes []
 		return nil, nil, err
 	}
 	r := &run{Options: o, objects: objectsOf(file.Root), configs: map[bool]*bundle.Bundle{}, used: map[*bundle.Bundle]bool{}}
+	r.made = slices.DeleteFunc(slices.Clone(r.objects), func(p placed) bool { return !sidecar.IsMade(p.object) })
 	if err := r.loadConfigs(ctx); err != nil {
 		return nil, nil, err
 	}
@@ -95,9 +98,7 @@ func checkDocuments(documents *yamledit.Node) error {
 }
 
 func (r *run) note(format string, args ...any) {
-	if line := fmt.Sprintf(format, args...); !slices.Contains(r.notes, line) {
-		r.notes = append(r.notes, line)
-	}
+	r.notes = append(r.notes, fmt.Sprintf(format, args...))
 }
 
 func (r *run) configFile(node bool) string {
@@ -196,12 +197,13 @@ func (r *run) remove(w *sidecar.Workload) {
 		return
 	}
 	r.found++
-	for _, p := range r.owned(w) {
+	owned := r.owned(w)
+	for _, p := range owned {
 		p.remove()
 	}
 	r.note("%s is restored. kubectl apply deletes nothing, so once its new pods run:", w)
 	r.note("  %s", w.DeleteConfigMap(cmp.Or(w.Namespace(), r.Namespace)))
-	if command := w.DeleteRBAC(); command != "" {
+	if command := w.DeleteRBAC(nodesOf(owned)); command != "" {
 		r.note("  %s", command)
 	}
 	if dir := w.HostStateDir(); dir != "" {

@@ -21,6 +21,13 @@ func objectsOf(list *yamledit.Node) (objects []placed) {
 	return objects
 }
 
+func nodesOf(objects []placed) (nodes []*yamledit.Node) {
+	for _, p := range objects {
+		nodes = append(nodes, p.object)
+	}
+	return nodes
+}
+
 // insertBefore has kubectl create an object before the workload that needs it.
 func (p placed) insertBefore(object *yamledit.Node) {
 	p.list.Children = slices.Insert(p.list.Children, slices.Index(p.list.Children, p.object), object)

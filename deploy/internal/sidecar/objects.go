@@ -3,7 +3,6 @@ package sidecar
 import (
 	"cmp"
 	"regexp"
-	"strings"
 
 	"github.com/csiward/csiward/deploy/internal/bundle"
 	"github.com/csiward/csiward/deploy/internal/yamledit"
@@ -23,7 +22,7 @@ func (w *Workload) Configure(b *bundle.Bundle, namespace string) []*yamledit.Nod
 		v.Become(yamledit.From(token(needed)))
 	}
 	objects := []*yamledit.Node{yamledit.From(object{
-		APIVersion: "v1", Kind: "ConfigMap", Metadata: w.metadata(w.configMapName(), w.Namespace()),
+		APIVersion: "v1", Kind: "ConfigMap", Metadata: owned(w.record.ID, w.configMapName(), w.Namespace()),
 		Data: map[string]string{configFile: b.Config}, BinaryData: b.Modules,
 	})}
 	if !needed {
@@ -31,25 +30,28 @@ func (w *Workload) Configure(b *bundle.Bundle, namespace string) []*yamledit.Nod
 		w.save()
 		return objects
 	}
-	name := cmp.Or(w.record.RBAC, objectName(w.record.ID, namespace))
+	name := cmp.Or(w.record.RBAC, objectName(w.record.ID+"."+namespace))
 	w.record.RBAC = name
 	w.save()
 	return append(objects,
-		yamledit.From(object{APIVersion: rbacGroup + "/v1", Kind: "ClusterRole", Metadata: w.metadata(name, ""), Rules: rules(b.Access, w.IsNode())}),
+		yamledit.From(object{APIVersion: rbacGroup + "/v1", Kind: "ClusterRole", Metadata: owned(name, name, ""), Rules: rules(b.Access, w.servesController())}),
 		yamledit.From(object{
-			APIVersion: rbacGroup + "/v1", Kind: "ClusterRoleBinding", Metadata: w.metadata(name, ""),
+			APIVersion: rbacGroup + "/v1", Kind: "ClusterRoleBinding", Metadata: owned(name, name, ""),
 			RoleRef:  reference{APIGroup: rbacGroup, Kind: "ClusterRole", Name: name},
 			Subjects: []reference{{Kind: "ServiceAccount", Name: w.ServiceAccount(), Namespace: namespace}},
 		}))
 }
 
-func rules(a bundle.Access, node bool) (granted []rule) {
+// servesController also holds for a pod that has other callers beside its registrar.
+func (w *Workload) servesController() bool { return !w.IsNode() || len(w.record.Callers) > 1 }
+
+func rules(a bundle.Access, controller bool) (granted []rule) {
 	follow := []string{"list", "watch"}
 	if a.Events {
 		granted = append(granted, rule{[]string{""}, []string{"events"}, []string{"create", "patch"}})
 	}
 	// A controller's Event goes on the claim, which only the PV names.
-	if a.Volumes || a.Attachments || a.Events && !node {
+	if a.Volumes || a.Attachments || a.Events && controller {
 		granted = append(granted, rule{[]string{""}, []string{"persistentvolumes"}, follow})
 	}
 	if a.Attachments {
@@ -58,10 +60,10 @@ func rules(a bundle.Access, node bool) (granted []rule) {
 	return granted
 }
 
-func (w *Workload) metadata(name, namespace string) metadata {
+func owned(id, name, namespace string) metadata {
 	return metadata{
 		Name: name, Namespace: namespace,
-		Labels: map[string]string{"app.kubernetes.io/name": "csiward"}, Annotations: map[string]string{ownerKey: w.record.ID},
+		Labels: map[string]string{"app.kubernetes.io/name": "csiward"}, Annotations: map[string]string{ownerKey: id},
 	}
 }
 
@@ -69,15 +71,18 @@ func (w *Workload) configMapName() string {
 	return cmp.Or(w.spec.Get("volumes").Named(configVolume).Text("configMap", "name"), w.record.ID)
 }
 
+// IsMade reports whether Configure made the object.
+func IsMade(object *yamledit.Node) bool {
+	return object.Get("metadata", "annotations", ownerKey) != nil
+}
+
 // Owns reports whether Configure made the object for this injected workload.
 func (w *Workload) Owns(object *yamledit.Node) bool {
-	if object.Text("metadata", "annotations", ownerKey) != w.record.ID {
-		return false
-	}
+	id := object.Text("metadata", "annotations", ownerKey)
 	if object.Text("kind") == "ConfigMap" {
-		return object.Text("metadata", "namespace") == w.Namespace()
+		return id == w.record.ID && object.Text("metadata", "namespace") == w.Namespace()
 	}
-	return w.record.RBAC != "" && strings.Contains(object.Text("metadata", "name"), w.record.RBAC)
+	return id != "" && id == w.record.RBAC
 }
 
 // DeleteConfigMap returns the command that deletes an injected workload's ConfigMap.
@@ -90,11 +95,18 @@ func (w *Workload) DeleteConfigMap(namespace string) string {
 }
 
 // DeleteRBAC returns the command that deletes its RBAC, or "" if it has none.
-func (w *Workload) DeleteRBAC() string {
+// A tool may have renamed it since, which only the objects that it owns show.
+func (w *Workload) DeleteRBAC(owned []*yamledit.Node) string {
 	if w.record.RBAC == "" {
 		return ""
 	}
-	return "kubectl delete --ignore-not-found " + shellWord("clusterrolebinding/"+w.record.RBAC) + " " + shellWord("clusterrole/"+w.record.RBAC)
+	name := w.record.RBAC
+	for _, object := range owned {
+		if object.Text("kind") == "ClusterRole" {
+			name = object.Text("metadata", "name")
+		}
+	}
+	return "kubectl delete --ignore-not-found " + shellWord("clusterrolebinding/"+name) + " " + shellWord("clusterrole/"+name)
 }
 
 // HostStateDir is the directory that the sidecar leaves on each node, if it has its own.

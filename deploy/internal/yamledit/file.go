@@ -12,7 +12,11 @@ import (
 	"strings"
 )
 
-const marker = "---\n"
+const (
+	marker = "---\n"
+	// maxValues bounds memory, of which a value takes far more than its text.
+	maxValues = 1_000_000
+)
 
 var (
 	// Joining files that each have a byte order mark leaves some inside.
@@ -38,6 +42,9 @@ func Parse(data []byte) (*File, error) {
 	if err != nil {
 		return nil, err
 	}
+	if values(text) > maxValues {
+		return nil, fmt.Errorf("it has over %d lines, keys and items; give only the driver's manifests", maxValues)
+	}
 	f := &File{Root: &Node{Kind: List}, texts: map[*Node]string{}, encoding: saved}
 	texts := splitJSON(text)
 	if f.json = texts != nil; !f.json {
@@ -56,6 +63,14 @@ func Parse(data []byte) (*File, error) {
 		line += strings.Count(text, "\n")
 	}
 	return f, nil
+}
+
+// values counts what can start a value, without parsing.
+func values(text string) (count int) {
+	for _, start := range []string{"\n", ",", "[", "{", "- ", "? ", ": "} {
+		count += strings.Count(text, start)
+	}
+	return count
 }
 
 func (f *File) parse(text string, aliased *int) (*Node, error) {

@@ -64,17 +64,24 @@ func (s *splicer) change(parent, old, now *Node) {
 	}
 }
 
-var word = regexp.MustCompile(`[\w.-]+`)
+var (
+	word   = regexp.MustCompile(`[\w.-]+`)
+	escape = regexp.MustCompile(`\\[!-~]`)
+)
 
 // reword changes single words of a string, which keeps its quotes and folding.
 func (s *splicer) reword(old, now *Node) bool {
 	if !slices.Equal(word.Split(old.Value, -1), word.Split(now.Value, -1)) || scalar(now).Style != scalar(old).Style || readsAsOther(now.Value) {
 		return false
 	}
+	written := s.text[old.start:old.end]
+	if strings.HasPrefix(written, `"`) {
+		written = escape.ReplaceAllString(written, "  ")
+	}
 	var edits []edit
 	at, words := old.start, word.FindAllString(now.Value, -1)
 	for i, was := range word.FindAllString(old.Value, -1) {
-		skipped := strings.Index(s.text[at:old.end], was)
+		skipped := strings.Index(written[at-old.start:], was)
 		if skipped < 0 {
 			return false
 		}
@@ -98,7 +105,7 @@ func (s *splicer) replace(parent, old, now *Node) {
 		s.failed = true
 	case parent.flow:
 		from := old.end - len(strings.TrimLeft(s.text[min(old.gap, old.end):old.end], " "))
-		s.edit(from, old.end, indented(flowText(now), s.margin(old), s.step(parent, old)))
+		s.edit(from, old.end, s.flowValue(parent, now, old))
 	case now.IsNull() && now.Value == "":
 		s.edit(old.gap, old.end, "")
 	default:
@@ -184,7 +191,7 @@ func uncommented(n *Node) *Node {
 }
 
 func (s *splicer) flow(parent, child, sibling *Node) string {
-	text := indented(flowText(child), s.margin(sibling), s.step(parent, sibling))
+	text := s.flowValue(parent, child, sibling)
 	if parent.Kind == Mapping {
 		return quoted(child.Key) + ": " + text
 	}
@@ -198,19 +205,19 @@ func (s *splicer) comma(sibling *Node) string {
 	return ", "
 }
 
-// step is one level of indentation in a flow collection that has a line for each child.
-func (s *splicer) step(parent, child *Node) string {
-	if !s.startsLine(child) {
-		return ""
+// flowValue indents as the parent does, if that has a line for each child.
+func (s *splicer) flowValue(parent, value, sibling *Node) string {
+	if !s.startsLine(sibling) {
+		return flowText(value)
 	}
-	line := s.text[lineStart(s.text, parent.start):]
-	return strings.TrimPrefix(s.margin(child), line[:len(line)-len(strings.TrimLeft(line, " \t"))])
+	line, margin := s.text[lineStart(s.text, parent.start):], s.margin(sibling)
+	return indented(flowText(value), margin, strings.TrimPrefix(margin, line[:len(line)-len(strings.TrimLeft(line, " \t"))]))
 }
 
 func (s *splicer) before(n *Node) string { return s.text[lineStart(s.text, n.lead):n.lead] }
 
 func (s *splicer) startsLine(n *Node) bool {
-	return lineStart(s.text, n.lead) > 0 && strings.Trim(s.before(n), " \t") == ""
+	return strings.HasSuffix(strings.TrimRight(s.text[:n.lead], " \t"), "\n")
 }
 
 // margin is the space that reaches a child's column.

@@ -1,0 +1,26 @@
+package admin
+
+import (
+	"testing"
+
+	"github.com/csiward/csiward/broker/internal/state"
+)
+
+// A broker has its lock, but no admin socket, until its modules are loaded.
+func TestAStartingBrokerIsAliveButNotReady(t *testing.T) {
+	dir := state.At(t.TempDir())
+	if _, err := Health(t.Context(), dir, false); err == nil {
+		t.Error("alive without a broker")
+	}
+	lock, err := dir.Lock(t.Context(), func() {})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer lock.Close()
+	if _, err := Health(t.Context(), dir, false); err != nil {
+		t.Errorf("not alive: %v", err)
+	}
+	if _, err := Health(t.Context(), dir, true); err == nil {
+		t.Error("ready before it has started")
+	}
+}
