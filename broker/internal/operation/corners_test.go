@@ -17,3 +17,16 @@ func TestG4ExpiredIntentStaysExpired(t *testing.T) {
 		r.wantSent("NodePublishVolume", "NodePublishVolume")
 	})
 }
+
+func TestG10RepeatAfterADeadInstanceWritesNothing(t *testing.T) {
+	test(t, "publish", func(r *rig) {
+		r.script(cue{dies: true})
+		r.call(publish(), codes.Unavailable)
+		r.call(publish(), codes.OK)
+		before := r.journal.Commits()
+		r.call(publish(), codes.OK)
+		if wrote := r.journal.Commits() - before; wrote != 0 {
+			r.Errorf("an unchanged repeat made %d commits", wrote)
+		}
+	})
+}

@@ -39,7 +39,9 @@ func (o *operation) recordIntent(s guard.State, instance wire.InstanceID) (settl
 		o.enforced("unjournaled", "G10", "the intent could not be written, so nothing of this call will be undone: "+err.Error())
 	}
 	return func(result wire.Result) {
-		doubts := o.core.living(book.Get(o.key).Doubts)
+		recorded := book.Get(o.key).Doubts
+		doubts := o.core.living(recorded)
+		gone := without(recorded, doubts...)
 		book.Note(o.key, func(r *journal.Record) {
 			o.unstored = o.unstored || len(r.Doubts) > 0 || result.Delivery == policy.Delivery_LOST
 			if at := slices.Index(r.Open, instance); at >= 0 {
@@ -47,9 +49,9 @@ func (o *operation) recordIntent(s guard.State, instance wire.InstanceID) (settl
 			}
 			switch {
 			case result.OK():
-				r.Doubts = without(r.Doubts, instance)
+				r.Doubts = without(r.Doubts, append(gone, instance)...)
 			case result.Delivery == policy.Delivery_LOST:
-				r.Doubts = append(without(doubts, instance), instance)
+				r.Doubts = append(without(r.Doubts, append(gone, instance)...), instance)
 			case r.Success.IsZero():
 				r.Pins, r.AttachedAs = before.Pins, before.AttachedAs
 				r.Intent.First = r.Intent.First && guard.KeepsFirst(result.Code(), len(doubts) > 0)
@@ -211,6 +213,6 @@ func (c *Core) forget(key journal.Key) journal.Commit {
 	return c.Book.Delete(key, func(r journal.Record) bool { return len(r.Open) == 0 })
 }
 
-func without(instances []wire.InstanceID, instance wire.InstanceID) []wire.InstanceID {
-	return slices.DeleteFunc(slices.Clone(instances), func(other wire.InstanceID) bool { return other == instance })
+func without(instances []wire.InstanceID, these ...wire.InstanceID) []wire.InstanceID {
+	return slices.DeleteFunc(slices.Clone(instances), func(id wire.InstanceID) bool { return slices.Contains(these, id) })
 }
