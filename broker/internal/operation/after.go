@@ -2,6 +2,7 @@ package operation
 
 import (
 	"context"
+	"strings"
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/call"
@@ -135,10 +136,15 @@ func (o *operation) amendError(ctx context.Context, result wire.Result, v verdic
 		return o.rewrite(result, code, v.broken)
 	}
 	for _, d := range v.answer {
-		if answer, ok := o.answer(ctx, d.by, d.Answer); ok {
-			o.traced.Step(trace.Step{Kind: trace.Hid, Policy: d.by.Name, Code: result.Code(), Message: o.scrub(result.Status.Message())})
-			return answer
+		answer, ok := o.answer(ctx, d.by, d.Answer)
+		if !ok {
+			continue
 		}
+		if !answer.OK() {
+			return o.rewrite(result, answer.Code(), strings.TrimPrefix(answer.Status.Message(), ownPrefix))
+		}
+		o.traced.Step(trace.Step{Kind: trace.Hid, Policy: d.by.Name, Code: result.Code(), Message: o.scrub(result.Status.Message())})
+		return answer
 	}
 	for _, d := range v.replace {
 		to := d.ReplaceError.Code

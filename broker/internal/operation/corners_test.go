@@ -4,7 +4,11 @@ import (
 	"testing"
 	"time"
 
+	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
+
+	"github.com/csiward/csiward/broker/internal/chain"
+	"github.com/csiward/csiward/plugins/policy"
 )
 
 func TestG4ExpiredIntentStaysExpired(t *testing.T) {
@@ -28,5 +32,13 @@ func TestG10RepeatAfterADeadInstanceWritesNothing(t *testing.T) {
 		if wrote := r.journal.Commits() - before; wrote != 0 {
 			r.Errorf("an unchanged repeat made %d commits", wrote)
 		}
+	})
+}
+
+func TestG3UnusableAnswerKeepsTheDriversError(t *testing.T) {
+	test(t, "an answer with no reply", func(r *rig) {
+		r.use(r.deciding(policy.ControllerGetVolume, chain.AfterFailure, &policy.Decision{Answer: &policy.Answer{}}))
+		r.script(cue{code: codes.Internal, text: "backend down"})
+		r.wantText(r.call(&csi.ControllerGetVolumeRequest{VolumeId: volume}, codes.Unavailable), "custom", "Internal", "backend down")
 	})
 }
