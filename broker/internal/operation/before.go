@@ -2,12 +2,14 @@ package operation
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/call"
 	"github.com/csiward/csiward/broker/internal/chain"
 	"github.com/csiward/csiward/broker/internal/guard"
 	"github.com/csiward/csiward/broker/internal/journal"
+	"github.com/csiward/csiward/broker/internal/method"
 	"github.com/csiward/csiward/broker/internal/queue"
 	"github.com/csiward/csiward/broker/internal/trace"
 	"github.com/csiward/csiward/broker/internal/wire"
@@ -84,6 +86,10 @@ func (o *operation) answer(ctx context.Context, l *chain.Link, a *policy.Answer)
 		return wire.Result{Body: body}, true
 	}
 	s, proof := o.state(), guard.Proof{Arguments: o.sameArguments(), Health: policy.Health_HEALTHY}
+	if o.Method.Name == policy.DeleteVolume {
+		// Its OK ends the records of the volume's attachments, and their doubts with them.
+		s.InDoubt = slices.ContainsFunc(o.core.recordsOf(o.request.VolumeId, method.Attach), o.core.inDoubt)
+	}
 	refusal := guard.Answer(s, l.Grants, proof)
 	if refusal == nil && o.Method.SetsUp() {
 		// The probe costs a process, so it comes last; and time, so the rest is checked again.

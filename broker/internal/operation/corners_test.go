@@ -42,3 +42,14 @@ func TestG3UnusableAnswerKeepsTheDriversError(t *testing.T) {
 		r.wantText(r.call(&csi.ControllerGetVolumeRequest{VolumeId: volume}, codes.Unavailable), "custom", "Internal", "backend down")
 	})
 }
+
+func TestG5NoAnswerToADeleteUnderAnAttachInDoubt(t *testing.T) {
+	test(t, "delete", func(r *rig) {
+		r.use(r.deciding(policy.DeleteVolume, chain.AfterFailure, &policy.Decision{Answer: &policy.Answer{}}, policy.Grant_SUCCEED))
+		r.script(cue{takes: forever}, cue{code: codes.Internal}, cue{}, cue{code: codes.Internal})
+		r.call(attach("n"), codes.DeadlineExceeded)
+		r.call(&csi.DeleteVolumeRequest{VolumeId: volume}, codes.Internal)
+		r.call(detach("n"), codes.OK)
+		r.call(&csi.DeleteVolumeRequest{VolumeId: volume}, codes.OK)
+	})
+}
