@@ -6,18 +6,20 @@ import (
 
 // Replace says whether a policy may change the driver's error code (G3, G5).
 func Replace(s State, grants Grants, from, to policy.Code) *Refusal {
-	final := func(code policy.Code) bool {
-		// The provisioner gives up on RESOURCE_EXHAUSTED, which kubelet does not.
-		return code.Final() || code == policy.Code_RESOURCE_EXHAUSTED && s.Method.Name == policy.CreateVolume
-	}
 	switch {
 	case from == to:
 		return nil
-	case !final(from) && final(to):
+	case !s.final(from) && s.final(to):
 		return refuse("G3", "the error is not final, and a final one would stop the caller from cleaning up")
 	default:
 		return readAsOK(s, grants, to)
 	}
+}
+
+// final reports whether this call's caller takes the code as final. The
+// provisioner gives up on RESOURCE_EXHAUSTED, which kubelet does not.
+func (s State) final(code policy.Code) bool {
+	return code.Final() || code == policy.Code_RESOURCE_EXHAUSTED && s.Method.Name == policy.CreateVolume
 }
 
 // readAsOK holds NOT_FOUND on a teardown to the rule for OK: Nomad reads it so.
@@ -44,7 +46,7 @@ func Reject(s State, grants Grants, code policy.Code) *Refusal {
 // the call still fails, with UNAVAILABLE.
 func Fail(s State, code policy.Code, undone bool) *Refusal {
 	switch {
-	case !code.Final() || !s.Method.Changes():
+	case !s.final(code) || !s.Method.Changes():
 		return nil
 	case !undone:
 		return refuse("G3", "the driver did the work and it was not undone, so the caller must go on or clean up")

@@ -53,3 +53,10 @@ func TestG5NoAnswerToADeleteUnderAnAttachInDoubt(t *testing.T) {
 		r.call(&csi.DeleteVolumeRequest{VolumeId: volume}, codes.OK)
 	})
 }
+
+func TestG3FailedCreateIsNotFinalToTheProvisioner(t *testing.T) {
+	test(t, "RESOURCE_EXHAUSTED", func(r *rig) {
+		r.use(r.deciding(policy.CreateVolume, chain.AfterSuccess, policy.Fail(policy.Code_RESOURCE_EXHAUSTED, "")))
+		r.call(&csi.CreateVolumeRequest{Name: "pvc", VolumeCapabilities: []*csi.VolumeCapability{capability()}}, codes.Unavailable)
+	})
+}
