@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/csiward/csiward/broker/internal/chain"
+	"github.com/csiward/csiward/broker/internal/trace"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -58,5 +59,14 @@ func TestG3FailedCreateIsNotFinalToTheProvisioner(t *testing.T) {
 	test(t, "RESOURCE_EXHAUSTED", func(r *rig) {
 		r.use(r.deciding(policy.CreateVolume, chain.AfterSuccess, policy.Fail(policy.Code_RESOURCE_EXHAUSTED, "")))
 		r.call(&csi.CreateVolumeRequest{Name: "pvc", VolumeCapabilities: []*csi.VolumeCapability{capability()}}, codes.Unavailable)
+	})
+}
+
+func TestG2IdentityCallsAreNotRetried(t *testing.T) {
+	test(t, "Probe", func(r *rig) {
+		r.use(r.deciding(policy.Probe, chain.AfterFailure, &policy.Decision{Retry: &policy.Retry{DelayMs: 30_000}}))
+		r.script(cue{code: codes.Unavailable})
+		r.call(&csi.ProbeRequest{}, codes.Unavailable)
+		r.wantStep(trace.Refused, "G2")
 	})
 }

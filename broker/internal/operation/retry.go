@@ -10,6 +10,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/chain"
 	"github.com/csiward/csiward/broker/internal/guard"
 	"github.com/csiward/csiward/broker/internal/trace"
+	"github.com/csiward/csiward/plugins/policy"
 )
 
 const (
@@ -79,6 +80,8 @@ func (o *operation) mayRetry(ctx context.Context, v verdict) bool {
 func (o *operation) retryRefusal(ctx context.Context, delay time.Duration) *guard.Refusal {
 	deadline, hasDeadline := ctx.Deadline()
 	switch {
+	case o.Method.Kind == policy.Kind_IDENTITY:
+		return &guard.Refusal{Guarantee: "G2", Reason: "identity and capability calls never wait"}
 	case o.attempt >= maxAttempts:
 		return limit(fmt.Sprintf("an operation has at most %d attempts", maxAttempts))
 	case hasDeadline && delay >= time.Until(deadline):
