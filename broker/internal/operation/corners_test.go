@@ -70,3 +70,15 @@ func TestG2IdentityCallsAreNotRetried(t *testing.T) {
 		r.wantStep(trace.Refused, "G2")
 	})
 }
+
+func TestG10LostRepeatIsStoredBeforeItsRetry(t *testing.T) {
+	test(t, "publish", func(r *rig) {
+		r.call(publish(), codes.OK)
+		r.use(r.deciding(policy.NodePublishVolume, chain.AfterFailure, &policy.Decision{Retry: &policy.Retry{DelayMs: 30_000}}))
+		r.script(cue{dies: true})
+		defer r.begin(publish(), codes.OK)()
+		if stored := r.disk.stored(); len(stored) != 1 || len(stored[0].Record.Doubts) != 1 {
+			r.Errorf("the disk holds %+v, want the doubt", stored)
+		}
+	})
+}

@@ -60,6 +60,10 @@ func (o *operation) recordIntent(s guard.State, instance wire.InstanceID) (settl
 				r.Intent.Renewed = time.Now() // the attempt may have taken longer than an intent lives
 			}
 		})
+		if result.Delivery == policy.Delivery_LOST {
+			// A repeat has no intent on disk, and its operation may go on for long.
+			book.Write(o.key, func(*journal.Record) {})
+		}
 	}
 }
 
