@@ -65,6 +65,9 @@ func (o *operation) sendOnce(ctx context.Context) wire.Result {
 // setUp sends a stage, a publish or an attach. Its history and edits are
 // settled here, at the last moment, since any wait may have changed them.
 func (o *operation) setUp(ctx context.Context, lease wire.Lease) wire.Result {
+	if err := o.awaitUndo(ctx); err != nil {
+		return unsent(err)
+	}
 	s := o.stateForHistory()
 	o.history = o.historyOf(s)
 	if o.doubted && !s.InDoubt && o.attempt == 1 && guard.Retry(s, o.history) != nil {
@@ -74,6 +77,9 @@ func (o *operation) setUp(ctx context.Context, lease wire.Lease) wire.Result {
 	}
 	o.sent = o.pinned(s)
 	settle := o.recordIntent(s, lease.Instance())
+	// From here on no undo starts, but one may have since the first wait. If ctx
+	// ends meanwhile, nothing is sent.
+	_ = o.awaitUndo(ctx)
 	o.traced.Enter(trace.AtDriver)
 	result := o.call(ctx, lease, o.purpose, o.Method, o.Edited(o.sent))
 	settle(result)

@@ -59,6 +59,8 @@ type Core struct {
 	// hashKey keys the hashes of secrets, and never leaves memory.
 	hashKey []byte
 	turns   turn.Turns
+	// undos holds a claim for each undo that is under way.
+	undos   turn.Turns
 	queues  queue.Queues
 	flights flights
 	budget  budget

@@ -82,3 +82,16 @@ func TestG10LostRepeatIsStoredBeforeItsRetry(t *testing.T) {
 		}
 	})
 }
+
+func TestG4BypassedAttemptWaitsForAnUndo(t *testing.T) {
+	test(t, "publish", func(r *rig) {
+		r.use(r.builtin("rollback", ""))
+		r.script(cue{code: codes.Internal}, cue{takes: 10 * time.Second})
+		first := r.begin(publish(), codes.Internal)
+		r.bypassed.Store("rollback", true)
+		second := r.begin(publish(), codes.OK)
+		defer second()
+		defer first()
+		r.wantSent("NodePublishVolume", "NodeUnpublishVolume")
+	})
+}

@@ -10,6 +10,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/journal"
 	"github.com/csiward/csiward/broker/internal/mounts"
 	"github.com/csiward/csiward/broker/internal/trace"
+	"github.com/csiward/csiward/broker/internal/turn"
 	"github.com/csiward/csiward/broker/internal/wire"
 	"github.com/csiward/csiward/plugins/policy"
 )
@@ -52,6 +53,7 @@ func (o *operation) undoIfAsked(ctx context.Context, v verdict) {
 // runUndo sends the driver its own teardown, if G4 allows it, and checks the
 // mount table afterwards. It is the only place where the broker removes anything.
 func (o *operation) runUndo(ctx context.Context, policyName string) {
+	defer o.core.undos.Announce(o.undoClaim(turn.Alone)).End()
 	refusal := guard.Undo(o.state())
 	if refusal != nil {
 		o.refused(policyName, chain.Undo, refusal)
@@ -81,6 +83,23 @@ func (o *operation) runUndo(ctx context.Context, policyName string) {
 		return
 	}
 	o.confirmUndo(policyName, result)
+}
+
+func (o *operation) undoClaim(group turn.Group) []turn.Claim {
+	return []turn.Claim{claim(string(o.key.Subject), o.key.Volume, o.key.Place, group)}
+}
+
+// awaitUndo holds back an attempt that took no turn, as under bypass, while an
+// undo could still take its mount away after the OK.
+func (o *operation) awaitUndo(ctx context.Context) error {
+	if o.ordered {
+		return nil
+	}
+	passed, err := o.core.undos.Take(ctx, o.undoClaim(sharing), false)
+	if err == nil {
+		passed.End()
+	}
+	return err
 }
 
 func (o *operation) confirmUndo(policyName string, result wire.Result) {
