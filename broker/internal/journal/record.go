@@ -33,6 +33,9 @@ type Record struct {
 	Open []wire.InstanceID `json:"open,omitempty"`
 	// Doubts are the instances that were sent an attempt and never answered.
 	Doubts []wire.InstanceID `json:"doubts,omitempty"`
+	// Removing are the instances that were sent a teardown or an undo, and may
+	// still be running it.
+	Removing []wire.InstanceID `json:"removing,omitempty"`
 	// LeftMount is set if a stage left a mount. Unlike Success it outlasts a reboot.
 	LeftMount bool `json:"leftMount,omitempty"`
 	// AttachedAs is the node ID that the driver was sent, if not Place.
@@ -103,7 +106,7 @@ func (r Record) reopen(boot string) Record {
 	r.Doubts, r.Open = slices.Compact(slices.Sorted(slices.Values(slices.Concat(r.Doubts, r.Open)))), nil
 	if r.Boot != boot && r.Subject != method.Attach {
 		// The reboot ended every mount and every driver process.
-		r.Intent, r.Success, r.Pins, r.Doubts = Intent{}, Success{}, Pins{}, nil
+		r.Intent, r.Success, r.Pins, r.Doubts, r.Removing = Intent{}, Success{}, Pins{}, nil, nil
 	}
 	return r
 }

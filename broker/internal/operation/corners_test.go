@@ -95,3 +95,35 @@ func TestG4BypassedAttemptWaitsForAnUndo(t *testing.T) {
 		r.wantSent("NodePublishVolume", "NodeUnpublishVolume")
 	})
 }
+
+func TestUnansweredTeardownOutlastsACrash(t *testing.T) {
+	test(t, "an undo keeps the volume with its instance", func(r *rig) {
+		r.use(r.builtin("rollback", ""))
+		r.script(cue{code: codes.Internal}, cue{idle: true, takes: forever})
+		r.call(publish(), codes.Unavailable)
+		r.crash()
+		r.routes = nil
+		r.call(publish(), codes.OK)
+		if doubts := r.routes[0].Doubts; len(doubts) != 1 {
+			r.Errorf("the next call may go to any instance but %v", doubts)
+		}
+		r.call(publish(), codes.OK)
+		if doubts := r.routes[len(r.routes)-1].Doubts; len(doubts) != 0 {
+			r.Errorf("after its OK the volume is still held by %v", doubts)
+		}
+	})
+	test(t, "G5: the mount under an unpublish proves nothing", func(r *rig) {
+		r.use(r.builtin("republish", `{"onFailure":"succeed"}`))
+		r.call(publish(), codes.OK)
+		r.script(cue{idle: true, code: codes.Aborted, meanwhile: func() { r.disk.fail(true) }}, cue{code: codes.Aborted})
+		r.call(unpublish(), codes.Aborted)
+		r.crash()
+		r.call(publish(), codes.Aborted)
+	})
+	test(t, "an undo that cannot be journaled is not sent", func(r *rig) {
+		r.use(r.builtin("rollback", ""))
+		r.script(cue{code: codes.Internal, meanwhile: func() { r.disk.fail(true) }})
+		r.wantText(r.call(publish(), codes.Unavailable), "journal")
+		r.wantSent("NodePublishVolume")
+	})
+}

@@ -39,17 +39,18 @@ func (o *operation) recordIntent(s guard.State, instance wire.InstanceID) (settl
 		o.enforced("unjournaled", "G10", "the intent could not be written, so nothing of this call will be undone: "+err.Error())
 	}
 	return func(result wire.Result) {
-		recorded := book.Get(o.key).Doubts
-		doubts := o.core.living(recorded)
-		gone := without(recorded, doubts...)
+		now := book.Get(o.key)
+		doubts := o.core.living(now.Doubts)
+		gone := without(slices.Concat(now.Doubts, now.Removing), slices.Concat(doubts, o.core.living(now.Removing))...)
 		book.Note(o.key, func(r *journal.Record) {
-			o.unstored = o.unstored || len(r.Doubts) > 0 || result.Delivery == policy.Delivery_LOST
+			o.unstored = o.unstored || len(r.Doubts)+len(r.Removing) > 0 || result.Delivery == policy.Delivery_LOST
 			if at := slices.Index(r.Open, instance); at >= 0 {
 				r.Open = slices.Delete(slices.Clone(r.Open), at, at+1)
 			}
 			switch {
 			case result.OK():
-				r.Doubts = without(r.Doubts, append(gone, instance)...)
+				settled := append(slices.Clone(gone), instance)
+				r.Doubts, r.Removing = without(r.Doubts, settled...), without(r.Removing, settled...)
 			case result.Delivery == policy.Delivery_LOST:
 				r.Doubts = append(without(r.Doubts, append(gone, instance)...), instance)
 			case r.Success.IsZero():
@@ -144,7 +145,8 @@ func (o *operation) recordFailure(told policy.Code) {
 	}
 	// The empty target that an undo left is ours, which only the intent can tell.
 	ours := o.Method.Subject == method.Publish && o.request.StagingPath == "" && s.Place.Evidence && s.Place.Content == mounts.Empty
-	open := s.InDoubt || o.undo == undoUnconfirmed || guard.OpenFirst(s) && (guard.Leftover(s) || ours || !s.Place.Evidence)
+	removing := len(o.core.living(s.Record.Removing)) > 0
+	open := s.InDoubt || removing || o.undo == undoUnconfirmed || guard.OpenFirst(s) && (guard.Leftover(s) || ours || !s.Place.Evidence)
 	commit := book.Delete(o.key, func(r journal.Record) bool {
 		// The attacher detaches after any error, and a raw block stage leaves nothing to see.
 		return !open && told.Final() && r.Success.IsZero() && len(r.Open) == 0 && r.Pins.IsZero() && !r.LeftMount &&
@@ -172,10 +174,10 @@ func (o *operation) recordTeardown(instance wire.InstanceID, node string) (settl
 			return r.Place != node && r.AttachedAs != node
 		})
 	}
-	for _, r := range records {
-		o.core.Book.Note(r.Key, func(r *journal.Record) { r.Success.Closing = !r.Success.IsZero() })
-	}
+	commit, removed := o.core.recordRemoving(records, instance)
+	_ = commit.Wait(teardownWriteTimeout) // the journal reports its own failures
 	return func(result wire.Result) {
+		removed(result)
 		settled := result.OK() || o.Method.Subject == method.Attach && result.Delivery == policy.Delivery_ANSWERED && result.Code().Final()
 		for _, r := range records {
 			if settled {
@@ -184,6 +186,31 @@ func (o *operation) recordTeardown(instance wire.InstanceID, node string) (settl
 			if result.OK() && node == r.Place && node != o.key.Place {
 				o.core.forget(r.Key)
 			}
+		}
+	}
+}
+
+// recordRemoving stores that an instance is about to be sent a teardown or an
+// undo. Its work can outlast a crash: until it is settled, the mount proves
+// nothing (G5), and no other instance may set up what it would then remove.
+func (c *Core) recordRemoving(records []journal.Record, instance wire.InstanceID) (commit journal.Commit, settle func(wire.Result)) {
+	for _, r := range records {
+		commit = c.Book.Write(r.Key, func(r *journal.Record) {
+			r.Success.Closing, r.Removing = !r.Success.IsZero(), append(slices.Clone(r.Removing), instance)
+		})
+	}
+	return commit, func(result wire.Result) {
+		for _, r := range records {
+			c.Book.Note(r.Key, func(r *journal.Record) {
+				switch at := slices.Index(r.Removing, instance); {
+				case result.Delivery == policy.Delivery_LOST:
+					r.Removing = append(without(r.Removing, instance), instance)
+				case result.OK() || result.Delivery == policy.Delivery_ANSWERED && result.Code().Final():
+					r.Removing = without(r.Removing, instance)
+				case at >= 0: // An earlier one that was lost keeps its own entry.
+					r.Removing = slices.Delete(slices.Clone(r.Removing), at, at+1)
+				}
+			})
 		}
 	}
 }
@@ -208,9 +235,13 @@ func (o *operation) recordFailedTeardown() {
 	}
 }
 
-// forget deletes a record, unless an unordered attempt is using it.
+// forget deletes a record, unless an unordered attempt is using it or a teardown
+// may still be running.
 func (c *Core) forget(key journal.Key) journal.Commit {
 	c.stages.drop(key)
+	if len(c.living(c.Book.Get(key).Removing)) > 0 {
+		return c.Book.Write(key, func(r *journal.Record) { *r = journal.Record{Key: key, Open: r.Open, Removing: r.Removing} })
+	}
 	c.Book.Note(key, func(r *journal.Record) {
 		r.Intent.First, r.Success, r.LeftMount = false, journal.Success{}, false
 	})

@@ -112,7 +112,7 @@ func (o *operation) route() wire.Route {
 		route.Volume = o.Request.Name
 	}
 	for _, r := range o.core.Book.Volume(o.Request.VolumeId) {
-		route.Doubts = append(route.Doubts, o.core.living(r.Doubts)...)
+		route.Doubts = append(route.Doubts, o.core.living(slices.Concat(r.Doubts, r.Removing))...)
 		// The stage's instance comes first: it runs the daemon that the publishes use.
 		if holder := r.Success.Instance; o.Sticky && r.Subject != method.Attach && holder != "" &&
 			(route.Prefer == "" || r.Subject == method.Stage) && !o.core.Instances.Gone(holder) {

@@ -69,20 +69,32 @@ func (o *operation) runUndo(ctx context.Context, policyName string) {
 		route.Prefer = o.instance // it knows what it has made
 		return route
 	}
-	result := o.core.send(ctx, rpc{route: route, leased: func(lease wire.Lease) wire.Result {
-		// Waiting for an instance takes time, so the guard has the last word here.
-		o.core.Mounts.Refresh()
-		if refusal = guard.Undo(o.state()); refusal != nil {
-			return wire.Result{}
-		}
-		o.core.Mounts.LetGo(o.key.Place)
-		return o.call(ctx, lease, "undo", o.Method.Opposite, o.Teardown())
+	var result wire.Result
+	result = o.core.send(ctx, rpc{route: route, leased: func(lease wire.Lease) wire.Result {
+		result, refusal = o.sendUndo(ctx, lease)
+		return result
 	}})
 	if refusal != nil {
 		o.refused(policyName, chain.Undo, refusal)
 		return
 	}
 	o.confirmUndo(policyName, result)
+}
+
+func (o *operation) sendUndo(ctx context.Context, lease wire.Lease) (wire.Result, *guard.Refusal) {
+	commit, settle := o.core.recordRemoving(o.records(), lease.Instance())
+	err := commit.Wait(writeTimeout)
+	// The waits for an instance and the disk take time, so the guard has the last word here.
+	o.core.Mounts.Refresh()
+	if refusal := guard.Undo(o.state()); refusal != nil || err != nil {
+		settle(unsent(context.Canceled))
+		// With no delivery, it is not offered to another instance.
+		return withMessage(wire.Result{}, policy.Code_UNAVAILABLE, "it was not sent, since the journal cannot be written"), refusal
+	}
+	o.core.Mounts.LetGo(o.key.Place)
+	result := o.call(ctx, lease, "undo", o.Method.Opposite, o.Teardown())
+	settle(result)
+	return result, nil
 }
 
 func (o *operation) undoClaim(group turn.Group) []turn.Claim {
