@@ -42,12 +42,24 @@ func policyNewCommand() *cobra.Command {
 		if err := plugins.Scaffold(args[0], *lang); err != nil {
 			return err
 		}
+		leaveOwnPath(args[0])
 		dir, module := filepath.Clean(args[0]), shellWord(filepath.Join(args[0], "policy.wasm"))
 		_, err := fmt.Fprintf(cmd.OutOrStdout(), "Wrote a policy into %s. Next:\n  csiward policy build %[1]s -o %s\n  csiward policy test %[2]s %s\n",
 			shellWord(dir), module, shellWord(filepath.Join(dir, "cases.yaml")))
 		return err
 	}
 	return cmd
+}
+
+// leaveOwnPath lets a Go policy's test find a csiward that is not on PATH. If
+// this fails, that test says what to do.
+func leaveOwnPath(dir string) {
+	if _, err := os.Stat(filepath.Join(dir, "cases_test.go")); err != nil {
+		return
+	}
+	if self, err := os.Executable(); err == nil {
+		_ = os.WriteFile(filepath.Join(dir, ".csiward-path"), []byte(self+"\n"), 0o600)
+	}
 }
 
 var plainWord = regexp.MustCompile(`^[\pL\pN_./-]+$`)

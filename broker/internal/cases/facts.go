@@ -1,10 +1,11 @@
 package cases
 
 import (
+	"cmp"
 	"path"
-	"slices"
 	"time"
 
+	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/csiward/csiward/broker/internal/csiyaml"
@@ -70,8 +71,7 @@ func (c *Case) readFacts(n *yamldoc.Node) Facts {
 	}
 	if setUp := c.SetUp(); setUp != nil {
 		f.History, f.HistoryStated = c.readHistory(keys), keys["history"] != nil
-		f.LastRequest = csiyaml.Request(setUp, c.Request)
-		csiyaml.Fill(f.LastRequest, keys["lastRequest"])
+		f.LastRequest = c.readLastRequest(setUp, keys["lastRequest"])
 	}
 	for _, key := range []string{"lastRequest", "pinned"} {
 		if keys[key] != nil && f.LastSuccess.Never {
@@ -93,6 +93,27 @@ func (c *Case) readFacts(n *yamldoc.Node) Facts {
 	return f
 }
 
+func (c *Case) readLastRequest(setUp *method.Method, n *yamldoc.Node) proto.Message {
+	request := csiyaml.Request(setUp, c.Request)
+	if attach, ok := request.(*csi.ControllerPublishVolumeRequest); ok && attach.NodeId == "" {
+		attach.NodeId = csiyaml.Node // a detach from every node undoes an attach to one
+	}
+	fixed := []string{"volumeId", "nodeId", "targetPath"}
+	if setUp.Subject == method.Stage {
+		fixed = append(fixed, "stagingPath", "stagingTargetPath")
+	}
+	for _, key := range fixed {
+		if n.Get(key) != nil {
+			n.Get(key).Problem("would make the last request about another volume or place than the call; remove it")
+		}
+	}
+	if capability := n.Get("volumeCapability"); capability != nil && !capability.IsSet() {
+		capability.Problem("is required of a request that succeeded; remove this line")
+	}
+	csiyaml.Fill(request, n)
+	return request
+}
+
 // dropUnfit refuses the facts that no policy could see in this call.
 func (c *Case) dropUnfit(keys map[string]*yamldoc.Node) {
 	m := c.Method
@@ -112,11 +133,11 @@ func (c *Case) dropUnfit(keys map[string]*yamldoc.Node) {
 }
 
 func (c *Case) readHistory(keys map[string]*yamldoc.Node) policy.History {
-	ofRepeat := slices.IndexFunc([]string{"lastSuccess", "lastRequest", "pinned"}, func(key string) bool { return keys[key] != nil }) >= 0
+	ofRepeat := cmp.Or(keys["lastSuccess"], keys["lastRequest"], keys["pinned"]) != nil
 	switch word, stated := keys["history"].Word("history", "first", "repeat", "unknown"); {
 	case word == "repeat", !stated && (ofRepeat || c.Method.Teardown() && keys["attachments"] == nil):
 		return policy.History_REPEAT
-	case ofRepeat:
+	case ofRepeat && stated:
 		keys["history"].Problem("is %s, but lastSuccess, lastRequest and pinned describe a repeat; write repeat, or remove them", word)
 	case word == "first" && (c.Method.Teardown() || !c.Method.Node):
 		keys["history"].Problem("only a stage or a publish can be first; write unknown for a call with no record")

@@ -1,0 +1,46 @@
+# csiward policy test readonly cases.yaml
+call: NodePublishVolume
+cases:
+  - name: stages a reader-only volume with ro in place of rw
+    call: NodeStageVolume
+    request: {accessMode: MULTI_NODE_READER_ONLY, mountFlags: [rw, noatime]}
+    expect:
+      requests: [{mountFlags: [noatime, ro]}]
+
+  - name: publishes it read-only
+    request: &reader {accessMode: MULTI_NODE_READER_ONLY}
+    expect: {requests: [{readonly: true}], code: OK}
+
+  - name: attaches it read-only where the driver can
+    call: ControllerPublishVolume
+    driver: {controllerCapabilities: [PUBLISH_READONLY]}
+    request: *reader
+    expect: {requests: [{readonly: true}]}
+
+  - name: fails and undoes a publish that came out writable
+    request: *reader
+    answers: [{leaves: {options: [rw]}}]
+    expect: {requests: [{readonly: true}, NodeUnpublishVolume], code: FailedPrecondition, message: writable}
+
+  - name: only reports a mount that predates it
+    request: *reader
+    facts: {history: repeat}
+    expect: {requests: [unchanged], decisions: [report], code: OK}
+
+  - name: gives a repeat the edit that its mount was made with
+    request: *reader
+    facts: {pinned: {readonly: true}, target: {options: [ro]}}
+    expect: {requests: [{readonly: true}], decisions: []}
+
+  - name: skips the journal of a dirty read-only filesystem
+    call: NodeStageVolume
+    settings: {skipJournal: true}
+    request: {accessMode: MULTI_NODE_READER_ONLY, fsType: xfs}
+    answers: [Internal, OK]
+    expect:
+      requests: [{mountFlags: [ro]}, {mountFlags: [ro, norecovery]}]
+
+  - name: can reject raw block
+    settings: {block: reject}
+    request: {accessMode: MULTI_NODE_READER_ONLY, accessType: block}
+    expect: {requests: [], code: FailedPrecondition}

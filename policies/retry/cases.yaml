@@ -1,0 +1,48 @@
+# csiward policy test retry cases.yaml
+call: ControllerPublishVolume
+cases:
+  - name: repeats a passing fault, and doubles the wait
+    answers: [Unavailable, Aborted, OK]
+    expect: {requests: [unchanged, unchanged, unchanged], waits: [200ms, 400ms], code: OK}
+
+  - name: takes jitter off the wait
+    facts: {random: 60}
+    answers: [Unavailable, OK]
+    expect: {waits: [170ms]}
+
+  - name: gives up with the driver's last error
+    answers: [{code: Unavailable, message: backend is busy}]
+    expect: {decisions: [retry, retry], code: Unavailable, message: backend is busy}
+
+  - name: leaves a final error alone
+    answers: [NotFound]
+    expect: {requests: [unchanged], code: NotFound}
+
+  - name: starts no wait that would pass the deadline
+    settings: {attempts: 9, backoff: 1m, maxBackoff: 5m}
+    deadline: 4m
+    answers: [Unavailable]
+    expect: {waits: [1m, 2m], code: Unavailable}
+
+  - name: does not wait twice for a driver that is away
+    answers: [unsent]
+    expect: {requests: [], decisions: [], code: Unavailable}
+
+  - name: repeats a call whose instance died
+    answers: [died, OK]
+    expect: {requests: [unchanged, unchanged], code: OK}
+
+  - name: leaves a bad list token to the caller
+    call: ListVolumes
+    request: {startingToken: old}
+    answers: [Aborted]
+    expect: {requests: [unchanged], code: Aborted}
+
+  - name: is not let loose on a mount that a failed publish left
+    call: NodePublishVolume
+    answers: [{code: Unavailable, leaves: mounted}]
+    expect: {requests: [unchanged], refused: [G4], code: Unavailable}
+
+  - name: refuses to retry UNIMPLEMENTED
+    settings: {codes: [Unimplemented]}
+    expect: {invalid: forbids retrying}
