@@ -15,6 +15,19 @@ func nodeidCases() []group {
 	reports := func(r *policy.Reported) change { return func(e *policy.Event) { e.Facts.Reported = r } }
 	refused := after(detach, invalid, node(""), recorded(on("a"), on("old-1")))
 	deleted := after(detach, notFound, node("a"), says("no such machine"))
+	former := func(f *policy.FormerNode) change { return func(e *policy.Event) { e.Facts.Attachments.FormerNode = f } }
+	going := func(id string) *policy.Attachment {
+		return &policy.Attachment{VolumeId: "vol", NodeId: id, NodeName: "n", Deleting: true}
+	}
+	under := func(tolerate []policy.Code, ids ...string) *policy.Decision {
+		return &policy.Decision{SendEach: &policy.SendEach{NodeIds: ids, Tolerate: tolerate}}
+	}
+	unknownID := []policy.Code{notFound}
+	proof := former(&policy.FormerNode{Name: "n", NodeIds: []string{"old-2"}})
+	recreated := before(detach, node("b"), recorded(going("old-2")), proof)
+	// The attacher has repeated its attach on the new machine, so both may hold the volume.
+	repeated := after(detach, ok, node("b"), recorded(going("b"), going("old-2")), proof)
+	alone := again(&policy.Retry{SendEach: under(unknownID, "b").SendEach})
 	var crowd []*policy.Attachment
 	for i := range 65 {
 		crowd = append(crowd, on(fmt.Sprint(i)))
@@ -30,6 +43,18 @@ func nodeidCases() []group {
 		{"another node is never substituted", with(refused, node("b")), nothing()},
 		{"not found stands", deleted, nothing()},
 		{"an attach", after(attach, notFound), nothing()},
+		{"a re-created node", recreated, under(unknownID, "b", "old-2")},
+		{"beside a live attachment", with(recreated, recorded(on("c"), going("old-2"))), under(unknownID, "b", "old-2")},
+		{"beside another that is being deleted", with(recreated, recorded(going("c"), going("old-2"))), under(unknownID, "b", "old-2")},
+		{"being deleted is no proof", with(recreated, former(nil)), nothing()},
+		{"in doubt", with(recreated, former(&policy.FormerNode{Doubt: "two at once"})), policy.Report("two at once")},
+		{"not yet seen", with(recreated, former(&policy.FormerNode{Pending: true})), policy.Reject(unavailable, "try again")},
+		{"a live node was attached as the former ID", with(recreated, recorded(going("old-2"), &policy.Attachment{NodeId: "c", AttachedAs: "old-2"})), policy.Report("may still use")},
+		{"attached under both", with(recreated, recorded(going("b"), going("old-2"))), under(nil, "b", "old-2")},
+		{"and the former is unknown", with(repeated, answered("b", ok, ""), answered("old-2", notFound, "")), alone},
+		{"and its own fails", with(repeated, answered("b", notFound, ""), answered("old-2", ok, "")), alone},
+		{"and fails again", with(repeated, answered("b", notFound, "")), nothing()},
+		{"and the former fails", with(repeated, answered("b", ok, ""), answered("old-2", internal, "")), nothing()},
 	}}, {use: "nodeid", settings: `"gone": {"codes": "NotFound", "message": "no such machine"}, "aliases": [
 		{"from": "old-0", "to": "$0"}, {"from": "old-(\\d+?)", "to": "i-${1}x"}, {"from": "(z?)", "to": "y$1"}]`, cases: []row{
 		{"an attach under the alias", after(attach, notFound), again(&policy.Retry{Edit: &policy.Edits{NodeId: "i-1x"}})},
@@ -43,6 +68,12 @@ func nodeidCases() []group {
 		{"an empty ID has no alias", before(detach, node("")), nothing()},
 		{"a recorded ID gives way to its alias", with(refused, answered("a", ok, ""), answered("old-1", notFound, "")), each("a", "i-1x")},
 		{"and only once", with(refused, answered("a", ok, ""), answered("i-1x", notFound, "")), nothing()},
+		{"a former ID's alias", recreated, under(unknownID, "b", "old-2", "i-2x")},
+		{"which is the requested ID", with(recreated, node("i-2x")), under(unknownID, "i-2x", "old-2")},
+		{"which is a live node", with(recreated, recorded(on("i-2x"), going("old-2"))), policy.Report("may still use")},
+		{"a doubt leaves the alias", before(detach, former(&policy.FormerNode{Doubt: "two"})), under(unknownID, "old-1", "i-1x")},
+		{"a former ID that is still reported", after(detach, ok, node("b"), answered("b", ok, ""), answered("c", notFound, "no such machine"),
+			reports(&policy.Reported{NodeIds: []string{"c"}})), policy.Report("still reports")},
 		{"gone", deleted, answer()},
 		{"throttled", with(deleted, says("rate limit")), nothing()},
 		{"the broker's own error", with(deleted, lost), nothing()},

@@ -1567,6 +1567,9 @@ type Attachments struct {
 	NextToken string `protobuf:"bytes,2,opt,name=next_token,json=nextToken,proto3" json:"nextToken,omitempty"`
 	// ListVolumes only: the caller's starting token is not one of the core's.
 	BadToken bool `protobuf:"varint,3,opt,name=bad_token,json=badToken,proto3" json:"badToken,omitempty"`
+	// For a detach that names a node, where attachments come from the cluster.
+	// Absent if nothing suggests that the node has had another ID.
+	FormerNode *FormerNode `protobuf:"bytes,4,opt,name=former_node,json=formerNode,proto3" json:"formerNode,omitempty"`
 }
 
 func (x *Attachments) Reset() {
@@ -1596,6 +1599,63 @@ func (x *Attachments) GetBadToken() bool {
 	return false
 }
 
+func (x *Attachments) GetFormerNode() *FormerNode {
+	if x != nil {
+		return x.FormerNode
+	}
+	return nil
+}
+
+// FormerNode is what the cluster shows of a node that was re-created under its
+// old name. It has name and node_ids, or doubt, or pending.
+type FormerNode struct {
+	unknownFields []byte
+	// The node's name in Kubernetes.
+	Name string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	// The detach is for a VolumeAttachment that is being deleted and was made
+	// under these other IDs. No other attachment of the volume is live under them.
+	NodeIds []string `protobuf:"bytes,2,rep,name=node_ids,json=nodeIds,proto3" json:"nodeIds,omitempty"`
+	// Why that cannot be proven.
+	Doubt string `protobuf:"bytes,3,opt,name=doubt,proto3" json:"doubt,omitempty"`
+	// The caller may have seen a deletion that the broker has not. This ends a
+	// few seconds after the detach first came.
+	Pending bool `protobuf:"varint,4,opt,name=pending,proto3" json:"pending,omitempty"`
+}
+
+func (x *FormerNode) Reset() {
+	*x = FormerNode{}
+}
+
+func (*FormerNode) ProtoMessage() {}
+
+func (x *FormerNode) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+func (x *FormerNode) GetNodeIds() []string {
+	if x != nil {
+		return x.NodeIds
+	}
+	return nil
+}
+
+func (x *FormerNode) GetDoubt() string {
+	if x != nil {
+		return x.Doubt
+	}
+	return ""
+}
+
+func (x *FormerNode) GetPending() bool {
+	if x != nil {
+		return x.Pending
+	}
+	return false
+}
+
 type Attachment struct {
 	unknownFields []byte
 	VolumeId      string `protobuf:"bytes,1,opt,name=volume_id,json=volumeId,proto3" json:"volumeId,omitempty"`
@@ -1605,6 +1665,9 @@ type Attachment struct {
 	AttachedAs string `protobuf:"bytes,3,opt,name=attached_as,json=attachedAs,proto3" json:"attachedAs,omitempty"`
 	// When the driver last answered OK. 0 if it has not, or a detach has begun.
 	ConfirmedMs int64 `protobuf:"varint,4,opt,name=confirmed_ms,json=confirmedMs,proto3" json:"confirmedMs,omitempty"`
+	// These two come from a VolumeAttachment, and are unset without one.
+	NodeName string `protobuf:"bytes,5,opt,name=node_name,json=nodeName,proto3" json:"nodeName,omitempty"`
+	Deleting bool   `protobuf:"varint,6,opt,name=deleting,proto3" json:"deleting,omitempty"`
 }
 
 func (x *Attachment) Reset() {
@@ -1641,6 +1704,20 @@ func (x *Attachment) GetConfirmedMs() int64 {
 	return 0
 }
 
+func (x *Attachment) GetNodeName() string {
+	if x != nil {
+		return x.NodeName
+	}
+	return ""
+}
+
+func (x *Attachment) GetDeleting() bool {
+	if x != nil {
+		return x.Deleting
+	}
+	return false
+}
+
 // Reported is absent when the driver cannot report attachments, and for a
 // policy that only observes.
 type Reported struct {
@@ -1670,7 +1747,8 @@ func (x *Reported) GetFailed() bool {
 	return false
 }
 
-// PersistentVolume is absent unless the broker reads it from the cluster.
+// PersistentVolume is absent unless the broker reads it from the cluster. It is
+// also absent while that copy may be outdated, and if several PVs have the volume.
 type PersistentVolume struct {
 	unknownFields  []byte
 	Name           string            `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
@@ -2808,6 +2886,7 @@ func (m *Attachments) CloneVT() *Attachments {
 	r.NextToken = m.NextToken
 	r.BadToken = m.BadToken
 	r.Entries = protobuf_go_lite.CloneVTSlice(m.Entries)
+	r.FormerNode = protobuf_go_lite.CloneVTValue(m.FormerNode)
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = slices.Clone(m.unknownFields)
 	}
@@ -2815,6 +2894,25 @@ func (m *Attachments) CloneVT() *Attachments {
 }
 
 func (m *Attachments) CloneMessageVT() protobuf_go_lite.CloneMessage {
+	return m.CloneVT()
+}
+
+func (m *FormerNode) CloneVT() *FormerNode {
+	if m == nil {
+		return (*FormerNode)(nil)
+	}
+	r := new(FormerNode)
+	r.Name = m.Name
+	r.Doubt = m.Doubt
+	r.Pending = m.Pending
+	r.NodeIds = protobuf_go_lite.CloneSlice(m.NodeIds)
+	if len(m.unknownFields) > 0 {
+		r.unknownFields = slices.Clone(m.unknownFields)
+	}
+	return r
+}
+
+func (m *FormerNode) CloneMessageVT() protobuf_go_lite.CloneMessage {
 	return m.CloneVT()
 }
 
@@ -2827,6 +2925,8 @@ func (m *Attachment) CloneVT() *Attachment {
 	r.NodeId = m.NodeId
 	r.AttachedAs = m.AttachedAs
 	r.ConfirmedMs = m.ConfirmedMs
+	r.NodeName = m.NodeName
+	r.Deleting = m.Deleting
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = slices.Clone(m.unknownFields)
 	}
@@ -4306,6 +4406,16 @@ func (m *Attachments) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
 	}
+	if m.FormerNode != nil {
+		size, err := m.FormerNode.MarshalToSizedBufferVT(dAtA[:i])
+		if err != nil {
+			return 0, err
+		}
+		i -= size
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(size))
+		i--
+		dAtA[i] = 0x22
+	}
 	if m.BadToken {
 		i = protobuf_go_lite.EncodeBool(dAtA, i, m.BadToken)
 		i--
@@ -4327,6 +4437,60 @@ func (m *Attachments) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 			i--
 			dAtA[i] = 0xa
 		}
+	}
+	return len(dAtA) - i, nil
+}
+
+func (m *FormerNode) MarshalVT() (dAtA []byte, err error) {
+	if m == nil {
+		return nil, nil
+	}
+	size := m.SizeVT()
+	dAtA = make([]byte, size)
+	n, err := m.MarshalToSizedBufferVT(dAtA[:size])
+	if err != nil {
+		return nil, err
+	}
+	return dAtA[:n], nil
+}
+
+func (m *FormerNode) MarshalToVT(dAtA []byte) (int, error) {
+	size := m.SizeVT()
+	return m.MarshalToSizedBufferVT(dAtA[:size])
+}
+
+func (m *FormerNode) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+	if m == nil {
+		return 0, nil
+	}
+	i := len(dAtA)
+	_ = i
+	var l int
+	_ = l
+	if m.unknownFields != nil {
+		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if m.Pending {
+		i = protobuf_go_lite.EncodeBool(dAtA, i, m.Pending)
+		i--
+		dAtA[i] = 0x20
+	}
+	if len(m.Doubt) > 0 {
+		i = protobuf_go_lite.EncodeString(dAtA, i, m.Doubt)
+		i--
+		dAtA[i] = 0x1a
+	}
+	if len(m.NodeIds) > 0 {
+		for iNdEx := len(m.NodeIds) - 1; iNdEx >= 0; iNdEx-- {
+			i = protobuf_go_lite.EncodeString(dAtA, i, m.NodeIds[iNdEx])
+			i--
+			dAtA[i] = 0x12
+		}
+	}
+	if len(m.Name) > 0 {
+		i = protobuf_go_lite.EncodeString(dAtA, i, m.Name)
+		i--
+		dAtA[i] = 0xa
 	}
 	return len(dAtA) - i, nil
 }
@@ -4359,6 +4523,16 @@ func (m *Attachment) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	_ = l
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if m.Deleting {
+		i = protobuf_go_lite.EncodeBool(dAtA, i, m.Deleting)
+		i--
+		dAtA[i] = 0x30
+	}
+	if len(m.NodeName) > 0 {
+		i = protobuf_go_lite.EncodeString(dAtA, i, m.NodeName)
+		i--
+		dAtA[i] = 0x2a
 	}
 	if m.ConfirmedMs != 0 {
 		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.ConfirmedMs))
@@ -5533,6 +5707,24 @@ func (m *Attachments) SizeVT() (n int) {
 	}
 	n += protobuf_go_lite.SizeStringNonEmpty(1, m.NextToken)
 	n += protobuf_go_lite.SizeBoolNonZero(1, m.BadToken)
+	if m.FormerNode != nil {
+		l = m.FormerNode.SizeVT()
+		n += protobuf_go_lite.SizeMessage(1, l)
+	}
+	n += len(m.unknownFields)
+	return n
+}
+
+func (m *FormerNode) SizeVT() (n int) {
+	if m == nil {
+		return 0
+	}
+	var l int
+	_ = l
+	n += protobuf_go_lite.SizeStringNonEmpty(1, m.Name)
+	n += protobuf_go_lite.SizeStringSlice(1, m.NodeIds)
+	n += protobuf_go_lite.SizeStringNonEmpty(1, m.Doubt)
+	n += protobuf_go_lite.SizeBoolNonZero(1, m.Pending)
 	n += len(m.unknownFields)
 	return n
 }
@@ -5547,6 +5739,8 @@ func (m *Attachment) SizeVT() (n int) {
 	n += protobuf_go_lite.SizeStringNonEmpty(1, m.NodeId)
 	n += protobuf_go_lite.SizeStringNonEmpty(1, m.AttachedAs)
 	n += protobuf_go_lite.SizeVarintNonZero(1, m.ConfirmedMs)
+	n += protobuf_go_lite.SizeStringNonEmpty(1, m.NodeName)
+	n += protobuf_go_lite.SizeBoolNonZero(1, m.Deleting)
 	n += len(m.unknownFields)
 	return n
 }
@@ -7842,6 +8036,103 @@ func (m *Attachments) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			m.BadToken = bool(v)
+		case 4:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field FormerNode", wireType)
+			}
+			msgStart, postIndex, err := protobuf_go_lite.DecodeLengthDelimited(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			if m.FormerNode == nil {
+				m.FormerNode = &FormerNode{}
+			}
+			if err := m.FormerNode.UnmarshalVT(dAtA[msgStart:postIndex]); err != nil {
+				return err
+			}
+			iNdEx = postIndex
+		default:
+			iNdEx = preIndex
+			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
+			if err != nil {
+				return err
+			}
+			if (skippy < 0) || (iNdEx+skippy) < 0 {
+				return protobuf_go_lite.ErrInvalidLength
+			}
+			if (iNdEx + skippy) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.unknownFields = append(m.unknownFields, dAtA[iNdEx:iNdEx+skippy]...)
+			iNdEx += skippy
+		}
+	}
+
+	if iNdEx > l {
+		return io.ErrUnexpectedEOF
+	}
+	return nil
+}
+func (m *FormerNode) UnmarshalVT(dAtA []byte) error {
+	l := len(dAtA)
+	iNdEx := 0
+	var err error
+	for iNdEx < l {
+		preIndex := iNdEx
+		var wire uint64
+		wire, iNdEx, err = protobuf_go_lite.DecodeVarint(dAtA, iNdEx)
+		if err != nil {
+			return err
+		}
+		fieldNum := int32(wire >> 3)
+		wireType := int(wire & 0x7)
+		if wireType == 4 {
+			return fmt.Errorf("proto: FormerNode: wiretype end group for non-group")
+		}
+		if fieldNum <= 0 {
+			return fmt.Errorf("proto: FormerNode: illegal tag %d (wire type %d)", fieldNum, wire)
+		}
+		switch fieldNum {
+		case 1:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Name", wireType)
+			}
+			var v string
+			v, iNdEx, err = protobuf_go_lite.DecodeString(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Name = v
+		case 2:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field NodeIds", wireType)
+			}
+			var v string
+			v, iNdEx, err = protobuf_go_lite.DecodeString(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.NodeIds = append(m.NodeIds, v)
+		case 3:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Doubt", wireType)
+			}
+			var v string
+			v, iNdEx, err = protobuf_go_lite.DecodeString(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Doubt = v
+		case 4:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Pending", wireType)
+			}
+			var v bool
+			v, iNdEx, err = protobuf_go_lite.DecodeVarintBool(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Pending = bool(v)
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
@@ -7923,6 +8214,26 @@ func (m *Attachment) UnmarshalVT(dAtA []byte) error {
 			if err != nil {
 				return err
 			}
+		case 5:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field NodeName", wireType)
+			}
+			var v string
+			v, iNdEx, err = protobuf_go_lite.DecodeString(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.NodeName = v
+		case 6:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Deleting", wireType)
+			}
+			var v bool
+			v, iNdEx, err = protobuf_go_lite.DecodeVarintBool(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Deleting = bool(v)
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])

@@ -36,11 +36,11 @@ func (p *nodeid) Configure(s *policy.Setup) *policy.Manifest {
 	failed := &policy.Hook{Methods: detach, AfterFailure: true, Facts: []policy.Fact{policy.Fact_ATTACHMENTS}}
 	m := &policy.Manifest{
 		Name: "nodeid", Summary: "Gets an attach or a detach through when the node ID is empty, outdated or of a deleted machine.",
-		Hooks: []*policy.Hook{failed}, Grants: []policy.Grant{policy.Grant_NODE_ID},
+		Hooks:  []*policy.Hook{failed, {Methods: detach, Before: true, Facts: []policy.Fact{policy.Fact_ATTACHMENTS}}},
+		Grants: []policy.Grant{policy.Grant_NODE_ID},
 	}
 	if len(p.aliases) > 0 {
-		m.Hooks = append(m.Hooks, &policy.Hook{Methods: detach, Before: true},
-			&policy.Hook{Methods: []string{policy.ControllerPublishVolume}, AfterFailure: true})
+		m.Hooks = append(m.Hooks, &policy.Hook{Methods: []string{policy.ControllerPublishVolume}, AfterFailure: true})
 	}
 	if p.gone != nil {
 		failed.Facts = append(failed.Facts, policy.Fact_REPORTED_ATTACHMENT)
@@ -57,18 +57,14 @@ func (p *nodeid) Decide(e *policy.Event) *policy.Decision {
 	other := p.aliasOf(id)
 	switch {
 	case e.GetPhase() == policy.Phase_BEFORE:
-		if other == "" {
-			return nil
-		}
-		// Both, because a driver answers OK to a detach from a node that does not hold the volume.
-		return &policy.Decision{
-			Reason:   fmt.Sprintf("node %q is also known as %q", id, other),
-			SendEach: &policy.SendEach{NodeIds: []string{id, other}, Tolerate: p.codes},
-		}
+		return p.planDetach(e)
 	case o.GetDelivery() != policy.Delivery_ANSWERED:
 		return nil
 	case e.GetMethod() == policy.ControllerUnpublishVolume:
 		if d := p.eachRecordedNode(e); d != nil {
+			return d
+		}
+		if d := p.withoutFormer(e); d != nil {
 			return d
 		}
 		return p.machineGone(e)
@@ -124,7 +120,10 @@ func (p *nodeid) machineGone(e *policy.Event) *policy.Decision {
 		return nil
 	}
 	id, reported := e.GetRequest().GetNodeId(), e.GetFacts().GetReported()
-	holds := func(node string) bool { return id == "" || node == id || node == p.aliasOf(id) }
+	holds := func(node string) bool {
+		sent := func(n *policy.NodeOutcome) bool { return n.GetNodeId() == node }
+		return id == "" || node == id || node == p.aliasOf(id) || slices.ContainsFunc(e.GetOutcome().GetNodes(), sent)
+	}
 	switch {
 	case reported.GetFailed():
 		return policy.Report("the error matches gone, but the driver failed to say where the volume is attached")
