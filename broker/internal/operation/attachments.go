@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"encoding/base64"
+	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -20,25 +22,88 @@ const (
 	// A token is this prefix and the last volume ID given out. It holds no other
 	// state, so it survives restarts and changes between pages.
 	tokenPrefix = "csiward:"
+	// watchLag is how long an attach may take to show in the cluster's attachments.
+	watchLag = 2 * time.Minute
 	// lookupTimeout bounds the ControllerGetVolume behind a fact.
 	lookupTimeout = 10 * time.Second
 )
 
 func (o *operation) attachments() *policy.Attachments {
 	if o.Method.Name == policy.ListVolumes {
-		return page(o.core.Book.All(), o.request.StartingToken, int(o.request.MaxEntries))
+		all, _ := o.core.attachmentsOf("", o.core.Book.All())
+		return page(all, o.request.StartingToken, int(o.request.MaxEntries))
 	}
-	records := o.core.recordsOf(o.request.VolumeId, method.Attach)
-	slices.SortFunc(records, func(a, b journal.Record) int { return cmp.Compare(a.Place, b.Place) })
-	all := &policy.Attachments{}
-	for _, r := range records {
-		all.Entries = append(all.Entries, attachment(r))
+	volume := o.request.VolumeId
+	if volume == "" {
+		return &policy.Attachments{}
 	}
-	return all
+	records := o.core.recordsOf(volume, method.Attach)
+	entries, known := o.core.attachmentsOf(volume, records)
+	fact := &policy.Attachments{Entries: entries}
+	// Without the cluster, the journal is enough to tell an ordinary detach.
+	ordinary := !known && !o.core.Book.Get(o.key).Success.IsZero()
+	if o.Method.Name == policy.ControllerUnpublishVolume && o.core.VolumeAttachments != nil && !ordinary {
+		fact.FormerNode = o.formerNode(records)
+	}
+	return fact
 }
 
-// page takes records that are sorted by volume.
-func page(records []journal.Record, token string, volumes int) *policy.Attachments {
+// attachmentsOf merges the cluster's attachments with the records, sorted by
+// volume and node. known says whether the cluster had its say.
+func (c *Core) attachmentsOf(volume string, records []journal.Record) (entries []*policy.Attachment, known bool) {
+	var listed []*policy.Attachment
+	if c.VolumeAttachments != nil {
+		listed, known = c.VolumeAttachments.Attachments(volume)
+	}
+	merged := map[journal.Key]*policy.Attachment{}
+	for _, a := range listed {
+		key := journal.Key{Subject: method.Attach, Volume: a.VolumeId, Place: a.NodeId}
+		if other := merged[key]; other == nil || other.Deleting { // of two under one ID, the live one counts
+			merged[key] = a
+		}
+	}
+	for _, r := range records {
+		// A record that the cluster lacks was detached through another replica,
+		// unless it is too new to show or the cluster cannot tell its volume.
+		unexplained := merged[journal.Key{Subject: method.Attach, Place: r.Place}] != nil
+		if r.Subject == method.Attach && merged[r.Key] == nil && (!known || unexplained || c.inDoubt(r) || time.Since(lastAttach(r)) < watchLag) {
+			merged[r.Key] = &policy.Attachment{VolumeId: r.Volume, NodeId: r.Place}
+		}
+		if a := merged[r.Key]; a != nil {
+			a.AttachedAs = r.AttachedAs
+			if !r.Success.IsZero() && !r.Success.Closing && !a.Deleting {
+				a.ConfirmedMs = r.Success.At.UnixMilli()
+			}
+		}
+	}
+	entries = slices.SortedFunc(maps.Values(merged), func(a, b *policy.Attachment) int {
+		return cmp.Or(cmp.Compare(a.VolumeId, b.VolumeId), cmp.Compare(a.NodeId, b.NodeId))
+	})
+	return slices.DeleteFunc(entries, func(a *policy.Attachment) bool { return a.VolumeId == "" }), known
+}
+
+func lastAttach(r journal.Record) time.Time {
+	if r.Intent.Renewed.After(r.Success.At) {
+		return r.Intent.Renewed
+	}
+	return r.Success.At
+}
+
+// formerNode holds the cluster's proof to the journal. A watch can lag unseen,
+// but an attach that has revived a former ID came through here.
+func (o *operation) formerNode(records []journal.Record) *policy.FormerNode {
+	former, deletingSince := o.core.VolumeAttachments.FormerNode(o.request.VolumeId, o.request.NodeId)
+	for _, r := range records {
+		named := slices.Contains(former.GetNodeIds(), r.Place) || slices.Contains(former.GetNodeIds(), r.AttachedAs)
+		if named && (len(r.Open) > 0 || lastAttach(r).After(deletingSince)) {
+			return &policy.FormerNode{Doubt: fmt.Sprintf("an attach to %q has run since its VolumeAttachment began to be deleted", r.Place)}
+		}
+	}
+	return former
+}
+
+// page takes entries that are sorted by volume.
+func page(entries []*policy.Attachment, token string, volumes int) *policy.Attachments {
 	encoded, ours := strings.CutPrefix(token, tokenPrefix)
 	after, err := base64.RawURLEncoding.DecodeString(encoded)
 	if token != "" && (!ours || err != nil) {
@@ -48,27 +113,19 @@ func page(records []journal.Record, token string, volumes int) *policy.Attachmen
 		volumes = maxPage
 	}
 	p, last := &policy.Attachments{}, ""
-	for _, r := range records {
-		if r.Subject != method.Attach || r.Volume <= string(after) {
+	for _, a := range entries {
+		if a.VolumeId <= string(after) {
 			continue
 		}
-		if r.Volume != last {
+		if a.VolumeId != last {
 			if volumes--; volumes < 0 {
 				p.NextToken = tokenPrefix + base64.RawURLEncoding.EncodeToString([]byte(last))
 				break
 			}
 		}
-		p.Entries, last = append(p.Entries, attachment(r)), r.Volume
+		p.Entries, last = append(p.Entries, a), a.VolumeId
 	}
 	return p
-}
-
-func attachment(r journal.Record) *policy.Attachment {
-	a := &policy.Attachment{VolumeId: r.Volume, NodeId: r.Place, AttachedAs: r.AttachedAs}
-	if !r.Success.IsZero() && !r.Success.Closing {
-		a.ConfirmedMs = r.Success.At.UnixMilli()
-	}
-	return a
 }
 
 // reported asks the driver for the volume's nodes. It never lists: a listing

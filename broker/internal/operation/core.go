@@ -35,8 +35,9 @@ type Config struct {
 	Book      *journal.Book
 	Mounts    Mounts
 	Observer  trace.Observer
-	// Cluster is optional.
-	Cluster Cluster
+	// These two are optional.
+	Cluster           Cluster
+	VolumeAttachments VolumeAttachments
 	// Sleep, if set, takes the place of real time in a back-off.
 	Sleep func(ctx context.Context, d time.Duration) error
 }
@@ -45,6 +46,16 @@ type Config struct {
 type Cluster interface {
 	// PersistentVolume returns nil for a volume that it does not know.
 	PersistentVolume(volumeID string) *policy.PersistentVolume
+}
+
+// VolumeAttachments is the cluster's own record of attachments. It answers from memory.
+type VolumeAttachments interface {
+	// Attachments returns the volume's, or with "" all, if they are known. An
+	// entry without a volume ID may be of any volume.
+	Attachments(volumeID string) (entries []*policy.Attachment, known bool)
+	// FormerNode returns the fact for a detach, or nil. With node IDs it says
+	// since when their attachment is known to be being deleted.
+	FormerNode(volumeID, nodeID string) (former *policy.FormerNode, deletingSince time.Time)
 }
 
 // Setup is what a reload can change. An operation keeps the one it began with.

@@ -150,10 +150,12 @@ func (o *operation) subject() trace.Call {
 	r := o.request
 	c := trace.Call{
 		Method: o.Method.Name, Volume: r.VolumeId, Node: r.NodeId, StagingPath: r.StagingPath, Target: r.TargetPath,
-		PodUID: call.PodUID(r.VolumeContext, r.TargetPath),
+		PodUID:       call.PodUID(r.VolumeContext, r.TargetPath),
+		PodNamespace: r.VolumeContext["csi.storage.k8s.io/pod.namespace"], PodName: r.VolumeContext["csi.storage.k8s.io/pod.name"],
 	}
 	if o.Method.Name == policy.CreateVolume {
 		c.Volume = r.Name
+		c.ClaimNamespace, c.ClaimName = r.Parameters["csi.storage.k8s.io/pvc/namespace"], r.Parameters["csi.storage.k8s.io/pvc/name"]
 	}
 	return c
 }

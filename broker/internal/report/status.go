@@ -9,6 +9,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/bypass"
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/instance"
+	"github.com/csiward/csiward/broker/internal/kube"
 	"github.com/csiward/csiward/broker/internal/story"
 )
 
@@ -86,6 +87,8 @@ type Driver struct {
 	Records      int               `json:"records"`
 	Instances    []instance.Status `json:"instances"`
 	Policies     []Policy          `json:"policies"`
+	// Kubernetes has the options that are on, once an instance has answered.
+	Kubernetes []kube.Status `json:"kubernetes,omitempty"`
 }
 
 // Front is the condition of a driver's front socket.
@@ -171,6 +174,9 @@ func (d Driver) print(p *page, now time.Time) {
 	}
 	if d.Registration != "" {
 		p.line("  Registration with kubelet: %s", d.Registration)
+	}
+	for _, k := range d.Kubernetes {
+		p.line("  Kubernetes %s: %s", k.Option, or(prefixed("NOT WORKING: ", k.Problem), "on"))
 	}
 	instances := [][]string{{"INSTANCE", "STATE", "FOR", "VERSION", "CALLS", ""}}
 	for _, i := range d.Instances {

@@ -12,6 +12,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/front"
 	"github.com/csiward/csiward/broker/internal/instance"
 	"github.com/csiward/csiward/broker/internal/journal"
+	"github.com/csiward/csiward/broker/internal/kube"
 	"github.com/csiward/csiward/broker/internal/load"
 	"github.com/csiward/csiward/broker/internal/operation"
 	"github.com/csiward/csiward/broker/internal/register"
@@ -49,6 +50,7 @@ type driver struct {
 	name, key string
 	book      *journal.Book
 	observer  *telemetry.Observer
+	cluster   *kube.Cluster
 	core      *operation.Core
 	// releaseSeries goes with the setup.
 	releaseSeries func()
@@ -131,8 +133,10 @@ func (d *driver) startCore(key string) {
 	defer d.mu.Unlock()
 	d.book = b.journal.Book(key)
 	d.observer = b.metrics.Observer(key, b.Log.With("driver", key))
+	d.cluster = kube.New(kube.Config{Driver: d.name, NodeName: b.NodeName, Locate: kube.Locate, Log: b.Log.With("driver", key)})
 	d.core = operation.New(operation.Config{
-		Instances: d.instances, Book: d.book, Mounts: b.mounts, Observer: both{&d.history, d.observer},
+		Instances: d.instances, Book: d.book, Mounts: b.mounts, Cluster: d.cluster, VolumeAttachments: d.cluster,
+		Observer: both{&d.history, both{d.observer, d.cluster}},
 	})
 	d.install()
 }
@@ -163,6 +167,7 @@ func (d *driver) install() (retired <-chan struct{}) {
 	if s.bypassAll {
 		bypassed = func(string, string) bool { return true }
 	}
+	d.cluster.Use(s.Kubernetes)
 	d.releaseSeries = d.observer.Hold(policyNames(load.Loaded{s.Driver}))
 	return d.core.Use(operation.Setup{Chain: chain.New(s.Chain(), bypassed), SeesMounts: s.SeesMounts, Sticky: s.Sticky})
 }
@@ -241,6 +246,7 @@ func (d *driver) finish() {
 	if d.core != nil {
 		d.releaseSeries()
 		d.observer.Close()
+		d.cluster.Close()
 	}
 }
 

@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -12,7 +13,7 @@ import (
 )
 
 // Explain gathers what every driver's history and journal hold of a volume ID,
-// a pod UID or a path.
+// a PV's name, a pod UID or a path.
 func (b *broker) Explain(query string) report.Explanation {
 	e := report.Explanation{Query: query, Started: b.started, Volumes: []report.Volume{}}
 	for _, d := range b.allDrivers() {
@@ -24,11 +25,12 @@ func (b *broker) Explain(query string) report.Explanation {
 
 func (d *driver) explain(query string) []report.Volume {
 	d.mu.Lock()
-	core, name, bypassAll := d.core, d.key, d.setup.bypassAll
+	core, cluster, name, bypassAll := d.core, d.cluster, d.key, d.setup.bypassAll
 	d.mu.Unlock()
 	if core == nil {
 		return nil
 	}
+	query = cmp.Or(cluster.VolumeID(query), query)
 	// The journal also knows the volumes that have had no call since a restart.
 	stories, named := d.history.Explain(query), core.Records(query)
 	for _, r := range named {

@@ -59,6 +59,7 @@ func (d *driver) status() report.Driver {
 	}
 	if d.core != nil {
 		s.QueueDepth, s.Records = d.core.QueueDepth(), d.book.Len()
+		s.Kubernetes = d.cluster.Status()
 	}
 	if d.registration != nil {
 		s.Registration = d.registration.State()

@@ -54,6 +54,12 @@ func collectDriver(out sink, d report.Driver, all []report.Running) {
 	if d.Registration != "" {
 		out.gauge("csiward_registered", "1 while kubelet has confirmed the registration.", one(d.Registered))
 	}
+	for _, k := range d.Kubernetes {
+		out.gauge("csiward_kubernetes_up", "0 while a kubernetes option that is on does not work.", one(k.Problem == ""), "option", k.Option)
+		if k.Option == "events" {
+			out.counter("csiward_kubernetes_events_dropped_total", "Interventions that no Event will show.", k.Dropped)
+		}
+	}
 	instances := map[string]float64{
 		instance.Serving: 0, instance.Standby: 0, instance.Connecting: 0, instance.Draining: 0, instance.Refused: 0, instance.Gone: 0,
 	}

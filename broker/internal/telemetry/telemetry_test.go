@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/csiward/csiward/broker/internal/instance"
+	"github.com/csiward/csiward/broker/internal/kube"
 	"github.com/csiward/csiward/broker/internal/report"
 	"github.com/csiward/csiward/broker/internal/story"
 	"github.com/csiward/csiward/broker/internal/telemetry"
@@ -28,7 +29,8 @@ func serving() report.Status {
 		Phase: report.Serving,
 		Drivers: []report.Driver{{
 			Name: "d", Listen: "/s\xff", Front: report.FrontOpen, Registration: "registered", Registered: true, QueueDepth: 3,
-			Instances: []instance.Status{{State: instance.Serving}}, Policies: []report.Policy{{Name: "p", Broken: "gone"}},
+			Kubernetes: []kube.Status{{Option: "events", Problem: "away", Dropped: 2}},
+			Instances:  []instance.Status{{State: instance.Serving}}, Policies: []report.Policy{{Name: "p", Broken: "gone"}},
 		}},
 		Running: []report.Running{{Listen: "/s\xff", Running: story.Running{AgeSeconds: 9}}, {Listen: "/other", Running: story.Running{AgeSeconds: 99}}},
 	}
@@ -97,6 +99,8 @@ func TestMetrics(t *testing.T) {
 		`csiward_module_failures_total{action="skip",driver_name="d",mode="enforce",policy="p"} 1`,
 		`csiward_hidden_errors_total{driver_name="d",grpc_status_code="Internal",policy="p"} 1`,
 		`csiward_oldest_call_seconds{` + gauge + `} 9`,
+		`csiward_kubernetes_up{` + gauge + `,option="events"} 0`,
+		`csiward_kubernetes_events_dropped_total{` + gauge + `} 2`,
 		`csiward_queue_depth{` + gauge + `} 3`,
 		`csiward_instances{` + gauge + `,state="serving"} 1`,
 		`csiward_policy_broken{` + gauge + `,policy="p"} 1`,

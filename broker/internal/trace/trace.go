@@ -24,6 +24,10 @@ type Call struct {
 	StagingPath, Target string
 	// PodUID comes from the volume context or from kubelet's target path.
 	PodUID string
+	// The pod is named only with podInfoOnMount, and the claim only in a
+	// CreateVolume from a provisioner with --extra-create-metadata.
+	PodNamespace, PodName     string
+	ClaimNamespace, ClaimName string
 }
 
 // Operation hears of one operation, from one goroutine at a time.

@@ -1,0 +1,140 @@
+// Package kube is all that the broker has to do with the Kubernetes API. It
+// works in the background: no method but Close waits for anything.
+package kube
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"sync"
+
+	"k8s.io/client-go/rest"
+
+	"github.com/csiward/csiward/broker/internal/config"
+)
+
+// Config is what a Cluster works with for all its life.
+type Config struct {
+	// Driver is the name from GetPluginInfo.
+	Driver string
+	// NodeName is where the broker runs. It may be empty.
+	NodeName string
+	// Locate finds the API server. It is not called until an option needs it,
+	// and then until it succeeds.
+	Locate func() (*rest.Config, error)
+	Log    *slog.Logger
+}
+
+// Cluster is one driver's view of Kubernetes. It is an operation.Cluster, an
+// operation.VolumeAttachments and a trace.Observer.
+type Cluster struct {
+	Config
+	api     *api
+	health  *health
+	puzzles puzzles
+	workers sync.WaitGroup
+
+	mu sync.Mutex
+	parts
+}
+
+// parts is what runs for the options in force. What is not needed is nil.
+type parts struct {
+	options     config.Kubernetes
+	volumes     *mirror[volume]
+	attachments *mirror[attachment]
+	events      *outbox
+	// wantsClaims is set once an Event has had to look for its claim. Until then
+	// events alone reads no PersistentVolumes.
+	wantsClaims bool
+}
+
+// New returns a Cluster with every option off.
+func New(c Config) *Cluster {
+	return &Cluster{Config: c, api: &api{locate: c.Locate}, health: newHealth(c.Log)}
+}
+
+// Use starts what the options need, and stops and forgets the rest.
+func (c *Cluster) Use(options config.Kubernetes) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.options, c.wantsClaims = options, c.wantsClaims && options.Events
+	c.arrange()
+}
+
+// Close stops all work. Events that have not been sent are lost.
+func (c *Cluster) Close() {
+	c.Use(config.Kubernetes{})
+	c.workers.Wait()
+	c.api.close()
+}
+
+// arrange makes the parts agree with the options. The caller holds mu.
+func (c *Cluster) arrange() {
+	needed := c.options.Volumes || c.options.Attachments
+	if c.volumes != nil && (!needed && !c.wantsClaims || c.volumes.optional == needed) {
+		c.volumes.stop()
+		c.volumes = nil
+	}
+	if c.volumes == nil && (needed || c.wantsClaims) {
+		c.volumes = newMirror(c.api, c.health, volumesOf(c.Driver))
+		c.volumes.optional = !needed
+		c.volumes.stop = c.start(persistentVolumes, c.volumes.run)
+	}
+	switch {
+	case c.options.Attachments && c.attachments == nil:
+		c.attachments = newMirror(c.api, c.health, attachmentsOf(c.Driver))
+		c.attachments.stop = c.start(volumeAttachments, c.attachments.run)
+	case !c.options.Attachments && c.attachments != nil:
+		c.attachments.stop()
+		c.attachments = nil
+	}
+	switch {
+	case c.options.Events && c.events == nil:
+		c.events = newOutbox(c)
+		c.events.stop = c.start(coreEvents, c.events.run)
+	case !c.options.Events && c.events != nil:
+		c.events.stop()
+		c.events = nil
+	}
+}
+
+func (c *Cluster) start(r resource, run func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	c.workers.Go(func() { run(ctx) })
+	return func() {
+		cancel()
+		c.health.forget(r)
+	}
+}
+
+func (c *Cluster) running() parts {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.parts
+}
+
+// Status is the condition of one option that is switched on.
+type Status struct {
+	Option string `json:"option"`
+	// Problem says why it does not work now.
+	Problem string `json:"problem,omitempty"`
+	// Dropped counts the interventions that will never show in an Event.
+	Dropped uint64 `json:"dropped,omitempty"`
+}
+
+// Status describes the options that are switched on.
+func (c *Cluster) Status() []Status {
+	p := c.running()
+	var all []Status
+	if p.options.Events {
+		all = append(all, Status{Option: "events", Problem: c.health.problem(coreEvents), Dropped: p.events.dropped.Load()})
+	}
+	if p.options.Volumes {
+		all = append(all, Status{Option: "volumes", Problem: p.volumes.problem()})
+	}
+	if p.options.Attachments {
+		all = append(all, Status{Option: "attachments", Problem: cmp.Or(p.attachments.problem(), p.volumes.problem())})
+	}
+	return all
+}

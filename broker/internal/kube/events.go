@@ -1,0 +1,154 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"regexp"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/csiward/csiward/broker/internal/chain"
+	"github.com/csiward/csiward/broker/internal/plain"
+	"github.com/csiward/csiward/broker/internal/trace"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+const (
+	component = "csiward"
+	// Limits in bytes. The volume ID is shortened first, so that the reason shows.
+	maxMessage, maxVolumeID = 1024, 256
+	// claimWait is how long an Event waits for the first listing of PVs.
+	claimWait = 10 * time.Second
+)
+
+// topic is what the interventions that count towards one Event have in common.
+type topic struct {
+	call                   trace.Call
+	reason, policy, action string
+	warning                bool
+}
+
+// Begin makes Events of the operation's interventions, while events is on.
+func (c *Cluster) Begin(call trace.Call) trace.Operation {
+	if box := c.running().events; box != nil {
+		return &operation{box, call}
+	}
+	return (*operation)(nil)
+}
+
+// operation is nil while events is off, which costs a call no allocation.
+type operation struct {
+	outbox *outbox
+	call   trace.Call
+}
+
+func (*operation) Enter(trace.State)       {}
+func (*operation) End(policy.Code, string) {}
+
+func (o *operation) Step(s trace.Step) {
+	if o == nil {
+		return
+	}
+	reason, text := describe(s)
+	if reason == "" {
+		return
+	}
+	about := o.call.Method
+	if o.call.Volume != "" {
+		about += fmt.Sprintf(" of volume %q", plain.Clip(o.call.Volume, maxVolumeID))
+	}
+	t := topic{call: o.call, reason: reason, policy: s.Policy, action: s.Action, warning: warns(s)}
+	// Without a pod's name, the calls for all the volume's pods go to one object.
+	if t.call.StagingPath, t.call.Target = "", ""; t.call.PodName == "" {
+		t.call.PodUID = ""
+	}
+	o.outbox.add(t, plain.Clip(plain.Line(about+": "+text), maxMessage))
+}
+
+// describe returns an Event's reason and text, or nothing for a routine step.
+func describe(s trace.Step) (reason, text string) {
+	switch {
+	case s.Kind == trace.Decided && s.Action == chain.Schedule:
+		return "", ""
+	case s.Kind == trace.Decided && s.Observed:
+		return "PolicyObserved", fmt.Sprintf("policy %q only observes, and would have decided %s: %s", s.Policy, s.Action, s.Reason)
+	case s.Kind == trace.Decided:
+		return "PolicyDecided", fmt.Sprintf("policy %q decided %s: %s", s.Policy, s.Action, s.Reason)
+	case s.Kind == trace.Refused:
+		return "DecisionRefused", fmt.Sprintf("the %s of policy %q was refused (%s): %s", s.Action, s.Policy, s.Guarantee, s.Reason)
+	case s.Kind == trace.Broke && s.Observed:
+		return "PolicyBroke", fmt.Sprintf("policy %q, which only observes, failed: %s", s.Policy, s.Reason)
+	case s.Kind == trace.Broke:
+		return "PolicyBroke", fmt.Sprintf("policy %q failed (%s): %s", s.Policy, s.Action, s.Reason)
+	case s.Kind == trace.Enforced:
+		return "GuaranteeEnforced", fmt.Sprintf("%s (%s): %s", s.Action, s.Guarantee, s.Reason)
+	case s.Kind == trace.Hid:
+		return "ErrorHidden", fmt.Sprintf("policy %q answered OK in place of the driver's %s: %s", s.Policy, s.Code, s.Message)
+	}
+	return "", ""
+}
+
+// warns tells trouble from a policy's everyday work.
+func warns(s trace.Step) bool {
+	switch s.Action {
+	case chain.Edit, chain.EditReply, chain.Answer, chain.SendEach:
+		return s.Kind != trace.Decided
+	}
+	return !s.Observed
+}
+
+// The provisioner names a volume after its claim's UID.
+var claimUID = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
+
+// subject returns the nearest object that is known by name and UID, both of
+// which kubectl describe selects on. Its name is empty if there is none.
+func (c *Cluster) subject(ctx context.Context, call trace.Call) reference {
+	if pod := core("Pod", call.PodNamespace, call.PodName, call.PodUID); pod.whole() {
+		return pod
+	}
+	if claim := core("PersistentVolumeClaim", call.ClaimNamespace, call.ClaimName, claimUID.FindString(call.Volume)); claim.whole() {
+		return claim
+	}
+	if call.Volume != "" && call.Method != policy.CreateVolume {
+		switch v := c.awaitVolume(ctx, call.Volume); {
+		case v == nil:
+		case v.bound && v.claim.whole():
+			return v.claim
+		default:
+			return core("PersistentVolume", "", v.name, v.uid)
+		}
+	}
+	// Like kubelet's own Events, it has the node's name for a UID.
+	return core("Node", "", c.NodeName, c.NodeName)
+}
+
+func (r reference) whole() bool {
+	return r.UID != "" && len(validation.IsDNS1123Label(r.Namespace)) == 0 && len(validation.IsDNS1123Subdomain(r.Name)) == 0
+}
+
+// namespace is where the Events of the object are kept.
+func (r reference) namespace() string { return cmp.Or(r.Namespace, "default") }
+
+func (c *Cluster) awaitVolume(ctx context.Context, id string) *volume {
+	c.mu.Lock()
+	first := c.options.Events && !c.wantsClaims
+	if first {
+		c.wantsClaims = true
+		c.arrange()
+	}
+	m := c.volumes
+	c.mu.Unlock()
+	if m == nil {
+		return nil
+	}
+	if first {
+		select {
+		case <-m.tried:
+		case <-ctx.Done():
+		case <-time.After(claimWait):
+		}
+	}
+	return onlyVolume(m, id)
+}

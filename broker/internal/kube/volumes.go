@@ -1,0 +1,111 @@
+package kube
+
+import (
+	"encoding/json"
+
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// volume is what is kept of a PersistentVolume.
+type volume struct {
+	name, uid, id, class string
+	// labels are not a map, which would be most of the whole.
+	labels []label
+	claim  reference
+	// bound is unset before the claim has it, and after the claim is deleted.
+	bound bool
+}
+
+type label struct{ key, value string }
+
+// reference names an object, as a claimRef or an Event does.
+type reference struct {
+	APIVersion string `json:"apiVersion,omitempty"`
+	Kind       string `json:"kind,omitempty"`
+	Namespace  string `json:"namespace,omitempty"`
+	Name       string `json:"name,omitempty"`
+	UID        string `json:"uid,omitempty"`
+}
+
+type volumeSpec struct {
+	CSI struct {
+		Driver       string `json:"driver"`
+		VolumeHandle string `json:"volumeHandle"`
+	} `json:"csi"`
+	StorageClassName string    `json:"storageClassName"`
+	ClaimRef         reference `json:"claimRef"`
+}
+
+func volumesOf(driver string) kind[volume] {
+	read := func(text json.RawMessage) (string, *volume, error) {
+		var pv struct {
+			Metadata struct {
+				Name   string            `json:"name"`
+				UID    string            `json:"uid"`
+				Labels map[string]string `json:"labels"`
+			} `json:"metadata"`
+			Spec   volumeSpec `json:"spec"`
+			Status struct {
+				Phase string `json:"phase"`
+			} `json:"status"`
+		}
+		if err := json.Unmarshal(text, &pv); err != nil || pv.Spec.CSI.Driver != driver {
+			return pv.Metadata.Name, nil, err
+		}
+		claim, labels := pv.Spec.ClaimRef, make([]label, 0, len(pv.Metadata.Labels))
+		for key, value := range pv.Metadata.Labels {
+			labels = append(labels, label{key, value})
+		}
+		return pv.Metadata.Name, &volume{
+			name: pv.Metadata.Name, uid: pv.Metadata.UID, id: pv.Spec.CSI.VolumeHandle, class: pv.Spec.StorageClassName,
+			labels: labels, claim: core("PersistentVolumeClaim", claim.Namespace, claim.Name, claim.UID), bound: pv.Status.Phase == "Bound",
+		}, nil
+	}
+	return kind[volume]{resource: persistentVolumes, read: read, key: func(v *volume) string { return v.id }}
+}
+
+func core(kind, namespace, name, uid string) reference {
+	return reference{APIVersion: "v1", Kind: kind, Namespace: namespace, Name: name, UID: uid}
+}
+
+// PersistentVolume returns nil unless volumes is on, the copy is usable, and
+// exactly one PV has the volume: the labels of one of two could hide the other's.
+func (c *Cluster) PersistentVolume(volumeID string) *policy.PersistentVolume {
+	p := c.running()
+	if !p.options.Volumes {
+		return nil
+	}
+	v := onlyVolume(p.volumes, volumeID)
+	if v == nil {
+		return nil
+	}
+	labels := make(map[string]string, len(v.labels))
+	for _, l := range v.labels {
+		labels[l.key] = l.value
+	}
+	return &policy.PersistentVolume{
+		Name: v.name, Labels: labels, StorageClass: v.class, ClaimNamespace: v.claim.Namespace, ClaimName: v.claim.Name,
+	}
+}
+
+func onlyVolume(m *mirror[volume], id string) (v *volume) {
+	m.view(func(s standing) {
+		if found := m.byKey[id]; s.usable && len(found) == 1 {
+			v = found[0]
+		}
+	})
+	return v
+}
+
+// VolumeID returns the volume ID of the named PV, or "". It serves people, so
+// an outdated copy will do.
+func (c *Cluster) VolumeID(pvName string) (id string) {
+	if m := c.running().volumes; m != nil {
+		m.view(func(standing) {
+			if v := m.objects[pvName]; v != nil {
+				id = v.id
+			}
+		})
+	}
+	return id
+}

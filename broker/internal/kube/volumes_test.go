@@ -1,0 +1,143 @@
+package kube_test
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/csiward/csiward/broker/internal/config"
+	"github.com/csiward/csiward/broker/internal/kube"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+func TestTheFactFollowsThePV(t *testing.T) {
+	inBubble(t, func(t *testing.T, r rig) {
+		for i := range 600 {
+			r.api.put(pv(fmt.Sprint(i)))
+		}
+		r.put(pv("v"), but(pv("foreign"), func(p *corev1.PersistentVolume) { p.Spec.CSI.Driver = "other" }),
+			but(pv("nfs"), func(p *corev1.PersistentVolume) { p.Spec.CSI = nil }))
+		r.use(config.Kubernetes{Volumes: true})
+		equal(t, r.PersistentVolume("v"), &policy.PersistentVolume{
+			Name: "pv-v", Labels: map[string]string{"keep": "yes"}, StorageClass: "fast", ClaimNamespace: "team", ClaimName: "data",
+		})
+		equal(t, []string{r.VolumeID("pv-0"), r.VolumeID("pv-599"), r.VolumeID("pv-foreign"), r.PersistentVolume("").GetName()}, []string{"0", "599", "", ""})
+
+		pass(time.Hour)
+		r.put(but(pv("v"), func(p *corev1.PersistentVolume) { p.Labels["keep"] = "no" }))
+		equal(t, r.PersistentVolume("v").GetLabels()["keep"], "no")
+		equal(t, r.api.asked("limit="), 3)
+
+		twin := but(pv("v"), func(p *corev1.PersistentVolume) { p.Name = "twin" })
+		r.put(twin)
+		equal(t, r.PersistentVolume("v"), nil)
+		r.api.record("DELETED", pv("v"))
+		pass(0)
+		equal(t, r.PersistentVolume("v").GetName(), "twin")
+		equal(t, r.log.count("\n"), 0)
+	})
+}
+
+func TestAnOutdatedCopyGivesNoFact(t *testing.T) {
+	for name, row := range map[string]struct {
+		fault func(*server)
+		after time.Duration
+	}{
+		"away":       {func(s *server) { s.refuse("", away()) }, 31 * time.Second},
+		"no watches": {func(s *server) { s.refuse("watch=true", away()) }, 31 * time.Second},
+		"hung":       {func(s *server) { s.update(func() { s.frozen = true }) }, 111 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, func(t *testing.T, r rig) {
+				r.put(pv("v"), pv("gone"))
+				r.use(config.Kubernetes{Volumes: true, Attachments: true})
+				row.fault(r.api)
+				pass(row.after - 2*time.Second)
+				equal(t, r.PersistentVolume("v").GetName(), "pv-v")
+				pass(2 * time.Second)
+				_, known := r.Attachments("")
+				equal(t, []bool{r.PersistentVolume("v") == nil, known, r.Status()[0].Problem == "", r.Status()[1].Problem == ""}, []bool{true, false, false, false})
+
+				r.api.record("DELETED", pv("gone"))
+				pass(time.Hour)
+				r.api.update(func() { r.api.refusal, r.api.frozen = nil, false })
+				pass(time.Minute)
+				equal(t, []string{r.PersistentVolume("v").GetName(), r.PersistentVolume("gone").GetName()}, []string{"pv-v", ""})
+				equal(t, r.Status(), []kube.Status{{Option: "volumes"}, {Option: "attachments"}})
+				equal(t, []int{r.log.count("cannot be used"), r.log.count("in use again"), r.log.count("\n")}, []int{1, 1, 2})
+			})
+		})
+	}
+}
+
+func TestAListThatIsCutShortIsNotBelieved(t *testing.T) {
+	for _, cut := range []int{1, 2, 100, 1 << 20} {
+		inBubble(t, func(t *testing.T, r rig) {
+			r.put(pv("v"), pv("w"))
+			r.api.update(func() { r.api.cut = cut })
+			r.use(config.Kubernetes{Volumes: true})
+			equal(t, r.PersistentVolume("v"), nil)
+			equal(t, r.log.count("reading the list of persistentvolumes"), 1)
+		})
+	}
+}
+
+func TestAnExpiredWatchIsRoutine(t *testing.T) {
+	inBubble(t, func(t *testing.T, r rig) {
+		r.use(config.Kubernetes{Volumes: true})
+		r.api.refuse("watch=true", apierrors.NewResourceExpired("too old"))
+		pass(0)
+		r.api.refuse("", nil)
+		r.put(pv("v"))
+		pass(time.Second)
+		equal(t, r.PersistentVolume("v").GetName(), "pv-v")
+		equal(t, []int{r.api.asked("limit="), r.log.count("\n")}, []int{2, 0})
+	})
+}
+
+func TestAMissingRuleIsNamedOnce(t *testing.T) {
+	const rule = "{apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}"
+	inBubble(t, func(t *testing.T, r rig) {
+		r.api.refuse(vas, forbidden())
+		r.use(config.Kubernetes{Volumes: true, Attachments: true})
+		pass(time.Hour)
+		equal(t, []int{r.log.count(rule), r.log.count("\n")}, []int{1, 1})
+		equal(t, r.Status(), []kube.Status{{Option: "volumes"}, {Option: "attachments", Problem: "the service account lacks the RBAC rule " + rule}})
+		r.api.refuse("", nil)
+		pass(time.Minute)
+		equal(t, r.Status()[1].Problem, "")
+	})
+}
+
+func TestOnlyWhatIsSwitchedOnRuns(t *testing.T) {
+	inBubble(t, func(t *testing.T, r rig) {
+		r.put(pv("v"))
+		r.use(config.Kubernetes{Events: true})
+		pass(time.Hour)
+		equal(t, r.api.asked("/"), 0)
+		r.use(config.Kubernetes{Attachments: true})
+		equal(t, r.PersistentVolume("v"), nil)
+		r.use(config.Kubernetes{Volumes: true})
+		_, known := r.Attachments("")
+		equal(t, []bool{r.PersistentVolume("v") != nil, known}, []bool{true, false})
+		r.use(config.Kubernetes{})
+		before := r.api.asked("/")
+		pass(time.Hour)
+		equal(t, []int{r.api.asked("/"), len(r.Status())}, []int{before, 0})
+	})
+}
+
+func TestLocateNamesTheFix(t *testing.T) {
+	t.Setenv("KUBERNETES_SERVICE_HOST", "")
+	for kubeconfig, want := range map[string]string{"": "set KUBECONFIG", filepath.Join(t.TempDir(), "absent"): "is missing"} {
+		t.Setenv("KUBECONFIG", kubeconfig)
+		if _, err := kube.Locate(); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("with %q: got %v, want %s", kubeconfig, err, want)
+		}
+	}
+}
