@@ -1,14 +1,17 @@
 package operation_test
 
 import (
+	"context"
 	"testing"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/csiward/csiward/broker/internal/chain"
 	"github.com/csiward/csiward/broker/internal/trace"
+	"github.com/csiward/csiward/broker/internal/wire"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -125,5 +128,25 @@ func TestUnansweredTeardownOutlastsACrash(t *testing.T) {
 		r.script(cue{code: codes.Internal, meanwhile: func() { r.disk.fail(true) }})
 		r.wantText(r.call(publish(), codes.Unavailable), "journal")
 		r.wantSent("NodePublishVolume")
+	})
+}
+
+// away is a driver that can report attachments, and that no change reaches.
+type away struct{ *node }
+
+func (away) Driver() *policy.Driver {
+	return &policy.Driver{ControllerCapabilities: []string{"GET_VOLUME", "LIST_VOLUMES_PUBLISHED_NODES"}}
+}
+
+func (away) Acquire(context.Context, wire.Route) (wire.Lease, error) {
+	return nil, status.Error(codes.Unavailable, "no instance is ready")
+}
+
+func TestG2UnsentCallMakesNoLookup(t *testing.T) {
+	test(t, "detach", func(r *rig) {
+		r.core.Instances = away{r.node}
+		r.use(r.builtin("nodeid", `{"gone":{"codes":["Internal"],"message":"gone"}}`))
+		r.call(detach("n"), codes.Unavailable)
+		r.wantSent()
 	})
 }

@@ -57,7 +57,13 @@ func (o *operation) newFacts(ctx context.Context, result *wire.Result) *facts {
 		stage:         sync.OnceValue(o.stageFact),
 		livePublishes: sync.OnceValue(o.livePublishes),
 		attachments:   sync.OnceValue(o.attachments),
-		reported:      sync.OnceValue(func() *policy.Reported { return o.reported(ctx) }),
+		reported: sync.OnceValue(func() *policy.Reported {
+			if result != nil && result.Delivery == policy.Delivery_UNSENT {
+				// The driver is away or the caller has gone, and a lookup would only hold the turn.
+				return &policy.Reported{Failed: true}
+			}
+			return o.reported(ctx)
+		}),
 	}
 }
 

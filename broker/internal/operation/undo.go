@@ -69,8 +69,7 @@ func (o *operation) runUndo(ctx context.Context, policyName string) {
 		route.Prefer = o.instance // it knows what it has made
 		return route
 	}
-	var result wire.Result
-	result = o.core.send(ctx, rpc{route: route, leased: func(lease wire.Lease) wire.Result {
+	result := o.core.send(ctx, rpc{route: route, leased: func(lease wire.Lease) (result wire.Result) {
 		result, refusal = o.sendUndo(ctx, lease)
 		return result
 	}})
