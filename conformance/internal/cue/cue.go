@@ -30,6 +30,8 @@ const (
 	FailAfter Fault = "failAfter"
 	// FailAfterMount mounts, waits for the cue's time if it has one, then answers its error in place of growing or filling the volume.
 	FailAfterMount Fault = "failAfterMount"
+	// FailAndCleanUp unmounts or empties a publish's target, even one in use, and answers the cue's error.
+	FailAndCleanUp Fault = "failAndCleanUp"
 	// WrongCode gives any error the cue's code and keeps its text.
 	WrongCode Fault = "wrongCode"
 	// Slow waits for the cue's time, or until the cues are replaced. A cancelled call
@@ -53,7 +55,7 @@ const (
 
 func faults() []Fault {
 	return []Fault{
-		Fail, FailAfter, FailAfterMount, WrongCode, Slow, Hang, BusyNode, OutOfMemory,
+		Fail, FailAfter, FailAfterMount, FailAndCleanUp, WrongCode, Slow, Hang, BusyNode, OutOfMemory,
 		TrustMount, IgnoreReadonly, MisreadBlank, BindUnchecked,
 	}
 }

@@ -1,10 +1,12 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
 	"path/filepath"
+	"syscall"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
@@ -34,6 +36,9 @@ func (d *driver) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolu
 	volume, err := d.publishable(c, req)
 	if err != nil {
 		return nil, err
+	}
+	if h := c.cued(cue.FailAndCleanUp); h != nil {
+		return nil, cmp.Or(d.empty(req.GetTargetPath()), h.Status().Err())
 	}
 	fs := newFilesystem(c, volume, req.GetVolumeCapability(), req.GetVolumeContext())
 	return &csi.NodePublishVolumeResponse{}, d.mountOnce(c, backend.Mount{VolumeID: fs.id, Readonly: fs.readonly},
@@ -96,6 +101,9 @@ func (d *driver) mountTarget(ctx context.Context, fs filesystem, req *csi.NodePu
 	}
 	if err := os.Mkdir(target, 0o750); err != nil && !errors.Is(err, os.ErrExist) {
 		return err
+	}
+	if req.GetVolumeContext()[PlainKey] == "true" {
+		return nil
 	}
 	if req.GetStagingTargetPath() != "" {
 		return bind(req.GetStagingTargetPath(), target, fs.readonly)
@@ -168,6 +176,20 @@ func (d *driver) fillDevice(target string, content []byte) error {
 	return errors.Join(err, device.Sync())
 }
 
+// empty unmounts a target, and takes out what fill put in a plain directory.
+func (d *driver) empty(target string) error {
+	if err := d.unmount(target); err != nil {
+		return err
+	}
+	for _, name := range []string{ContentFile, TokensFile} {
+		err := os.Remove(filepath.Join(target, name))
+		if err != nil && !errors.Is(err, os.ErrNotExist) && !errors.Is(err, syscall.ENOTDIR) {
+			return err
+		}
+	}
+	return nil
+}
+
 func (d *driver) NodeUnpublishVolume(_ context.Context, req *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
 	target := req.GetTargetPath()
 	switch {
@@ -176,7 +198,7 @@ func (d *driver) NodeUnpublishVolume(_ context.Context, req *csi.NodeUnpublishVo
 	case target == "":
 		return nil, missing("target_path")
 	}
-	if err := d.unmount(target); err != nil {
+	if err := d.empty(target); err != nil {
 		return nil, err
 	}
 	if err := os.Remove(target); err != nil && !errors.Is(err, os.ErrNotExist) {

@@ -27,6 +27,8 @@ const (
 	ShareKey = "share"
 	// FillKey, when "true", makes each publish copy the backend's content and the pod's tokens into the volume.
 	FillKey = "fill"
+	// PlainKey, when "true", publishes a plain directory, with nothing mounted.
+	PlainKey = "plain"
 	// EphemeralKey, when "true", marks an inline volume: a tmpfs that is neither created nor staged.
 	EphemeralKey = "csi.storage.k8s.io/ephemeral"
 	// TokensKey holds the pod's service account tokens.
