@@ -1,0 +1,118 @@
+#!/bin/bash
+# run.sh [TEST FLAG...] builds the image, runs this folder's tests beside a real one-node Kubernetes, and removes it all.
+# The flags are those of a Go test binary, such as -test.run=Chart. Logs stay in bin/cluster-logs.
+#
+# The cluster lives in namespaces of its own with no route out, and changes no machine-wide setting.
+set -euo pipefail
+here=$(cd "$(dirname "$0")" && pwd)
+root=$(cd "$here/../.." && pwd)
+controllers=(cpu cpuacct cpuset memory devices freezer blkio pids systemd)
+namespaces=(--net --mount --pid --uts --ipc --cgroup --fork --kill-child --mount-proc)
+cgroups=()
+
+die() {
+  echo "cluster: $*" >&2
+  exit 1
+}
+
+# shellcheck source=tools.sh
+. "$here/tools.sh"
+
+check_machine() {
+  [[ $(uname -s) == Linux ]] || die "this needs Linux, to run kubelet"
+  ((EUID == 0)) || die "this needs root, to run kubelet and containerd"
+  for program in go make ip unshare flock mount openssl tar; do
+    command -v "$program" >/dev/null || die "$program is not on PATH; install it"
+  done
+  for c in "${controllers[@]}"; do
+    [[ -w /sys/fs/cgroup/$c/cgroup.procs ]] ||
+      die "this needs cgroup v1 with a writable /sys/fs/cgroup/$c; boot with systemd.unified_cgroup_hierarchy=0"
+  done
+  unshare "${namespaces[@]}" ip link add cni0 type bridge ||
+    die "cannot make namespaces with a bridge in them; a container needs to be privileged"
+  for dir in "$root" "$cache" "${TMPDIR:-/tmp}"; do
+    [[ ! $(realpath -m "$dir")/ =~ ^/(run|var/lib|var/log)/ ]] ||
+      die "the cluster has its own /run, /var/lib and /var/log, which would hide $dir; use another place"
+  done
+}
+
+build() {
+  local arch
+  arch=$(go env GOHOSTARCH)
+  mkdir "$CLUSTER_DIR"/{bin,images}
+  MAKEFLAGS='' make -s -C "$root" -f deploy.mk image ARCHS="$arch" VERSION=dev IMAGE=csiward:dev DIST="$CLUSTER_DIR/images"
+  mv "$CLUSTER_DIR/images/linux_$arch/csiward" "$CLUSTER_DIR/bin"
+  # The image's flags, so that the two builds share their packages.
+  CGO_ENABLED=0 go build -C "$root" -trimpath -buildvcs=false -ldflags='-s -w' -o "$CLUSTER_DIR/bin" ./cmd/faultdriver
+  CGO_ENABLED=0 go test -C "$here" -trimpath -tags cluster -vet=off -c -o "$CLUSTER_DIR/bin/cluster.test"
+  GOOS=wasip1 GOARCH=wasm go build -C "$here" -trimpath -buildvcs=false -buildmode=c-shared -ldflags='-s -w' \
+    -o "$CLUSTER_DIR/tenant.wasm" ./testdata/tenant
+  (cd "$CLUSTER_DIR" && make_images "$arch")
+}
+
+# make_images makes localhost/busybox:1, and localhost/NAME:1 for each program.
+make_images() {
+  mkdir -p busybox/bin busybox/tmp
+  cp "$(find "$CLUSTER_DEBS"/{bin,usr/bin} -name busybox -print -quit 2>/dev/null)" busybox/bin/
+  for applet in $(busybox/bin/busybox --list); do [[ $applet == busybox ]] || ln -s busybox "busybox/bin/$applet"; done
+  tar -C busybox -cf layer.tar .
+  make_image busybox "$1" '"Env":["PATH=/bin"],"Cmd":["sleep","2147483647"]'
+  for program in bin/faultdriver "$CLUSTER_SIDECARS"/* "$CLUSTER_SPIFFE"/*; do
+    tar -C "${program%/*}" -cf layer.tar "${program##*/}"
+    make_image "${program##*/}" "$1" "\"Entrypoint\":[\"/${program##*/}\"]"
+  done
+}
+
+make_image() {
+  cat >image.json <<END
+{"architecture":"$2","os":"linux","config":{$3},"rootfs":{"type":"layers","diff_ids":["sha256:$(sha256sum layer.tar | cut -d' ' -f1)"]}}
+END
+  echo '[{"Config":"image.json","RepoTags":["localhost/'"$1"':1"],"Layers":["layer.tar"]}]' >manifest.json
+  tar -cf "images/$1.tar" manifest.json image.json layer.tar
+}
+
+# make_cgroups makes groups below this process's own, which become the roots of the cluster's.
+make_cgroups() {
+  for c in "${controllers[@]}"; do
+    parent=/sys/fs/cgroup/$c$(awk -F: -v c="$c" '$2 ~ "(^|,|=)" c "(,|$)" {print $3}' /proc/self/cgroup)
+    dir=${parent%/}/${CLUSTER_DIR##*/}
+    mkdir -p "$dir"
+    cgroups+=("$dir")
+    # A new group weighs as one thread, which on a busy machine is too little for a whole cluster.
+    [[ $c != cpu ]] || echo 4096 >"$dir/cpu.shares"
+    [[ $c != cpuset ]] || for limit in cpus mems; do cat "$parent/cpuset.$limit" >"$dir/cpuset.$limit"; done
+  done
+}
+
+clean_up() {
+  # The namespaces' first process dies with unshare, and all the others with it.
+  if [[ -n ${cluster:-} ]]; then kill -KILL "$cluster" && wait "$cluster" || true; fi 2>/dev/null
+  for dir in "${cgroups[@]}"; do
+    for _ in $(seq 50); do
+      [[ -d $dir ]] || break
+      find "$dir" -depth -type d -exec rmdir {} + 2>/dev/null || sleep 0.3
+    done
+  done
+  rm -rf --one-file-system "$CLUSTER_DIR"
+}
+
+check_machine
+install_tools
+CLUSTER_DIR=$(mktemp -d -t csiward-cluster.XXXXXX)
+trap clean_up EXIT
+export CLUSTER_DIR CLUSTER_LOGS=$root/bin/cluster-logs PATH=$CLUSTER_DIR/bin:$PATH
+rm -rf "$CLUSTER_LOGS"
+mkdir -p "$CLUSTER_LOGS"
+build
+make_cgroups
+cd "$here"
+(
+  for dir in "${cgroups[@]}"; do echo "$BASHPID" >"$dir/cgroup.procs"; done
+  CLUSTER_CONTROLLERS=${controllers[*]} exec unshare "${namespaces[@]}" \
+    bash node.sh cluster.test -test.v -test.parallel="$((3 * $(nproc)))" -test.timeout=20m "$@"
+) &
+cluster=$!
+status=0
+wait "$cluster" || status=$?
+cluster=
+((status == 0)) || die "failed; the logs are in $CLUSTER_LOGS"

@@ -1,0 +1,202 @@
+{{define "namespace"}}
+apiVersion: v1
+kind: Namespace
+metadata: {name: {{.Name}}}
+---
+# A pod without requests starves beside the brokers, which have them.
+apiVersion: v1
+kind: LimitRange
+metadata: {name: requests, namespace: {{.Name}}}
+spec: {limits: [{type: Container, defaultRequest: {cpu: 10m}}]}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: tenant, namespace: {{.Name}}}
+---
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: stranger, namespace: {{.Name}}}
+{{end}}
+
+{{define "driver"}}
+apiVersion: storage.k8s.io/v1
+kind: CSIDriver
+metadata: {name: {{.Driver}}}
+spec:
+  attachRequired: {{.Spec.Controller}}
+  podInfoOnMount: true
+  requiresRepublish: {{.Spec.Republish}}
+  volumeLifecycleModes: [Persistent, Ephemeral]
+---
+{{template "node" .}}
+{{if .Spec.Controller}}
+---
+{{template "controller" .}}
+{{end}}
+{{end}}
+
+{{define "node"}}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: node, namespace: {{.Name}}}
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {name: node, namespace: {{.Name}}}
+spec:
+  selector: {matchLabels: {app: node}}
+  {{- if .Spec.Surge}}
+  updateStrategy: {rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}
+  {{- end}}
+  template:
+    metadata:
+      labels: {app: node}
+      annotations: {release: "{{.Spec.Release}}"}
+    spec:
+      serviceAccountName: node
+      {{- if .Spec.SlowStart}}
+      initContainers:
+        - name: pull
+          image: localhost/busybox:1
+          command: [sh, -c, "until [ -e /backend/pulled ]; do sleep 0.2; done"]
+          volumeMounts: [{name: backend, mountPath: /backend}]
+      {{- end}}
+      containers:
+        - name: driver
+          {{- if .Spec.SPIFFE}}
+          image: localhost/spiffe-csi-driver:1
+          args: [-node-id, node, -plugin-name, {{.Driver}}, -csi-socket-path, /csi/csi.sock, -workload-api-socket-dir, /backend]
+          {{- else}}
+          image: localhost/faultdriver:1
+          args:
+            - --endpoint=unix:///csi/{{if .Spec.Surge}}$(POD_NAME){{else}}csi{{end}}.sock
+            - --name={{.Driver}}
+            - --node-id={{.Spec.NodeID}}
+            - --instance=release-{{.Spec.Release}}
+            - --backend=/backend
+            - --control=/backend/$(POD_NAME).sock
+            - --without=VOLUME_ACCESSIBILITY_CONSTRAINTS
+          {{- end}}
+          env: [{name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]
+          securityContext: {privileged: true}
+          volumeMounts:
+            - {name: sockets, mountPath: /csi}
+            - {name: backend, mountPath: /backend}
+            - {name: pods, mountPath: /var/lib/kubelet/pods, mountPropagation: Bidirectional}
+            - {name: plugins, mountPath: /var/lib/kubelet/plugins, mountPropagation: Bidirectional}
+        {{- if not .Spec.NoRegistrar}}
+        - name: node-driver-registrar
+          image: localhost/csi-node-driver-registrar:1
+          args:
+            - --csi-address=/csi/csi.sock
+            - --kubelet-registration-path=/var/lib/kubelet/plugins/{{.Driver}}/csi.sock
+          volumeMounts:
+            - {name: sockets, mountPath: /csi}
+            - {name: registration, mountPath: /registration}
+        {{- end}}
+      volumes:
+        - {name: sockets, hostPath: {path: /var/lib/kubelet/plugins/{{.Driver}}, type: DirectoryOrCreate}}
+        - {name: backend, hostPath: {path: {{.Backend.Dir}}}}
+        - {name: pods, hostPath: {path: /var/lib/kubelet/pods}}
+        - {name: plugins, hostPath: {path: /var/lib/kubelet/plugins}}
+        - {name: registration, hostPath: {path: /var/lib/kubelet/plugins_registry}}
+{{end}}
+
+{{define "controller"}}
+apiVersion: v1
+kind: ServiceAccount
+metadata: {name: controller, namespace: {{.Name}}}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata: {name: {{.Name}}-sidecars}
+rules:
+  - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims, events], verbs: ["*"]}
+  - {apiGroups: [storage.k8s.io], resources: [volumeattachments, volumeattachments/status], verbs: [get, list, watch, patch]}
+  - {apiGroups: ["", storage.k8s.io], resources: [nodes, csinodes, storageclasses], verbs: [get, list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata: {name: {{.Name}}-sidecars}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{.Name}}-sidecars}
+subjects: [{kind: ServiceAccount, name: controller, namespace: {{.Name}}}]
+---
+apiVersion: storage.k8s.io/v1
+kind: StorageClass
+metadata: {name: {{.Name}}}
+provisioner: {{.Driver}}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: controller, namespace: {{.Name}}}
+spec:
+  selector: {matchLabels: {app: controller}}
+  strategy: {type: Recreate} # the sidecars elect no leader
+  template:
+    metadata: {labels: {app: controller}}
+    spec:
+      serviceAccountName: controller
+      containers:
+        - name: driver
+          image: localhost/faultdriver:1
+          args:
+            - --endpoint=unix:///csi/csi.sock
+            - --name={{.Driver}}
+            - --instance=controller
+            - --backend=/backend
+            - --without=VOLUME_ACCESSIBILITY_CONSTRAINTS,LIST_VOLUMES,LIST_VOLUMES_PUBLISHED_NODES,GET_VOLUME
+          volumeMounts:
+            - {name: sockets, mountPath: /csi}
+            - {name: backend, mountPath: /backend}
+        - name: csi-attacher
+          image: localhost/csi-attacher:1
+          args: [--csi-address=/csi/csi.sock, --reconcile-sync=2s, --retry-interval-max=5s]
+          volumeMounts: [{name: sockets, mountPath: /csi}]
+        - name: csi-provisioner
+          image: localhost/csi-provisioner:1
+          args: [--csi-address=/csi/csi.sock, --retry-interval-max=5s]
+          volumeMounts: [{name: sockets, mountPath: /csi}]
+      volumes:
+        - {name: sockets, emptyDir: {}}
+        - {name: backend, hostPath: {path: {{.Backend.Dir}}}}
+{{end}}
+
+{{define "app"}}
+{{- if .Claim}}
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: {name: {{.Claim}}, namespace: {{.Trial.Name}}}
+spec:
+  storageClassName: {{.Trial.Name}}
+  accessModes: [{{or .Mode "ReadWriteOnce"}}]
+  resources: {requests: {storage: 1Mi}}
+---
+{{- end}}
+apiVersion: v1
+kind: Pod
+metadata: {name: {{.Name}}, namespace: {{.Trial.Name}}}
+spec:
+  serviceAccountName: {{or .Account "tenant"}}
+  automountServiceAccountToken: false # so that every FailedMount is about the driver's volume
+  containers:
+    - name: app
+      image: localhost/busybox:1
+      command: [sh, -c, "trap exit TERM; sleep 2147483647 & wait"]
+      volumeMounts: [{name: data, mountPath: /data}]
+  volumes:
+    - name: data
+      {{- if .Claim}}
+      persistentVolumeClaim: {claimName: {{.Claim}}}
+      {{- else}}
+      csi: {driver: {{.Trial.Driver}}, readOnly: {{.Trial.Spec.SPIFFE}}, volumeAttributes: {fill: "true", plain: "{{.Plain}}"}}
+      {{- end}}
+{{end}}
+
+{{define "witness"}}
+apiVersion: v1
+kind: Pod
+metadata: {name: witness, namespace: {{.Name}}}
+spec:
+  serviceAccountName: tenant
+  containers: [{name: app, image: "localhost/busybox:1", command: [sh, -c, "trap exit TERM; sleep 2147483647 & wait"]}]
+{{end}}

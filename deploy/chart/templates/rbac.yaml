@@ -1,0 +1,27 @@
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  {{- include "csiward.metadata" . | nindent 2 }}
+{{- if or .Values.kubernetes.events .Values.kubernetes.volumes }}
+{{- $role := printf "%s:%s" .Release.Namespace (include "csiward.name" .) | quote }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $role }}
+rules:
+  {{- if .Values.kubernetes.events }}
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  {{- end }}
+  {{- if .Values.kubernetes.volumes }}
+  - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $role }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ $role }}}
+subjects:
+  - {kind: ServiceAccount, name: {{ include "csiward.name" . }}, namespace: {{ .Release.Namespace | quote }}}
+{{- end }}

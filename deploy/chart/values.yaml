@@ -1,0 +1,67 @@
+# The name in the driver's CSIDriver object, such as ebs.csi.aws.com. Required. One release serves one driver.
+driverName: ""
+
+# The reference that `make image` gave the image, or the one that you pushed it under.
+image: csiward:dev
+imagePullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# kubelet's --root-dir.
+kubeletDir: /var/lib/kubelet
+# The node's directory with the driver's sockets; the broker adds csiward.sock. Default: KUBELETDIR/plugins/DRIVERNAME.
+socketDir: ""
+# The node's directory for the journal. Default: /var/lib/csiward/DRIVERNAME.
+stateDir: ""
+
+# The driver's sockets in socketDir, as names or globs. Narrow it if the driver has other sockets there.
+instances: ["*.sock"]
+
+# These go into the broker's config, which docs/configuration.md describes. A change restarts no pod.
+waitForDriver: 30s
+handover: newest
+bypass: false
+policies:
+  - {use: rollback, mode: observe}
+  - {use: republish, mode: observe}
+  - {use: readonly, mode: observe}
+
+# Shows the broker kubelet's pods and plugins directories. Without them it undoes nothing.
+seesMounts: true
+
+# Each adds the RBAC rules that it needs. With both off the pod gets no token.
+kubernetes:
+  events: false
+  volumes: false
+
+# A ConfigMap of yours, whose keys appear beside the config, for policies such as {wasm: tenant.wasm.gz}.
+modulesConfigMap: ""
+
+# /metrics, /healthz and /readyz, on the pod's own address.
+httpPort: 9810
+logLevel: 0
+
+# A new broker starts beside the old one and takes over when that exits, so the driver is not
+# deregistered while an image is pulled, and a broker that cannot start replaces nothing.
+updateStrategy:
+  type: RollingUpdate
+  rollingUpdate: {maxSurge: 1, maxUnavailable: 0}
+
+# Give these the driver's values: a broker is not ready on a node without the driver.
+nodeSelector: {kubernetes.io/os: linux}
+tolerations: [{operator: Exists}]
+affinity: {}
+priorityClassName: system-node-critical
+
+resources:
+  requests: {cpu: 10m, memory: 64Mi}
+
+# The broker has no capability, so it must run as the owner of the driver's socket and of kubelet's directories.
+securityContext:
+  runAsUser: 0
+  readOnlyRootFilesystem: true
+  allowPrivilegeEscalation: false
+  capabilities: {drop: [ALL]}
+  seccompProfile: {type: RuntimeDefault}
+
+podAnnotations: {}
+podLabels: {}
