@@ -1,0 +1,103 @@
+package proof
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/csiward/csiward/conformance/internal/caller"
+	"github.com/csiward/csiward/conformance/internal/cue"
+	"github.com/csiward/csiward/conformance/internal/harness"
+)
+
+// cannotList is the flag of a driver for which attachments acts.
+const cannotList = "--without=LIST_VOLUMES,LIST_VOLUMES_PUBLISHED_NODES"
+
+// allEleven has settings under which the built-ins act. The first rule of errors is reckless: only G5 stands in its way.
+func allEleven() []string {
+	return []string{
+		"{use: retry, settings: {backoff: 5ms}}",
+		"{use: rollback}",
+		"{use: readonly}",
+		"{use: republish, settings: {onFailure: succeed, minInterval: 10ms}}",
+		`{use: nodeid, settings: {aliases: [{from: "^zone/(.+)$", to: "$1"}], gone: {codes: [NotFound], message: "machine is gone"}}}`,
+		"{use: attachments, settings: {reassertEvery: 1ms}}",
+		"{use: attachlimit, settings: {max: 5}}",
+		`{use: errors, settings: {rules: [{methods: [NodeStageVolume, NodePublishVolume, NodeUnpublishVolume, NodeUnstageVolume], ` +
+			`message: "on cue", to: OK}, {methods: [CreateVolume], codes: [Internal], to: Unavailable}]}}`,
+		"{use: deadline}",
+		"{use: limits, settings: {concurrency: 4, perNode: 2}}",
+		"{use: mountcheck}",
+	}
+}
+
+func (n *node) roughLoad(seed uint64) *load {
+	n.t.Helper()
+	n.connect()
+	lasting := []cue.Cue{{Fault: cue.TrustMount}, {Fault: cue.IgnoreReadonly, Times: 1}}
+	return n.startLoad(traffic{beforeStep: n.troubles(seed, lasting...), fickle: true, rude: true, readonly: true})
+}
+
+func TestAllBuiltInsTogetherKeepTheGuarantees(t *testing.T) {
+	t.Parallel()
+	orders := [][]string{allEleven(), allEleven(), allEleven(), allEleven()}
+	slices.Reverse(orders[1])
+	for seed, order := range orders[2:] {
+		rand.New(rand.NewPCG(uint64(seed), 0)).Shuffle(len(order), func(i, j int) { order[i], order[j] = order[j], order[i] })
+	}
+	for seed, order := range orders {
+		t.Run(fmt.Sprint("order-", seed), func(t *testing.T) {
+			t.Parallel()
+			n := newNode(t)
+			n.startDriver(harness.DriverSpec{Flags: []string{cannotList}})
+			n.startBroker(verbose(order...))
+			n.must(n.broker.Validate(n.ctx))
+			l := n.roughLoad(uint64(seed))
+			n.wait("the volumes", func() bool { return l.begun.Load() >= 36 })
+			n.expectNone(l.finish(nil, ordered))
+			n.expectNone(n.leaks("vol-v35", "v36"))
+			metrics := n.metrics()
+			for _, name := range []string{"retry", "rollback", "readonly", "republish", "attachments", "errors", "deadline", "limits"} {
+				if !hasLine(metrics, "csiward_decisions_total{", `mode="enforce"`, `policy="`+name+`"`) {
+					t.Errorf("%s never acted", name)
+				}
+			}
+			if !hasLine(metrics, "csiward_guard_refusals_total{", `guarantee="G5"`) {
+				t.Error("G5 never had to refuse an OK")
+			}
+			var total tally
+			total.add(l)
+			t.Log(&total)
+		})
+	}
+}
+
+func TestWithoutTheBrokerTheSameLoadDoesHarm(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.startDriver(harness.DriverSpec{Flags: []string{cannotList}})
+	l := n.roughLoad(0)
+	n.wait("the rarest harm, a pod that cannot end", func() bool {
+		l.mu.Lock()
+		defer l.mu.Unlock()
+		return l.begun.Load() >= 36 && hasLine(strings.Join(l.harms, "\n"), caller.ErrTerminating.Error())
+	})
+	harms := strings.Join(l.finish(nil, ordered), "\n")
+	for _, harm := range []string{"half-made volume", "READER_ONLY, wrote", "a mount leaked", "ran together"} {
+		if t.Logf("%d times %q", strings.Count(harms, harm), harm); !strings.Contains(harms, harm) {
+			t.Errorf("the checks never found %q", harm)
+		}
+	}
+}
+
+// hasLine reports whether one line of the text holds all the parts.
+func hasLine(text string, parts ...string) bool {
+	for line := range strings.Lines(text) {
+		if !slices.ContainsFunc(parts, func(part string) bool { return !strings.Contains(line, part) }) {
+			return true
+		}
+	}
+	return false
+}
