@@ -137,7 +137,7 @@ func SendEach(m *method.Method, requested string, grants Grants, each *policy.Se
 // the policies ask, if they are settled (G6). They are for as long as the driver
 // may hold a mount or an attachment: one that predates the policy has none.
 func Pinned(s State, history policy.History) (journal.Pins, bool) {
-	clean := history == policy.History_FIRST && !Leftover(s)
+	clean := history == policy.History_FIRST && s.Place.Evidence && !Leftover(s)
 	settled := history == policy.History_REPEAT || s.InDoubt || !s.Record.Pins.IsZero() && !clean
 	return s.Record.Pins, settled
 }

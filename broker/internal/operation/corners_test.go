@@ -150,3 +150,17 @@ func TestG2UnsentCallMakesNoLookup(t *testing.T) {
 		r.wantSent()
 	})
 }
+
+func TestG6PinsOutlastTheEvidence(t *testing.T) {
+	test(t, "publish", func(r *rig) {
+		r.use(r.builtin("readonly", `{"verify":false}`))
+		r.script(cue{dies: true})
+		r.call(publish(), codes.Unavailable)
+		r.setup.SeesMounts = false
+		r.use()
+		r.call(publish(), codes.OK)
+		if repeat := r.wantSent("NodePublishVolume", "NodePublishVolume")[1].(*csi.NodePublishVolumeRequest); !repeat.Readonly {
+			r.Error("the repeat has lost readonly")
+		}
+	})
+}
