@@ -135,6 +135,16 @@ func newGoPolicy(t *testing.T, d desk) {
 	d.policy(t, "build", ".", "--exec", "-o", "patient-plugin")
 	wantText(t, d.policy(t, "test", "patient-plugin", "cases.yaml"), "(exec): 5 passed, 0 failed")
 
+	// A panic names its line, and spoils no later case.
+	source := readText(t, filepath.Join(d.dir, "main.go"))
+	above, _, _ := strings.Cut(source, "return nil")
+	broken := d.in(t.TempDir())
+	broken.policy(t, "new", ".")
+	writeText(t, filepath.Join(broken.dir, "main.go"), strings.Replace(source, "return nil", `panic("my words")`, 1))
+	broken.policy(t, "build", ".", "--exec", "-o", "program")
+	output, _ := broken.run(t, d.csiward, "policy", "test", "program", "cases.yaml")
+	wantText(t, output, "FAIL  leaves raw block alone", "my words", fmt.Sprint("main.go:", strings.Count(above, "\n")+1), "4 passed, 1 failed")
+
 	path := slices.DeleteFunc(filepath.SplitList(os.Getenv("PATH")), func(dir string) bool {
 		_, err := os.Stat(filepath.Join(dir, "csiward"))
 		return err == nil

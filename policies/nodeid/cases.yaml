@@ -40,3 +40,15 @@ cases:
     facts: {reported: {code: Unavailable}}
     answers: *gone
     expect: {code: Internal, reason: failed to say}
+
+  - name: also detaches under the ID that a re-created node had
+    settings: {}
+    facts:
+      formerNode: {name: worker, nodeIds: [old-1]}
+      attachments: [old-1]
+    expect: {requests: [unchanged, {nodeId: old-1}], code: OK}
+
+  - name: tries no earlier ID without proof
+    settings: {}
+    facts: {formerNode: {doubt: two attachments fit}}
+    expect: {requests: [unchanged], reason: two attachments fit}

@@ -35,6 +35,7 @@ type Facts struct {
 	// Reported, if set, is the answer to the core's ControllerGetVolume.
 	Reported         *Reported
 	PersistentVolume *policy.PersistentVolume
+	FormerNode       *policy.FormerNode
 	// Now is zero for the real time.
 	Now    time.Time
 	Random uint64
@@ -62,7 +63,7 @@ func (c *Case) SetUp() *method.Method {
 
 func (c *Case) readFacts(n *yamldoc.Node) Facts {
 	keys := n.Fields("history", "lastSuccess", "lastRequest", "pinned", "lastAttempt", "staged", "target", "staging",
-		"livePublishes", "attachments", "reported", "persistentVolume", "now", "random")
+		"livePublishes", "attachments", "reported", "persistentVolume", "formerNode", "now", "random")
 	c.dropUnfit(keys)
 	f := Facts{
 		LastSuccess: readAge(keys["lastSuccess"]), Pinned: readPins(keys["pinned"]), Staged: boolOr(keys["staged"], true),
@@ -84,10 +85,8 @@ func (c *Case) readFacts(n *yamldoc.Node) Facts {
 	for _, item := range keys["attachments"].Items() {
 		f.Attachments = append(f.Attachments, c.readAttachment(item))
 	}
-	f.Now, _ = yamldoc.As(keys["now"], "a time; write it as in 2026-01-31T08:00:00Z", func(text string) (time.Time, bool) {
-		now, err := time.Parse(time.RFC3339, text)
-		return now, err == nil
-	})
+	f.FormerNode = readFormerNode(keys["formerNode"])
+	f.Now = csiyaml.Time(keys["now"])
 	random, _ := keys["random"].Int()
 	f.Random = uint64(random) //nolint:gosec // any bits will do
 	return f
@@ -127,6 +126,7 @@ func (c *Case) dropUnfit(keys map[string]*yamldoc.Node) {
 	}
 	needs(m.Subject != "", "a stage, a publish, an attach or their opposites", "history", "lastSuccess", "lastRequest", "pinned")
 	needs(m.SetsUp(), "a stage, a publish or an attach", "lastAttempt")
+	needs(m.Name == policy.ControllerUnpublishVolume, "a detach", "formerNode")
 	needs(m.Subject == method.Publish, "a publish or an unpublish", "staged")
 	needs(m.Has("target_path", "volume_path", "volume_publish_path"), "a call with a target path", "target")
 	needs(m.Has("staging_target_path") || m.Subject == method.Publish, "a call with a staging path", "staging", "livePublishes")
@@ -135,7 +135,7 @@ func (c *Case) dropUnfit(keys map[string]*yamldoc.Node) {
 func (c *Case) readHistory(keys map[string]*yamldoc.Node) policy.History {
 	ofRepeat := cmp.Or(keys["lastSuccess"], keys["lastRequest"], keys["pinned"]) != nil
 	switch word, stated := keys["history"].Word("history", "first", "repeat", "unknown"); {
-	case word == "repeat", !stated && (ofRepeat || c.Method.Teardown() && keys["attachments"] == nil):
+	case word == "repeat", !stated && (ofRepeat || c.Method.Teardown() && cmp.Or(keys["attachments"], keys["formerNode"]) == nil):
 		return policy.History_REPEAT
 	case ofRepeat && stated:
 		keys["history"].Problem("is %s, but lastSuccess, lastRequest and pinned describe a repeat; write repeat, or remove them", word)
@@ -185,6 +185,14 @@ func readReported(n *yamldoc.Node) *Reported {
 	default:
 		return &Reported{NodeIDs: texts(n)}
 	}
+}
+
+func readFormerNode(n *yamldoc.Node) *policy.FormerNode {
+	if !n.IsSet() {
+		return nil
+	}
+	keys := n.Fields("name", "nodeIds", "doubt", "pending")
+	return &policy.FormerNode{Name: textOr(keys["name"], ""), NodeIds: texts(keys["nodeIds"]), Doubt: textOr(keys["doubt"], ""), Pending: boolOr(keys["pending"], false)}
 }
 
 func readPersistentVolume(n *yamldoc.Node) *policy.PersistentVolume {

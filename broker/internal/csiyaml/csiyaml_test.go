@@ -54,6 +54,18 @@ func TestFillAgreesWithProtobufsJSON(t *testing.T) {
 	}
 }
 
+func TestTimeTakesTheUsualFormsButNeedsAZone(t *testing.T) {
+	for text, valid := range map[string]bool{
+		"2026-01-31T08:00:00Z": true, "2026-01-31 08:00:00z": true, "2026-01-31t09:00:00.000+0100": true, "2026-01-31 03:00:00 -05:00": true,
+		"2026-01-31T08:00:00": false, "2026-01-31": false, "31/01/2026 08:00:00Z": false,
+	} {
+		doc := yamldoc.Parse("test", []byte(text))
+		if got := csiyaml.Time(doc.Root); (doc.Err() == nil) != valid || valid && got.Unix() != 1769846400 {
+			t.Errorf("%s: got %s, %v", text, got, doc.Err())
+		}
+	}
+}
+
 // Request copies fields by name, and Fill takes every map for one of strings.
 func TestTheSpecIsAsRegularAsAssumed(t *testing.T) {
 	var check func(m protoreflect.MessageDescriptor)

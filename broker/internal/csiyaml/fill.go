@@ -6,10 +6,11 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"time"
 
-	"google.golang.org/protobuf/encoding/protojson"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/types/known/timestamppb"
 
 	"github.com/csiward/csiward/broker/internal/yamldoc"
 )
@@ -93,14 +94,27 @@ func setMessage(m protoreflect.Message, n *yamldoc.Node) {
 			setWord(m, word)
 		}
 	case n.IsScalar() && name == "google.protobuf.Timestamp":
-		if protojson.Unmarshal([]byte(n.JSON()), m.Interface()) != nil {
-			n.Problem("is not a time; write it as in 2026-01-31T08:00:00Z")
-		}
+		proto.Reset(m.Interface())
+		proto.Merge(m.Interface(), timestamppb.New(Time(n)))
 	case n.IsScalar() && strings.HasPrefix(string(name), "google.protobuf."):
 		setField(m, m.Descriptor().Fields().ByName("value"), n) // the spec's others are wrappers
 	default:
 		setFields(m, n.Fields(fieldNames(m)...))
 	}
+}
+
+// Time reads a date and a time with its zone. It is zero for an absent node.
+func Time(n *yamldoc.Node) time.Time {
+	value, _ := yamldoc.As(n, "a time with its zone; write it as in 2026-01-31T08:00:00Z", func(text string) (time.Time, bool) {
+		text = strings.ReplaceAll(strings.Replace(strings.ToUpper(text), "T", " ", 1), " ", "")
+		for _, zone := range []string{"Z07:00", "Z0700", "Z07"} {
+			if t, err := time.Parse("2006-01-0215:04:05"+zone, text); err == nil {
+				return t, true
+			}
+		}
+		return time.Time{}, false
+	})
+	return value
 }
 
 func scalar(field protoreflect.FieldDescriptor, n *yamldoc.Node) (protoreflect.Value, bool) {

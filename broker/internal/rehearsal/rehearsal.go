@@ -108,10 +108,11 @@ func runCase(ctx context.Context, c *cases.Case, module plugins.Module, builtin 
 	}
 	records := journal.New(journal.Discard{}, nil, "boot", slog.New(slog.DiscardHandler))
 	defer records.Close()
-	s.core = operation.New(operation.Config{
-		Instances: s.driver, Book: records.Book("driver"), Mounts: s.table, Observer: s,
-		Cluster: cluster{c.Facts.PersistentVolume}, Sleep: s.sleep,
-	})
+	config := operation.Config{Instances: s.driver, Book: records.Book("driver"), Mounts: s.table, Observer: s, Cluster: cluster{s}, Sleep: s.sleep}
+	if c.Facts.FormerNode != nil {
+		config.VolumeAttachments = cluster{s}
+	}
+	s.core = operation.New(config)
 	defer s.core.Drain(ctx)
 	s.core.Use(operation.Setup{Chain: chain.New([]chain.Policy{p}, nil), SeesMounts: c.SeesMounts})
 	if problem := s.arrange(ctx); problem != "" {
@@ -142,6 +143,21 @@ func (s *scene) play(ctx context.Context) outcome {
 	return outcome{requests: s.driver.got, result: result, steps: s.policy.steps, asked: s.policy.asked, story: s.story.take()}
 }
 
-type cluster struct{ volume *policy.PersistentVolume }
+// cluster is what the broker has read from Kubernetes.
+type cluster struct{ scene *scene }
 
-func (c cluster) PersistentVolume(string) *policy.PersistentVolume { return c.volume }
+func (c cluster) PersistentVolume(string) *policy.PersistentVolume {
+	return c.scene.Facts.PersistentVolume
+}
+
+// Attachments are known, and are the ones on record.
+func (c cluster) Attachments(volumeID string) (entries []*policy.Attachment, known bool) {
+	for _, r := range c.scene.core.Book.Volume(volumeID) {
+		entries = append(entries, &policy.Attachment{VolumeId: r.Volume, NodeId: r.Place})
+	}
+	return entries, true
+}
+
+func (c cluster) FormerNode(string, string) (*policy.FormerNode, time.Time) {
+	return c.scene.Facts.FormerNode, c.scene.began
+}
