@@ -150,10 +150,16 @@ func (c cluster) PersistentVolume(string) *policy.PersistentVolume {
 	return c.scene.Facts.PersistentVolume
 }
 
-// Attachments are known, and are the ones on record.
+// Attachments are the former node's, which are being deleted, and the others on record.
 func (c cluster) Attachments(volumeID string) (entries []*policy.Attachment, known bool) {
+	former := c.scene.Facts.FormerNode
+	for _, id := range former.NodeIds {
+		entries = append(entries, &policy.Attachment{VolumeId: volumeID, NodeId: id, NodeName: former.Name, Deleting: true})
+	}
 	for _, r := range c.scene.core.Book.Volume(volumeID) {
-		entries = append(entries, &policy.Attachment{VolumeId: r.Volume, NodeId: r.Place})
+		if !slices.Contains(former.NodeIds, r.Place) {
+			entries = append(entries, &policy.Attachment{VolumeId: r.Volume, NodeId: r.Place})
+		}
 	}
 	return entries, true
 }

@@ -42,9 +42,10 @@ func (l logLines) WithGroup(string) slog.Handler          { return l }
 func (l logLines) Handle(_ context.Context, r slog.Record) error {
 	line := r.Message
 	r.Attrs(func(a slog.Attr) bool {
-		if a.Key == "line" {
+		switch a.Key {
+		case "line":
 			line = "the policy logs: " + a.Value.String()
-		} else if a.Key == "error" {
+		case "error":
 			line += ": " + a.Value.String()
 		}
 		return a.Key != "line"
