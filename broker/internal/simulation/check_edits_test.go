@@ -1,0 +1,91 @@
+package simulation
+
+import (
+	"google.golang.org/grpc/codes"
+
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+func edits(d *policy.Decision) bool { return d.GetEdit() != nil || d.GetRetry().GetEdit() != nil }
+
+// checkEdits is the first half of G6: what an attempt may differ in.
+func (c *checker) checkEdits(r *rpc) {
+	asked, got := r.owner.request, r.request
+	switch {
+	case !got.sameThing(asked) || got.secret != asked.secret:
+		c.fail("G6", "rpc %d differs from its request in a field that no policy may edit", r.rpc)
+	case asked.readonly && !got.readonly:
+		c.fail("G6", "rpc %d has lost readonly", r.rpc)
+	case asked.hasFlag("ro") && !got.hasFlag("ro"):
+		c.fail("G6", "rpc %d has lost ro", r.rpc)
+	case !asked.hasFlag("rw") && got.hasFlag("rw"):
+		c.fail("G6", "rpc %d has gained rw", r.rpc)
+	}
+}
+
+// checkPins is the second half: a repeat gets the edits that the mount was made with.
+func (c *checker) checkPins(r *rpc) {
+	o, t := r.owner, c.thing(r.key)
+	// An attempt that never succeeded and is no longer in doubt binds only as
+	// far as something made with its edits may be left.
+	if p := t.pin; p != nil && !p.succeeded && len(t.doubts) == 0 &&
+		(p.sent.sameOptions(p.arguments) || o.request.method.Node && o.since.unmounted) {
+		t.pin = nil
+	}
+	if r.request.method != o.request.method {
+		if t.pin != nil && t.pin.sent.hasFlag("ro") && !t.pin.arguments.hasFlag("ro") && !r.request.hasFlag("ro") {
+			c.fail("G6", "the restage, rpc %d, lacks the pinned ro", r.rpc)
+		}
+		return
+	}
+	edited := !r.request.sameOptions(o.request)
+	switch p := t.pin; {
+	case p != nil && p.arguments.sameArguments(o.request) && (o.enforced || p.setAt < o.beganAt):
+		if !r.request.sameOptions(p.sent) {
+			c.fail("G6", "rpc %d is %s, but %s is pinned", r.rpc, r.request, p.sent)
+		}
+		if edited && !o.asked(edits) {
+			c.reached["a pin that outlasts its policy"] = true
+		}
+	case !edited || t.edited:
+	case !t.editAsked:
+		c.fail("G6", "rpc %d has edits that no policy asked for", r.rpc)
+	case c.evidence(o) && !o.since.unmounted && !o.since.claimed && o.last() == nil:
+		c.fail("G6", "rpc %d edits a mount that predates the policy", r.rpc)
+	}
+	if last := o.last(); last != nil && last.end.code == codes.AlreadyExists && !edited && !last.request.sameOptions(o.request) {
+		c.reached["an edited call sent again unedited"] = true
+	}
+	r.unpinned, t.edited = edited && !t.edited && o.enforced && !c.raced(r), t.edited || edited
+}
+
+// checkResent is the end of G6: an edit must not turn a call that would work into ALREADY_EXISTS.
+func (c *checker) checkResent(o *op, e replied) {
+	if r := o.last(); r != nil && r.unpinned && r.end.code == codes.AlreadyExists && e.heard && !o.unreached && e.code != codes.Aborted {
+		c.fail("G6", "the edited rpc %d got ALREADY_EXISTS, and was not sent again unedited", r.rpc)
+	}
+}
+
+// setPin notes the edits of an attempt that succeeded or is in doubt.
+func (c *checker) setPin(r *rpc, d duty) {
+	o, t := r.owner, c.thing(r.key)
+	switch {
+	case r.request.method != o.request.method:
+	case c.crossed(r) || c.raced(r):
+		t.pin = nil
+	case t.pin == nil || r.ok() && (!t.pin.succeeded || !t.pin.arguments.sameArguments(o.request)):
+		t.pin = &pin{duty: d, succeeded: r.ok(), setAt: c.index, arguments: o.request, sent: r.request}
+	}
+}
+
+// raced reports whether an attempt with other options ran beside r, as it can
+// with no policy enforcing. Either may then be the one that is pinned.
+func (c *checker) raced(r *rpc) bool {
+	for _, other := range c.rpcs {
+		beside := other.owner != r.owner && (other.owner.endedAt == 0 || other.owner.endedAt > r.sentAt)
+		if beside && other.key == r.key && other.request.method.SetsUp() && !other.request.sameOptions(r.request) {
+			return true
+		}
+	}
+	return false
+}
