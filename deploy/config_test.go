@@ -120,6 +120,9 @@ func TestModulesThatDoNotFit(t *testing.T) {
 	refused(t, node, deploy.Options{NodeConfig: config(t, byImage)}, "give yours to --image")
 	out, _ := inject(t, node, deploy.Options{NodeConfig: config(t, byImage), Image: "mine"})
 	same(t, "the config", byImage, only(t, out, "ConfigMap").Data["config.yaml"])
+	relative := "policies: [{wasm: " + strings.Repeat("../", 30) + "opt/csiward/absent.wasm}]"
+	out, _ = inject(t, node, deploy.Options{NodeConfig: config(t, relative), Image: "mine"})
+	contains(t, out, "/opt/csiward/absent.wasm", "!../")
 }
 
 func TestBadConfigs(t *testing.T) {

@@ -107,7 +107,8 @@ func TestResourceList(t *testing.T) {
 	contains(t, fmt.Sprint(sidecar), "mine", ":9000")
 	same(t, "the config", "policies: [retry]", only(t, out, "ConfigMap").Data["config.yaml"])
 
-	out, _ = inject(t, out[:strings.Index(out, "functionConfig")]+"functionConfig: {spec: {remove: true}}\n", deploy.Options{})
+	out, _, _ = strings.Cut(out, "functionConfig")
+	out, _ = inject(t, out+"functionConfig: {spec: {remove: true}}\n", deploy.Options{})
 	same(t, "removing", with("spec: {remove: true}"), out)
 	refused(t, with("spec: {imgae: x}"), deploy.Options{}, `"imgae" is not a setting`)
 	refused(t, with("spec: {httpPort: web}"), deploy.Options{}, "write a port")

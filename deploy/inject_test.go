@@ -3,6 +3,7 @@ package deploy_test
 import (
 	"flag"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -30,7 +31,7 @@ func TestGolden(t *testing.T) {
 }
 
 func TestKubernetesKnowsEveryField(t *testing.T) {
-	documents := append(strings.Split(fixture(t, "node.injected.yaml"), "---\n")[2:], strings.Split(fixture(t, "controller.injected.yaml"), "---\n")[1:]...)
+	documents := slices.Concat(strings.Split(fixture(t, "node.injected.yaml"), "---\n")[2:], strings.Split(fixture(t, "controller.injected.yaml"), "---\n")[1:])
 	for i, typed := range []any{new(appsv1.DaemonSet), new(corev1.ConfigMap), new(rbacv1.ClusterRole), new(rbacv1.ClusterRoleBinding), new(appsv1.Deployment)} {
 		must(t, kubeyaml.UnmarshalStrict([]byte(documents[i]), typed))
 	}

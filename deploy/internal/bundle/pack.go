@@ -55,11 +55,16 @@ func (b *Bundle) pack(policies []broker.PolicyOutline) error {
 	b.Modules = map[string][]byte{}
 	largest, largestSize := "", 0
 	for i, p := range policies {
-		if p.Wasm == "" || strings.HasPrefix(p.Wasm, imageDir) {
+		module := p.Wasm + p.Exec
+		if module == "" {
 			continue
 		}
-		if len(entries) != len(policies) || field(entries[i], "wasm") == nil {
+		if len(entries) != len(policies) || moduleField(entries[i]) == nil {
 			return fmt.Errorf("%s: cannot find the entry of policy %s; write the policies as a plain list", b.file, p.Name)
+		}
+		if strings.HasPrefix(module, imageDir) {
+			moduleField(entries[i]).SetText(module) // it may have been relative to the file
+			continue
 		}
 		size, err := b.carry(p, entries[i])
 		if err != nil {
@@ -96,7 +101,7 @@ func (b *Bundle) carry(p broker.PolicyOutline, entry *yamledit.Node) (size int, 
 		}
 	}
 	b.Modules[key] = zipped
-	field(entry, "wasm").SetText(key)
+	moduleField(entry).SetText(key)
 	// The pin has been checked against the file as it was given.
 	if pin := field(entry, "sha256"); pin != nil {
 		pin.SetText(digest)
@@ -156,6 +161,13 @@ func field(n *yamledit.Node, key string) *yamledit.Node {
 		}
 	}
 	return nil
+}
+
+func moduleField(entry *yamledit.Node) *yamledit.Node {
+	if wasm := field(entry, "wasm"); wasm.Text() != "" {
+		return wasm
+	}
+	return field(entry, "exec")
 }
 
 func listed(n *yamledit.Node) []*yamledit.Node {

@@ -1,6 +1,7 @@
 package yamledit
 
 import (
+	"slices"
 	"strings"
 	"testing"
 )
@@ -76,6 +77,40 @@ func FuzzText(f *testing.F) {
 					t.Errorf("%q became\n%s", text, out)
 				}
 			})
+		}
+	})
+}
+
+// FuzzEdit changes one node of any file, which must then read as changed.
+func FuzzEdit(f *testing.F) {
+	for i, seed := range []string{"a:\n- b: [c, {d: e}]\n  f:\n", "a: &x {k: v}\nb: {<<: *x, c: *x}\n", "? a\n: |\n b\n---\n- - 'c'\n  -\n", `{"a": [1, {}]}`, "[a: b, ? c, !!str , &x ]"} {
+		f.Add(seed, uint8(i+1), uint8(i))
+	}
+	f.Fuzz(func(t *testing.T, text string, which, how uint8) {
+		file, err := Parse([]byte(text))
+		if err != nil {
+			return
+		}
+		nodes := slices.Clone(file.Root.Children)
+		for i := 0; i < len(nodes); i++ {
+			nodes = append(nodes, nodes[i].Children...)
+		}
+		switch n := nodes[int(which)%len(nodes)]; {
+		case n.Kind == Scalar:
+			n.SetText("new")
+		case how%2 == 0 && len(n.Children) > 0:
+			n.Remove(n.Children[int(how/2)%len(n.Children)])
+		case n.Kind == List:
+			n.Append(From([]string{"new"}))
+		default:
+			n.Set("new", From([]string{"new"}))
+		}
+		out, err := file.Bytes()
+		if err != nil {
+			return
+		}
+		if again, err := Parse(out); err != nil || !equal(again.Root, file.Root) {
+			t.Errorf("%q became %q: %v", text, out, err)
 		}
 	})
 }

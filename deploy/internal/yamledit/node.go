@@ -180,9 +180,7 @@ func (n *Node) Scalars(visit func(*Node)) {
 	}
 }
 
-// Equal reports whether two nodes have the same value, whatever the order of keys.
-func (n *Node) Equal(other *Node) bool { return equal(n, other) }
-
+// equal compares values, whatever the order of keys.
 func equal(a, b *Node) bool {
 	if a == nil || b == nil {
 		return a == b
