@@ -11,7 +11,6 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
-	"google.golang.org/grpc/codes"
 
 	"github.com/csiward/csiward/conformance/internal/caller"
 	"github.com/csiward/csiward/conformance/internal/cue"
@@ -58,23 +57,16 @@ func (o *ordeal) crash(meanwhile func()) {
 // failRefresh has the driver fail a resident's refresh as it would a first publish, which the broker would undo.
 func (o *ordeal) failRefresh(pod caller.Pod) {
 	o.t.Helper()
-	failing := cue.Cue{Fault: cue.FailAfterMount, Method: publish, VolumeID: pod.Volume.ID, Message: echo(publish)}
-	failed := func() (count int) {
-		for _, c := range o.received().ForVolume(pod.Volume.ID) {
-			if codes.Code(c.Code) == codes.Internal {
-				count++
-			}
-		}
-		return count
-	}
-	before := failed()
+	const words = "the refresh fails"
+	failing := cue.Cue{Fault: cue.FailAfterMount, Method: publish, VolumeID: pod.Volume.ID, Message: words + " " + echo(publish)}
+	before := strings.Count(o.broker.Output(), words)
 	// The load's next draw may replace the cue first.
 	o.wait("a refresh to fail", func() bool {
 		o.cue(failing)
 		if err := o.load.mount(pod); caller.Final(err) {
 			o.t.Errorf("the refresh of a live volume got a final code: %v", err)
 		}
-		return failed() > before
+		return strings.Count(o.broker.Output(), words) > before
 	})
 	o.cue()
 }

@@ -111,7 +111,7 @@ func (p *play) publishWithoutTheStage() {
 func (p *play) transcript() []string {
 	calls, err := p.Calls()
 	p.must(err)
-	lines := append(p.replies, fmt.Sprint("at most ", p.received().Peak(), " changes at once"))
+	lines := append([]string{fmt.Sprint("at most ", p.received().Peak(), " changes at once")}, p.replies...)
 	// The broker asks its own first questions side by side, and then the script begins.
 	first := slices.IndexFunc(calls, func(c calllog.Call) bool { return c.Method == create })
 	slices.SortFunc(calls[:first], func(a, b calllog.Call) int { return strings.Compare(a.Method, b.Method) })

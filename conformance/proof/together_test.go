@@ -79,16 +79,17 @@ func TestWithoutTheBrokerTheSameLoadDoesHarm(t *testing.T) {
 	n := newNode(t)
 	n.startDriver(harness.DriverSpec{Flags: []string{cannotList}})
 	l := n.roughLoad(0)
-	n.wait("the rarest harm, a pod that cannot end", func() bool {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		return l.begun.Load() >= 36 && hasLine(strings.Join(l.harms, "\n"), caller.ErrTerminating.Error())
-	})
-	harms := strings.Join(l.finish(nil, ordered), "\n")
-	for _, harm := range []string{"half-made volume", "READER_ONLY, wrote", "a mount leaked", "ran together"} {
-		if t.Logf("%d times %q", strings.Count(harms, harm), harm); !strings.Contains(harms, harm) {
-			t.Errorf("the checks never found %q", harm)
-		}
+	// Which harms a run meets depends on timing, so it goes on until it has met them all.
+	for _, harm := range []string{"half-made volume", "READER_ONLY, wrote", caller.ErrTerminating.Error()} {
+		n.wait(harm, func() bool {
+			l.mu.Lock()
+			defer l.mu.Unlock()
+			return hasLine(strings.Join(l.harms, "\n"), harm)
+		})
+	}
+	n.wait("conflicting calls to overlap", func() bool { return len(evidence{received: n.received()}.check(ordered)) > 0 })
+	if harms := l.finish(nil); !hasLine(strings.Join(harms, "\n"), "a mount leaked") {
+		t.Errorf("a pod could not end, and yet no leaked mount is among %q", harms)
 	}
 }
 
