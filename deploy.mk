@@ -20,13 +20,14 @@ image: release-binaries ## Build an OCI archive in dist/
 dist: image ## Build the release archives, the image and their checksums in dist/
 	set -e; for arch in $(ARCHS); do \
 		archive=$(DIST)/csiward_$(VERSION)_linux_$$arch.tar; \
-		$(release_tar) -cf $$archive LICENSE deploy/alerts.yaml deploy/chart deploy/examples -C $(DIST)/linux_$$arch csiward; \
+		$(release_tar) -cf $$archive LICENSE deploy/alerts.yaml deploy/chart deploy/examples deploy/helm-plugin deploy/kustomize -C $(DIST)/linux_$$arch csiward; \
 		gzip -9nf $$archive; \
 	done
 	cd $(DIST) && sha256sum $(release_archives) $(release_image) >SHA256SUMS
 
 test-cluster: ## Test on a real one-node Kubernetes; needs root
 	conformance/cluster/run.sh $(CLUSTER_FLAGS)
+	$(if $(CLUSTER_FLAGS),,go test -tags cluster ./deploy)
 
 release-binaries:
 	set -e; for arch in $(ARCHS); do GOARCH=$$arch $(release_build) -o $(DIST)/linux_$$arch/csiward ./cmd/csiward; done

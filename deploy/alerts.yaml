@@ -129,3 +129,11 @@ groups:
         annotations:
           summary: This broker serves nothing, because another holds its state directory.
           description: Two workloads must not share one.
+
+      - alert: CsiwardClusterUnreachable
+        expr: csiward_kubernetes_up == 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A kubernetes option is on and does not work.
+          description: "`csiward status` names the missing RBAC rule or the API server's error."

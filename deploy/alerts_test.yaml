@@ -204,3 +204,17 @@ tests:
             exp_annotations:
               summary: This broker serves nothing, because another holds its state directory.
               description: Two workloads must not share one.
+
+  - interval: 1m
+    input_series:
+      - {series: 'csiward_kubernetes_up{option="volumes"}', values: 0x30}
+      - {series: 'csiward_kubernetes_up{option="events"}', values: 1x30}
+    alert_rule_test:
+      - {alertname: CsiwardClusterUnreachable, eval_time: 14m, exp_alerts: []}
+      - alertname: CsiwardClusterUnreachable
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {option: volumes, severity: warning}
+            exp_annotations:
+              summary: A kubernetes option is on and does not work.
+              description: "`csiward status` names the missing RBAC rule or the API server's error."

@@ -42,11 +42,11 @@ func (b *budget) count() {
 func (b *budget) take() bool {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	tenths := time.Since(b.refilled) / budgetTenthTime
-	if b.spent -= int64(tenths); b.spent <= 0 {
+	elapsed := time.Since(b.refilled).Truncate(budgetTenthTime)
+	if b.spent -= int64(elapsed / budgetTenthTime); b.spent <= 0 {
 		b.spent, b.refilled = 0, time.Now()
 	} else {
-		b.refilled = b.refilled.Add(tenths * budgetTenthTime)
+		b.refilled = b.refilled.Add(elapsed)
 	}
 	if b.spent+budgetPerRetry > budgetSize {
 		return false
