@@ -175,6 +175,19 @@ func (s *Set) AwaitCurrentGone(ctx context.Context) {
 	})
 }
 
+// CloseWhenDeserted ends the waits of all calls, and the search for instances,
+// once no instance is left that could take a call. It returns then, or when ctx
+// or the Set ends.
+func (s *Set) CloseWhenDeserted(ctx context.Context) {
+	s.await(ctx, time.Time{}, func() bool {
+		deserted := !slices.ContainsFunc(s.instances, func(in *instance) bool { return !in.refused && !in.gone })
+		if deserted {
+			s.cancel()
+		}
+		return deserted
+	})
+}
+
 // Gone implements wire.Instances.
 func (s *Set) Gone(id wire.InstanceID) bool {
 	s.mu.Lock()

@@ -225,6 +225,8 @@ func (b *broker) stop() {
 	for _, d := range b.allDrivers() {
 		d.retire()
 		d.cutAfter(b.ShutdownTimeout)
+		// A driver that stopped with its pod comes back only once this broker has gone.
+		b.background.Go(func() { d.instances.CloseWhenDeserted(d.finishing) })
 	}
 	b.background.Wait()
 	if b.admin != nil {
