@@ -56,7 +56,7 @@ func (c *checker) checkPins(r *rpc) {
 	if last := o.last(); last != nil && last.end.code == codes.AlreadyExists && !edited && !last.request.sameOptions(o.request) {
 		c.reached["an edited call sent again unedited"] = true
 	}
-	r.unpinned, t.edited = edited && !t.edited && o.enforced && !c.raced(r), t.edited || edited
+	r.unpinned, t.edited = edited && !t.edited && o.enforced && !c.raced(r), t.edited || edited || o.asked(edits)
 }
 
 // checkResent is the end of G6: an edit must not turn a call that would work into ALREADY_EXISTS.

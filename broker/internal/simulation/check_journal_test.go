@@ -105,7 +105,9 @@ func (c *checker) checkQuietRepeat(o *op) {
 		return
 	}
 	sameCall := s.arguments.sameArguments(o.request) && s.arguments.secret == o.request.secret && s.rpc.request.node == r.request.node
-	if !sameCall || r.holder != r.instance || s.mounted != c.seenMounted(o) {
+	unsettled := func(r journal.Record) int { return len(r.Open) + len(r.Doubts) + len(r.Removing) }
+	settles := unsettled(c.disk.records[r.key]) < unsettled(r.stored)
+	if !sameCall || settles || r.stored.Success.Instance != r.instance || s.mounted != c.seenMounted(o) {
 		return
 	}
 	c.reached["an unchanged repeat"] = true

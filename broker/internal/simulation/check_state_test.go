@@ -41,8 +41,8 @@ type rpc struct {
 	sentAt        int
 	at            time.Duration
 	repeat, first bool
-	// holder is the instance that the stored success named when the RPC was sent.
-	holder      wire.InstanceID
+	// stored is what the disk held when the RPC was sent.
+	stored      journal.Record
 	unpinned    bool
 	firstOnDisk bool
 }

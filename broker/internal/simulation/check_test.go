@@ -201,7 +201,7 @@ func (c *checker) sent(e sent) {
 		t := c.thing(r.key)
 		r.repeat = len(t.succeeded) > 0 || c.places[r.key.Place].mounted || !c.disk.records[r.key].Success.IsZero()
 		r.first, r.firstOnDisk = o.since.claimed, c.disk.records[r.key].Intent.First && !c.disk.troubled(o.began)
-		r.holder = c.disk.records[r.key].Success.Instance
+		r.stored = c.disk.records[r.key]
 		c.checkIntent(r)
 		c.checkNoUndoRuns(r)
 		c.checkRetry(r)

@@ -40,6 +40,14 @@ func verdict(s scenario, h history, c *checker) (first violation, story string) 
 
 func TestHistoriesKeepTheGuarantees(t *testing.T) {
 	histories, events, reached := 0, 0, map[string]int{}
+	// Goroutines that wake at one instant may run in any order, so rapid cannot repeat every failure.
+	var unrepeated string
+	t.Cleanup(func() {
+		if unrepeated != "" {
+			t.Log("as first seen: ", unrepeated)
+		}
+	})
+	failures := 0
 	rapid.Check(t, func(rt *rapid.T) {
 		s := rapid.Custom(func(t *rapid.T) func() scenario { // A function, so that rapid does not print it all.
 			s := drawScenario(t)
@@ -48,6 +56,10 @@ func TestHistoriesKeepTheGuarantees(t *testing.T) {
 		h := run(t, s)
 		c := check(s.volumes, h)
 		if v, story := verdict(s, h, c); story != "" {
+			if unrepeated = ""; failures == 0 {
+				unrepeated = story
+			}
+			failures++
 			rt.Log(story)
 			rt.Fatalf("%s is broken", v.rule)
 		}
