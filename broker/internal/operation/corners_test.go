@@ -164,3 +164,16 @@ func TestG6PinsOutlastTheEvidence(t *testing.T) {
 		}
 	})
 }
+
+func TestG10OverlappingAttemptsLeaveNoDoubt(t *testing.T) {
+	test(t, "publish", func(r *rig) {
+		r.script(cue{takes: time.Second}, cue{takes: 2 * time.Second})
+		first := r.begin(publish(), codes.OK)
+		time.Sleep(time.Millisecond)
+		r.begin(publish(), codes.OK)()
+		first()
+		if stored := r.disk.stored(); len(stored) != 1 || len(stored[0].Record.Open) != 0 {
+			r.Errorf("the disk holds %+v, want a success and no open attempt", stored)
+		}
+	})
+}

@@ -40,6 +40,8 @@ func (o *operation) recordIntent(s guard.State, instance wire.InstanceID) (settl
 	}
 	return func(result wire.Result) {
 		now := book.Get(o.key)
+		// A success that came meanwhile was stored with this attempt still open.
+		o.unstored = o.unstored || before.Success.IsZero() && !now.Success.IsZero()
 		doubts := o.core.living(now.Doubts)
 		gone := without(slices.Concat(now.Doubts, now.Removing), slices.Concat(doubts, o.core.living(now.Removing))...)
 		book.Note(o.key, func(r *journal.Record) {
