@@ -1,6 +1,6 @@
 # `make help` lists the targets. build, test and conformance need only Go (and a C compiler for the race detector).
 
-.PHONY: build test test-rust test-alerts conformance lint generate help
+.PHONY: build test test-rust test-alerts conformance bench bench-recovery lint generate help
 
 build: ## Build bin/csiward and bin/faultdriver
 	CGO_ENABLED=0 go build -o bin/ ./cmd/...
@@ -16,6 +16,12 @@ test-alerts: ## Check the alert rules; needs promtool
 
 conformance: ## Compare csi-sanity directly and through the broker: DRIVER=unix:///… [SANITY_FLAGS=…]
 	go run ./conformance/sanity --driver='$(DRIVER)' $(SANITY_FLAGS)
+
+bench: ## Time the broker beside nginx and HAProxy; BENCH_FLAGS=--soak adds a million calls
+	conformance/bench/run.sh $(BENCH_FLAGS)
+
+bench-recovery: ## Time a pod's start after driver faults, on a real one-node Kubernetes; needs root
+	conformance/cluster/run.sh -test.run='^$$' -test.bench=Recovery -test.benchtime=3x $(CLUSTER_FLAGS)
 
 lint: ## Run go vet and golangci-lint, and check that go.mod is tidy
 	go mod tidy -diff

@@ -1,0 +1,78 @@
+package main
+
+import (
+	"io"
+	"os"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/csiward/csiward/conformance/internal/harness"
+	"github.com/csiward/csiward/conformance/internal/harnesstest"
+)
+
+var suite harnesstest.Suite
+
+func TestMain(m *testing.M) {
+	if role, _ := harness.RoleOf(os.Args[1:]); role == idleRole {
+		main()
+		return
+	}
+	os.Exit(suite.Main(m))
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+func tiny(t *testing.T) options {
+	t.Helper()
+	opts, err := parse([]string{"--csiward", suite.Csiward(t), "--peers=", "--soak"}, io.Discard)
+	must(t, err)
+	opts.size = size{rounds: 1, calls: 2, volumes: 3, mounts: 40, soakCalls: 100}
+	return opts
+}
+
+func TestEveryPartReports(t *testing.T) {
+	var out strings.Builder
+	must(t, measure(t.Context(), tiny(t), suite.Dir(t), &out))
+	for _, line := range []string{
+		`republish.*\n +direct .* µs +1.00\n +csiward .* µs.*\n.*best peer +NOT MEASURED`,
+		`Rust +NOT MEASURED`,
+		`one at a time +2.00 +at most 2: met`,
+		`30 volumes .* µs`,
+		`\d+ mounts .* µs`,
+		`csiward +\d+.\d+ +at most 40`,
+		`the last over the first +\d`,
+	} {
+		if !regexp.MustCompile(line).MatchString(out.String()) {
+			t.Errorf("nothing matches %q in:\n%s", line, &out)
+		}
+	}
+}
+
+func TestARouteThatMissesTheDriverFails(t *testing.T) {
+	b := &bench{options: tiny(t), dir: suite.Dir(t), report: report{io.Discard}}
+	defer b.close()
+	must(t, b.start(t.Context()))
+	impostor, err := b.startDriver(t.Context())
+	must(t, err)
+	b.routes = append(b.routes, impostor)
+	for _, p := range []part{{"republish", (*bench).timeRepublish}, {"crowd", (*bench).timeCrowd}, {"memory", (*bench).weigh}} {
+		if err := p.run(b, t.Context()); err == nil || !strings.Contains(err.Error(), "the driver got 0") {
+			t.Errorf("%s: got %v", p.name, err)
+		}
+	}
+}
+
+func TestATargetCanBeMissed(t *testing.T) {
+	for value, verdict := range map[float64]string{1.05: ": met", 1.051: ": MISSED"} {
+		var out strings.Builder
+		if (report{&out}).target("ratio", value, 1.05); !strings.Contains(out.String(), verdict) {
+			t.Errorf("%v: got %q", value, &out)
+		}
+	}
+}

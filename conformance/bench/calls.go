@@ -1,0 +1,118 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"errors"
+	"os"
+	"path/filepath"
+	"sync"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+)
+
+const (
+	// crowd is how many callers call at once.
+	crowd = 64
+	// callTimeout is kubelet's.
+	callTimeout = 2 * time.Minute
+)
+
+// volume is a publish of the size that kubelet sends.
+type volume = *csi.NodePublishVolumeRequest
+
+// work is one timed step. It must bring the driver exactly one publish or stats call.
+type work func(context.Context, *route, volume) error
+
+func (b *bench) newVolume() (volume, error) {
+	id, pod := "pvc-"+rand.Text(), rand.Text()
+	target := filepath.Join(b.dir, "pods", pod, "volumes", "kubernetes.io~csi", id, "mount")
+	return &csi.NodePublishVolumeRequest{
+		VolumeId: id, TargetPath: target, PublishContext: map[string]string{"devicePath": "/dev/xvdba"},
+		VolumeCapability: &csi.VolumeCapability{
+			AccessMode: &csi.VolumeCapability_AccessMode{Mode: csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER},
+			AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{FsType: "ext4", MountFlags: []string{"noatime"}}},
+		},
+		VolumeContext: map[string]string{
+			"csi.storage.k8s.io/pod.name": "web-0", "csi.storage.k8s.io/pod.namespace": "team-a", "csi.storage.k8s.io/pod.uid": pod,
+			"csi.storage.k8s.io/serviceAccount.name": "default", "csi.storage.k8s.io/ephemeral": "false",
+		},
+	}, os.MkdirAll(filepath.Dir(target), 0o750)
+}
+
+func (b *bench) newVolumes(count int) (volumes []volume, err error) {
+	volumes = make([]volume, count)
+	for i := 0; i < count && err == nil; i++ {
+		volumes[i], err = b.newVolume()
+	}
+	return volumes, err
+}
+
+// publishNew makes volumes, and gives each its first publish on each route.
+func (b *bench) publishNew(ctx context.Context, count int, routes ...*route) ([]volume, error) {
+	volumes, err := b.newVolumes(count)
+	for _, r := range routes {
+		if err == nil {
+			err = b.reaching(ctx, r, count, func() error { return atOnce(ctx, r, publish, volumes, count) })
+		}
+	}
+	return volumes, err
+}
+
+func dial(socket string) (*grpc.ClientConn, error) {
+	return grpc.NewClient("unix://"+socket, grpc.WithAuthority("localhost"), grpc.WithTransportCredentials(insecure.NewCredentials()))
+}
+
+func call[Request, Reply any](ctx context.Context, method func(context.Context, Request, ...grpc.CallOption) (Reply, error), request Request) error {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	_, err := method(ctx, request)
+	return err
+}
+
+func publish(ctx context.Context, r *route, v volume) error {
+	return call(ctx, r.node.NodePublishVolume, v)
+}
+
+func stats(ctx context.Context, r *route, v volume) error {
+	return call(ctx, r.node.NodeGetVolumeStats, &csi.NodeGetVolumeStatsRequest{VolumeId: v.GetVolumeId(), VolumePath: v.GetTargetPath()})
+}
+
+// republish is what kubelet sends for a volume that is already mounted.
+func republish(ctx context.Context, r *route, v volume) error {
+	for range 3 {
+		if err := onNewConnection(r, func(node csi.NodeClient) error {
+			return call(ctx, node.NodeGetCapabilities, &csi.NodeGetCapabilitiesRequest{})
+		}); err != nil {
+			return err
+		}
+	}
+	return onNewConnection(r, func(node csi.NodeClient) error { return call(ctx, node.NodePublishVolume, v) })
+}
+
+func onNewConnection(r *route, use func(csi.NodeClient) error) error {
+	conn, err := dial(r.socket)
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(csi.NewNodeClient(conn)), conn.Close())
+}
+
+// atOnce has the crowd do the work so many times in all, going round the volumes.
+func atOnce(ctx context.Context, r *route, do work, volumes []volume, times int) error {
+	var callers sync.WaitGroup
+	failures := make([]error, crowd)
+	for caller := range crowd {
+		callers.Go(func() {
+			for i := caller; i < times && failures[caller] == nil; i += crowd {
+				failures[caller] = do(ctx, r, volumes[i%len(volumes)])
+			}
+		})
+	}
+	callers.Wait()
+	return cmp.Or(failures...)
+}

@@ -1,0 +1,80 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+// weigh reads each route's memory right after the crowd has called it.
+func (b *bench) weigh(ctx context.Context) error {
+	b.heading("Resident memory in MB, with 64 volumes, after 64 callers at once")
+	for _, r := range b.routes[1:] {
+		size, err := b.residentAfter(ctx, r, crowd*b.calls)
+		switch {
+		case err != nil:
+			return err
+		case r == b.broker:
+			b.target(r.name, size, 40)
+		default:
+			b.figure(r.name, size)
+		}
+	}
+	if err := b.weighWithModule(ctx); err != nil || !b.soak {
+		return err
+	}
+	return b.watchMemory(ctx)
+}
+
+func (b *bench) weighWithModule(ctx context.Context) error {
+	const what = "csiward with one Go module"
+	if b.goModule == "" {
+		b.unmeasured(what, "no module")
+		return nil
+	}
+	defer b.closeFrom(len(b.cleanups))
+	file, err := filepath.Abs(b.goModule)
+	if err != nil {
+		return err
+	}
+	r, err := b.startBroker(ctx, brokerSpec{name: what, policies: []string{fmt.Sprintf("{wasm: %q, settings: %s}", file, moduleSettings)}})
+	if err != nil {
+		return err
+	}
+	size, err := b.residentAfter(ctx, r, crowd*b.calls)
+	if err == nil {
+		b.target(what, size, 90)
+	}
+	return err
+}
+
+func (b *bench) watchMemory(ctx context.Context) error {
+	const steps = 10
+	b.heading(fmt.Sprintf("Resident memory in MB over %d repeated publishes", b.soakCalls))
+	var sizes []float64
+	for step := range steps {
+		size, err := b.residentAfter(ctx, b.broker, b.soakCalls/steps)
+		if err != nil {
+			return err
+		}
+		sizes = append(sizes, size)
+		b.figure(fmt.Sprintf("after %d", (step+1)*b.soakCalls/steps), size)
+	}
+	b.target("the last over the first", sizes[steps-1]/sizes[0], 1.1)
+	return nil
+}
+
+// residentAfter returns millions of bytes, the program's own file included.
+func (b *bench) residentAfter(ctx context.Context, r *route, calls int) (float64, error) {
+	if err := b.reaching(ctx, r, calls, func() error { return atOnce(ctx, r, publish, b.mounted, calls) }); err != nil {
+		return 0, err
+	}
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", r.pid))
+	if err != nil {
+		return 0, err
+	}
+	var mapped, resident int
+	_, err = fmt.Sscan(string(text), &mapped, &resident)
+	return float64(resident*os.Getpagesize()) / 1e6, err
+}

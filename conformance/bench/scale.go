@@ -1,0 +1,138 @@
+package main
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/csiward/csiward/conformance/internal/namespace"
+)
+
+// growth is how many times more volumes or mounts the larger side has.
+const growth = 10
+
+// countCommits has the journal on a disk, since calls share a commit only if it takes time.
+func (b *bench) countCommits(ctx context.Context) error {
+	defer b.closeFrom(len(b.cleanups))
+	disk, err := namespace.TempDir()
+	if err != nil {
+		return err
+	}
+	b.cleanups = append(b.cleanups, func() { _ = os.RemoveAll(disk) }) // a leftover spoils no figure
+	r, err := b.startBroker(ctx, brokerSpec{name: "csiward", parent: disk})
+	if err != nil {
+		return err
+	}
+	b.heading("Journal commits for each first publish")
+	for _, row := range []struct {
+		what    string
+		callers int
+		limit   float64
+	}{{"one at a time", 1, 2}, {"64 at once, sharing them", crowd, 1}} {
+		before, err := commits(ctx, r)
+		for i := 0; i < crowd/row.callers && err == nil; i++ {
+			_, err = b.publishNew(ctx, row.callers, r)
+		}
+		if err != nil {
+			return err
+		}
+		after, err := commits(ctx, r)
+		if err != nil {
+			return err
+		}
+		if after == before {
+			return fmt.Errorf("the broker counted no commit for %d first publishes", crowd)
+		}
+		b.target(row.what, float64(after-before)/crowd, row.limit)
+	}
+	return nil
+}
+
+func commits(ctx context.Context, r *route) (int, error) {
+	text, err := r.process.Command(ctx, "status", "-o", "json")
+	if err != nil {
+		return 0, err
+	}
+	var status struct{ State struct{ JournalCommits int } }
+	err = json.Unmarshal(text, &status)
+	return status.State.JournalCommits, err
+}
+
+func (b *bench) scaleVolumes(ctx context.Context) error {
+	defer b.closeFrom(len(b.cleanups))
+	var sides []entrant
+	for _, count := range []int{b.volumes, growth * b.volumes} {
+		r, err := b.startBroker(ctx, brokerSpec{name: fmt.Sprintf("%d volumes", count)})
+		if err != nil {
+			return err
+		}
+		volumes, err := b.publishNew(ctx, count, r)
+		if err != nil {
+			return err
+		}
+		sides = append(sides, b.alone(r, publish, volumes))
+	}
+	return b.compareSizes(ctx, "One repeated publish, by the volumes in the journal", sides)
+}
+
+// scaleMounts makes its mounts below a private one, so each broker keeps the number that it started with.
+func (b *bench) scaleMounts(ctx context.Context) error {
+	defer b.closeFrom(len(b.cleanups))
+	filler := filepath.Join(b.dir, "filler")
+	if err := mountAt(filler); err != nil {
+		return err
+	}
+	b.cleanups = append(b.cleanups, func() { _ = unix.Unmount(filler, unix.MNT_DETACH) }) // or it ends with the namespace
+	if err := unix.Mount("", filler, "", unix.MS_PRIVATE, ""); err != nil {
+		return os.NewSyscallError("mount", err)
+	}
+	var sides []entrant
+	for _, count := range []int{b.mounts, growth * b.mounts} {
+		have, err := mountsOf(os.Getpid())
+		for ; have < count && err == nil; have++ {
+			err = mountAt(filepath.Join(filler, strconv.Itoa(have)))
+		}
+		if err != nil {
+			return err
+		}
+		side, err := b.amongMounts(ctx)
+		if err != nil {
+			return err
+		}
+		sides = append(sides, side)
+	}
+	return b.compareSizes(ctx, "One repeated publish, by the mounts in the broker's table", sides)
+}
+
+func (b *bench) amongMounts(ctx context.Context) (entrant, error) {
+	r, err := b.startBroker(ctx, brokerSpec{name: "csiward"})
+	if err != nil {
+		return entrant{}, err
+	}
+	seen, err := mountsOf(r.pid)
+	r.name = fmt.Sprintf("%d mounts", seen)
+	return b.alone(r, publish, b.mounted), cmp.Or(err, atOnce(ctx, r, publish, b.mounted, len(b.mounted)))
+}
+
+func mountsOf(pid int) (int, error) {
+	table, err := os.ReadFile(fmt.Sprintf("/proc/%d/mountinfo", pid))
+	return bytes.Count(table, []byte("\n")), err
+}
+
+func (b *bench) compareSizes(ctx context.Context, title string, sides []entrant) error {
+	timings, err := b.race(ctx, sides...)
+	if err != nil {
+		return err
+	}
+	b.heading(title)
+	b.timings(timings)
+	b.target("the larger over the smaller", timings[1].over(timings[0]), 1.5)
+	return nil
+}

@@ -1,0 +1,109 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/csiward/csiward/plugins"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// moduleSettings makes the mount-flags example edit each first publish of the bench.
+const moduleSettings = `{"rules": [{"attribute": "csi.storage.k8s.io/pod.name", "add": ["nosuid"]}]}`
+
+func (b *bench) timeRepublish(ctx context.Context) error {
+	return b.compareRoutes(ctx, "kubelet's republish: four calls, each on a new connection", b.alone, republish, 1.05)
+}
+
+func (b *bench) timeKept(ctx context.Context) error {
+	const limit = 1.35
+	if err := b.compareRoutes(ctx, "One NodeGetVolumeStats on a kept connection", b.alone, stats, limit); err != nil {
+		return err
+	}
+	return b.compareRoutes(ctx, "One repeated publish on a kept connection", b.alone, publish, limit)
+}
+
+func (b *bench) timeCrowd(ctx context.Context) error {
+	const limit = 1.6
+	if err := b.compareRoutes(ctx, "64 callers at once, for each NodeGetVolumeStats", b.together, stats, limit); err != nil {
+		return err
+	}
+	return b.compareRoutes(ctx, "64 callers at once, for each repeated publish", b.together, publish, limit)
+}
+
+func (b *bench) compareRoutes(ctx context.Context, title string, enter func(*route, work, []volume) entrant, do work, limit float64) error {
+	var entrants []entrant
+	for _, r := range b.routes {
+		entrants = append(entrants, enter(r, do, b.mounted))
+	}
+	timings, err := b.race(ctx, entrants...)
+	if err != nil {
+		return err
+	}
+	b.heading(title)
+	b.timings(timings)
+	const what = "csiward over the best peer"
+	if len(b.peers) == 0 {
+		b.unmeasured(what, "no peers")
+		return nil
+	}
+	best := slices.MinFunc(timings[1:1+len(b.peers)], func(x, y timing) int { return cmp.Compare(x.took, y.took) })
+	b.target(what, timings[len(timings)-1].over(best), limit)
+	return nil
+}
+
+// timeDecisions runs the modules in this process, on the broker's own host.
+func (b *bench) timeDecisions(ctx context.Context) error {
+	b.heading("One Wasm decision, beside a direct publish on a kept connection")
+	entrants, limits := []entrant{b.alone(b.direct, publish, b.mounted)}, []float64{}
+	for _, m := range []struct {
+		language, file string
+		limit          float64
+	}{{"Go", b.goModule, 0.5}, {"Rust", b.rustModule, 0.15}} {
+		if m.file == "" {
+			b.unmeasured(m.language, "no module")
+			continue
+		}
+		config := &policy.Config{SettingsJson: moduleSettings, Methods: []string{policy.NodeStageVolume, policy.NodePublishVolume}}
+		module, err := plugins.OpenWasm(ctx, m.file, plugins.Options{Config: config})
+		if err != nil {
+			return err
+		}
+		defer module.Close()
+		entrants, limits = append(entrants, b.deciding(m.language, module)), append(limits, m.limit)
+	}
+	timings, err := b.race(ctx, entrants...)
+	if err != nil {
+		return err
+	}
+	b.timings(timings)
+	for i, t := range timings[1:] {
+		b.target(t.name+" over a direct call", t.over(timings[0]), limits[i])
+	}
+	return nil
+}
+
+func (b *bench) deciding(name string, module plugins.Module) entrant {
+	v := b.mounted[0]
+	event := &policy.Event{
+		Phase: policy.Phase_BEFORE, Method: policy.NodePublishVolume, Kind: policy.Kind_CHANGE, Attempt: 1, TimeLeftMs: callTimeout.Milliseconds(),
+		Driver: &policy.Driver{Name: "idle.csiward.io", Version: "1", NodeCapabilities: []string{"GET_VOLUME_STATS"}},
+		Facts:  &policy.Facts{Past: &policy.Past{History: policy.History_FIRST}},
+		Request: &policy.Request{
+			VolumeId: v.GetVolumeId(), TargetPath: v.GetTargetPath(), PublishContext: v.GetPublishContext(), VolumeContext: v.GetVolumeContext(),
+			AccessMode: policy.AccessMode_SINGLE_NODE_WRITER, AccessType: policy.AccessType_FILESYSTEM, FsType: "ext4", MountFlags: []string{"noatime"},
+		},
+	}
+	return entrant{name, func(ctx context.Context) (time.Duration, error) {
+		return medianOf(b.calls, func() error {
+			decision, err := module.Decide(ctx, event)
+			if err == nil && !slices.Equal(decision.GetEdit().GetAddMountFlags(), []string{"nosuid"}) {
+				err = fmt.Errorf("the %s module did not add its flag; give the mount-flags example", name)
+			}
+			return err
+		})
+	}}
+}
