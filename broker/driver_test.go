@@ -5,6 +5,7 @@ import (
 	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -23,6 +24,8 @@ type testDriver struct {
 	release func()
 	free    chan struct{}
 	stop    func()
+	// fragile makes it crash when asked for its controller's capabilities.
+	fragile atomic.Bool
 }
 
 func startDriver(t *testing.T, name, path string) *testDriver {
@@ -64,6 +67,14 @@ func (*testDriver) GetPluginCapabilities(context.Context, *csi.GetPluginCapabili
 
 func (*testDriver) Probe(context.Context, *csi.ProbeRequest) (*csi.ProbeResponse, error) {
 	return &csi.ProbeResponse{}, nil
+}
+
+func (d *testDriver) ControllerGetCapabilities(ctx context.Context, _ *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {
+	if d.fragile.Load() {
+		go d.stop()
+		<-ctx.Done()
+	}
+	return nil, status.Error(codes.Unimplemented, "no capabilities")
 }
 
 func (d *testDriver) CreateVolume(ctx context.Context, r *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {

@@ -214,6 +214,19 @@ func TestG8StateIsPrivateAndHoldsNoSecret(t *testing.T) {
 	}
 }
 
+func TestARestartDoesNotCrashAFragileDriverAgain(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, none)
+	r.driver.fragile.Store(true)
+	s := r.launch()
+	s.awaitLog("the driver stopped during a call of the broker's own")
+	must(t, s.stop())
+	startDriver(t, "test.csi", r.path("driver.sock")).fragile.Store(true)
+	if _, c := r.serve(); c.attach("a") != codes.OK {
+		t.Error("the driver does not serve")
+	}
+}
+
 func TestStoppingFinishesRunningCalls(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, recode)

@@ -46,7 +46,7 @@ func (s *Set) join(in *instance, l *link) bool {
 
 func (s *Set) admit(in *instance, l *link) (err error) {
 	if l.about == nil {
-		if l.about, err = l.describe(); err != nil {
+		if l.about, err = s.describe(l); err != nil {
 			return err
 		}
 	}
@@ -122,6 +122,7 @@ func (s *Set) rival(in *instance) *instance {
 func (s *Set) examine(in *instance, l *link, rival *instance) error {
 	s.mu.Lock()
 	rivalLink, rivalTold, rivalReady := rival.link, rival.node != nil, rival.ready()
+	nodeSpared := s.spares(policy.NodeGetCapabilities)
 	s.mu.Unlock()
 	if rivalReady {
 		if err := l.probe(); err != nil {
@@ -129,7 +130,7 @@ func (s *Set) examine(in *instance, l *link, rival *instance) error {
 		}
 	}
 	m := method.Find(policy.NodeGetInfo)
-	if !rivalTold && rivalReady {
+	if !rivalTold && rivalReady && !nodeSpared {
 		result := rivalLink.ask(m, briefLimit)
 		err := s.learnNode(rival, result)
 		if rivalTold = err == nil; !rivalTold && result.Status.Code() != codes.Unimplemented {

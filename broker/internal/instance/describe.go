@@ -37,7 +37,7 @@ type answer struct {
 }
 
 // describe reads the plugin info and the capabilities.
-func (l *link) describe() (*description, error) {
+func (s *Set) describe(l *link) (*description, error) {
 	m := method.Find(policy.GetPluginInfo)
 	result := l.ask(m, patientLimit)
 	if result.Status.Code() == codes.Unimplemented {
@@ -55,12 +55,9 @@ func (l *link) describe() (*description, error) {
 		policy.GetPluginCapabilities, policy.ControllerGetCapabilities,
 		policy.GroupControllerGetCapabilities, policy.NodeGetCapabilities,
 	} {
-		m, limit := method.Find(name), briefLimit
-		if d.offers(m) {
-			limit = patientLimit
-		}
-		result := l.ask(m, limit)
-		if transient(result) && (d.offers(m) || !l.usable()) {
+		m := method.Find(name)
+		result, asked := s.askCapabilities(l, m, d)
+		if asked && transient(result) && (d.offers(m) || !l.usable()) {
 			return nil, failed(m, result)
 		}
 		d = d.with(m, result)

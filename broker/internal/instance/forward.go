@@ -126,6 +126,7 @@ func (s *Set) learn(in *instance, m *method.Method, result wire.Result) {
 				in.link.about = in.link.about.with(m, result)
 			}
 		})
+		s.stopSparing(m)
 	case m.Kind == policy.Kind_LIST:
 		if token := textField(m.NewReply(), "next_token", result.Body); token != "" {
 			s.mu.Lock()

@@ -43,7 +43,11 @@ type Config struct {
 	// OnCapabilitiesChange is called, on a goroutine of its own, once the
 	// capability calls give another answer than before.
 	OnCapabilitiesChange func()
-	Log                  *slog.Logger
+	// Spared names the capability calls that the driver did not survive, as
+	// OnSpared last gave them. Only Start reads it.
+	Spared   []string
+	OnSpared func(methods []string)
+	Log      *slog.Logger
 }
 
 func (c Config) withDefaults() Config {
@@ -60,6 +64,8 @@ type Set struct {
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
 	finder  *finder
+	// sparing keeps the calls of OnSpared in order. It is taken before mu.
+	sparing sync.Mutex
 
 	// mu guards what follows, and the instances. gRPC calls back into the Set
 	// when it closes a connection, so nothing calls gRPC while holding it.
@@ -72,6 +78,7 @@ type Set struct {
 	// known describes the serving instance, or the last one.
 	known     *description
 	announced map[*method.Method][]string
+	spared    []string
 	held      map[digest]*hold
 	doubts    recent[digest, doubt]
 	losses    uint64
@@ -85,7 +92,7 @@ var _ wire.Instances = (*Set)(nil)
 // Start looks for instances, now and until Close.
 func Start(config Config) *Set {
 	s := &Set{
-		log: cmp.Or(config.Log, slog.Default()), config: config.withDefaults(),
+		log: cmp.Or(config.Log, slog.Default()), config: config.withDefaults(), spared: slices.Clone(config.Spared),
 		announced: map[*method.Method][]string{}, held: map[digest]*hold{},
 	}
 	s.doubts.size, s.tokens.size, s.forgotten.size = keptDoubts, keptTokens, keptGone

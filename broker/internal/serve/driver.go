@@ -80,6 +80,13 @@ func (d *driver) instanceConfig(s setup) instance.Config {
 	return instance.Config{
 		Name: s.Name, Addresses: s.Instances, Own: s.own, WaitForDriver: s.WaitForDriver,
 		OnCapabilitiesChange: d.closeConnections, Log: d.log,
+		Spared: d.broker.spared.Of(d.listen), OnSpared: d.saveSpared,
+	}
+}
+
+func (d *driver) saveSpared(methods []string) {
+	if err := d.broker.spared.Set(d.listen, methods); err != nil {
+		d.broker.setUnwritable(err)
 	}
 }
 

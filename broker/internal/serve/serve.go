@@ -48,6 +48,7 @@ type broker struct {
 	locked   bool
 	switches *bypass.Switches
 	books    *state.Books
+	spared   *state.Spared
 	mounts   *mounts.Table
 	pool     *load.Pool
 
@@ -154,7 +155,7 @@ func (b *broker) openState() (err error) {
 	if b.locked {
 		cacheDir = b.dir.Path("compiled")
 	}
-	b.pool, b.books = load.NewPool(cacheDir, b.Log), b.dir.Books()
+	b.pool, b.books, b.spared = load.NewPool(cacheDir, b.Log), b.dir.Books(), b.dir.Spared()
 	if b.mounts, err = mounts.Open(b.Log); err != nil {
 		return err
 	}
