@@ -74,8 +74,10 @@ func dial(ctx context.Context, dir state.Dir) (net.Conn, error) {
 }
 
 func unanswered(dir state.Dir, err error) error {
-	switch {
-	case errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED):
+	switch noSocket := errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED); {
+	case noSocket && isLocked(dir):
+		return fmt.Errorf("the broker on %s has no admin socket: it is still loading its modules, or cannot write there; its log says which", dir.Path())
+	case noSocket:
 		return fmt.Errorf("no broker is running on %s; start one, or name its state directory with --state-dir or CSIWARD_STATE_DIR", dir.Path())
 	case errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("no permission to use %s; run as the broker's user", dir.Path(socketName))

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/csiward/csiward/broker/internal/state"
@@ -22,5 +23,8 @@ func TestAStartingBrokerIsAliveButNotReady(t *testing.T) {
 	}
 	if _, err := Health(t.Context(), dir, true); err == nil {
 		t.Error("ready before it has started")
+	}
+	if _, err := Status(t.Context(), dir); err == nil || !strings.Contains(err.Error(), "still loading") {
+		t.Errorf("status says %v", err)
 	}
 }
