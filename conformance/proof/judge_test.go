@@ -42,8 +42,11 @@ func samePlace(a, b calllog.Call) bool {
 
 func show(c calllog.Call) string {
 	const clock = "15:04:05.000000"
-	return fmt.Sprintf("[%s %s %s %s%s %s to %s: %s %s]", c.Instance, c.Method, c.VolumeID, c.Path, c.NodeID,
-		c.Start.Format(clock), c.End.Format(clock), codes.Code(c.Code), c.Message)
+	end := "never answered"
+	if !c.Running() {
+		end = fmt.Sprintf("%s at %s %s", codes.Code(c.Code), c.End.Format(clock), c.Message)
+	}
+	return fmt.Sprintf("[%s %s %s %s%s at %s: %s]", c.Instance, c.Method, c.VolumeID, c.Path, c.NodeID, c.Start.Format(clock), end)
 }
 
 // check applies the rules to each volume's part of the evidence.
