@@ -39,7 +39,7 @@ type question struct {
 func (o *operation) ask(ctx context.Context, l *chain.Link, q question) (*policy.Decision, error) {
 	d, err := l.Decide(ctx, q.at, o.event(l, q))
 	if err != nil && ctx.Err() != nil {
-		return nil, nil //nolint:nilnil // the caller has gone, and the call will not be sent
+		return nil, nil //nolint:nilnil,nilerr // the caller has gone, and the call will not be sent
 	}
 	if err != nil {
 		return nil, o.broke(l, err)

@@ -101,7 +101,7 @@ func New(config Config) *Core {
 		config.Sleep = sleep
 	}
 	c := &Core{Config: config, hashKey: []byte(rand.Text())}
-	c.stopped, c.stop = context.WithCancel(context.Background())
+	c.stopped, c.stop = context.WithCancel(context.Background()) //nolint:gosec // Drain calls stop
 	c.setup = &usedSetup{Setup: Setup{Chain: chain.New(nil, nil)}, users: 1, retired: make(chan struct{})}
 	return c
 }
