@@ -26,16 +26,9 @@ func (c *checker) checkEdits(r *rpc) {
 // checkPins is the second half: a repeat gets the edits that the mount was made with.
 func (c *checker) checkPins(r *rpc) {
 	o, t := r.owner, c.thing(r.key)
-	// An attempt that never succeeded and is no longer in doubt binds only as
-	// far as something made with its edits may be left.
-	if p := t.pin; p != nil && !p.succeeded && len(t.doubts) == 0 &&
-		(p.sent.sameOptions(p.arguments) || o.request.method.Node && o.since.unmounted) {
-		t.pin = nil
-	}
+	t.releasePin(o)
 	if r.request.method != o.request.method {
-		if t.pin != nil && t.pin.sent.hasFlag("ro") && !t.pin.arguments.hasFlag("ro") && !r.request.hasFlag("ro") {
-			c.fail("G6", "the restage, rpc %d, lacks the pinned ro", r.rpc)
-		}
+		c.checkRestage(r)
 		return
 	}
 	edited := !r.request.sameOptions(o.request)
@@ -53,10 +46,31 @@ func (c *checker) checkPins(r *rpc) {
 	case c.evidence(o) && !o.since.unmounted && !o.since.claimed && o.last() == nil:
 		c.fail("G6", "rpc %d edits a mount that predates the policy", r.rpc)
 	}
-	if last := o.last(); last != nil && last.end.code == codes.AlreadyExists && !edited && !last.request.sameOptions(o.request) {
+	if last := o.last(); last != nil && last.end.code == codes.AlreadyExists && last.unpinned {
 		c.reached["an edited call sent again unedited"] = true
 	}
-	r.unpinned, t.edited = edited && !t.edited && o.enforced && !c.raced(r), t.edited || edited || o.asked(edits)
+}
+
+func (c *checker) noteEdits(r *rpc) {
+	o, t := r.owner, c.thing(r.key)
+	edited := r.request.method == o.request.method && !r.request.sameOptions(o.request)
+	r.unpinned = edited && !t.edited && o.enforced && !c.raced(r)
+	t.edited = t.edited || edited || r.request.method == o.request.method && o.asked(edits)
+}
+
+// releasePin ends the pin of an attempt that never succeeded and is no longer
+// in doubt, unless something made with its edits may be left.
+func (t *thing) releasePin(o *op) {
+	if p := t.pin; p != nil && !p.succeeded && len(t.doubts) == 0 &&
+		(p.sent.sameOptions(p.arguments) || o.request.method.Node && o.since.unmounted) {
+		t.pin = nil
+	}
+}
+
+func (c *checker) checkRestage(r *rpc) {
+	if p := c.thing(r.key).pin; p != nil && p.sent.hasFlag("ro") && !p.arguments.hasFlag("ro") && !r.request.hasFlag("ro") {
+		c.fail("G6", "the restage, rpc %d, lacks the pinned ro", r.rpc)
+	}
 }
 
 // checkResent is the end of G6: an edit must not turn a call that would work into ALREADY_EXISTS.

@@ -73,9 +73,7 @@ func (c *checker) checkStored(o *op, e replied) {
 		return
 	}
 	if o.request.method.Teardown() {
-		if waited := c.now - o.lastClosed - o.deciding; len(o.decisions) == 0 && e.op == o.op && e.heard && (e.code != codes.OK || waited > writeBehind) {
-			c.fail("G10", "the teardown of op %d was held up for %s, and ends %s", o.op, waited, e.code)
-		}
+		c.checkNotHeldUp(o, e)
 		return
 	}
 	// A policy that failed, or whose decision was malformed, may have failed the success.
@@ -94,6 +92,13 @@ func (c *checker) checkStored(o *op, e replied) {
 	}
 	if !e.heard {
 		c.reached["a success that no caller waits for"] = true
+	}
+}
+
+// checkNotHeldUp is G10 for a teardown that the driver has done.
+func (c *checker) checkNotHeldUp(o *op, e replied) {
+	if waited := c.now - o.lastClosed - o.deciding; len(o.decisions) == 0 && e.op == o.op && e.heard && (e.code != codes.OK || waited > writeBehind) {
+		c.fail("G10", "the teardown of op %d was held up for %s, and ends %s", o.op, waited, e.code)
 	}
 }
 

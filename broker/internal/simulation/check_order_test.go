@@ -10,12 +10,12 @@ import (
 // conflict is G2's table.
 func conflict(a, b request) bool {
 	excludes := func(a, b request) bool {
-		switch {
-		case a.method.Subject == method.Stage:
+		switch a.method.Subject {
+		case method.Stage:
 			return b.method.Node && b.method.Changes() && a.staging == b.staging
-		case a.method.Subject == method.Publish:
+		case method.Publish:
 			return b.method.Changes() && a.target == b.target
-		case a.method.Subject == method.Attach:
+		case method.Attach:
 			return b.method.Subject == method.Attach && (a.node == b.node || a.node == "")
 		}
 		return a.method.Delete && !b.method.Node

@@ -42,14 +42,16 @@ func (c *checker) checkCode(o, doer *op, e replied) {
 	if !o.enforced || !doer.enforced || !o.request.method.Changes() {
 		return
 	}
+	if last := doer.last(); final(e.code) {
+		c.checkFinal(o, doer, e)
+	} else if last != nil && last.end.code != codes.OK && final(last.end.code) && !doer.since.settled {
+		c.reached["a final error kept open by doubt"] = true
+	}
+}
+
+func (c *checker) checkFinal(o, doer *op, e replied) {
 	last, undo, t := doer.last(), doer.lastUndo(), c.thing(o.request.key())
 	confirmed := undo != nil && undo.ok() && doer.since.unmounted
-	if !final(e.code) {
-		if last != nil && last.end.answered && last.end.code != codes.OK && final(last.end.code) && !doer.since.settled {
-			c.reached["a final error kept open by doubt"] = true
-		}
-		return
-	}
 	switch {
 	case !doer.since.settled && (o.request.method.SetsUp() || e.code == codes.NotFound):
 		c.fail("G3", "op %d gets the final %s for something in doubt", o.op, e.code)
@@ -118,23 +120,32 @@ func (c *checker) checkSuccess(o, doer *op, e replied) {
 		if !doer.asked(invents, policy.Grant_SUCCEED) {
 			lacks = "the policy lacks the grant"
 		}
-	case !r.is(stage, publish, unstage, unpublish):
-		lacks = "nothing can prove this method"
-	case !c.evidence(doer):
-		lacks = "there is no mount evidence"
-	case r.method.SetsUp() && !slices.ContainsFunc(c.thing(r.key()).succeeded, r.sameArguments):
-		lacks = "the same arguments have not succeeded in this boot"
-	case r.method.SetsUp() && !doer.since.healthy:
-		lacks = "its mount is gone or stale"
-	case r.method.SetsUp() && len(c.thing(r.key()).closing) > 0 && doer.enforced:
-		lacks = "an unanswered teardown may yet take the mount"
-	case r.method.Teardown() && !doer.since.unmounted:
-		lacks = "something is still mounted"
-	case r.is(unstage) && c.volume(r.volume).block:
-		lacks = "a block stage does not show in the mount table"
+	default:
+		lacks = c.missingProof(r, doer)
 	}
 	if lacks != "" {
 		c.fail("G5", "op %d gets %s without the driver's word, and %s", o.op, e.code, lacks)
 	}
 	c.reached["a G5 answer to "+r.method.Name] = true
+}
+
+// missingProof says why the mount table does not prove an OK for r, or "" if it does.
+func (c *checker) missingProof(r request, doer *op) string {
+	switch {
+	case !r.is(stage, publish, unstage, unpublish):
+		return "nothing can prove this method"
+	case !c.evidence(doer):
+		return "there is no mount evidence"
+	case r.method.SetsUp() && !slices.ContainsFunc(c.thing(r.key()).succeeded, r.sameArguments):
+		return "the same arguments have not succeeded in this boot"
+	case r.method.SetsUp() && !doer.since.healthy:
+		return "its mount is gone or stale"
+	case r.method.SetsUp() && len(c.thing(r.key()).closing) > 0 && doer.enforced:
+		return "an unanswered teardown may yet take the mount"
+	case r.method.Teardown() && !doer.since.unmounted:
+		return "something is still mounted"
+	case r.is(unstage) && c.volume(r.volume).block:
+		return "a block stage does not show in the mount table"
+	}
+	return ""
 }

@@ -206,6 +206,7 @@ func (c *checker) sent(e sent) {
 		c.checkNoUndoRuns(r)
 		c.checkRetry(r)
 		c.checkPins(r)
+		c.noteEdits(r)
 	}
 	if e.request.method == o.request.method {
 		c.checkEdits(r)

@@ -59,7 +59,8 @@ func TestPlantedBugsAreCaught(t *testing.T) {
 			if err == nil || caught == "" {
 				t.Fatalf("the checker misses it: %v\n%s", err, out)
 			}
-			summary, _, _ := strings.Cut(strings.TrimSpace(out[strings.Index(out, "[rapid]"):]), "\n")
+			_, summary, _ := strings.Cut(out, "[rapid] ")
+			summary, _, _ = strings.Cut(summary, "\n")
 			why, _, _ := strings.Cut(caught, "\n")
 			t.Logf("%s; %s", summary, why)
 		})

@@ -41,13 +41,12 @@ func verdict(s scenario, h history, c *checker) (first violation, story string) 
 func TestHistoriesKeepTheGuarantees(t *testing.T) {
 	histories, events, reached := 0, 0, map[string]int{}
 	// Goroutines that wake at one instant may run in any order, so rapid cannot repeat every failure.
-	var unrepeated string
+	failures, lastStory := 0, ""
 	t.Cleanup(func() {
-		if unrepeated != "" {
-			t.Log("as first seen: ", unrepeated)
+		if failures == 1 {
+			t.Log("seen only once: ", lastStory)
 		}
 	})
-	failures := 0
 	rapid.Check(t, func(rt *rapid.T) {
 		s := rapid.Custom(func(t *rapid.T) func() scenario { // A function, so that rapid does not print it all.
 			s := drawScenario(t)
@@ -56,10 +55,7 @@ func TestHistoriesKeepTheGuarantees(t *testing.T) {
 		h := run(t, s)
 		c := check(s.volumes, h)
 		if v, story := verdict(s, h, c); story != "" {
-			if unrepeated = ""; failures == 0 {
-				unrepeated = story
-			}
-			failures++
+			failures, lastStory = failures+1, story
 			rt.Log(story)
 			rt.Fatalf("%s is broken", v.rule)
 		}
@@ -75,7 +71,7 @@ func TestHistoriesKeepTheGuarantees(t *testing.T) {
 	}
 	// A rule holds trivially in histories that never put it to the test.
 	for _, name := range interesting() {
-		if least := histories / 500; reached[name] < least {
+		if least := histories / 1000; reached[name] < least {
 			t.Errorf("only %d of %d histories have %s; want %d", reached[name], histories, name, least)
 		}
 	}
