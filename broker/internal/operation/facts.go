@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
 
 	"github.com/csiward/csiward/broker/internal/call"
 	"github.com/csiward/csiward/broker/internal/chain"
@@ -17,54 +16,61 @@ import (
 
 // facts gathers each fact at most once for a phase, when a policy first asks.
 type facts struct {
-	o *operation
+	o   *operation
+	ctx context.Context //nolint:containedctx // the phase's, which facts do not outlive
 	// result is nil before the first attempt.
 	result *wire.Result
 
-	past            func() *policy.Past
+	refreshed       bool
+	past            lazy[*policy.Past]
 	target, staging pathFacts
-	stage           func() *policy.Stage
-	livePublishes   func() []string
-	attachments     func() *policy.Attachments
-	reported        func() *policy.Reported
+	stage           lazy[*policy.Stage]
+	livePublishes   lazy[[]string]
+	attachments     lazy[*policy.Attachments]
+	reported        lazy[*policy.Reported]
 }
 
 type pathFacts struct {
-	place  func() mounts.Place
-	health func() policy.Health
+	path   string
+	place  lazy[mounts.Place]
+	health lazy[policy.Health]
+}
+
+// lazy is sync.OnceValue for one goroutine, and allocates nothing.
+type lazy[T any] struct {
+	value T
+	known bool
+}
+
+func (l *lazy[T]) get(gather func() T) T {
+	if !l.known {
+		l.value, l.known = gather(), true
+	}
+	return l.value
 }
 
 func (o *operation) newFacts(ctx context.Context, result *wire.Result) *facts {
-	refresh := sync.OnceFunc(func() {
-		// A remount that came with a new mount must show in its options.
-		if result != nil && o.SeesMounts && o.Method.SetsUp() && o.history != policy.History_REPEAT {
-			o.core.Mounts.Refresh()
-		}
-	})
-	at := func(path string) pathFacts {
-		place := sync.OnceValue(func() mounts.Place {
-			if path == "" {
-				return mounts.Place{}
-			}
-			refresh()
-			return o.look(path)
-		})
-		return pathFacts{place, sync.OnceValue(func() policy.Health { return o.probe(ctx, place()) })}
+	return &facts{o: o, ctx: ctx, result: result, target: pathFacts{path: o.request.TargetPath}, staging: pathFacts{path: o.request.StagingPath}}
+}
+
+func (f *facts) look(path string) mounts.Place {
+	if path == "" {
+		return mounts.Place{}
 	}
-	return &facts{
-		o: o, result: result, target: at(o.request.TargetPath), staging: at(o.request.StagingPath),
-		past:          sync.OnceValue(func() *policy.Past { return o.past(result != nil) }),
-		stage:         sync.OnceValue(o.stageFact),
-		livePublishes: sync.OnceValue(o.livePublishes),
-		attachments:   sync.OnceValue(o.attachments),
-		reported: sync.OnceValue(func() *policy.Reported {
-			if result != nil && result.Delivery == policy.Delivery_UNSENT {
-				// The driver is away or the caller has gone, and a lookup would only hold the turn.
-				return &policy.Reported{Failed: true}
-			}
-			return o.reported(ctx)
-		}),
+	// A remount that came with a new mount must show in its options.
+	if o := f.o; !f.refreshed && f.result != nil && o.SeesMounts && o.Method.SetsUp() && o.history != policy.History_REPEAT {
+		o.core.Mounts.Refresh()
+		f.refreshed = true
 	}
+	return f.o.look(path)
+}
+
+func (f *facts) lookUp() *policy.Reported {
+	if f.result != nil && f.result.Delivery == policy.Delivery_UNSENT {
+		// The driver is away or the caller has gone, and a lookup would only hold the turn.
+		return &policy.Reported{Failed: true}
+	}
+	return f.o.reported(f.ctx)
 }
 
 // wantedBy returns the facts that the policy asked for. One that observes gets
@@ -72,18 +78,18 @@ func (o *operation) newFacts(ctx context.Context, result *wire.Result) *facts {
 func (f *facts) wantedBy(l *chain.Link, wanted chain.Facts) *policy.Facts {
 	m, got := f.o.Method, &policy.Facts{}
 	if wanted.Has(policy.Fact_PAST) && m.Subject != "" {
-		got.Past = f.past()
+		got.Past = f.past.get(func() *policy.Past { return f.o.past(f.result != nil) })
 	}
 	if wanted.Has(policy.Fact_MOUNTS) && m.Node {
 		probe := wanted.Has(policy.Fact_STALENESS) && !l.Observe && m.Changes()
-		got.Target, got.Staging = f.target.mount(probe), f.staging.mount(probe)
-		got.Stage, got.LivePublishes = f.stage(), f.livePublishes()
+		got.Target, got.Staging = f.mount(&f.target, probe), f.mount(&f.staging, probe)
+		got.Stage, got.LivePublishes = f.stage.get(f.o.stageFact), f.livePublishes.get(f.o.livePublishes)
 	}
 	if wanted.Has(policy.Fact_ATTACHMENTS) {
-		got.Attachments = f.attachments()
+		got.Attachments = f.attachments.get(f.o.attachments)
 	}
 	if wanted.Has(policy.Fact_REPORTED_ATTACHMENT) && !l.Observe {
-		got.Reported = f.reported()
+		got.Reported = f.reported.get(f.lookUp)
 	}
 	if cluster := f.o.core.Cluster; wanted.Has(policy.Fact_PERSISTENT_VOLUME) && cluster != nil {
 		got.PersistentVolume = cluster.PersistentVolume(f.o.request.VolumeId)
@@ -115,8 +121,8 @@ func (o *operation) probe(ctx context.Context, place mounts.Place) policy.Health
 	return health
 }
 
-func (p pathFacts) mount(probe bool) *policy.Mount {
-	place := p.place()
+func (f *facts) mount(p *pathFacts, probe bool) *policy.Mount {
+	place := p.place.get(func() mounts.Place { return f.look(p.path) })
 	if !place.Evidence {
 		return nil
 	}
@@ -125,7 +131,7 @@ func (p pathFacts) mount(probe bool) *policy.Mount {
 		m.MountPoint, m.FsType, m.Device = top.Point, top.FsType, top.Device
 		m.Options, m.SuperOptions = redact.Flags(top.Options), redact.Flags(top.SuperOptions)
 		if probe {
-			m.Health = p.health()
+			m.Health = p.health.get(func() policy.Health { return f.o.probe(f.ctx, place) })
 		}
 	}
 	return m
