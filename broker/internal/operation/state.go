@@ -20,7 +20,10 @@ func (o *operation) recorded() guard.State {
 		return s
 	}
 	s.Record = o.core.Book.Get(o.key)
-	s.InDoubt = slices.ContainsFunc(o.records(), o.core.inDoubt)
+	s.InDoubt = o.core.inDoubt(s.Record)
+	if o.fromEveryNode() {
+		s.InDoubt = slices.ContainsFunc(o.records(), o.core.inDoubt)
+	}
 	if o.Method.Node {
 		s.Taken = slices.ContainsFunc(o.core.Book.Path(o.key.Place), func(r journal.Record) bool {
 			return r.Key != o.key && (!r.Success.IsZero() || o.core.inDoubt(r))
@@ -61,13 +64,17 @@ func (o *operation) historyOf(s guard.State) policy.History {
 // records returns the records that the call is about: one, or for a detach
 // from every node all the volume's attachments.
 func (o *operation) records() []journal.Record {
-	if o.Method.Subject == method.Attach && o.key.Place == "" {
+	if o.fromEveryNode() {
 		return o.core.recordsOf(o.key.Volume, method.Attach)
 	}
 	if r := o.core.Book.Get(o.key); r.Exists() {
 		return []journal.Record{r}
 	}
 	return nil
+}
+
+func (o *operation) fromEveryNode() bool {
+	return o.Method.Subject == method.Attach && o.key.Place == ""
 }
 
 func (c *Core) recordsOf(volume string, subject method.Subject) []journal.Record {
