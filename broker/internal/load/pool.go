@@ -7,6 +7,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"runtime/debug"
 	"sync"
 	"time"
 
@@ -103,6 +104,8 @@ func (p *Pool) open(ctx context.Context, r recipe) (plugins.Module, error) {
 			o.SHA256 = r.digest
 		}
 		o.CacheDir = p.cacheDir
+		// Compiling leaves tens of megabytes of garbage, which an idle broker would keep for minutes.
+		defer debug.FreeOSMemory()
 		return plugins.OpenWasm(ctx, r.wasm, o)
 	case r.exec != "":
 		return plugins.OpenExec(ctx, r.exec, o)
