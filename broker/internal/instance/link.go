@@ -27,7 +27,7 @@ type link struct {
 	client *grpc.ClientConn
 	conn   net.Conn
 	// ctx ends when the link is spent: it takes no new calls, but running ones go on.
-	ctx   context.Context
+	ctx   context.Context //nolint:containedctx // the link's own lifetime
 	spend context.CancelFunc
 	calls sync.WaitGroup
 	// about is guarded by Set.mu once the link is an instance's.

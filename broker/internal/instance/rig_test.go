@@ -178,7 +178,7 @@ func nodeCapabilities(types ...csi.NodeServiceCapability_RPC_Type) handler {
 type rig struct {
 	*Set
 	t   *testing.T
-	ctx context.Context
+	ctx context.Context //nolint:containedctx // bounds the whole test
 	dir string
 	out logBuffer
 }

@@ -60,7 +60,7 @@ func (c Config) withDefaults() Config {
 // Set is the instances of one driver.
 type Set struct {
 	log     *slog.Logger
-	ctx     context.Context // ends on Close
+	ctx     context.Context //nolint:containedctx // the Set's own lifetime; ends on Close
 	cancel  context.CancelFunc
 	workers sync.WaitGroup
 	finder  *finder
