@@ -45,10 +45,17 @@ func (t *trial) shell(name, script string) (string, error) {
 }
 
 // read returns every file of the pod's volume, as the pod sees them, joined.
-func (t *trial) read(name string) string {
+func (t *trial) read(name string) (content string) {
 	t.Helper()
-	content, err := t.shell(name, `find /data -type f -exec cat {} +`)
-	t.must(err)
+	// The mark tells an empty volume from an exec whose output was lost.
+	t.await("an exec gives all its output", func() (whole bool) {
+		out, err := t.shell(name, `find /data -type f -exec cat {} + && printf :end`)
+		t.must(err)
+		if content, whole = strings.CutSuffix(out, ":end"); !whole {
+			t.Logf("%s: an exec's output was cut to %q", t.Name, out)
+		}
+		return whole
+	})
 	return content
 }
 
@@ -93,7 +100,8 @@ func (t *trial) expectUndisturbed(before pod, content string) {
 	t.Helper()
 	name := before.Metadata.Name
 	t.expect(t.awaitRunning(name).container("app").ContainerID == before.container("app").ContainerID, "%s was restarted", name)
-	t.expect(t.read(name) == content, "%s has lost its data", name)
+	got := t.read(name)
+	t.expect(got == content, "%s has %q, and had %q", name, got, content)
 	t.must(t.write(name, content))
 	t.expect(len(t.calls(unpublish))+len(t.calls(unstage))+len(t.calls(detach)) == 0, "the volume of %s was torn down", name)
 }

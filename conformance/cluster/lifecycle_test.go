@@ -38,19 +38,31 @@ func TestKillingTheBrokerDisturbsNoPod(t *testing.T) {
 // The side without the broker has its driver's pods replaced at the same two points.
 func TestPodsAreTornDownCleanlyAfterRemove(t *testing.T) {
 	t.Parallel()
-	for _, broker := range []bool{false, true} {
-		t.Run(side(broker), func(t *testing.T) {
+	s := spec{
+		Controller: true,
+		nodeConfig: "{kubernetes: {events: true}, policies: [rollback, readonly]}", controllerConfig: "policies: [retry]",
+	}
+	for _, row := range []struct {
+		name       string
+		broker     bool
+		applyFlags []string
+	}{
+		{"client-side", false, nil},
+		{"client-side", true, nil},
+		{"server-side", true, []string{"--server-side", "--force-conflicts"}},
+	} {
+		t.Run(side(row.broker)+"/"+row.name, func(t *testing.T) {
 			t.Parallel()
-			adoptAndLeave(newTrial(t, "remove", broker, spec{
-				Controller: true,
-				nodeConfig: "{kubernetes: {events: true}, policies: [rollback, readonly]}", controllerConfig: "policies: [retry]",
-			}))
+			adoptAndLeave(newTrial(t, row.name, row.broker, s), row.applyFlags)
 		})
 	}
 }
 
-func adoptAndLeave(t *trial) {
+// adoptAndLeave starts from a plain kubectl apply, as most drivers' guides do, and goes on with the flags.
+func adoptAndLeave(t *trial, applyFlags []string) {
+	t.applyFlags = nil
 	t.installPlain()
+	t.applyFlags = applyFlags
 	t.awaitDriver()
 	objects := t.objects()
 	earlier := t.start(app{Name: "earlier", Claim: "data"})
@@ -59,6 +71,7 @@ func adoptAndLeave(t *trial) {
 	t.Spec.Release++
 	t.install()
 	t.awaitDriver()
+	t.expect((t.objects() != objects) == t.broker, "inject, and nothing else, must add objects")
 	t.start(app{Name: "later", Claim: "models", Mode: "ReadOnlyMany"})
 	t.expect((t.write("later", "scribble") != nil) == t.broker, "the claim must be read-only with the broker, and only with it")
 
@@ -96,7 +109,7 @@ func (t *trial) leave() {
 func (t *trial) objects() string {
 	names := t.kubectl("get", "configmaps,serviceaccounts,roles,rolebindings", "-o", "name")
 	for name := range strings.Lines(t.kubectl("get", "clusterroles,clusterrolebindings", "-o", "name")) {
-		if strings.Contains(name, t.Name+"-") || strings.Contains(name, t.Name+":") {
+		if strings.HasSuffix(name, "."+t.Name+"\n") {
 			names += name
 		}
 	}

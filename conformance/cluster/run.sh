@@ -21,7 +21,7 @@ die() {
 check_machine() {
   [[ $(uname -s) == Linux ]] || die "this needs Linux, to run kubelet"
   ((EUID == 0)) || die "this needs root, to run kubelet and containerd"
-  for program in go make ip unshare flock mount openssl tar; do
+  for program in go make ip unshare flock mount openssl tar gzip; do
     command -v "$program" >/dev/null || die "$program is not on PATH; install it"
   done
   for c in "${controllers[@]}"; do
@@ -47,6 +47,7 @@ build() {
   CGO_ENABLED=0 go test -C "$here" -trimpath -tags cluster -vet=off -c -o "$CLUSTER_DIR/bin/cluster.test"
   GOOS=wasip1 GOARCH=wasm go build -C "$here" -trimpath -buildvcs=false -buildmode=c-shared -ldflags='-s -w' \
     -o "$CLUSTER_DIR/tenant.wasm" ./testdata/tenant
+  gzip -k "$CLUSTER_DIR/tenant.wasm"
   (cd "$CLUSTER_DIR" && make_images "$arch")
 }
 

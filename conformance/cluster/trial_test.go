@@ -34,6 +34,8 @@ type trial struct {
 	Backend backend.Backend
 	broker  bool
 	api     api
+	// applyFlags go to each kubectl apply.
+	applyFlags []string
 }
 
 // spec says how the driver is deployed.
@@ -54,7 +56,7 @@ type spec struct {
 func (t *trial) Driver() string { return t.Name + ".csiward.io" }
 
 func newTrial(tb testing.TB, name string, broker bool, s spec) *trial {
-	t := &trial{TB: tb, Name: name + "-" + side(broker), Spec: s, broker: broker}
+	t := &trial{TB: tb, Name: name + "-" + side(broker), Spec: s, broker: broker, applyFlags: []string{"--server-side"}}
 	t.Spec.NodeID = cmp.Or(s.NodeID, "machine-1")
 	var err error
 	t.api, err = newAPI()
@@ -154,7 +156,7 @@ func (t *trial) kubectl(args ...string) string {
 
 func (t *trial) apply(manifests string) {
 	t.Helper()
-	t.run(manifests, "kubectl", "apply", "--server-side", "-f", "-")
+	t.run(manifests, append([]string{"kubectl", "apply", "-f", "-"}, t.applyFlags...)...)
 }
 
 func (t *trial) render(name string, data any) string {

@@ -126,7 +126,9 @@ func adoptAndLeaveChart(t *trial) {
 	t.awaitModes(first, "enforce")
 	t.expect(t.chartPod().Metadata.UID == first.Metadata.UID, "a change of policies replaced the broker's pod")
 
-	t.helmUpgrade("--set", "logLevel=2")
+	t.kubectl("create", "configmap", "modules", "--from-file", clusterFile("tenant.wasm.gz"))
+	t.helmUpgrade("--set", "modulesConfigMap=modules",
+		"--set-json", `policies=["rollback", {"wasm": "tenant.wasm.gz", "timeout": "30s", "settings": {"allow": "tenant"}}]`)
 	t.awaitChart()
 	t.expect(t.chartPod().Metadata.UID != first.Metadata.UID, "the broker's pod was not replaced")
 	t.cue(`[{fault: failAfterMount, method: NodePublishVolume, times: 1}, {fault: trustMount}]`)
@@ -135,6 +137,8 @@ func adoptAndLeaveChart(t *trial) {
 	t.await("the pod has an event from the broker", func() bool {
 		return t.hasEvent(func(e event) bool { return e.InvolvedObject.Name == "later" && e.ReportingComponent == "csiward" })
 	})
+	t.create(app{Name: "stranger", Account: "stranger"})
+	t.awaitWarning("stranger", "FailedMount", "is not a tenant")
 
 	t.run("", "helm", "uninstall", "csiward", "-n", t.Name)
 	t.awaitNoPods("app.kubernetes.io/name=csiward")
