@@ -40,6 +40,21 @@ func TestABadFileAtStartGivesTheLastGoodConfigWithItsModules(t *testing.T) {
 	}
 }
 
+func TestATypoInTheDriversNameGivesTheLastGoodConfig(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, recode)
+	s, _ := r.serve()
+	must(t, s.stop())
+	r.write("config.yaml", "drivers: [{name: tset.csi}]\n")
+	for range 2 {
+		s, c := r.serve()
+		if config := s.status().Config; !c.recodes() || config.Source != report.FromLastGood || !strings.Contains(s.logged(), "tset.csi") {
+			t.Errorf("the broker runs with %+v", config)
+		}
+		must(t, s.stop())
+	}
+}
+
 func TestADamagedCopyOfAModuleDoesNotRun(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, wasm)

@@ -60,7 +60,8 @@ func (b *broker) persist(c configuration) {
 		err = cmp.Or(err, listenErr)
 	}
 	err = cmp.Or(err, b.switches.Flush(), b.dir.SavePolicyNames(policyNames(c.loaded)))
-	if c.Kind == report.FromFile && c.loaded.Broken() == 0 {
+	b.follower.unsaved = b.onTrial(c)
+	if c.Kind == report.FromFile && c.loaded.Broken() == 0 && !b.follower.unsaved {
 		good := state.LastGood{File: c.File, Text: c.Text, Wasm: map[string]string{}}
 		for _, p := range c.loaded.All() {
 			if p.Config.Wasm != "" && p.Mode != config.Off {

@@ -28,8 +28,10 @@ type follower struct {
 	unfinished string
 	// loadFailed is set if the file was rejected for a module that did not load.
 	loadFailed bool
-	retryAt    time.Time
-	backoff    time.Duration
+	// unsaved is set while the running file is on trial.
+	unsaved bool
+	retryAt time.Time
+	backoff time.Duration
 }
 
 // trigger is why the file is read again.
@@ -52,6 +54,7 @@ func (b *broker) poll(ctx context.Context) {
 		}
 		return
 	}
+	b.judgeNames(ctx)
 	if time.Now().After(f.retryAt) {
 		b.retry(ctx)
 		f.backoff = min(max(2*f.backoff, firstRetry), maxRetry)

@@ -48,6 +48,18 @@ func (b *Books) Key(name, listen string, configured []string) (string, error) {
 	return b.entries[i].Key, Save(b.dir, booksFile, b.entries)
 }
 
+// Names returns the names of the drivers that have answered on this front socket.
+func (b *Books) Names(listen string) (names []string) {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	for _, e := range b.entries {
+		if e.Listen == listen {
+			names = append(names, e.Name)
+		}
+	}
+	return names
+}
+
 func (b *Books) freeKey(name, listen string) string {
 	key := name
 	for b.find(func(e book) bool { return e.Key == key }) >= 0 {
