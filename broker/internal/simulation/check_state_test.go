@@ -41,6 +41,8 @@ type rpc struct {
 	sentAt        int
 	at            time.Duration
 	repeat, first bool
+	// orphaned is set if the journal was lost while the driver may have been at work on it.
+	orphaned bool
 	// stored is what the disk held when the RPC was sent.
 	stored      journal.Record
 	unpinned    bool

@@ -368,6 +368,9 @@ func (c *checker) happened(e happened) {
 		c.stopped()
 	case journalLost:
 		clear(c.disk.records)
+		for _, r := range c.rpcs {
+			r.orphaned = !r.end.answered
+		}
 		c.forget(func(duty) bool { return true })
 		c.reached["a lost journal"] = true
 	case rebooted:

@@ -116,7 +116,9 @@ func (c *checker) changed(e changed) {
 		if k.Place != e.path {
 			continue
 		}
-		if r := c.rpcs[e.by]; t.told && r != nil && r.undo() {
+		// The rule's one exception: only the journal can tell the next broker to
+		// keep the volume from other instances while an undo still runs.
+		if r := c.rpcs[e.by]; t.told && r != nil && r.undo() && !r.orphaned {
 			c.fail(liveMount, "rpc %d, which no caller asked for, removed %s", e.by, e.path)
 		}
 		t.told = false

@@ -4,10 +4,11 @@
 //
 // A scenario is drawn whole before it runs, and a run yields a history. The
 // checker (check*_test.go) reads nothing but that history, and shares no code
-// with the guards.
+// with the guards. The model driver answers ABORTED while it works on the same
+// path, as the CSI spec suggests; an instance knows nothing of another's work.
 //
 //	go test ./broker/internal/simulation                    # 2,000 histories from a fixed seed
 //	go test ./broker/internal/simulation -run Histories -rapid.checks 200000 -rapid.seed 0 -timeout 0
 //	go test ./broker/internal/simulation -tags planted -run Planted   # the checker catches planted bugs
-//	go test ./broker/internal/simulation -run '^$' -fuzz FuzzDecision
+//	go test ./broker/internal/simulation -run '^$' -fuzz FuzzDecision -fuzzminimizetime 1s
 package simulation
