@@ -71,6 +71,8 @@ func TestWasmThatIsNoModuleIsRefusedWithTheFix(t *testing.T) {
 }
 
 func TestWasmThatBreaksTheABIFailsItsCall(t *testing.T) {
+	const opLoop, opBranch, opDrop, opPrefix, opMemoryFill, opTableSize = 0x03, 0x0c, 0x1a, 0xfc, 11, 16
+	tableSize := []byte{opPrefix, opTableSize, 0, opDrop}
 	lessOne := []byte{opLocalGet, 0, opConst, 1, opSub, opCall, fnDecide}
 	for name, c := range map[string]struct {
 		decide  []byte
@@ -84,6 +86,14 @@ func TestWasmThatBreaksTheABIFailsItsCall(t *testing.T) {
 		"wild log":     {callWith(fnLog, -1, 4), ample, []string{"log a buffer outside its memory"}},
 		"trap":         {[]byte{opUnreachable}, ample, []string{"trapped (unreachable in $5)"}},
 		"recursion":    {[]byte{opLocalGet, 0, opCall, fnDecide}, ample, []string{"call stack limit of 50 MB", "runaway recursion"}},
+		"loop":         {[]byte{opLoop, typeNone, opBranch, 0, opEnd}, 100 * time.Millisecond, []string{"timeout of 100ms"}},
+		"loop of bulk work": {
+			[]byte{opLoop, typeNone, opConst, 0, opConst, 0, opConst, 0xff, 0xff, 3, opPrefix, opMemoryFill, 0, opBranch, 0, opEnd},
+			100 * time.Millisecond, []string{"timeout of 100ms"},
+		},
+		// The host cannot meter table.size, and must stop these in its other way.
+		"unmetered loop":      {slices.Concat(tableSize, []byte{opLoop, typeNone, opBranch, 0, opEnd}), 100 * time.Millisecond, []string{"timeout of 100ms"}},
+		"unmetered recursion": {slices.Concat(tableSize, []byte{opLocalGet, 0, opIf, typeNone}, lessOne, lessOne, []byte{opEnd}), 100 * time.Millisecond, []string{"timeout of 100ms"}},
 		// Two to the power of the event's size calls, and not one loop.
 		"branching recursion": {slices.Concat([]byte{opLocalGet, 0, opIf, typeNone}, lessOne, lessOne, []byte{opEnd}), 100 * time.Millisecond, []string{"timeout of 100ms"}},
 	} {

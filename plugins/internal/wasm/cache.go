@@ -31,8 +31,8 @@ func (e entry) codeDir() string  { return filepath.Join(e.dir, "code") }
 func (e entry) sealFile() string { return filepath.Join(e.dir, "seal") }
 
 // compileCached may return code beside an error, if it could not keep it.
-func compileCached(ctx context.Context, binary []byte, cacheDir string) (*code, error) {
-	digest := sha256.Sum256(binary)
+func compileCached(ctx context.Context, module confined, cacheDir string) (*code, error) {
+	digest := sha256.Sum256(module.binary)
 	e := entry{filepath.Join(cacheDir, "wasm", hex.EncodeToString(digest[:]))}
 	lock, err := e.lock(ctx)
 	if err != nil {
@@ -48,7 +48,7 @@ func compileCached(ctx context.Context, binary []byte, cacheDir string) (*code, 
 	if err != nil {
 		return nil, err
 	}
-	c, err := compileInto(ctx, binary, cache)
+	c, err := compileInto(ctx, module, cache)
 	if err != nil {
 		if ctx.Err() == nil {
 			_ = os.RemoveAll(e.dir)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/tetratelabs/wazero"
 	"github.com/tetratelabs/wazero/api"
+	"github.com/tetratelabs/wazero/experimental"
 
 	"github.com/csiward/csiward/plugins/internal/contain"
 )
@@ -98,6 +99,17 @@ func (c *call) writeOutput(buffer []byte) {
 func (c *call) logLine(buffer []byte) {
 	c.spendLog(len(buffer) + len("\n"))
 	c.log.Forward(string(buffer))
+}
+
+// withStops makes the host functions that are compiled under it unwind a guest whose call has ended.
+func withStops(ctx context.Context) context.Context {
+	stop := experimental.FunctionListenerFunc(func(ctx context.Context, _ api.Module, _ api.FunctionDefinition, _ []uint64, _ experimental.StackIterator) {
+		if err := ctx.Err(); err != nil {
+			panic(err) // wazero recovers
+		}
+	})
+	return experimental.WithFunctionListenerFactory(ctx, experimental.FunctionListenerFactoryFunc(
+		func(api.FunctionDefinition) experimental.FunctionListener { return stop }))
 }
 
 func offerImports(ctx context.Context, r wazero.Runtime) error {

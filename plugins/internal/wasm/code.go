@@ -26,17 +26,17 @@ type code struct {
 }
 
 // compile takes no failure of the cache for a failure of the module.
-func compile(ctx context.Context, binary []byte, cacheDir string, log *contain.Log) (*code, error) {
+func compile(ctx context.Context, module confined, cacheDir string, log *contain.Log) (*code, error) {
 	var (
 		c        *code
 		cacheErr error
 	)
 	if cacheDir != "" {
-		c, cacheErr = compileCached(ctx, binary, cacheDir)
+		c, cacheErr = compileCached(ctx, module, cacheDir)
 	}
 	if c == nil {
 		var err error
-		if c, err = compileInto(ctx, binary, wazero.NewCompilationCache()); err != nil {
+		if c, err = compileInto(ctx, module, wazero.NewCompilationCache()); err != nil {
 			return nil, causeOr(ctx, fmt.Errorf("not a valid Wasm module (%s); copy it again, or %s", contain.Line(err.Error()), howToMake))
 		}
 	}
@@ -59,12 +59,12 @@ func causeOr(ctx context.Context, err error) error {
 }
 
 // compileInto takes over the cache.
-func compileInto(ctx context.Context, binary []byte, cache wazero.CompilationCache) (*code, error) {
-	config := wazero.NewRuntimeConfig().WithCloseOnContextDone(true).WithDebugInfoEnabled(false).WithCompilationCache(cache)
+func compileInto(ctx context.Context, module confined, cache wazero.CompilationCache) (*code, error) {
+	config := wazero.NewRuntimeConfig().WithCloseOnContextDone(!module.metered).WithDebugInfoEnabled(false).WithCompilationCache(cache)
 	c := &code{cache: cache, runtime: wazero.NewRuntimeWithConfig(ctx, config)}
 	const maxWorkers = 4 // each holds a compiler's memory
 	var err error
-	c.compiled, err = c.runtime.CompileModule(experimental.WithCompilationWorkers(ctx, min(runtime.GOMAXPROCS(0), maxWorkers)), binary)
+	c.compiled, err = c.runtime.CompileModule(experimental.WithCompilationWorkers(ctx, min(runtime.GOMAXPROCS(0), maxWorkers)), module.binary)
 	if err != nil {
 		c.close()
 		return nil, err
@@ -76,6 +76,7 @@ func (c *code) link(ctx context.Context) error {
 	if err := checkExports(c.compiled); err != nil {
 		return err
 	}
+	ctx = withStops(ctx)
 	if _, err := wasi_snapshot_preview1.Instantiate(ctx, c.runtime); err != nil {
 		return err
 	}

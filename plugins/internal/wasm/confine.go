@@ -12,22 +12,30 @@ const (
 
 	tableSection = 4
 	codeSection  = 10
-
-	opBlock        = 0x02
-	opLoop         = 0x03
-	opEnd          = 0x0b
-	opCall         = 0x10
-	opCallIndirect = 0x11
-	opLocalSet     = 0x21
-	opGlobalGet    = 0x23
-	noResult       = 0x40
 )
 
 var errTables = errors.New("the module's tables are over the limit of 1048576 entries; link it with fewer")
 
+// confined is a module that is ready to be compiled.
+type confined struct {
+	binary []byte
+	// metered is set if it looks for a timeout itself, so that wazero need not.
+	metered bool
+}
+
+func prepare(module []byte) (_ confined, err error) {
+	metered := meter(module)
+	c := confined{metered: metered != nil}
+	if c.metered {
+		module = metered
+	}
+	c.binary, err = confine(module, !c.metered)
+	return c, err
+}
+
 // confine rewrites a module to close two gaps in wazero's limits. What cannot
 // be parsed is left as it is, for wazero to refuse.
-func confine(module []byte) ([]byte, error) {
+func confine(module []byte, addLoops bool) ([]byte, error) {
 	const header = uint64(len(wasmMagic) + 4)
 	r := reader{rest: module}
 	out := append(make([]byte, 0, len(module)), r.take(header)...)
@@ -36,7 +44,7 @@ func confine(module []byte) ([]byte, error) {
 		switch {
 		case r.bad:
 			return module, nil
-		case id[0] == codeSection:
+		case id[0] == codeSection && addLoops:
 			section = withLoops(section)
 		case id[0] == tableSection:
 			var entries uint64
@@ -44,7 +52,7 @@ func confine(module []byte) ([]byte, error) {
 				return nil, errTables
 			}
 		}
-		out = append(binary.AppendUvarint(append(out, id...), uint64(len(section))), section...)
+		out = appendSection(out, id[0], section)
 	}
 	return out, nil
 }
@@ -81,10 +89,7 @@ func withLoops(section []byte) []byte {
 	for ; count > 0 && !r.bad; count-- {
 		function := r.take(r.number())
 		body := reader{rest: function}
-		for groups := body.number(); groups > 0 && !body.bad; groups-- {
-			body.number() // how many locals
-			body.take(1)  // their type
-		}
+		body.skipLocals()
 		if !body.bad && mayCall(body.rest) && !beginsWithLoop(body.rest) {
 			function = slices.Concat(function[:len(function)-len(body.rest)], []byte{opLoop, noResult, opEnd}, body.rest)
 		}
@@ -103,9 +108,8 @@ func mayCall(code []byte) bool {
 
 // beginsWithLoop knows the prologue of Go's functions, which need no second check.
 func beginsWithLoop(code []byte) bool {
-	const oneByte = 0x80
-	for ; len(code) >= 2 && code[1] < oneByte; code = code[2:] {
-		if op := code[0]; op != opGlobalGet && op != opLocalSet && op != opBlock {
+	for ; len(code) >= 2 && code[1] < more; code = code[2:] {
+		if op := code[0]; op != opGlobalGet && op != opLocalSet && (op != opBlock || code[1] != noResult) {
 			return op == opLoop
 		}
 	}

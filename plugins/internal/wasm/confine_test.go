@@ -12,11 +12,12 @@ func FuzzConfineIsIdempotent(f *testing.F) {
 		f.Add([]byte(module[:size]))
 	}
 	f.Fuzz(func(t *testing.T, module []byte) {
-		once, err := confine(module)
+		meter(module) // must not panic
+		once, err := confine(module, true)
 		if err != nil {
 			return
 		}
-		if twice, err := confine(once); err != nil || !bytes.Equal(once, twice) {
+		if twice, err := confine(once, true); err != nil || !bytes.Equal(once, twice) {
 			t.Errorf("%x became %x, then %x (%v)", module, once, twice, err)
 		}
 	})

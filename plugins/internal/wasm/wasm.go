@@ -37,7 +37,8 @@ func Open(ctx context.Context, path string, o contain.Options) (*Module, error) 
 	if err != nil {
 		return nil, err
 	}
-	if binary, err = confine(binary); err != nil {
+	module, err := prepare(binary)
+	if err != nil {
 		return nil, err
 	}
 	m := &Module{
@@ -49,7 +50,7 @@ func Open(ctx context.Context, path string, o contain.Options) (*Module, error) 
 	if m.config, err = o.Config.MarshalVT(); err != nil {
 		return nil, err
 	}
-	if m.code, err = compile(ctx, binary, o.CacheDir, m.log); err != nil {
+	if m.code, err = compile(ctx, module, o.CacheDir, m.log); err != nil {
 		return nil, err
 	}
 	first, manifest, err := m.start(ctx)
