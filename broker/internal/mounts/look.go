@@ -123,7 +123,7 @@ func resolve(path string) (string, error) {
 		return "", errors.New("it is not a plain absolute path")
 	}
 	dir, name := filepath.Split(filepath.Clean(path))
-	dir, err := filepath.EvalSymlinks(dir)
+	dir, err := withoutLinks(dir)
 	if err != nil {
 		return "", errNoParent
 	}
@@ -133,6 +133,13 @@ func resolve(path string) (string, error) {
 		return "", errors.New("it holds a kind of space that the mount table does not escape")
 	}
 	return resolved, nil
+}
+
+func withoutLinks(dir string) (string, error) {
+	if linkFree(dir) {
+		return dir, nil
+	}
+	return filepath.EvalSymlinks(dir)
 }
 
 func readContent(path string) (Content, error) {

@@ -1,0 +1,5 @@
+//go:build !linux
+
+package mounts
+
+func linkFree(string) bool { return false }
