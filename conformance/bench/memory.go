@@ -1,10 +1,12 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 )
 
 // weigh reads each route's memory right after the crowd has called it.
@@ -43,10 +45,13 @@ func (b *bench) weighWithModule(ctx context.Context) error {
 		return err
 	}
 	size, err := b.residentAfter(ctx, r, crowd*b.calls)
-	if err == nil {
-		b.target(what, size, 90)
+	peak, peakErr := megabytes(r, "VmHWM:")
+	if err := cmp.Or(err, peakErr); err != nil {
+		return err
 	}
-	return err
+	b.target(what, size, 90)
+	b.figure("its peak, compiling included", peak)
+	return nil
 }
 
 func (b *bench) watchMemory(ctx context.Context) error {
@@ -70,11 +75,16 @@ func (b *bench) residentAfter(ctx context.Context, r *route, calls int) (float64
 	if err := b.reaching(ctx, r, calls, func() error { return atOnce(ctx, r, publish, b.mounted, calls) }); err != nil {
 		return 0, err
 	}
-	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/statm", r.pid))
+	return megabytes(r, "VmRSS:")
+}
+
+func megabytes(r *route, field string) (float64, error) {
+	text, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", r.pid))
 	if err != nil {
 		return 0, err
 	}
-	var mapped, resident int
-	_, err = fmt.Sscan(string(text), &mapped, &resident)
-	return float64(resident*os.Getpagesize()) / 1e6, err
+	_, rest, _ := strings.Cut(string(text), field)
+	var kibibytes float64
+	_, err = fmt.Sscan(rest, &kibibytes)
+	return kibibytes * 1024 / 1e6, err
 }
