@@ -177,3 +177,13 @@ func TestG10OverlappingAttemptsLeaveNoDoubt(t *testing.T) {
 		}
 	})
 }
+
+func TestG10OwnNodeIDIsNoAlias(t *testing.T) {
+	test(t, "attach", func(r *rig) {
+		r.use(r.deciding(policy.ControllerPublishVolume, chain.Before, &policy.Decision{Edit: &policy.Edits{NodeId: "n"}}, policy.Grant_NODE_ID))
+		r.call(attach("n"), codes.OK)
+		if records := r.core.Records(volume); len(records) != 1 || records[0].AttachedAs != "" {
+			r.Errorf("got %+v, want one record with no alias", records)
+		}
+	})
+}

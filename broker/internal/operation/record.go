@@ -32,7 +32,7 @@ func (o *operation) recordIntent(s guard.State, instance wire.InstanceID) (settl
 	} else if err := book.Write(o.key, func(r *journal.Record) {
 		opened(r)
 		o.describe(r)
-		r.Intent, r.Pins, r.AttachedAs = o.intent(s), journal.PinsOf(o.sent), o.sent.GetNodeId()
+		r.Intent, r.Pins, r.AttachedAs = o.intent(s), journal.PinsOf(o.sent), o.attachedAs()
 	}).Wait(writeTimeout); err != nil {
 		o.unjournaled, o.history = true, o.historyWithoutIntent()
 		book.Write(o.key, func(r *journal.Record) { r.Intent.First = false })
@@ -88,6 +88,14 @@ func (o *operation) intent(s guard.State) journal.Intent {
 	return intent
 }
 
+// attachedAs is the node ID that the driver was sent, if it is not the caller's.
+func (o *operation) attachedAs() string {
+	if id := o.sent.GetNodeId(); id != o.key.Place {
+		return id
+	}
+	return ""
+}
+
 // describe keeps what the teardown will be matched on.
 func (o *operation) describe(r *journal.Record) {
 	q := o.Request
@@ -114,14 +122,14 @@ func (o *operation) recordSuccess(result wire.Result) wire.Result {
 	}
 	unchanged := before.Success
 	unchanged.At, unchanged.Secrets = success.At, success.Secrets
-	if !o.unstored && !before.Success.IsZero() && unchanged == success && before.LeftMount == leftMount && before.AttachedAs == o.sent.GetNodeId() {
+	if !o.unstored && !before.Success.IsZero() && unchanged == success && before.LeftMount == leftMount && before.AttachedAs == o.attachedAs() {
 		book.Note(o.key, func(r *journal.Record) { r.Success = success })
 		return o.stored(result, book.Flush(o.key))
 	}
 	return o.stored(result, book.Write(o.key, func(r *journal.Record) {
 		o.describe(r)
 		r.Intent, r.Success, r.Pins = journal.Intent{}, success, journal.PinsOf(o.sent)
-		r.LeftMount, r.AttachedAs = leftMount, o.sent.GetNodeId()
+		r.LeftMount, r.AttachedAs = leftMount, o.attachedAs()
 	}))
 }
 
