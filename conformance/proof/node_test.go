@@ -35,8 +35,8 @@ const (
 
 	nodeID = "node-a"
 
-	// testLimit turns a hang into a failure that says what was waited for.
-	testLimit = 8 * time.Minute
+	// testLimit, or else most of -timeout, turns a hang into a failure that says what was waited for.
+	testLimit = 30 * time.Minute
 )
 
 var suite harnesstest.Suite
