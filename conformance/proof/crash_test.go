@@ -30,14 +30,13 @@ func ordealBroker() harness.BrokerSpec {
 	return verbose("{use: retry, settings: {backoff: 5ms}}", "rollback", "readonly", "{use: republish, settings: {onFailure: succeed}}")
 }
 
-// Only the journal knows which mounts the broker made read-only, so a test that destroys it has no readers.
-func beginOrdeal(n *node, readers bool) *ordeal {
+func beginOrdeal(n *node) *ordeal {
 	n.t.Helper()
 	n.startDriver(harness.DriverSpec{})
 	n.startBroker(ordealBroker())
 	n.connect()
 	o := &ordeal{node: n, residents: []caller.Pod{inlinePod("resident-a"), inlinePod("resident-b")}}
-	o.load = n.startLoad(traffic{beforeStep: n.troubles(1), fickle: true, readonly: readers})
+	o.load = n.startLoad(traffic{beforeStep: n.troubles(1), fickle: true, readonly: true})
 	each(o.residents, o.load.start)
 	return o
 }
@@ -89,7 +88,7 @@ func TestKillingTheBrokerLosesNothing(t *testing.T) {
 	var total tally
 	var cutOff atomic.Int64
 	sideBySide(t, nodes, func(t *testing.T) {
-		o := beginOrdeal(newNode(t), true)
+		o := beginOrdeal(newNode(t))
 		for i := range kills / nodes {
 			refresh := begin(func() error { return o.load.mount(o.residents[i%2]) })
 			o.load.advance(1 + i%8)
@@ -115,7 +114,7 @@ func TestADamagedJournalLosesOnlyKnowledge(t *testing.T) {
 	t.Parallel()
 	page := os.Getpagesize()
 	scramble := func(data []byte) { _, _ = rand.NewChaCha8([32]byte{}).Read(data) } // it cannot fail
-	o := beginOrdeal(newNode(t), false)
+	o := beginOrdeal(newNode(t))
 	journal := filepath.Join(o.StateDir(), "journal.db")
 	for name, damage := range map[string]func([]byte) []byte{
 		"cut to nothing":          func([]byte) []byte { return nil },
@@ -149,7 +148,7 @@ func TestAFullDiskStopsNoPod(t *testing.T) {
 	n := newNode(t)
 	n.must(os.Mkdir(n.StateDir(), 0o700))
 	mountTmpfs(t, n.StateDir(), fmt.Sprint("mode=0700,size=", diskBytes))
-	o := beginOrdeal(n, false)
+	o := beginOrdeal(n)
 	leaving := []caller.Pod{inlinePod("leaving-a"), inlinePod("leaving-b")}
 	each(leaving, o.load.start)
 	ballast := filepath.Join(n.StateDir(), "ballast")

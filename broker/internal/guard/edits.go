@@ -141,3 +141,22 @@ func Pinned(s State, history policy.History) (journal.Pins, bool) {
 	settled := history == policy.History_REPEAT || s.InDoubt || !s.Record.Pins.IsZero() && !clean
 	return s.Record.Pins, settled
 }
+
+// LostPins returns the pins that a mount must have been made with, for a repeat
+// that has no record and got ALREADY_EXISTS (G6). Without them a lost journal
+// would fail every refresh until teardown. They only ever ask for what the
+// caller's access mode means and the mount already is.
+func LostPins(s State) journal.Pins {
+	top, r := s.Place.Top, s.Request
+	switch {
+	case top == nil, s.succeeded(), s.Taken, !r.AccessMode.ReaderOnly(), r.AccessType != policy.AccessType_FILESYSTEM,
+		!slices.Contains(top.Options, "ro") && !slices.Contains(top.SuperOptions, "ro"):
+		return journal.Pins{}
+	case s.Method.Subject == method.Publish:
+		return journal.Pins{Readonly: !r.Readonly}
+	case slices.Contains(r.MountFlags, "ro"):
+		return journal.Pins{}
+	default:
+		return journal.Pins{AddFlags: []string{"ro"}}
+	}
+}

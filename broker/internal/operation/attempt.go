@@ -22,11 +22,26 @@ func (o *operation) try(ctx context.Context) wire.Result {
 		return o.detachEach(ctx)
 	}
 	result := o.sendOnce(ctx)
-	if result.Code() == policy.Code_ALREADY_EXISTS && o.Method.Kind == policy.Kind_CHANGE && o.dropEdits() {
+	switch {
+	case result.Code() != policy.Code_ALREADY_EXISTS || o.Method.Kind != policy.Kind_CHANGE:
+		return result
+	case o.dropEdits():
 		o.enforced("unenforced", "G6", "the edited call got ALREADY_EXISTS, so it is sent again unedited; the edits are not in force")
-		result = o.sendOnce(ctx)
+	case o.regainPins():
+		o.enforced("repinned", "G6", "a repeat with no record got ALREADY_EXISTS over a read-only mount, so it is sent again read-only")
+	default:
+		return result
 	}
-	return result
+	return o.sendOnce(ctx)
+}
+
+// regainPins reports whether the mount shows pins that the journal has lost.
+func (o *operation) regainPins() bool {
+	if !o.ordered || !o.Method.SetsUp() || o.history != policy.History_REPEAT || !journal.PinsOf(o.sent).IsZero() {
+		return false
+	}
+	o.regained = guard.LostPins(o.state())
+	return !o.regained.IsZero()
 }
 
 // dropEdits gives up all edits but a node ID and the pinned ones, and reports
@@ -91,6 +106,9 @@ func (o *operation) pinned(s guard.State) *policy.Edits {
 	pins, settled := guard.Pinned(s, o.history)
 	if !settled {
 		return o.edits
+	}
+	if pins.IsZero() && s.Record.Success.IsZero() {
+		pins = o.regained
 	}
 	asked := journal.PinsOf(o.edits)
 	if o.editor != "" && !journal.PinsOf(call.Merge(withPins(nil, pins), withPins(nil, asked))).Equal(pins) {

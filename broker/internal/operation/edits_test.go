@@ -110,7 +110,27 @@ func TestG6(t *testing.T) {
 		}
 		r.wantStep(trace.Enforced, "G6")
 	})
-	test(t, "but not a pinned one", func(r *rig) {
+	test(t, "pins that the journal has lost are read from the mount", func(r *rig) {
+		r.put(staging, mounted())
+		r.use(r.builtin("readonly", ""))
+		r.script(cue{code: codes.AlreadyExists})
+		r.call(stage(), codes.OK)
+		r.call(stage(), codes.OK)
+		sent := r.wantSent(staged, staged, staged)
+		if got := fmt.Sprint(flagsOf(sent[0]), flagsOf(sent[1]), flagsOf(sent[2])); got != "[] [ro] [ro]" {
+			r.Errorf("flags %s", got)
+		}
+	})
+	test(t, "but never for a caller that wants to write", func(r *rig) {
+		r.put(target, mounted())
+		r.use(r.builtin("readonly", ""))
+		r.script(cue{code: codes.AlreadyExists})
+		writer := publish()
+		writer.VolumeCapability.AccessMode.Mode = csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER
+		r.call(writer, codes.AlreadyExists)
+		r.wantSent(published)
+	})
+	test(t, "ALREADY_EXISTS stands for a pinned call", func(r *rig) {
 		r.use(r.deciding(staged, chain.Before, readonly))
 		r.script(cue{}, cue{code: codes.AlreadyExists})
 		r.call(stage(), codes.OK)
