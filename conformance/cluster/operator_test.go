@@ -111,9 +111,16 @@ type status struct {
 	Running []struct{ State string }
 }
 
+// status is empty while the broker cannot answer, as when it is compiling its modules.
 func (t *trial) status(broker pod) (s status) {
 	t.Helper()
-	t.must(json.Unmarshal([]byte(t.kubectl("exec", broker.Metadata.Name, "-c", "csiward", "--", "csiward", "status", "-o", "json")), &s))
+	out, err := try("", "kubectl", "-n", t.Name, "exec", broker.Metadata.Name, "-c", "csiward", "--", "csiward", "status", "-o", "json")
+	if err == nil {
+		err = json.Unmarshal([]byte(out.stdout), &s)
+	}
+	if err != nil {
+		t.Logf("%s: no status yet: %v", t.Name, err)
+	}
 	return s
 }
 

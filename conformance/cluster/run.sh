@@ -102,8 +102,10 @@ install_tools
 CLUSTER_DIR=$(mktemp -d -t csiward-cluster.XXXXXX)
 trap clean_up EXIT
 export CLUSTER_DIR CLUSTER_LOGS=$root/bin/cluster-logs PATH=$CLUSTER_DIR/bin:$PATH
-rm -rf "$CLUSTER_LOGS"
 mkdir -p "$CLUSTER_LOGS"
+exec 8<"$CLUSTER_LOGS"
+flock -n 8 || die "another run is using $CLUSTER_LOGS; wait until it has ended"
+find "$CLUSTER_LOGS" -mindepth 1 -delete
 build
 make_cgroups
 cd "$here"
