@@ -32,6 +32,7 @@ const (
 func (o *operation) repair(ctx context.Context) (result wire.Result, failed bool) {
 	if o.undoer != "" {
 		if o.runUndo(ctx, o.undoer); o.undo == undoUnconfirmed {
+			o.recordFailure(policy.Code_UNAVAILABLE) // or a restart would take the undo for unanswered
 			return ownError(policy.Code_UNAVAILABLE, "an earlier attempt left something at the path; "+o.undoFailure), true
 		}
 	}

@@ -173,6 +173,15 @@ func TestG4(t *testing.T) {
 		r.call(publish(), codes.OK)
 		r.wantSent(published, unpublished, unpublished, unpublished, published)
 	})
+	test(t, "an undo that failed is not in doubt after a crash", func(r *rig) {
+		r.use(r.builtin("rollback", ""))
+		r.script(cue{code: codes.Internal}, cue{idle: true}, cue{code: codes.Unavailable, idle: true})
+		r.call(publish(), codes.Unavailable)
+		r.call(publish(), codes.Unavailable)
+		if removing := r.disk.stored()[0].Record.Removing; len(removing) != 0 {
+			r.Errorf("the disk says that %v may be removing it", removing)
+		}
+	})
 	test(t, "the empty target that an undo left is still ours", func(r *rig) {
 		r.use(r.builtin("rollback", ""))
 		inline := publish()
