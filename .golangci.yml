@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [rust, promtool, cluster]
+  build-tags: [rust, promtool, cluster, planted]
 
 linters:
   default: standard

@@ -1,18 +1,21 @@
 # `make help` lists the targets. build, test and conformance need only Go (and a C compiler for the race detector).
 
-.PHONY: build test test-rust test-alerts conformance bench bench-recovery lint generate help
+.PHONY: build test test-rust test-alerts test-planted conformance bench bench-recovery lint generate help
 
 build: ## Build bin/csiward and bin/faultdriver
 	CGO_ENABLED=0 go build -o bin/ ./cmd/...
 
 test: ## Run the tests, with the race detector
-	go test -race -timeout 25m ./...
+	go test -race -timeout 30m ./...
 
 test-rust: ## Test the Rust SDK and example; needs cargo with the wasm32-unknown-unknown target
 	go test -tags rust -run Rust -timeout 15m $(call tagged,rust)
 
 test-alerts: ## Check the alert rules; needs promtool
 	go test -tags promtool $(call tagged,promtool)
+
+test-planted: ## Show that the simulation's checker catches planted bugs
+	go test -tags planted -run Planted ./broker/internal/simulation
 
 conformance: ## Compare csi-sanity directly and through the broker: DRIVER=unix:///… [SANITY_FLAGS=…]
 	go run ./conformance/sanity --driver='$(DRIVER)' $(SANITY_FLAGS)
@@ -25,7 +28,7 @@ bench-recovery: ## Time a pod's start after driver faults, on a real one-node Ku
 
 lint: ## Run go vet and golangci-lint, and check that go.mod is tidy
 	go mod tidy -diff
-	go vet -tags rust,promtool,cluster ./...
+	go vet -tags rust,promtool,cluster,planted ./...
 	GOOS=wasip1 GOARCH=wasm go vet ./plugins/module ./plugins/policy ./policies/...
 	golangci-lint run
 

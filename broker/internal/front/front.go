@@ -41,7 +41,7 @@ type Front struct {
 	accepting sync.WaitGroup
 	draining  sync.WaitGroup
 	// cut ends when running calls are no longer waited for.
-	cut    context.Context
+	cut    context.Context //nolint:containedctx // the front's life, not a call's
 	cutNow context.CancelFunc
 
 	mu      sync.Mutex

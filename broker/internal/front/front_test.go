@@ -43,7 +43,7 @@ func must(tb testing.TB, err error) {
 type rig struct {
 	*front.Front
 	tb              testing.TB
-	ctx             context.Context
+	ctx             context.Context //nolint:containedctx // kept for the test to inspect
 	path            string
 	arrived, finish chan struct{}
 }

@@ -20,7 +20,7 @@ const Mask = "[redacted]"
 
 const tokensKey = "csi.storage.k8s.io/serviceAccount.tokens" //nolint:gosec // the key's name
 
-const credentialName = `[\w.-]*(?:pass|pwd|secret|token|key|cred|auth|sas)[\w.-]*`
+const credentialName = `[\w.-]*(?:pass|pwd|secret|token|key|cred|auth|sas)[\w.-]*` //nolint:gosec // a pattern for names
 
 // credentialFlag captures the value in password=x, "--password x", user=me%x
 // and url=scheme://me:x@host. CIFS writes a comma in a password as two.

@@ -101,7 +101,8 @@ func (r *reader) instruction(globals uint64) cost {
 func (r *reader) prefixed() cost {
 	switch op := r.byte(); op {
 	case opMemoryCopy:
-		r.require(r.byte() == 0 && r.byte() == 0) //nolint:staticcheck // one byte for each memory
+		to, from := r.byte(), r.byte()
+		r.require(to == 0 && from == 0)
 		return bulk
 	case opMemoryFill:
 		r.require(r.byte() == 0)

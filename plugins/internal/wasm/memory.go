@@ -48,7 +48,7 @@ func (l *memoryLimit) reserve(initial int64) (*memory, error) {
 func (m *memory) Allocate(_, _ uint64) experimental.LinearMemory { return m }
 
 func (m *memory) Reallocate(wanted uint64) []byte {
-	size := int64(min(wanted, maxMemory))
+	size := int64(min(wanted, maxMemory)) //nolint:gosec // at most maxMemory
 	if size > m.limit.each {
 		m.refused = true
 		return nil
