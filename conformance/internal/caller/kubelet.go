@@ -16,9 +16,10 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/csiward/csiward/conformance/internal/driver"
+	"github.com/csiward/csiward/conformance/internal/mounts"
 )
 
-// ErrTerminating means that a pod cannot go, because its volume's target is still there.
+// ErrTerminating means that a pod cannot go, because kubelet cannot tear its volume down.
 var ErrTerminating = errors.New("the pod stays Terminating")
 
 // Pod is a pod with one volume.
@@ -38,6 +39,9 @@ const (
 	absent belief = iota
 	uncertain
 	mounted
+	// orphaned is a running pod's volume whose directory kubelet has deleted,
+	// with the file that it needs for the unpublish.
+	orphaned
 )
 
 // Kubelet mounts volumes for pods, with a new connection for each pass. It is safe for concurrent use.
@@ -125,18 +129,25 @@ func (k *Kubelet) publish(ctx context.Context, node csi.NodeClient, pod Pod, sta
 	})
 }
 
-// setUp holds kubelet's rule: a final error means that nothing is at the path.
+// setUp holds kubelet's rule: a final error means that nothing is at the path. A
+// volume that it has mounted stays so, but loses its directory unless that is a mount.
 func (k *Kubelet) setUp(path, dir string, call func() error) error {
 	if err := os.MkdirAll(dir, 0o750); err != nil {
 		return err
 	}
-	k.believe(path, uncertain)
+	before := k.belief(path)
+	k.believe(path, max(before, uncertain))
 	err := call()
 	switch {
 	case err == nil:
 		k.believe(path, mounted)
-	case Final(err):
+	case !Final(err):
+	case before < mounted:
 		k.believe(path, absent)
+	default:
+		if live, err := mounts.At(path); err == nil && !live {
+			k.believe(path, orphaned)
+		}
 	}
 	return err
 }
@@ -145,6 +156,9 @@ func (k *Kubelet) setUp(path, dir string, call func() error) error {
 func (k *Kubelet) Delete(ctx context.Context, pod Pod) error {
 	target, staging := k.Target(pod), k.Staging(pod.Volume)
 	return k.withNode(func(node csi.NodeClient) error {
+		if k.belief(target) == orphaned {
+			return ErrTerminating
+		}
 		if k.belief(target) != absent {
 			if _, err := node.NodeUnpublishVolume(ctx, &csi.NodeUnpublishVolumeRequest{VolumeId: pod.Volume.ID, TargetPath: target}); err != nil {
 				return err

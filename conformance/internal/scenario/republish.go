@@ -1,12 +1,14 @@
 package scenario
 
 import (
+	"errors"
 	"strconv"
 	"strings"
 
 	"google.golang.org/grpc/codes"
 
 	"github.com/csiward/csiward/conformance/internal/caller"
+	"github.com/csiward/csiward/conformance/internal/cue"
 	"github.com/csiward/csiward/conformance/internal/driver"
 )
 
@@ -14,7 +16,7 @@ func republishScenarios() []Scenario {
 	return []Scenario{
 		{
 			Name: "refresh-fails-once", Policy: "republish", play: refreshFailsOnce,
-			Fault: "One refresh of a live volume fails with a final code",
+			Fault: "A refresh of a live volume fails with a final code, and the driver cleans up",
 		},
 		{
 			Name: "refreshes-cost-calls", Policy: "republish", Settings: "{minInterval: 10m}", play: refreshesCostCalls,
@@ -31,13 +33,14 @@ func refreshFailsOnce(t *trial) Outcome {
 	t.store("v1")
 	pod := secretsPod("web")
 	t.must(t.mount(pod))
+	final := false
 	for _, version := range []string{"v2", "v3"} {
 		t.cue(fail(publish, codes.Internal, "the secret store is sealed"))
 		err := t.mount(pod)
-		if caller.Final(err) && t.stuck(pod) {
-			return harm("pod stays Terminating")
+		if !caller.Final(err) {
+			t.expectCode(err, codes.Unavailable, "the failed refresh")
 		}
-		t.expectCode(err, codes.Unavailable, "the failed refresh")
+		final = final || caller.Final(err)
 		t.cue()
 		t.store(version)
 		t.must(t.mount(pod))
@@ -47,8 +50,16 @@ func refreshFailsOnce(t *trial) Outcome {
 			t.restartBroker("")
 		}
 	}
-	t.expect(!t.stuck(pod), "the pod stays Terminating")
-	return cure("next refresh reaches pod")
+	// While the mount stays, kubelet gets over a final code. The harm comes when the driver also cleans up.
+	t.cue(cue.Cue{Fault: cue.FailAndCleanUp, Method: publish, Code: cue.Code(codes.Internal), Message: "the secret store is sealed"})
+	err := t.mount(pod)
+	t.cue()
+	deleted := t.kubelet.Delete(t.ctx, pod)
+	if caller.Final(err) && errors.Is(deleted, caller.ErrTerminating) {
+		return harm("pod stays Terminating")
+	}
+	t.expect(!final && deleted == nil, "a refresh got a final code: %t; deleting the pod gave %v", final, deleted)
+	return cure("refreshes go on; pod ends")
 }
 
 func refreshesCostCalls(t *trial) Outcome {
