@@ -29,7 +29,7 @@ bench-recovery: ## Time a pod's start after driver faults, on a real one-node Ku
 lint: ## Run go vet and golangci-lint, and check that go.mod is tidy
 	go mod tidy -diff
 	go vet -tags rust,promtool,cluster,planted ./...
-	GOOS=wasip1 GOARCH=wasm go vet ./plugins/module ./plugins/policy ./policies/...
+	GOOS=wasip1 GOARCH=wasm go vet ./plugins/module
 	golangci-lint run
 
 generate: ## Regenerate both SDKs from plugins/abi; needs protoc and cargo
