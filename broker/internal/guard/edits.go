@@ -137,6 +137,10 @@ func SendEach(m *method.Method, requested string, grants Grants, each *policy.Se
 // the policies ask, if they are settled (G6). They are for as long as the driver
 // may hold a mount or an attachment: one that predates the policy has none.
 func Pinned(s State, history policy.History) (journal.Pins, bool) {
+	if s.Method.Subject == method.Attach && s.succeeded() && s.Record.AccessMode != s.Request.AccessMode {
+		// This is no repeat of the pinned attach, whose detach may have gone to another replica.
+		return journal.Pins{}, false
+	}
 	clean := history == policy.History_FIRST && s.Place.Evidence && !Leftover(s)
 	settled := history == policy.History_REPEAT || s.InDoubt || !s.Record.Pins.IsZero() && !clean
 	return s.Record.Pins, settled

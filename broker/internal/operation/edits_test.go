@@ -137,6 +137,18 @@ func TestG6(t *testing.T) {
 		r.call(stage(), codes.AlreadyExists)
 		r.wantSent(staged, staged)
 	})
+	test(t, "an attach in another access mode gets no old pin", func(r *rig) {
+		r.use(r.deciding(policy.ControllerPublishVolume, chain.Before, readonly))
+		r.call(attach("a"), codes.OK)
+		r.use()
+		writer := attach("a")
+		writer.VolumeCapability.AccessMode.Mode = csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER
+		r.call(attach("a"), codes.OK)
+		r.call(writer, codes.OK)
+		if sent := r.takeSent(); proto.Equal(sent[1], attach("a")) || !proto.Equal(sent[2], writer) {
+			r.Errorf("the driver got %v", sent)
+		}
+	})
 	test(t, "an attach is read-only only where the driver allows it", func(r *rig) {
 		r.use(r.deciding(policy.ControllerPublishVolume, chain.Before, &policy.Decision{Edit: &policy.Edits{Readonly: true}}))
 		r.call(attach("a"), codes.OK)
