@@ -25,7 +25,10 @@ import (
 	"github.com/csiward/csiward/broker"
 )
 
-// driver answers OK to every attach and detach, and notes the detaches.
+// echoing is the volume whose attaches and detaches fail, quoting the request.
+const echoing = "echo"
+
+// driver answers OK to every other attach and detach, and notes the detaches.
 type driver struct {
 	csi.UnimplementedIdentityServer
 	csi.UnimplementedControllerServer
@@ -53,11 +56,17 @@ func (*driver) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapa
 	return &csi.ControllerGetCapabilitiesResponse{Capabilities: []*csi.ControllerServiceCapability{{Type: &csi.ControllerServiceCapability_Rpc{Rpc: rpc}}}}, nil
 }
 
-func (*driver) ControllerPublishVolume(context.Context, *csi.ControllerPublishVolumeRequest) (*csi.ControllerPublishVolumeResponse, error) {
+func (*driver) ControllerPublishVolume(_ context.Context, r *csi.ControllerPublishVolumeRequest) (*csi.ControllerPublishVolumeResponse, error) {
+	if r.GetVolumeId() == echoing {
+		return nil, status.Errorf(codes.Internal, "cannot do %v", r)
+	}
 	return &csi.ControllerPublishVolumeResponse{}, nil
 }
 
 func (d *driver) ControllerUnpublishVolume(_ context.Context, r *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
+	if r.GetVolumeId() == echoing {
+		return nil, status.Errorf(codes.Internal, "cannot do %v", r)
+	}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.detached = append(d.detached, r.GetNodeId())

@@ -2,7 +2,12 @@ package load
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
+	"regexp"
+
+	"github.com/csiward/csiward/plugins"
+	"github.com/csiward/csiward/plugins/policy"
 )
 
 // discreet is the log of a module that sees secrets. It passes the host's
@@ -16,4 +21,23 @@ func (d discreet) Handle(ctx context.Context, r slog.Record) error {
 		bare.AddAttrs(slog.String("withheld", "the module has the secrets grant"))
 	}
 	return d.Handler.Handle(ctx, bare)
+}
+
+// ownWords finds where a host's error begins to quote the module.
+var ownWords = regexp.MustCompile(`panic: |its stderr: `)
+
+// unquoted is a module that sees secrets, with its own words left out of its
+// failures. They cannot be scrubbed either: stderr may hold the secret of an
+// earlier call, and a long panic is cut short in the middle of one.
+type unquoted struct{ plugins.Module }
+
+func (u unquoted) Decide(ctx context.Context, e *policy.Event) (*policy.Decision, error) {
+	d, err := u.Module.Decide(ctx, e)
+	if err == nil {
+		return d, nil
+	}
+	if at := ownWords.FindStringIndex(err.Error()); at != nil {
+		err = fmt.Errorf("%swithheld, since the module has the secrets grant; `csiward policy test` shows it", err.Error()[:at[1]])
+	}
+	return nil, err
 }

@@ -60,6 +60,9 @@ func (p *Pool) acquire(ctx context.Context, r recipe) (m *shared, fresh bool, er
 	if err != nil {
 		return nil, false, err
 	}
+	if r.secrets {
+		module = unquoted{module}
+	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.modules[r] = &shared{Module: module, recipe: r, users: 1}
