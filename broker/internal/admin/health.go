@@ -3,12 +3,10 @@ package admin
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"syscall"
 
-	"github.com/csiward/csiward/broker/internal/report"
 	"github.com/csiward/csiward/broker/internal/state"
 )
 
@@ -28,13 +26,8 @@ func Health(ctx context.Context, dir state.Dir, ready bool) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	if status.Phase != report.Serving && status.Phase != report.Lingering {
-		return "", fmt.Errorf("not ready: the broker is %s", status.Phase)
-	}
-	for _, d := range status.Drivers {
-		if d.Front == report.FrontWaiting {
-			return "", fmt.Errorf("not ready: the front on %s is not open yet; csiward status says why", d.Listen)
-		}
+	if reason := status.Unready(); reason != "" {
+		return "", errors.New("not ready: " + reason)
 	}
 	return "ready", nil
 }

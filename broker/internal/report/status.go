@@ -40,6 +40,24 @@ const (
 	Stopping  Phase = "stopping"
 )
 
+// Unready says why the broker is not ready, or nothing if it is.
+func (s Status) Unready() string {
+	switch s.Phase {
+	case Waiting:
+		// A rolling update removes the old broker only once this one is ready.
+		return ""
+	case Serving, Lingering:
+		for _, d := range s.Drivers {
+			if d.Front == FrontWaiting {
+				return "the front on " + d.Listen + " is not open yet; csiward status says why"
+			}
+		}
+		return ""
+	default:
+		return "the broker is " + string(s.Phase)
+	}
+}
+
 // Config is the configuration in force.
 type Config struct {
 	File   string    `json:"file,omitempty"`

@@ -14,7 +14,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/csiward/csiward/broker/internal/plain"
-	"github.com/csiward/csiward/broker/internal/report"
 )
 
 // CheckMetricsPath says what is wrong with a --metrics-path.
@@ -36,7 +35,7 @@ func (m *Metrics) Handler(metricsPath string) http.Handler {
 			// It takes no lock: restarting the broker cures no driver and no policy.
 			_, _ = io.WriteString(w, "ok\n")
 		case "/readyz":
-			if reason := unready(m.status()); reason != "" {
+			if reason := m.status().Unready(); reason != "" {
 				http.Error(w, plain.Line(reason), http.StatusServiceUnavailable)
 				return
 			}
@@ -45,23 +44,6 @@ func (m *Metrics) Handler(metricsPath string) http.Handler {
 			http.NotFound(w, r)
 		}
 	})
-}
-
-func unready(s report.Status) string {
-	switch s.Phase {
-	case report.Waiting:
-		// A rolling update removes the old broker only once this one is ready.
-		return ""
-	case report.Serving, report.Lingering:
-		for _, d := range s.Drivers {
-			if d.Front == report.FrontWaiting {
-				return "the front on " + d.Listen + " is not open yet"
-			}
-		}
-		return ""
-	default:
-		return string(s.Phase)
-	}
 }
 
 // Endpoint is the HTTP server. It is for one goroutine.
