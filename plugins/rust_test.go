@@ -99,6 +99,9 @@ func (reader) Configure(s *policy.Setup) *policy.Manifest {
 		policy.Object(s.Settings, "rule", "help", rule),
 		strings.Join(policy.Objects(s.Settings, "rules", "help", rule), ","),
 	)
+	if s.Has("methods") {
+		s.Problem("methods", "unwanted")
+	}
 	for i, micros := range []int64{0, 5, 1_500, 2_500_000, 90_000_000, 600_000_000, 3_600_000_000} {
 		values = append(values, fmt.Sprint(s.Duration(fmt.Sprint("maxWait", i), time.Duration(micros)*time.Microsecond, "help").Nanoseconds()))
 	}
@@ -111,7 +114,7 @@ func TestRustReadsSettingsAsGoDoes(t *testing.T) {
 		for _, value := range []string{
 			`null`, `true`, `"Off"`, `0`, `2`, `" 5 "`, `1.50`, `1e3`, `-1`, `2147483648`, `"NaN"`, `"inf"`, `""`, `"é\ud83d\ude00\n\"\\"`, `"SUCCEED"`,
 			`"1H 30m"`, `".5s"`, `"1.s"`, `"1.2.3s"`, `"s"`, `"-0s"`, `"-1s"`, `"+5µs"`, `"3d"`, `"9999999h"`, `"1h5"`,
-			`[]`, `["not-found", "canceled", 14, "OK", 17, "nope"]`, `[null, [1], {}]`, `"delete_volume"`,
+			`[]`, `["not-found", "canceled", 14, "OK", 17, "nope"]`, `[null, [1], {}]`, `"delete_volume"`, `["delete_volume", "nope"]`,
 			`{}`, `{"TO": "aborted"}`, `{"to": [], "too": 1}`, `[{"to": 5}, {"to": "x"}, 7, {"to": "ok"}]`,
 		} {
 			inputs = append(inputs, fmt.Sprintf(`{%q: %s}`, key, value))

@@ -20,6 +20,8 @@ type Settings struct {
 	methods  []string
 	read     []*Setting
 	problems *[]*Problem
+	// unreadable are the keys, folded, of the lists that hold only bad values.
+	unreadable []string
 }
 
 func parseSettings(c *Config) *Settings {
@@ -34,8 +36,12 @@ func (s *Settings) Has(key string) bool {
 }
 
 // Problem records a mistake in a key's value, or in this whole object if key is
-// empty. The message should give the cause and the fix.
+// empty. The message should give the cause and the fix. It is dropped if the
+// getter could read nothing of the value, which is a problem already.
 func (s *Settings) Problem(key, message string) {
+	if slices.Contains(s.unreadable, fold(key)) {
+		return
+	}
 	path := s.path
 	if key != "" {
 		written, _ := s.find(key)

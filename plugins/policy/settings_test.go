@@ -146,6 +146,25 @@ func TestProblemsWithKeysComeAllAtOnceAndOnceEach(t *testing.T) {
 	}
 }
 
+func TestAListOfTyposIsNotAlsoBlamedForBeingEmpty(t *testing.T) {
+	read := func(s *policy.Settings) {
+		if !slices.Contains(s.Codes("codes", nil, ""), policy.Code_ABORTED) {
+			s.Problem("codes", "lacks ABORTED")
+		}
+	}
+	for json, want := range map[string][]string{
+		`{"codes": []}`:             {"codes: lacks ABORTED"},
+		`{"codes": "Abort"}`:        {"codes: unknown code Abort"},
+		`{"Codes": ["Abort"]}`:      {"Codes.0: unknown code Abort"},
+		`{"codes": ["Abort", "x"]}`: {"codes.0: unknown code Abort", "codes.1: unknown code x"},
+		`{"codes": [5, "x"]}`:       {"codes.1: unknown code x", "codes: lacks ABORTED"},
+	} {
+		if got := problems(configure(json, read)); !slices.Equal(got, want) {
+			t.Errorf("%s: got %q, want %q", json, got, want)
+		}
+	}
+}
+
 func TestSettingsAreDescribedThoughNoneIsSet(t *testing.T) {
 	m := configure("", func(s *policy.Settings) {
 		s.Duration("maxStale", 10*time.Minute, "how long")

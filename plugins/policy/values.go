@@ -102,11 +102,14 @@ func many[T any](s *Settings, setting *Setting, def []T, parse parser[T]) []T {
 	if raw == "" {
 		return def
 	}
-	values := []T{}
-	for _, it := range items(path, raw) {
+	values, written := []T{}, items(path, raw)
+	for _, it := range written {
 		if value, ok := parseItem(s, it, parse); ok {
 			values = append(values, value)
 		}
+	}
+	if len(values) == 0 && len(written) > 0 {
+		s.unreadable = append(s.unreadable, fold(setting.Key))
 	}
 	return values
 }

@@ -42,6 +42,9 @@ impl Policy for Unruly {
             s.object("rule", "help", rule).unwrap_or_default(),
             s.objects("rules", "help", rule).join(","),
         ];
+        if s.has("methods") {
+            s.problem("methods", "unwanted");
+        }
         for (i, micros) in [
             0,
             5,

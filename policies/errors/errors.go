@@ -75,7 +75,7 @@ func readRule(s *policy.Settings) rule {
 		to:      s.Code("to", "The code that the caller gets. OK needs a message."),
 	}
 	if s.Has("methods") && len(r.methods) == 0 {
-		s.Problem("methods", "names no valid method; list one or remove the key")
+		s.Problem("methods", "is empty; list a method or remove the key")
 	}
 	switch {
 	case !s.Has("to"):

@@ -17,6 +17,8 @@ pub struct Settings {
     pub(crate) method_names: Rc<[String]>,
     read: Vec<Setting>,
     problems: Rc<RefCell<Vec<Problem>>>,
+    /// The keys, folded, of the lists that hold only bad values.
+    pub(crate) unreadable: Vec<String>,
 }
 
 /// A value as JSON text, and the path that leads to it.
@@ -43,8 +45,12 @@ impl Settings {
     }
 
     /// Records a mistake in a key's value, or in this whole object if `key` is
-    /// empty. The message should give the cause and the fix.
+    /// empty. The message should give the cause and the fix. It is dropped if the
+    /// getter could read nothing of the value, which is a problem already.
     pub fn problem(&mut self, key: &str, message: &str) {
+        if self.unreadable.contains(&fold(key)) {
+            return;
+        }
         let path = match self.find(key) {
             _ if key.is_empty() => self.path.clone(),
             Some(item) => item.path,
@@ -108,6 +114,7 @@ impl Settings {
             method_names: self.method_names.clone(),
             read: Vec::new(),
             problems: self.problems.clone(),
+            unreadable: Vec::new(),
         }
     }
 

@@ -103,18 +103,22 @@ impl Settings {
     }
 
     fn many<T>(&mut self, setting: Setting, parse: Parser<T>) -> Option<Vec<T>> {
+        let key = fold(&setting.key);
         let items = self
             .declare(Setting {
                 list: true,
                 ..setting
             })?
             .items();
-        Some(
-            items
-                .into_iter()
-                .filter_map(|item| self.parse_item(item, parse))
-                .collect(),
-        )
+        let written = items.len();
+        let values: Vec<T> = items
+            .into_iter()
+            .filter_map(|item| self.parse_item(item, parse))
+            .collect();
+        if values.is_empty() && written > 0 {
+            self.unreadable.push(key);
+        }
+        Some(values)
     }
 
     fn parse_item<T>(&self, item: Item, parse: Parser<T>) -> Option<T> {

@@ -25,7 +25,7 @@ func Read(s *policy.Settings, defaultCodes ...policy.Code) Pattern {
 		p.Message = nil
 	}
 	if s.Has("codes") && len(p.Codes) == 0 {
-		s.Problem("codes", "names no valid code, so nothing would match; list a code or remove the key")
+		s.Problem("codes", "is empty, so nothing would match; list a code or remove the key")
 	}
 	return p
 }
