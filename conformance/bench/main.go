@@ -7,21 +7,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"os/exec"
-	"os/signal"
 	"slices"
 	"strings"
-	"syscall"
 
 	"github.com/spf13/pflag"
 
-	"github.com/csiward/csiward/conformance/internal/harness"
-	"github.com/csiward/csiward/conformance/internal/namespace"
+	"github.com/csiward/csiward/conformance/internal/command"
 )
-
-// errReported ends the program after a child of it has said what went wrong.
-var errReported = errors.New("already reported")
 
 type options struct {
 	csiward, goModule, rustModule string
@@ -41,46 +33,14 @@ type size struct {
 }
 
 func main() {
-	if err := run(context.Background(), os.Args[1:], os.Stdout, os.Stderr); err != nil {
-		if !errors.Is(err, errReported) {
-			fmt.Fprintln(os.Stderr, "bench:", err)
-		}
-		os.Exit(1)
-	}
+	command.Command[options]{Name: "bench", Role: idleRole, Play: playIdle, Parse: parse, Work: measure}.Main()
 }
 
-func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
-	switch role, rest := harness.RoleOf(args); {
-	case role == idleRole && len(rest) == 1:
-		return serveIdle(ctx, rest[0])
-	case role != "":
-		return harness.RunRole(ctx, role, rest, stdout, stderr)
+func playIdle(ctx context.Context, args []string) error {
+	if len(args) != 1 {
+		return errors.New("the idle driver needs one socket")
 	}
-	opts, err := parse(args, stdout)
-	if errors.Is(err, pflag.ErrHelp) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	self, err := os.Executable()
-	if err != nil {
-		return err
-	}
-	if !namespace.Inside() {
-		err := namespace.Run(ctx, append([]string{self}, args...), stdout, stderr)
-		if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.Exited() {
-			return errReported
-		}
-		return err
-	}
-	dir, err := namespace.Enter()
-	if err != nil {
-		return err
-	}
-	return measure(ctx, opts, dir, stdout)
+	return serveIdle(ctx, args[0])
 }
 
 func parse(args []string, stdout io.Writer) (options, error) {

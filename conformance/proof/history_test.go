@@ -32,7 +32,7 @@ type history struct {
 }
 
 func (h *history) record(ctx context.Context, method string, request, reply any, conn *grpc.ClientConn, send grpc.UnaryInvoker, options ...grpc.CallOption) error {
-	e := exchange{Call: describe(path.Base(method), request)}
+	e := exchange{Call: calllog.Of(path.Base(method), request)}
 	h.mu.Lock()
 	e.Start = time.Now()
 	at := len(h.exchanges)
@@ -50,23 +50,6 @@ func (h *history) record(ctx context.Context, method string, request, reply any,
 		h.succeeded++
 	}
 	return err
-}
-
-func describe(method string, request any) calllog.Call {
-	c := calllog.Call{Method: method}
-	if r, ok := request.(interface{ GetVolumeId() string }); ok {
-		c.VolumeID = r.GetVolumeId()
-	}
-	if r, ok := request.(interface{ GetNodeId() string }); ok {
-		c.NodeID = r.GetNodeId()
-	}
-	if r, ok := request.(interface{ GetStagingTargetPath() string }); ok {
-		c.Path = r.GetStagingTargetPath()
-	}
-	if r, ok := request.(interface{ GetTargetPath() string }); ok {
-		c.Path = r.GetTargetPath()
-	}
-	return c
 }
 
 // holdsVolume reports whether the path is on another filesystem than its parent. No check of a

@@ -7,6 +7,7 @@ import (
 	"io"
 	"maps"
 	"net"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -18,7 +19,11 @@ import (
 // startLimit ends the wait for a front that opens only once the driver has answered.
 const startLimit = 2 * time.Minute
 
-func compare(ctx context.Context, opts options, self, dir string, stdout io.Writer) (err error) {
+func compare(ctx context.Context, opts options, dir string, stdout io.Writer) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
 	programs := harness.Programs{Csiward: opts.csiward, Self: []string{self}}
 	socket := driver.SocketPath(opts.driver)
 	if err := checkSocket(ctx, socket); err != nil {

@@ -3,20 +3,15 @@
 package main
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
 	"os"
-	"os/exec"
-	"os/signal"
 	"slices"
-	"syscall"
 
 	"github.com/spf13/pflag"
 
-	"github.com/csiward/csiward/conformance/internal/harness"
-	"github.com/csiward/csiward/conformance/internal/namespace"
+	"github.com/csiward/csiward/conformance/internal/command"
 )
 
 const usage = `Usage: go run ./conformance/sanity [--driver ADDR] [flags]
@@ -26,9 +21,6 @@ by spec. It creates, mounts and deletes real volumes. Exits 1 on a difference.
 
 `
 
-// errReported ends the program after a child of it has said what went wrong.
-var errReported = errors.New("already reported")
-
 type options struct {
 	driver, csiward, mountDir string
 	policies                  []string
@@ -36,60 +28,14 @@ type options struct {
 	suite                     suiteOptions
 }
 
-func main() {
-	if err := run(context.Background(), os.Args[1:], os.Stdout, os.Stderr); err != nil {
-		if !errors.Is(err, errReported) {
-			fmt.Fprintln(os.Stderr, "sanity:", err)
-		}
-		os.Exit(1)
-	}
-}
+func main() { sanity().Main() }
 
-func run(ctx context.Context, args []string, stdout, stderr io.Writer) error {
-	switch role, rest := harness.RoleOf(args); role {
-	case "":
-	case suiteRole:
-		return playSuite(rest)
-	default:
-		return harness.RunRole(ctx, role, rest, stdout, stderr)
+func sanity() command.Command[options] {
+	return command.Command[options]{
+		Name: "sanity", Role: suiteRole, Play: playSuite, Parse: parse, Work: compare,
+		// The mounts of a driver of the user's must be visible.
+		Outside: func(o options) bool { return o.driver != "" },
 	}
-	opts, err := parse(args, stdout)
-	if errors.Is(err, pflag.ErrHelp) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
-	defer stop()
-	self, err := os.Executable()
-	if err != nil {
-		return err
-	}
-	if opts.driver == "" && !namespace.Inside() {
-		err := namespace.Run(ctx, append([]string{self}, args...), stdout, stderr)
-		if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.Exited() {
-			return errReported
-		}
-		return err
-	}
-	return inWorkDir(func(dir string) error { return compare(ctx, opts, self, dir, stdout) })
-}
-
-// inWorkDir stays in the caller's namespace for a driver of the user's, whose mounts must be visible.
-func inWorkDir(work func(dir string) error) error {
-	if namespace.Inside() {
-		dir, err := namespace.Enter()
-		if err != nil {
-			return err
-		}
-		return work(dir)
-	}
-	dir, err := namespace.TempDir()
-	if err != nil {
-		return err
-	}
-	return errors.Join(work(dir), os.RemoveAll(dir))
 }
 
 func parse(args []string, stdout io.Writer) (options, error) {

@@ -70,7 +70,7 @@ func runSuite(ctx context.Context, rig *harness.Rig, programs harness.Programs, 
 	return found, err
 }
 
-func playSuite(args []string) error {
+func playSuite(_ context.Context, args []string) error {
 	var opts suiteOptions
 	if len(args) != 1 || json.Unmarshal([]byte(args[0]), &opts) != nil {
 		return errors.New("the suite needs its options as one JSON argument")

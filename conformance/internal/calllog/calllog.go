@@ -38,6 +38,24 @@ type Call struct {
 	Formatted bool        `json:"formatted,omitempty"` // mkfs was started
 }
 
+// Of returns a call with its method and what the request names.
+func Of(method string, request any) Call {
+	c := Call{Method: method}
+	if r, ok := request.(interface{ GetVolumeId() string }); ok {
+		c.VolumeID = r.GetVolumeId()
+	}
+	if r, ok := request.(interface{ GetNodeId() string }); ok {
+		c.NodeID = r.GetNodeId()
+	}
+	if r, ok := request.(interface{ GetStagingTargetPath() string }); ok {
+		c.Path = r.GetStagingTargetPath()
+	}
+	if r, ok := request.(interface{ GetTargetPath() string }); ok {
+		c.Path = r.GetTargetPath()
+	}
+	return c
+}
+
 // Running reports whether the call has no answer yet.
 func (c Call) Running() bool { return c.End.IsZero() }
 

@@ -158,22 +158,8 @@ func (d *driver) describe(ctx context.Context, request proto.Message) (*call, er
 	}
 	method, _ := grpc.Method(ctx)
 	digest := sha256.Sum256(wire)
-	c := &call{Call: calllog.Call{
-		ID: rand.Text(), Instance: d.options.instance, Method: path.Base(method),
-		Digest: hex.EncodeToString(digest[:]), Start: time.Now(),
-	}}
-	if r, ok := request.(interface{ GetVolumeId() string }); ok {
-		c.VolumeID = r.GetVolumeId()
-	}
-	if r, ok := request.(interface{ GetNodeId() string }); ok {
-		c.NodeID = r.GetNodeId()
-	}
-	if r, ok := request.(interface{ GetStagingTargetPath() string }); ok {
-		c.Path = r.GetStagingTargetPath()
-	}
-	if r, ok := request.(interface{ GetTargetPath() string }); ok {
-		c.Path = r.GetTargetPath()
-	}
+	c := &call{Call: calllog.Of(path.Base(method), request)}
+	c.ID, c.Instance, c.Digest, c.Start = rand.Text(), d.options.instance, hex.EncodeToString(digest[:]), time.Now()
 	if r, ok := request.(interface{ GetReadonly() bool }); ok {
 		c.Readonly = r.GetReadonly()
 	}

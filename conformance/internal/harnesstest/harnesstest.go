@@ -44,10 +44,7 @@ func (s *Suite) Main(m *testing.M) int {
 		s.dir, s.impossible = namespace.Enter()
 		return m.Run()
 	}
-	self, err := os.Executable()
-	if err == nil {
-		err = namespace.Run(ctx, append([]string{self}, os.Args[1:]...), os.Stdout, os.Stderr)
-	}
+	err := namespace.Rerun(ctx, os.Args[1:], os.Stdout, os.Stderr)
 	if errors.Is(err, namespace.ErrImpossible) {
 		s.impossible = err
 		return m.Run()

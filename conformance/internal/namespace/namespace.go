@@ -58,6 +58,15 @@ func Run(ctx context.Context, argv []string, stdout, stderr io.Writer) (err erro
 		"run as root, in a privileged container, or allow unprivileged user namespaces", ErrImpossible, errors.Unwrap(err))
 }
 
+// Rerun is [Run] for this process's own executable.
+func Rerun(ctx context.Context, args []string, stdout, stderr io.Writer) error {
+	self, err := os.Executable()
+	if err != nil {
+		return err
+	}
+	return Run(ctx, append([]string{self}, args...), stdout, stderr)
+}
+
 // TempDir makes a temporary directory whose path is short enough to hold sockets.
 func TempDir() (string, error) {
 	parent := os.TempDir()
