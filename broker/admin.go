@@ -45,7 +45,8 @@ func (a Admin) Status(ctx context.Context) (Report, error) {
 	return Report{status}, printable(err)
 }
 
-// Explain tells the story of a volume ID, a pod UID or a path.
+// Explain tells the story of a volume ID, a pod UID or a path, or of a PV's
+// name if the broker watches PVs.
 func (a Admin) Explain(ctx context.Context, query string) (Report, error) {
 	explanation, err := admin.Explain(ctx, a.dir(), query)
 	return Report{explanation}, printable(err)

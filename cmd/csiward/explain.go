@@ -8,9 +8,13 @@ import (
 
 func explainCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "explain VOLUME|POD-UID|PATH",
+		Use:   "explain VOLUME|PV|POD-UID|PATH",
 		Short: "Tell what happened to a volume, who decided what, and what is mounted now",
-		Args:  arguments(1),
+		Long: `Tell what happened to a volume, who decided what, and what is mounted now.
+
+Name it by the driver's volume ID, a pod's UID, or a target or staging path. A
+PersistentVolume's name works where the config has kubernetes: {volumes: true}.`,
+		Args: arguments(1),
 	}
 	var admin broker.Admin
 	stateDirFlag(cmd, &admin.StateDir)

@@ -262,7 +262,7 @@ func TestPolicyListAndInspect(t *testing.T) {
 	}
 
 	output, _ = runPolicy(t, "inspect", "nodeid", "--settings", "gone: {message: no such machine}")
-	wantText(t, strings.Join(strings.Fields(output), " "), "built-in, ABI 1", "Grants: nodeId, succeed",
+	wantText(t, strings.Join(strings.Fields(output), " "), "Version: that of csiward", "built-in, ABI 1", "Grants: nodeId, succeed",
 		"ControllerUnpublishVolume after-failure ATTACHMENTS, REPORTED_ATTACHMENT")
 	output, _ = runPolicy(t, "inspect", "retry", "--settings", "atempts: 2")
 	wantText(t, output, `atempts: unknown setting "atempts"; did you mean "attempts"?`, "every TEARDOWN call")

@@ -12,8 +12,12 @@ import (
 
 // Text renders the description for a terminal.
 func (d Description) Text() string {
+	version := cmp.Or(d.Version, "none")
+	if d.Runtime == Builtin {
+		version = "that of csiward"
+	}
 	rows := [][]string{
-		{"Name:", d.Name}, {"Version:", cmp.Or(d.Version, "none")}, {"Summary:", d.Summary},
+		{"Name:", d.Name}, {"Version:", version}, {"Summary:", d.Summary},
 		{"Runtime:", fmt.Sprintf("%s, ABI %d", d.Runtime, d.ABI)},
 	}
 	if d.File != "" {

@@ -48,6 +48,7 @@ func (e Explanation) Text() string {
 	if len(e.Volumes) == 0 {
 		p.line("Nothing is known of %s: no record, and no call in the %s that this broker has run.", e.Query, span(e.Now.Sub(e.Started)))
 		p.line("Give the driver's volume ID (a PV's spec.csi.volumeHandle), a pod's UID, or a target or staging path.")
+		p.line("A PV's name works where the config has kubernetes: {volumes: true}.")
 	}
 	// Of a pod's many volumes, those that have had trouble come first.
 	volumes := slices.Clone(e.Volumes)
