@@ -1,22 +1,35 @@
 package call
 
 import (
+	"cmp"
+
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/csiward/csiward/broker/internal/redact"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
 // commonFields goes by field name, which the spec keeps the same across requests.
-func commonFields(message proto.Message) *policy.Request {
-	r := &policy.Request{}
-	message.ProtoReflect().Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
-		readField(r, field.Name(), value)
-		return true
-	})
-	if all := capabilities(message); len(all) > 0 {
+// The result shares its maps and lists with the message.
+func commonFields(m proto.Message) *policy.Request {
+	r := &policy.Request{
+		VolumeId:       cmp.Or(fieldOf(m, hasVolumeID.GetVolumeId), fieldOf(m, hasSourceVolumeID.GetSourceVolumeId)),
+		NodeId:         fieldOf(m, hasNodeID.GetNodeId),
+		Name:           fieldOf(m, hasName.GetName),
+		SnapshotId:     cmp.Or(fieldOf(m, hasSnapshotID.GetSnapshotId), fieldOf(m, hasGroupSnapshotID.GetGroupSnapshotId)),
+		StagingPath:    fieldOf(m, hasStagingPath.GetStagingTargetPath),
+		TargetPath:     cmp.Or(fieldOf(m, hasTargetPath.GetTargetPath), fieldOf(m, hasVolumePath.GetVolumePath), fieldOf(m, hasPublishPath.GetVolumePublishPath)),
+		Readonly:       fieldOf(m, hasReadonly.GetReadonly),
+		VolumeContext:  fieldOf(m, hasVolumeContext.GetVolumeContext),
+		PublishContext: fieldOf(m, hasPublishContext.GetPublishContext),
+		Parameters:     fieldOf(m, hasParameters.GetParameters),
+		Secrets:        fieldOf(m, hasSecrets.GetSecrets),
+		StartingToken:  fieldOf(m, hasStartingToken.GetStartingToken),
+		MaxEntries:     fieldOf(m, hasMaxEntries.GetMaxEntries),
+	}
+	r.SecretKeys = redact.Keys(r.Secrets)
+	if all := capabilities(m); len(all) > 0 {
 		first := all[0]
 		r.AccessMode = policy.AccessMode(first.GetAccessMode().GetMode())
 		r.FsType, r.MountFlags = first.GetMount().GetFsType(), first.GetMount().GetMountFlags()
@@ -30,45 +43,33 @@ func commonFields(message proto.Message) *policy.Request {
 	return r
 }
 
-func readField(r *policy.Request, name protoreflect.Name, value protoreflect.Value) {
-	switch name {
-	case "volume_id", "source_volume_id":
-		r.VolumeId = value.String()
-	case "node_id":
-		r.NodeId = value.String()
-	case "name":
-		r.Name = value.String()
-	case "snapshot_id", "group_snapshot_id":
-		r.SnapshotId = value.String()
-	case "staging_target_path":
-		r.StagingPath = value.String()
-	case "target_path", "volume_path", "volume_publish_path":
-		r.TargetPath = value.String()
-	case "readonly":
-		r.Readonly = value.Bool()
-	case "volume_context":
-		r.VolumeContext = readMap(value.Map())
-	case "publish_context":
-		r.PublishContext = readMap(value.Map())
-	case "parameters":
-		r.Parameters = readMap(value.Map())
-	case "secrets":
-		r.Secrets = readMap(value.Map())
-		r.SecretKeys = redact.Keys(r.Secrets)
-	case "starting_token":
-		r.StartingToken = value.String()
-	case "max_entries":
-		r.MaxEntries = int32(value.Int()) //nolint:gosec // the field is an int32
-	}
-}
+// The requests that have a field.
+type (
+	hasVolumeID        interface{ GetVolumeId() string }
+	hasSourceVolumeID  interface{ GetSourceVolumeId() string }
+	hasNodeID          interface{ GetNodeId() string }
+	hasName            interface{ GetName() string }
+	hasSnapshotID      interface{ GetSnapshotId() string }
+	hasGroupSnapshotID interface{ GetGroupSnapshotId() string }
+	hasStagingPath     interface{ GetStagingTargetPath() string }
+	hasTargetPath      interface{ GetTargetPath() string }
+	hasVolumePath      interface{ GetVolumePath() string }
+	hasPublishPath     interface{ GetVolumePublishPath() string }
+	hasReadonly        interface{ GetReadonly() bool }
+	hasVolumeContext   interface{ GetVolumeContext() map[string]string }
+	hasPublishContext  interface{ GetPublishContext() map[string]string }
+	hasParameters      interface{ GetParameters() map[string]string }
+	hasSecrets         interface{ GetSecrets() map[string]string }
+	hasStartingToken   interface{ GetStartingToken() string }
+	hasMaxEntries      interface{ GetMaxEntries() int32 }
+)
 
-func readMap(entries protoreflect.Map) map[string]string {
-	read := make(map[string]string, entries.Len())
-	entries.Range(func(key protoreflect.MapKey, value protoreflect.Value) bool {
-		read[key.String()] = value.String()
-		return true
-	})
-	return read
+// fieldOf returns the zero value for a message that lacks the field.
+func fieldOf[Has, Value any](m proto.Message, get func(Has) Value) (value Value) {
+	if has, ok := m.(Has); ok {
+		return get(has)
+	}
+	return value
 }
 
 func capabilities(message proto.Message) []*csi.VolumeCapability {

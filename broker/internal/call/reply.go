@@ -17,8 +17,11 @@ import (
 
 // Reply returns the common fields of an OK reply; none if it is malformed.
 func Reply(m *method.Method, body []byte) *policy.Reply {
+	if m.Kind == policy.Kind_LIST || len(body) == 0 {
+		return &policy.Reply{}
+	}
 	reply := m.NewReply()
-	if m.Kind == policy.Kind_LIST || proto.Unmarshal(body, reply) != nil {
+	if proto.Unmarshal(body, reply) != nil {
 		return &policy.Reply{}
 	}
 	switch r := reply.(type) {

@@ -10,7 +10,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 )
@@ -28,26 +27,6 @@ var credentialFlag = regexp.MustCompile(`(?i)(?:` +
 	`(?:^|[,\s])(?:` + credentialName + `=|--?` + credentialName + `\s+|user(?:name)?=[^,%]*%)("[^"]*"|(?:,,|[^,])+)` +
 	`|://[^/:@\s]*:([^/\s]+)@)`)
 
-var secretFields = findSecretFields()
-
-func findSecretFields() map[protoreflect.FullName]bool {
-	found := map[protoreflect.FullName]bool{}
-	var visit func(protoreflect.MessageDescriptors)
-	visit = func(messages protoreflect.MessageDescriptors) {
-		for i := range messages.Len() {
-			fields := messages.Get(i).Fields()
-			for j := range fields.Len() {
-				if marked, _ := proto.GetExtension(fields.Get(j).Options(), csi.E_CsiSecret).(bool); marked {
-					found[fields.Get(j).FullName()] = true
-				}
-			}
-			visit(messages.Get(i).Messages())
-		}
-	}
-	visit((*csi.ProbeRequest)(nil).ProtoReflect().Descriptor().ParentFile().Messages())
-	return found
-}
-
 // Message masks the secrets in a CSI message, in place, and returns them.
 func Message(m proto.Message) Secrets {
 	var s Secrets
@@ -57,33 +36,35 @@ func Message(m proto.Message) Secrets {
 }
 
 func (s *Secrets) takeFrom(m protoreflect.Message) {
-	m.Range(func(field protoreflect.FieldDescriptor, value protoreflect.Value) bool {
-		switch {
-		case field.IsMap() && secretFields[field.FullName()]:
+	for _, field := range hidingPlaces[m.Descriptor().FullName()] {
+		if !m.Has(field.descriptor) {
+			continue
+		}
+		switch value := m.Get(field.descriptor); field.holds {
+		case secretEntries:
 			value.Map().Range(func(key protoreflect.MapKey, _ protoreflect.Value) bool {
 				s.takeEntry(value.Map(), key)
 				return true
 			})
-		case secretFields[field.FullName()]:
-			s.found = append(s.found, secret{string(field.Name()), value.String()})
-			m.Clear(field)
-		case field.Name() == "volume_context":
+		case secretText:
+			s.found = append(s.found, secret{string(field.descriptor.Name()), value.String()})
+			m.Clear(field.descriptor)
+		case tokens:
 			if key := protoreflect.ValueOfString(tokensKey).MapKey(); value.Map().Has(key) {
 				s.takeEntry(value.Map(), key)
 			}
-		case field.Name() == "mount_flags":
+		case flags:
 			for i := range value.List().Len() {
 				value.List().Set(i, protoreflect.ValueOfString(s.takeFlag(value.List().Get(i).String())))
 			}
-		case field.IsList() && field.Message() != nil:
+		case messages:
 			for i := range value.List().Len() {
 				s.takeFrom(value.List().Get(i).Message())
 			}
-		case !field.IsMap() && field.Message() != nil:
+		case message:
 			s.takeFrom(value.Message())
 		}
-		return true
-	})
+	}
 }
 
 func (s *Secrets) takeEntry(entries protoreflect.Map, key protoreflect.MapKey) {

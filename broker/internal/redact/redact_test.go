@@ -2,10 +2,12 @@ package redact
 
 import (
 	"encoding/base64"
+	"fmt"
 	"strings"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/csiward/csiward/broker/internal/method"
@@ -27,8 +29,38 @@ func TestG8EveryMarkedField(t *testing.T) {
 		}
 		masked++
 	}
-	if streams := 2; masked+streams != len(secretFields) {
-		t.Errorf("masked %d fields, but the spec marks %d", masked+streams, len(secretFields))
+	const streams = 2
+	if marked := countMarked(csi.File_csi_proto.Messages()); masked+streams != marked {
+		t.Errorf("masked %d fields, but the spec marks %d", masked+streams, marked)
+	}
+}
+
+func countMarked(messages protoreflect.MessageDescriptors) (count int) {
+	for i := range messages.Len() {
+		fields := messages.Get(i).Fields()
+		for j := range fields.Len() {
+			if marked, _ := proto.GetExtension(fields.Get(j).Options(), csi.E_CsiSecret).(bool); marked {
+				count++
+			}
+		}
+		count += countMarked(messages.Get(i).Messages())
+	}
+	return count
+}
+
+func TestG8FlagsAreFoundAtAnyDepth(t *testing.T) {
+	capabilities := func() []*csi.VolumeCapability {
+		mount := &csi.VolumeCapability_MountVolume{MountFlags: []string{"ro", "password=hunter2"}}
+		return []*csi.VolumeCapability{{}, {AccessType: &csi.VolumeCapability_Mount{Mount: mount}}}
+	}
+	for _, m := range []proto.Message{
+		&csi.NodeExpandVolumeRequest{VolumeCapability: capabilities()[1]},
+		&csi.CreateVolumeRequest{VolumeCapabilities: capabilities()},
+		&csi.ValidateVolumeCapabilitiesResponse{Confirmed: &csi.ValidateVolumeCapabilitiesResponse_Confirmed{VolumeCapabilities: capabilities()}},
+	} {
+		if secrets := Message(m); strings.Contains(fmt.Sprint(m), "hunter2") || secrets.Scrub("hunter2") != Mask {
+			t.Errorf("%T is left as %v", m, m)
+		}
 	}
 }
 
