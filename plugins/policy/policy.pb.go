@@ -634,6 +634,9 @@ type Hook struct {
 	AfterFailure  bool     `protobuf:"varint,5,opt,name=after_failure,json=afterFailure,proto3" json:"afterFailure,omitempty"`
 	// The facts that these events carry.
 	Facts []Fact `protobuf:"varint,6,rep,packed,name=facts,proto3" json:"facts,omitempty"`
+	// If set, only for requests with one of these access modes. That spares the
+	// other volumes the cost of the facts and of the decision.
+	AccessModes []AccessMode `protobuf:"varint,7,rep,packed,name=access_modes,json=accessModes,proto3" json:"accessModes,omitempty"`
 }
 
 func (x *Hook) Reset() {
@@ -680,6 +683,13 @@ func (x *Hook) GetAfterFailure() bool {
 func (x *Hook) GetFacts() []Fact {
 	if x != nil {
 		return x.Facts
+	}
+	return nil
+}
+
+func (x *Hook) GetAccessModes() []AccessMode {
+	if x != nil {
+		return x.AccessModes
 	}
 	return nil
 }
@@ -2601,6 +2611,7 @@ func (m *Hook) CloneVT() *Hook {
 	r.Methods = protobuf_go_lite.CloneSlice(m.Methods)
 	r.Kinds = protobuf_go_lite.CloneSlice(m.Kinds)
 	r.Facts = protobuf_go_lite.CloneSlice(m.Facts)
+	r.AccessModes = protobuf_go_lite.CloneSlice(m.AccessModes)
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = slices.Clone(m.unknownFields)
 	}
@@ -3361,6 +3372,11 @@ func (m *Hook) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	_ = l
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if len(m.AccessModes) > 0 {
+		i = protobuf_go_lite.EncodeVarintPacked(dAtA, i, m.AccessModes)
+		i--
+		dAtA[i] = 0x3a
 	}
 	if len(m.Facts) > 0 {
 		i = protobuf_go_lite.EncodeVarintPacked(dAtA, i, m.Facts)
@@ -5414,6 +5430,7 @@ func (m *Hook) SizeVT() (n int) {
 	n += protobuf_go_lite.SizeBoolNonZero(1, m.AfterSuccess)
 	n += protobuf_go_lite.SizeBoolNonZero(1, m.AfterFailure)
 	n += protobuf_go_lite.SizeVarintPacked(1, m.Facts)
+	n += protobuf_go_lite.SizeVarintPacked(1, m.AccessModes)
 	n += len(m.unknownFields)
 	return n
 }
@@ -6353,6 +6370,40 @@ func (m *Hook) UnmarshalVT(dAtA []byte) error {
 				}
 			} else {
 				return fmt.Errorf("proto: wrong wireType = %d for field Facts", wireType)
+			}
+		case 7:
+			if wireType == 0 {
+				var v AccessMode
+				var _v uint64
+				_v, iNdEx, err = protobuf_go_lite.DecodeVarint(dAtA, iNdEx)
+				v = AccessMode(_v)
+				if err != nil {
+					return err
+				}
+				m.AccessModes = append(m.AccessModes, v)
+			} else if wireType == 2 {
+				packedStart, postIndex, err := protobuf_go_lite.DecodeLengthDelimited(dAtA, iNdEx)
+				if err != nil {
+					return err
+				}
+				iNdEx = packedStart
+				var elementCount int
+				elementCount = protobuf_go_lite.PackedVarintElementCount(dAtA[iNdEx:postIndex])
+				if elementCount != 0 && len(m.AccessModes) == 0 {
+					m.AccessModes = make([]AccessMode, 0, elementCount)
+				}
+				for iNdEx < postIndex {
+					var v AccessMode
+					var _v uint64
+					_v, iNdEx, err = protobuf_go_lite.DecodeVarint(dAtA, iNdEx)
+					v = AccessMode(_v)
+					if err != nil {
+						return err
+					}
+					m.AccessModes = append(m.AccessModes, v)
+				}
+			} else {
+				return fmt.Errorf("proto: wrong wireType = %d for field AccessModes", wireType)
 			}
 		default:
 			iNdEx = preIndex

@@ -35,6 +35,11 @@ func (p *readonly) Configure(s *policy.Setup) *policy.Manifest {
 			Methods: []string{policy.NodeStageVolume}, AfterFailure: true, Facts: []policy.Fact{policy.Fact_PAST},
 		})
 	}
+	if !p.force {
+		for _, hook := range m.Hooks {
+			hook.AccessModes = []policy.AccessMode{policy.AccessMode_SINGLE_NODE_READER_ONLY, policy.AccessMode_MULTI_NODE_READER_ONLY}
+		}
+	}
 	return m
 }
 

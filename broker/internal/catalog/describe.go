@@ -45,6 +45,8 @@ type Hook struct {
 	Kinds   []string `json:"kinds"`
 	When    []string `json:"when"`
 	Facts   []string `json:"facts"`
+	// AccessModes, if any, are the only ones that it is asked about.
+	AccessModes []string `json:"accessModes,omitempty"`
 }
 
 // Setting is one key. That of a nested object has dots: rules[].to.
@@ -132,6 +134,7 @@ func describeHook(h *policy.Hook) Hook {
 	hook := Hook{
 		Methods: append([]string{}, h.GetMethods()...), When: []string{},
 		Kinds: each(h.GetKinds(), policy.Kind.String), Facts: each(h.GetFacts(), policy.Fact.String),
+		AccessModes: each(h.GetAccessModes(), policy.AccessMode.String),
 	}
 	for i, wanted := range []bool{h.GetBefore(), h.GetAfterSuccess(), h.GetAfterFailure()} {
 		if wanted {

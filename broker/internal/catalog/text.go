@@ -54,8 +54,12 @@ func (d Description) hooks() string {
 	rows := [][]string{{"METHODS", "WHEN", "FACTS"}}
 	for _, h := range d.Hooks {
 		kinds := each(h.Kinds, func(kind string) string { return "every " + kind + " call" })
+		when := list(h.When)
+		if len(h.AccessModes) > 0 {
+			when += ", if " + strings.Join(h.AccessModes, " or ")
+		}
 		for _, name := range slices.Concat(h.Methods, kinds) {
-			rows = append(rows, []string{name, list(h.When), list(h.Facts)})
+			rows = append(rows, []string{name, when, list(h.Facts)})
 		}
 	}
 	return table("", rows)

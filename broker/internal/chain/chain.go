@@ -46,12 +46,24 @@ func (f Facts) Has(fact policy.Fact) bool { return f&(1<<fact) != 0 }
 // Link is a policy's interest in one method.
 type Link struct {
 	*Policy
-	wants [moments]bool
-	facts [moments]Facts
+	hooks [moments][]hook
+}
+
+// hook asks for some facts, for requests with these access modes or else for all.
+type hook struct {
+	modes []policy.AccessMode
+	facts Facts
 }
 
 // Wants reports whether the policy is asked at this moment, and with which facts.
-func (l *Link) Wants(at Moment) (Facts, bool) { return l.facts[at], l.wants[at] }
+func (l *Link) Wants(at Moment, mode policy.AccessMode) (facts Facts, asked bool) {
+	for _, h := range l.hooks[at] {
+		if len(h.modes) == 0 || slices.Contains(h.modes, mode) {
+			facts, asked = facts|h.facts, true
+		}
+	}
+	return facts, asked
+}
 
 // Decide asks the policy. A malformed decision is an error like any other.
 func (l *Link) Decide(ctx context.Context, at Moment, e *policy.Event) (*policy.Decision, error) {
@@ -101,33 +113,35 @@ func link(p *Policy, m *method.Method) *Link {
 	}
 	l := &Link{Policy: p}
 	if p.Module == nil {
-		l.wants[Before] = len(p.Match.Methods) > 0 || m.Changes()
+		if len(p.Match.Methods) > 0 || m.Changes() {
+			l.add(&policy.Hook{Before: true})
+		}
 	} else {
-		for _, hook := range p.Module.Manifest().GetHooks() {
-			if slices.Contains(hook.GetMethods(), m.Name) || slices.Contains(hook.GetKinds(), m.Kind) {
-				l.add(hook)
+		for _, asked := range p.Module.Manifest().GetHooks() {
+			if slices.Contains(asked.GetMethods(), m.Name) || slices.Contains(asked.GetKinds(), m.Kind) {
+				l.add(asked)
 			}
 		}
 	}
-	if l.wants == [moments]bool{} {
+	if !slices.ContainsFunc(l.hooks[:], func(hooks []hook) bool { return len(hooks) > 0 }) {
 		return nil
 	}
 	return l
 }
 
-func (l *Link) add(hook *policy.Hook) {
-	for at, wanted := range [moments]bool{hook.Before, hook.AfterSuccess, hook.AfterFailure} {
-		if !wanted {
-			continue
+func (l *Link) add(asked *policy.Hook) {
+	h := hook{modes: asked.AccessModes}
+	for _, fact := range asked.Facts {
+		if _, known := policy.Fact_name[int32(fact)]; known {
+			h.facts |= 1 << fact
 		}
-		l.wants[at] = true
-		for _, fact := range hook.Facts {
-			if _, known := policy.Fact_name[int32(fact)]; known {
-				l.facts[at] |= 1 << fact
-			}
-		}
-		if l.facts[at].Has(policy.Fact_STALENESS) {
-			l.facts[at] |= 1 << policy.Fact_MOUNTS
+	}
+	if h.facts.Has(policy.Fact_STALENESS) {
+		h.facts |= 1 << policy.Fact_MOUNTS
+	}
+	for at, wanted := range [moments]bool{asked.Before, asked.AfterSuccess, asked.AfterFailure} {
+		if wanted {
+			l.hooks[at] = append(l.hooks[at], h)
 		}
 	}
 }
@@ -137,7 +151,9 @@ func (c *Chain) Asks(m *method.Method) bool { return len(c.links[m]) > 0 }
 
 // Reads reports whether an enforcing policy reads the fact before the method.
 func (c *Chain) Reads(m *method.Method, fact policy.Fact) bool {
-	return slices.ContainsFunc(c.links[m], func(l *Link) bool { return !l.Observe && l.facts[Before].Has(fact) })
+	return slices.ContainsFunc(c.links[m], func(l *Link) bool {
+		return !l.Observe && slices.ContainsFunc(l.hooks[Before], func(h hook) bool { return h.facts.Has(fact) })
+	})
 }
 
 // Enforcing reports whether some enforcing policy is not bypassed for the volume.

@@ -56,6 +56,31 @@ func TestSelect(t *testing.T) {
 	}
 }
 
+func TestAHookWithAccessModesAsksOnlyForThose(t *testing.T) {
+	const reader, writer = policy.AccessMode_MULTI_NODE_READER_ONLY, policy.AccessMode_SINGLE_NODE_WRITER
+	publish := []string{policy.NodePublishVolume}
+	p := load(t, &policy.Manifest{Hooks: []*policy.Hook{
+		{Methods: publish, Before: true, Facts: []policy.Fact{policy.Fact_PAST}},
+		{Methods: publish, Before: true, AfterSuccess: true, Facts: []policy.Fact{policy.Fact_MOUNTS}, AccessModes: []policy.AccessMode{reader}},
+	}}, config.Match{})
+	l := link(&p, method.Find(policy.NodePublishVolume))
+	for _, c := range []struct {
+		at    Moment
+		mode  policy.AccessMode
+		facts Facts
+	}{
+		{Before, reader, 1<<policy.Fact_PAST | 1<<policy.Fact_MOUNTS},
+		{Before, writer, 1 << policy.Fact_PAST},
+		{AfterSuccess, reader, 1 << policy.Fact_MOUNTS},
+		{AfterSuccess, writer, 0},
+		{AfterFailure, reader, 0},
+	} {
+		if facts, asked := l.Wants(c.at, c.mode); facts != c.facts || asked != (c.facts != 0) {
+			t.Errorf("moment %d, %s: asked %v with facts %b, want %b", c.at, c.mode, asked, facts, c.facts)
+		}
+	}
+}
+
 func TestCheck(t *testing.T) {
 	ext4, gp3 := []string{"ext4"}, map[string][]string{"type": {"gp3"}}
 	for name, c := range map[string]struct {

@@ -20,7 +20,7 @@ func enforces(l *chain.Link) bool { return !l.Observe }
 func (o *operation) askedAt(at chain.Moment) []*chain.Link {
 	var asked []*chain.Link
 	for _, l := range o.links {
-		if _, wants := l.Wants(at); wants && (l.Observe || o.ordered) && !o.Chain.Bypassed(l, o.request.VolumeId) {
+		if _, wants := l.Wants(at, o.request.AccessMode); wants && (l.Observe || o.ordered) && !o.Chain.Bypassed(l, o.request.VolumeId) {
 			asked = append(asked, l)
 		}
 	}
@@ -64,7 +64,7 @@ func (o *operation) broke(l *chain.Link, err error) error {
 }
 
 func (o *operation) event(l *chain.Link, q question) *policy.Event {
-	wanted, _ := l.Wants(q.at)
+	wanted, _ := l.Wants(q.at, o.request.AccessMode)
 	e := &policy.Event{
 		Phase: policy.Phase_BEFORE, Method: o.Method.Name, Kind: o.Method.Kind, Driver: o.core.Instances.Driver(),
 		Request: o.request, Edits: o.edits, Attempt: int32(max(o.attempt, 1)), //nolint:gosec // at most maxAttempts
