@@ -14,7 +14,7 @@ import (
 var suite harnesstest.Suite
 
 func TestMain(m *testing.M) {
-	if role, _ := harness.RoleOf(os.Args[1:]); role == idleRole {
+	if role, _ := harness.RoleOf(os.Args[1:]); role == serverRole {
 		main()
 		return
 	}
@@ -40,7 +40,7 @@ func TestEveryPartReports(t *testing.T) {
 	var out strings.Builder
 	must(t, measure(t.Context(), tiny(t), suite.Dir(t), &out))
 	for _, line := range []string{
-		`republish.*\n +direct .* µs +1.00\n +csiward .* µs.*\n.*best peer +NOT MEASURED`,
+		`republish.*\n +direct .* µs +1.00\n +a bare grpc-go relay .* µs.*\n +csiward .* µs.*\n.*best peer +NOT MEASURED`,
 		`Rust +NOT MEASURED`,
 		`one at a time +2.00 +at most 2: met`,
 		`30 volumes .* µs`,
@@ -58,7 +58,7 @@ func TestARouteThatMissesTheDriverFails(t *testing.T) {
 	b := &bench{options: tiny(t), dir: suite.Dir(t), report: report{io.Discard}}
 	defer b.close()
 	must(t, b.start(t.Context()))
-	impostor, err := b.startDriver(t.Context())
+	impostor, err := b.startServer(t.Context(), "impostor")
 	must(t, err)
 	b.routes = append(b.routes, impostor)
 	for _, p := range []part{{"republish", (*bench).timeRepublish}, {"crowd", (*bench).timeCrowd}, {"memory", (*bench).weigh}} {

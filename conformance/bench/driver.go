@@ -10,11 +10,8 @@ import (
 	"google.golang.org/grpc"
 )
 
-const (
-	idleRole = "idle"
-	// servedKey is where GetPluginInfo tells how many publishes and stats calls the driver has had.
-	servedKey = "served"
-)
+// servedKey is where GetPluginInfo tells how many publishes and stats calls the driver has had.
+const servedKey = "served"
 
 // idleDriver answers at once and does nothing, on a gRPC server with the defaults that drivers leave.
 type idleDriver struct {

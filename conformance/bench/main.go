@@ -33,14 +33,21 @@ type size struct {
 }
 
 func main() {
-	command.Command[options]{Name: "bench", Role: idleRole, Play: playIdle, Parse: parse, Work: measure}.Main()
+	command.Command[options]{Name: "bench", Role: serverRole, Play: playServer, Parse: parse, Work: measure}.Main()
 }
 
-func playIdle(ctx context.Context, args []string) error {
-	if len(args) != 1 {
-		return errors.New("the idle driver needs one socket")
+// serverRole is the idle driver on a socket, or with a second socket a relay to that one.
+const serverRole = "server"
+
+func playServer(ctx context.Context, sockets []string) error {
+	switch len(sockets) {
+	case 1:
+		return serveIdle(ctx, sockets[0])
+	case 2:
+		return serveRelay(ctx, sockets[0], sockets[1])
+	default:
+		return errors.New("a server needs one socket or two")
 	}
-	return serveIdle(ctx, args[0])
 }
 
 func parse(args []string, stdout io.Writer) (options, error) {

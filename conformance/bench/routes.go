@@ -68,7 +68,7 @@ type bench struct {
 	dir string
 
 	direct, broker *route
-	// routes holds the direct one, the peers, the baselines and the broker, in this order.
+	// routes holds the direct one, the peers, the baselines, the relay and the broker, in this order.
 	routes []*route
 	// mounted has a volume for each of the crowd, published by every route.
 	mounted  []volume
@@ -86,7 +86,7 @@ func (b *bench) closeFrom(n int) {
 }
 
 func (b *bench) start(ctx context.Context) (err error) {
-	if b.direct, err = b.startDriver(ctx); err != nil {
+	if b.direct, err = b.startServer(ctx, "direct"); err != nil {
 		return err
 	}
 	b.routes = []*route{b.direct}
@@ -102,10 +102,14 @@ func (b *bench) start(ctx context.Context) (err error) {
 		}
 		b.routes = append(b.routes, r)
 	}
+	relay, err := b.startServer(ctx, "a bare grpc-go relay", b.direct.socket)
+	if err != nil {
+		return err
+	}
 	if b.broker, err = b.startBroker(ctx, brokerSpec{name: "csiward"}); err != nil {
 		return err
 	}
-	b.routes = append(b.routes, b.broker)
+	b.routes = append(b.routes, relay, b.broker)
 	if b.mounted, err = b.publishNew(ctx, crowd, b.routes...); err != nil {
 		return err
 	}
@@ -137,13 +141,13 @@ func (b *bench) newRig(parent, csiward string) (*harness.Rig, error) {
 	return rig, err
 }
 
-func (b *bench) startDriver(ctx context.Context) (*route, error) {
+func (b *bench) startServer(ctx context.Context, name string, relayTo ...string) (*route, error) {
 	self, selfErr := os.Executable()
 	rig, rigErr := b.newRig(b.dir, "")
 	if err := errors.Join(selfErr, rigErr); err != nil {
 		return nil, err
 	}
-	return b.startProgram(ctx, rig, "direct", harness.Programs{Self: []string{self}}.Role(idleRole, rig.Front()))
+	return b.startProgram(ctx, rig, name, append(harness.Programs{Self: []string{self}}.Role(serverRole, rig.Front()), relayTo...))
 }
 
 func (b *bench) startPeer(ctx context.Context, name string) (*route, error) {
