@@ -5,8 +5,8 @@ package call
 import (
 	"crypto/sha256"
 	"encoding/hex"
-	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/protobuf/encoding/protojson"
@@ -98,17 +98,21 @@ func (c *Call) Volumes() []string {
 	return slices.DeleteFunc(volumes, func(id string) bool { return id == "" })
 }
 
-// kubeletTarget finds the pod's UID in kubelet's filesystem and block targets.
-var kubeletTarget = regexp.MustCompile(`/pods/([^/]+)/volumes/|/volumeDevices/publish/[^/]+/([^/]+)$`)
-
 // PodUID returns the pod that a request with this context and target is for,
 // or "" if they do not say.
 func PodUID(volumeContext map[string]string, target string) string {
 	if uid := volumeContext["csi.storage.k8s.io/pod.uid"]; uid != "" || target == "" {
 		return uid
 	}
-	if match := kubeletTarget.FindStringSubmatch(target); match != nil {
-		return match[1] + match[2]
+	// kubelet's targets have /pods/UID/volumes/, or end in /volumeDevices/publish/PV/UID.
+	parts := strings.Split(target, "/")
+	for i := 1; i+3 < len(parts); i++ {
+		switch rest := parts[i:]; {
+		case rest[0] == "pods" && rest[2] == "volumes":
+			return rest[1]
+		case rest[0] == "volumeDevices" && rest[1] == "publish" && len(rest) == 4:
+			return rest[3]
+		}
 	}
 	return ""
 }

@@ -45,6 +45,21 @@ func TestEveryRequestGivesItsCommonFields(t *testing.T) {
 	}
 }
 
+func TestPodUID(t *testing.T) {
+	for target, want := range map[string]string{
+		"/var/lib/kubelet/pods/u1/volumes/kubernetes.io~csi/pv/mount":       "u1",
+		"/mnt/pods/kubelet/pods/u1/volumes/kubernetes.io~csi/pv/mount":      "u1",
+		"/kubelet/plugins/kubernetes.io/csi/volumeDevices/publish/pv/u2":    "u2",
+		"/kubelet/plugins/kubernetes.io/csi/volumeDevices/publish/pv/u2/in": "",
+		"/kubelet/pods/u1/volumes":                                          "",
+		"/nomad/per-alloc/a/v/rw":                                           "",
+	} {
+		if got := PodUID(nil, target); got != want {
+			t.Errorf("%s: got %q, want %q", target, got, want)
+		}
+	}
+}
+
 // The journal stores this digest. Were it to change, every repeat after an upgrade would count as a new request.
 func TestArgumentsAreThoseOfEarlierReleases(t *testing.T) {
 	for _, secret := range []string{"one", "another"} {

@@ -44,17 +44,24 @@ func (b *Book) Get(key Key) Record {
 }
 
 // Volume returns the records of a volume.
-func (b *Book) Volume(id string) []Record { return b.indexed(b.byVolume, id) }
-
-// Path returns the stages and publishes recorded at a path, for any volume.
-func (b *Book) Path(path string) []Record { return b.indexed(b.byPath, path) }
-
-func (b *Book) indexed(x index, name string) []Record {
+func (b *Book) Volume(id string) []Record {
 	b.journal.mu.Lock()
 	defer b.journal.mu.Unlock()
-	records := make([]Record, len(x[name]))
-	for i, key := range x[name] {
+	records := make([]Record, len(b.byVolume[id]))
+	for i, key := range b.byVolume[id] {
 		records[i] = b.records[key]
+	}
+	return records
+}
+
+// Rivals returns the other stages and publishes at the key's path, for any volume.
+func (b *Book) Rivals(key Key) (records []Record) {
+	b.journal.mu.Lock()
+	defer b.journal.mu.Unlock()
+	for _, other := range b.byPath[key.Place] {
+		if other != key {
+			records = append(records, b.records[other])
+		}
 	}
 	return records
 }

@@ -64,7 +64,7 @@ func (o *operation) sendOnce(ctx context.Context) wire.Result {
 		o.traced.Enter(trace.AtDriver)
 		began := time.Now()
 		o.sent = o.edits
-		result := o.core.Instances.Forward(ctx, o.Method, o.Edited(o.sent), o.route().Prefer)
+		result := o.core.Instances.Forward(ctx, o.Method, o.Edited(o.sent), o.preferred())
 		o.traceSent(o.purpose, o.Method, "", result, began)
 		return result
 	}

@@ -99,15 +99,19 @@ func (o *operation) serve(ctx context.Context) (result wire.Result) {
 	o.traced = o.core.Observer.Begin(o.subject())
 	o.links = o.Chain.Select(o.Method, o.request)
 	o.ordered = o.Chain.Enforcing(o.request.VolumeId)
-	result = ownError(policy.Code_UNAVAILABLE, "the operation ended in a panic")
+	returned := false
 	defer func() {
+		if !returned {
+			result = ownError(policy.Code_UNAVAILABLE, "the operation ended in a panic")
+		}
 		o.core.flights.land(o, result)
 		if o.turn != nil {
 			o.turn.End()
 		}
 		o.traced.End(result.Code(), o.scrub(result.Status.Message()))
 	}()
-	return o.run(ctx)
+	result, returned = o.run(ctx), true
+	return result
 }
 
 // run is the whole story of an operation.

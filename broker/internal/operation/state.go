@@ -25,8 +25,8 @@ func (o *operation) recorded() guard.State {
 		s.InDoubt = slices.ContainsFunc(o.records(), o.core.inDoubt)
 	}
 	if o.Method.Node {
-		s.Taken = slices.ContainsFunc(o.core.Book.Path(o.key.Place), func(r journal.Record) bool {
-			return r.Key != o.key && (!r.Success.IsZero() || o.core.inDoubt(r))
+		s.Taken = slices.ContainsFunc(o.core.Book.Rivals(o.key), func(r journal.Record) bool {
+			return !r.Success.IsZero() || o.core.inDoubt(r)
 		})
 	}
 	return s
@@ -114,20 +114,30 @@ func (o *operation) published(stagingPath string, stage mounts.Place) bool {
 
 // route keeps the volume with the instances that may be working on it.
 func (o *operation) route() wire.Route {
-	route := wire.Route{Volume: o.Request.VolumeId}
+	route := wire.Route{Volume: o.Request.VolumeId, Prefer: o.preferred()}
 	if o.Method.Name == policy.CreateVolume {
 		route.Volume = o.Request.Name
 	}
 	for _, r := range o.core.Book.Volume(o.Request.VolumeId) {
 		route.Doubts = append(route.Doubts, o.core.living(slices.Concat(r.Doubts, r.Removing))...)
-		// The stage's instance comes first: it runs the daemon that the publishes use.
-		if holder := r.Success.Instance; o.Sticky && r.Subject != method.Attach && holder != "" &&
-			(route.Prefer == "" || r.Subject == method.Stage) && !o.core.Instances.Gone(holder) {
-			route.Prefer = holder
-		}
-	}
-	if own := o.core.Book.Get(o.key).Success.Instance; o.Sticky && o.Method.Node && own != "" && !o.core.Instances.Gone(own) {
-		route.Prefer = own
 	}
 	return route
+}
+
+// preferred is the instance that a sticky volume stays with, if any.
+func (o *operation) preferred() (id wire.InstanceID) {
+	if !o.Sticky {
+		return ""
+	}
+	if own := o.core.Book.Get(o.key).Success.Instance; o.Method.Node && own != "" && !o.core.Instances.Gone(own) {
+		return own
+	}
+	for _, r := range o.core.Book.Volume(o.Request.VolumeId) {
+		// The stage's instance comes first: it runs the daemon that the publishes use.
+		if holder := r.Success.Instance; r.Subject != method.Attach && holder != "" &&
+			(id == "" || r.Subject == method.Stage) && !o.core.Instances.Gone(holder) {
+			id = holder
+		}
+	}
+	return id
 }
