@@ -57,6 +57,8 @@ type Options struct {
 	// Reload, if set, has the file read again. It is meant for SIGHUP: changes
 	// to the file are noticed without it.
 	Reload <-chan os.Signal
+	// SetThreads lets Serve set the process's GOMAXPROCS to suit the policies.
+	SetThreads bool
 	// Version is shown in status and in the metrics.
 	Version string
 	// Log defaults to none.
@@ -67,7 +69,7 @@ type Options struct {
 // It returns an error only if it has nothing that it could serve.
 func Serve(ctx context.Context, o Options) error {
 	return serve.Run(ctx, serve.Options{
-		Inputs: o.inputs(), NodeName: o.NodeName, Version: o.Version, Linger: o.Linger, Reload: o.Reload,
+		Inputs: o.inputs(), NodeName: o.NodeName, Version: o.Version, Linger: o.Linger, Reload: o.Reload, SetThreads: o.SetThreads,
 		MetricsPath:     cmp.Or(o.MetricsPath, "/metrics"),
 		ShutdownTimeout: cmp.Or(o.ShutdownTimeout, 25*time.Second),
 		Log:             cmp.Or(o.Log, slog.New(slog.DiscardHandler)),

@@ -22,7 +22,7 @@ The flags fill in what a file with one driver leaves out.`,
   csiward serve --endpoint unix:///csi/csiward.sock --csi-address unix:///csi/csi.sock --policy retry`,
 		Args: arguments(0),
 	}
-	o := broker.Options{NodeName: os.Getenv("NODE_NAME"), Version: buildVersion()}
+	o := broker.Options{NodeName: os.Getenv("NODE_NAME"), Version: buildVersion(), SetThreads: os.Getenv("GOMAXPROCS") == ""}
 	var verbosity int
 	var logFormat format
 	configFlags(cmd, &o.Config)

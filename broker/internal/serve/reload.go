@@ -102,6 +102,9 @@ func (b *broker) read() (source.Source, error) {
 }
 
 func (b *broker) load(ctx context.Context, s source.Source) configuration {
+	if b.SetThreads {
+		b.threads.fit(s.Config)
+	}
 	return configuration{Source: s, since: time.Now(), loaded: b.pool.Load(ctx, s.Config, load.Options{NodeName: b.NodeName, Copies: s.Copies})}
 }
 

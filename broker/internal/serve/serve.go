@@ -30,6 +30,7 @@ type Options struct {
 	NodeName    string
 	Version     string
 	Linger      bool
+	SetThreads  bool
 	// ShutdownTimeout is how long running calls get to finish.
 	ShutdownTimeout time.Duration
 	Reload          <-chan os.Signal
@@ -56,6 +57,7 @@ type broker struct {
 	endpoint telemetry.Endpoint
 	admin    *admin.Server
 	follower follower
+	threads  threads
 	// journalErr says why the journal is in memory although stateDir is locked.
 	journalErr error
 
