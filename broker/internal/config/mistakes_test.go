@@ -50,6 +50,7 @@ func shapeMistakes() []mistake {
 		{"mode: observe", "settings: [force]", "settings: is a list, not a mapping"},
 		{"mode: observe", "timeout: 1s", "timeout: applies only to a policy with wasm or exec"},
 		{"mode: observe", "sha256: " + strings.Repeat("a", 64), "sha256: applies only to a policy with wasm or exec"},
+		{"mode: observe", "name: " + strings.Repeat("é", 64), "63"},
 		{"wasm: tenant", "exec: tenant", ":35: drivers[0].policies[3].memory: applies only to a policy with wasm;"},
 		{`{nodes: ["canary-*"], percent: 5}`, "{}", "enforceOn: is empty"},
 		{"percent: 5", "percent: 101", `enforceOn.percent: "101" is not a percentage`},

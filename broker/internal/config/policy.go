@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/csiward/csiward/broker/internal/wildcard"
 	"github.com/csiward/csiward/broker/internal/yamldoc"
@@ -16,7 +17,7 @@ import (
 
 var (
 	// Names go into labels, command lines and file names.
-	nameForm     = regexp.MustCompile(`^[\pL\pN][\pL\pM\pN._-]{0,62}$`)
+	nameForm     = regexp.MustCompile(`^[\pL\pN][\pL\pM\pN._-]*$`)
 	notInName    = regexp.MustCompile(`[^\pL\pM\pN._-]+`)
 	moduleSuffix = regexp.MustCompile(`(?i)(\.wasm)?(\.gz)?$`)
 )
@@ -151,7 +152,7 @@ func policyName() value[string] {
 	// Not every editor's regular expressions know Unicode's classes.
 	s := schema{Type: []string{"string", "integer"}, Pattern: `^([A-Za-z0-9]|[^\x00-\x7f])([\w.-]|[^\x00-\x7f]){0,62}$`}
 	return scalar(s, want, func(name string) (string, bool) {
-		return name, nameForm.MatchString(name)
+		return name, nameForm.MatchString(name) && utf8.RuneCountInString(name) <= 63
 	})
 }
 

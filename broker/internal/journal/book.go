@@ -19,6 +19,8 @@ type Book struct {
 	records  map[Key]Record
 	byVolume index
 	byPath   index
+	// draft is the record being changed, which as a local one would be allocated each time.
+	draft Record
 }
 
 type index map[string][]Key
@@ -125,11 +127,12 @@ func (b *Book) IntentStored(key Key) bool {
 }
 
 func (b *Book) change(key Key, change func(*Record)) {
-	r := b.records[key]
+	r := &b.draft
+	*r = b.records[key]
 	r.Key = key
-	change(&r)
+	change(r)
 	r.Boot, r.Touched = b.journal.boot, time.Now()
-	b.put(r)
+	b.put(*r)
 }
 
 func (b *Book) put(r Record) {

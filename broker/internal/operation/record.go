@@ -22,9 +22,10 @@ const (
 
 // recordIntent journals an attempt before it is sent (G10). settle notes how it ended.
 func (o *operation) recordIntent(s guard.State, instance wire.InstanceID) (settle func(wire.Result)) {
-	book, before := o.core.Book, s.Record
+	book := o.core.Book
+	hadSucceeded, oldPins, oldAlias := !s.Record.Success.IsZero(), s.Record.Pins, s.Record.AttachedAs
 	opened := func(r *journal.Record) { r.Open = append(slices.Clone(r.Open), instance) }
-	if o.history == policy.History_REPEAT && before.Exists() {
+	if o.history == policy.History_REPEAT && s.Record.Exists() {
 		book.Note(o.key, func(r *journal.Record) {
 			opened(r)
 			r.Intent.First = false // or this attempt would renew a claim that has run out
@@ -41,7 +42,7 @@ func (o *operation) recordIntent(s guard.State, instance wire.InstanceID) (settl
 	return func(result wire.Result) {
 		now := book.Get(o.key)
 		// A success that came meanwhile was stored with this attempt still open.
-		o.unstored = o.unstored || before.Success.IsZero() && !now.Success.IsZero()
+		o.unstored = o.unstored || !hadSucceeded && !now.Success.IsZero()
 		doubts := o.core.living(now.Doubts)
 		gone := without(slices.Concat(now.Doubts, now.Removing), slices.Concat(doubts, o.core.living(now.Removing))...)
 		book.Note(o.key, func(r *journal.Record) {
@@ -56,7 +57,7 @@ func (o *operation) recordIntent(s guard.State, instance wire.InstanceID) (settl
 			case result.Delivery == policy.Delivery_LOST:
 				r.Doubts = append(without(r.Doubts, append(gone, instance)...), instance)
 			case r.Success.IsZero():
-				r.Pins, r.AttachedAs = before.Pins, before.AttachedAs
+				r.Pins, r.AttachedAs = oldPins, oldAlias
 				r.Intent.First = r.Intent.First && guard.KeepsFirst(result.Code(), len(doubts) > 0)
 			}
 			if r.Intent.First {
