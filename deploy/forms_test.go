@@ -120,14 +120,16 @@ func TestBadInput(t *testing.T) {
 		bomb += fmt.Sprintf("l%d: &l%d [*l%d, *l%d]\n", i+1, i+1, i, i)
 	}
 	for why, in := range map[string]string{
-		"no Kubernetes object": "",
-		"line 51:":             fixture(t, "node.yaml") + "---\nkind: A\n\tname: b\n",
-		"not text":             "kind: \xff",
-		"over 16 MiB":          strings.Repeat("#", 16<<20+1),
-		"lines, keys and":      "kind: [" + strings.Repeat("1,", 1<<20) + "]",
-		"aliases repeat":       bomb,
-		"its own anchor":       "kind: &a [*a]",
-		"levels deep":          "kind: " + strings.Repeat("[", 300) + strings.Repeat("]", 300),
+		"no Kubernetes object":                    "",
+		"line 1: this is a Markdown code fence":   "```yaml\n" + fixture(t, "node.yaml") + "```\n",
+		"line 2: the line holds a no-break space": "kind: A\nmetadata:\u00a0\n  name: b\n",
+		"line 52: a tab is used":                  fixture(t, "node.yaml") + "---\nkind: A\n\tname: b\n",
+		"not text":                                "kind: \xff",
+		"over 16 MiB":                             strings.Repeat("#", 16<<20+1),
+		"lines, keys and":                         "kind: [" + strings.Repeat("1,", 1<<20) + "]",
+		"aliases repeat":                          bomb,
+		"its own anchor":                          "kind: &a [*a]",
+		"levels deep":                             "kind: " + strings.Repeat("[", 300) + strings.Repeat("]", 300),
 	} {
 		t.Run(why, func(t *testing.T) { refused(t, in, deploy.Options{}, why) })
 	}

@@ -14,9 +14,12 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 	"unicode/utf8"
 
 	"gopkg.in/yaml.v3"
+
+	"github.com/csiward/csiward/internal/yamlsyntax"
 )
 
 const maxProblems = 200
@@ -70,7 +73,7 @@ func (d *Doc) onlyDocument(text string) (*yaml.Node, bool) {
 	}
 	switch {
 	case err != nil:
-		d.problemAt(explain(text, err))
+		d.problemAt(yamlsyntax.Explain(text, err))
 		return nil, false
 	case len(roots) == 0:
 		return &yaml.Node{Kind: yaml.ScalarNode, Tag: nullTag, Line: 1}, true
@@ -138,4 +141,15 @@ func (d *Doc) add(p Problem) {
 	if d.count++; d.count <= maxProblems {
 		d.problems = append(d.problems, p)
 	}
+}
+
+// controlCharacter finds what the library would refuse without naming a line.
+func controlCharacter(text string) (line int, message string) {
+	for i, r := range text {
+		if unicode.IsControl(r) && r != '\n' && r != '\t' || r == 0xfffe || r == 0xffff {
+			return 1 + strings.Count(text[:i], "\n"),
+				fmt.Sprintf("the line holds the control character %U; remove it, and check that this is a text file", r)
+		}
+	}
+	return 0, ""
 }

@@ -98,8 +98,8 @@ func TestInputPastALimitIsRefused(t *testing.T) {
 		"alias cycle":    {"a: &a [*a]", "inside its own anchor"},
 		"merge cycle":    {"a: &a {<<: *a}", "inside its own anchor"},
 		"nesting":        {strings.Repeat("[", 66) + strings.Repeat("]", 66), "more than 64 deep"},
-		"endless flow":   {strings.Repeat("[", yamldoc.MaxSize), "more than 64 deep"},
-		"endless blocks": {strings.Repeat("- ", 20_000), "more than 64 deep"},
+		"endless flow":   {strings.Repeat("[", yamldoc.MaxSize), "nested thousands deep"},
+		"endless blocks": {strings.Repeat("- ", 20_000), "nested thousands deep"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			doc := yamldoc.Parse("f.yaml", []byte(row.text))

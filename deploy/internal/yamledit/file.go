@@ -21,7 +21,7 @@ const (
 var (
 	// Joining files that each have a byte order mark leaves some inside.
 	documentStart = regexp.MustCompile(`(?m)^\x{feff}?---([ \t\r\n]|$)`)
-	lineNumber    = regexp.MustCompile(`^(?:yaml: )?(?:line (\d+): )?`)
+	lineNumber    = regexp.MustCompile(`^(?:line (\d+): )?`)
 )
 
 // File is a stream of YAML documents, or of JSON objects.

@@ -10,6 +10,8 @@ import (
 	"unicode/utf8"
 
 	"gopkg.in/yaml.v3"
+
+	"github.com/csiward/csiward/internal/yamlsyntax"
 )
 
 const (
@@ -41,23 +43,29 @@ type reader struct {
 // parseYAML returns null for a document of only comments.
 func parseYAML(text string, aliased *int) (root *Node, err error) {
 	// A directive belongs to the next document, and changes nothing that matters here.
-	decoder := yaml.NewDecoder(strings.NewReader(directive.ReplaceAllString(text, "#$1 ")))
+	plain := directive.ReplaceAllString(text, "#$1 ")
+	decoder := yaml.NewDecoder(strings.NewReader(plain))
 	var document yaml.Node
 	if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
 		return Null(""), nil
 	} else if err != nil {
-		return nil, err
+		return nil, explained(plain, err)
 	}
 	if err := decoder.Decode(new(yaml.Node)); err == nil {
 		return nil, errors.New("its line ends are of mixed kinds; save it with one kind")
 	} else if !errors.Is(err, io.EOF) {
-		return nil, err
+		return nil, explained(plain, err)
 	}
 	r := reader{text: text, lines: []int{0}, anchors: map[*yaml.Node]*Node{}, aliased: aliased}
 	for _, at := range lineBreak.FindAllStringIndex(text, -1) {
 		r.lines = append(r.lines, at[1])
 	}
 	return r.node(document.Content[0], 0, 0)
+}
+
+func explained(text string, err error) error {
+	line, message := yamlsyntax.Explain(text, err)
+	return fmt.Errorf("line %d: %s", line, message)
 }
 
 func (r *reader) at(y *yaml.Node) int {

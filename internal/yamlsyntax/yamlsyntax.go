@@ -1,4 +1,5 @@
-package yamldoc
+// Package yamlsyntax words the YAML library's syntax errors for the person who wrote the file.
+package yamlsyntax
 
 import (
 	"fmt"
@@ -6,7 +7,8 @@ import (
 	"sort"
 	"strconv"
 	"strings"
-	"unicode"
+
+	"gopkg.in/yaml.v3"
 )
 
 // maxBisect bounds the files in which an error's line is found by parsing again.
@@ -17,8 +19,8 @@ var (
 	tabIndent    = regexp.MustCompile(`^[ -]*\t`)
 )
 
-// explain turns the library's syntax error into a line and a message with a fix.
-func explain(text string, err error) (line int, message string) {
+// Explain turns the library's error for text into a line and a message with a fix.
+func Explain(text string, err error) (line int, message string) {
 	parts := libraryError.FindStringSubmatch(err.Error())
 	line, _ = strconv.Atoi(parts[1])
 	lines := strings.SplitAfter(text, "\n")
@@ -54,9 +56,17 @@ func pasted(line string) string {
 
 // errorOf adds a line on top, since for a block that begins on the first line
 // the library names the last, which differs as lines are added.
-func errorOf(lines []string) string {
-	_, err := documents("\n" + strings.Join(lines, ""))
-	return fmt.Sprint(err)
+func errorOf(lines []string) (text string) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			text = fmt.Sprint(cause)
+		}
+	}()
+	for decoder := yaml.NewDecoder(strings.NewReader("\n" + strings.Join(lines, ""))); ; {
+		if err := decoder.Decode(new(yaml.Node)); err != nil {
+			return err.Error()
+		}
+	}
 }
 
 func advise(cause, line string) string {
@@ -64,7 +74,7 @@ func advise(cause, line string) string {
 	fix := "check the indentation here, and put a value that holds \": \" or starts with a symbol in quotes"
 	switch {
 	case has("max depth"):
-		return tooDeep
+		return "values are nested thousands deep; flatten them"
 	case tabIndent.MatchString(line) || has("tab character"):
 		return "a tab is used for indentation, which YAML forbids; indent with spaces"
 	case has("unknown anchor"), has("alphabetic or numeric"):
@@ -80,16 +90,5 @@ func advise(cause, line string) string {
 	case has("expected ':'"):
 		fix = "write key: value, with a space after the colon"
 	}
-	return "not valid YAML: " + clip(cause) + "; " + fix
-}
-
-// controlCharacter finds what the library would refuse without naming a line.
-func controlCharacter(text string) (line int, message string) {
-	for i, r := range text {
-		if unicode.IsControl(r) && r != '\n' && r != '\t' || r == 0xfffe || r == 0xffff {
-			return 1 + strings.Count(text[:i], "\n"),
-				fmt.Sprintf("the line holds the control character %U; remove it, and check that this is a text file", r)
-		}
-	}
-	return 0, ""
+	return fmt.Sprintf("not valid YAML: %.160s; %s", cause, fix)
 }
