@@ -28,9 +28,9 @@ type options struct {
 	suite                     suiteOptions
 }
 
-func main() { sanity().Main() }
+func main() { comparison().Main() }
 
-func sanity() command.Command[options] {
+func comparison() command.Command[options] {
 	return command.Command[options]{
 		Name: "sanity", Role: suiteRole, Play: playSuite, Parse: parse, Work: compare,
 		// The mounts of a driver of the user's must be visible.

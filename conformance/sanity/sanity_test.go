@@ -25,7 +25,7 @@ func TestMain(m *testing.M) {
 func sanityCommand(t *testing.T, args ...string) (string, error) {
 	t.Helper()
 	var output bytes.Buffer
-	err := sanity().Run(t.Context(), append([]string{"--csiward", suite.Csiward(t)}, args...), &output, &output)
+	err := comparison().Run(t.Context(), append([]string{"--csiward", suite.Csiward(t)}, args...), &output, &output)
 	return output.String(), err
 }
 
