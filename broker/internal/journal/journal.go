@@ -7,6 +7,7 @@ import (
 	"errors"
 	"log/slog"
 	"os"
+	"runtime"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -179,6 +180,8 @@ func (j *Journal) writeLoop() {
 		case <-j.stop:
 			return
 		}
+		// On one thread this loop runs next after its waker. Calls that are ready go first, and share the commit.
+		runtime.Gosched()
 		switch err := j.commit(); {
 		case err != nil && again == nil:
 			j.log.Error("cannot write the journal; nothing new will be undone until it can be written", "error", err)

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -175,18 +176,34 @@ func (slowDisk) Commit([]Change) error {
 
 func TestConcurrentWritesShareCommits(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		j := New(slowDisk{}, nil, "boot", quiet)
-		var writers sync.WaitGroup
-		for i := range 100 {
-			writers.Go(func() {
-				if err := j.Book("d").Write(key(i), func(*Record) {}).Wait(time.Second); err != nil {
-					t.Error(err)
-				}
-			})
-		}
-		writers.Wait()
-		if must(t, j.Close()); j.Commits() > 2 {
-			t.Errorf("%d commits", j.Commits())
+		if commits := commitsFor100Writers(t, slowDisk{}); commits > 2 {
+			t.Errorf("%d commits", commits)
 		}
 	})
+}
+
+// A commit that ends before the runtime hands the thread on gives other writers no time to gather.
+func TestWritesShareCommitsOnOneThread(t *testing.T) {
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	synctest.Test(t, func(t *testing.T) {
+		if commits := commitsFor100Writers(t, Discard{}); commits > 20 {
+			t.Errorf("%d commits", commits)
+		}
+	})
+}
+
+func commitsFor100Writers(t *testing.T, disk Store) uint64 {
+	t.Helper()
+	j := New(disk, nil, "boot", quiet)
+	var writers sync.WaitGroup
+	for i := range 100 {
+		writers.Go(func() {
+			if err := j.Book("d").Write(key(i), func(*Record) {}).Wait(time.Second); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	writers.Wait()
+	must(t, j.Close())
+	return j.Commits()
 }
