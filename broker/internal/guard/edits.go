@@ -147,13 +147,14 @@ func Pinned(s State, history policy.History) (journal.Pins, bool) {
 }
 
 // LostPins returns the pins that a mount must have been made with, for a repeat
-// that has no record and got ALREADY_EXISTS (G6). Without them a lost journal
-// would fail every refresh until teardown. They only ever ask for what the
-// caller's access mode means and the mount already is.
+// that got ALREADY_EXISTS where the journal knows of no attempt that may have made
+// the mount (G6). Without them a lost journal would fail every refresh until teardown.
+// They only ever ask for what the caller's access mode means and the mount already is.
 func LostPins(s State) journal.Pins {
 	top, r := s.Place.Top, s.Request
+	known := s.succeeded() || s.InDoubt || !s.Record.Intent.IsZero() || !s.Record.Pins.IsZero()
 	switch {
-	case top == nil, s.succeeded(), s.Taken, !r.AccessMode.ReaderOnly(), r.AccessType != policy.AccessType_FILESYSTEM,
+	case top == nil, known, s.Taken, !r.AccessMode.ReaderOnly(), r.AccessType != policy.AccessType_FILESYSTEM,
 		!slices.Contains(top.Options, "ro") && !slices.Contains(top.SuperOptions, "ro"):
 		return journal.Pins{}
 	case s.Method.Subject == method.Publish:

@@ -27,21 +27,20 @@ func (o *operation) try(ctx context.Context) wire.Result {
 		return result
 	case o.dropEdits():
 		o.enforced("unenforced", "G6", "the edited call got ALREADY_EXISTS, so it is sent again unedited; the edits are not in force")
-	case o.regainPins():
+	case o.lostPins():
 		o.enforced("repinned", "G6", "a repeat with no record got ALREADY_EXISTS over a read-only mount, so it is sent again read-only")
+		o.regaining = true
+		defer func() { o.regaining = false }()
 	default:
 		return result
 	}
 	return o.sendOnce(ctx)
 }
 
-// regainPins reports whether the mount shows pins that the journal has lost.
-func (o *operation) regainPins() bool {
-	if !o.ordered || !o.Method.SetsUp() || o.history != policy.History_REPEAT || !journal.PinsOf(o.sent).IsZero() {
-		return false
-	}
-	o.regained = guard.LostPins(o.state())
-	return !o.regained.IsZero()
+// lostPins reports whether the mount shows pins that the journal has lost.
+func (o *operation) lostPins() bool {
+	uneditedRepeat := o.Method.SetsUp() && o.history == policy.History_REPEAT && journal.PinsOf(o.sent).IsZero()
+	return o.ordered && uneditedRepeat && !guard.LostPins(o.state()).IsZero()
 }
 
 // dropEdits gives up all edits but a node ID and the pinned ones, and reports
@@ -107,8 +106,8 @@ func (o *operation) pinned(s guard.State) *policy.Edits {
 	if !settled {
 		return o.edits
 	}
-	if pins.IsZero() && s.Record.Success.IsZero() {
-		pins = o.regained
+	if o.regaining && pins.IsZero() {
+		pins = guard.LostPins(s)
 	}
 	asked := journal.PinsOf(o.edits)
 	if o.editor != "" && !journal.PinsOf(call.Merge(withPins(nil, pins), withPins(nil, asked))).Equal(pins) {

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
@@ -120,6 +121,31 @@ func TestG6(t *testing.T) {
 		if got := fmt.Sprint(flagsOf(sent[0]), flagsOf(sent[1]), flagsOf(sent[2])); got != "[] [ro] [ro]" {
 			r.Errorf("flags %s", got)
 		}
+	})
+	test(t, "and stay pinned if that call is never answered", func(r *rig) {
+		r.put(staging, mounted())
+		r.use(r.builtin("readonly", ""))
+		unanswered := cue{takes: forever}
+		r.script(cue{code: codes.AlreadyExists}, unanswered)
+		r.call(stage(), unanswered.heard())
+		r.crash()
+		r.takeSent()
+		r.call(stage(), codes.OK)
+		if got := flagsOf(r.wantSent(staged)[0]); !slices.Equal(got, []string{"ro"}) {
+			r.Errorf("the repeat had the flags %q", got)
+		}
+	})
+	test(t, "but not if the journal knows that the mount was made without them", func(r *rig) {
+		r.use(r.builtin("rollback", ""))
+		unanswered := cue{takes: forever}
+		r.script(unanswered, cue{code: codes.AlreadyExists})
+		r.call(stage(), unanswered.heard())
+		r.put(staging, mounted())
+		r.crash()
+		time.Sleep(time.Hour) // so that the call is no longer a first one
+		r.takeSent()
+		r.wantText(r.call(stage(), codes.Unavailable), "in doubt", "AlreadyExists")
+		r.wantSent(staged)
 	})
 	test(t, "but never for a caller that wants to write", func(r *rig) {
 		r.put(target, mounted())

@@ -60,8 +60,8 @@ type progress struct {
 	// history is that of the latest attempt; sent are its edits.
 	history policy.History
 	sent    *policy.Edits
-	// regained are pins that the journal had lost, read from the mount.
-	regained journal.Pins
+	// regaining is set while a call is sent again with the pins that the mount shows.
+	regaining bool
 	// instance took the latest RPC.
 	instance wire.InstanceID
 	nodes    []*policy.NodeOutcome

@@ -25,7 +25,7 @@ func (o *operation) recordIntent(s guard.State, instance wire.InstanceID) (settl
 	book := o.core.Book
 	hadSucceeded, oldPins, oldAlias := !s.Record.Success.IsZero(), s.Record.Pins, s.Record.AttachedAs
 	opened := func(r *journal.Record) { r.Open = append(slices.Clone(r.Open), instance) }
-	if o.history == policy.History_REPEAT && s.Record.Exists() {
+	if o.history == policy.History_REPEAT && s.Record.Exists() && (hadSucceeded || !o.regaining) {
 		book.Note(o.key, func(r *journal.Record) {
 			opened(r)
 			r.Intent.First = false // or this attempt would renew a claim that has run out

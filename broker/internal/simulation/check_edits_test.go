@@ -1,6 +1,9 @@
 package simulation
 
 import (
+	"slices"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 
 	"github.com/csiward/csiward/plugins/policy"
@@ -40,6 +43,8 @@ func (c *checker) checkPins(r *rpc) {
 		if edited && !o.asked(edits) {
 			c.reached["a pin that outlasts its policy"] = true
 		}
+	case c.regains(r):
+		c.reached["pins regained from the mount"] = true
 	case !edited || t.edited:
 	case !t.editAsked:
 		c.fail("G6", "rpc %d has edits that no policy asked for", r.rpc)
@@ -51,10 +56,27 @@ func (c *checker) checkPins(r *rpc) {
 	}
 }
 
+// regains reports whether r is the one edit that needs no policy: an unedited call for
+// a reader got ALREADY_EXISTS over a read-only mount, and is sent again read-only.
+func (c *checker) regains(r *rpc) bool {
+	o, last, p := r.owner, r.owner.last(), c.places[r.key.Place]
+	want := o.request
+	if want.is(publish) {
+		want.readonly = true
+	} else {
+		want.flags = append(slices.Clone(want.flags), "ro")
+	}
+	reader := want.mode == csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY ||
+		want.mode == csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
+	refused := last != nil && last.end.code == codes.AlreadyExists && last.request.sameOptions(o.request)
+	return refused && reader && !want.block && c.evidence(o) && p.mounted && p.readonly &&
+		r.request.sameOptions(want) && !want.sameOptions(o.request)
+}
+
 func (c *checker) noteEdits(r *rpc) {
 	o, t := r.owner, c.thing(r.key)
 	edited := r.request.method == o.request.method && !r.request.sameOptions(o.request)
-	r.unpinned = edited && !t.edited && o.enforced && !c.raced(r)
+	r.unpinned = edited && !t.edited && o.enforced && !c.raced(r) && !c.regains(r)
 	t.edited = t.edited || edited || r.request.method == o.request.method && o.asked(edits)
 }
 
