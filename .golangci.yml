@@ -1,7 +1,7 @@
 version: "2"
 
 run:
-  build-tags: [rust, promtool, cluster, planted]
+  build-tags: [long, rust, promtool, cluster, nomad, planted]
 
 linters:
   default: standard

@@ -14,6 +14,7 @@ ARG VERSION=dev
 LABEL org.opencontainers.image.title=csiward \
       org.opencontainers.image.version=$VERSION \
       org.opencontainers.image.licenses=Apache-2.0
+COPY --from=build /etc/ssl/certs/ca-certificates.crt /etc/ssl/certs/
 COPY --from=build /out/csiward /usr/local/bin/csiward
 ENV PATH=/usr/local/bin
 ENTRYPOINT ["csiward"]

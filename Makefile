@@ -1,21 +1,33 @@
-# `make help` lists the targets. build, test and conformance need only Go (and a C compiler for the race detector).
+# `make help` lists the targets. build, test and conformance need only Go.
 
-.PHONY: build test test-rust test-alerts test-planted conformance bench bench-recovery lint generate help
+simulation = ./broker/internal/core/simulation
+
+.PHONY: build test test-all test-histories test-rust test-alerts test-planted conformance bench bench-recovery lint generate help
 
 build: ## Build bin/csiward and bin/faultdriver
 	CGO_ENABLED=0 go build -o bin/ ./cmd/...
 
-test: ## Run the tests, with the race detector
-	go test -race -timeout 30m ./...
+test: ## Run the quick tests, as before each commit
+	go test ./...
+
+# Only the race detector needs cgo, so the programs that the tests build do without, as a release does.
+# Long tests mostly wait, so two run for each core. `make lint` does the vetting.
+test-all: ## Run the quick and the long tests, with the race detector; needs a C compiler
+	CGO_ENABLED=1 go test -race -tags long -vet=off -exec 'env CGO_ENABLED=0' -parallel $$((2 * $$(nproc))) -timeout 30m ./...
+
+test-histories: ## Check 200,000 simulated histories, as after a change to the core
+	go test -c -tags long -o bin/simulation.test $(simulation)
+	cd $(simulation) && seq 40 | xargs -P "$$(nproc)" -I{} \
+		'$(CURDIR)/bin/simulation.test' -test.run Histories -rapid.checks 5000 -rapid.seed {}000000000
 
 test-rust: ## Test the Rust SDK and example; needs cargo with the wasm32-unknown-unknown target
-	go test -tags rust -run Rust -timeout 15m $(call tagged,rust)
+	go test -tags long,rust -run Rust -timeout 15m $(call tagged,rust)
 
-test-alerts: ## Check the alert rules; needs promtool
+test-alerts: ## Check the alert rules and the dashboard; needs promtool and prometheus
 	go test -tags promtool $(call tagged,promtool)
 
 test-planted: ## Show that the simulation's checker catches planted bugs
-	go test -tags planted -run Planted ./broker/internal/simulation
+	go test -tags long,planted -run Planted $(simulation)
 
 conformance: ## Compare csi-sanity directly and through the broker: DRIVER=unix:///… [SANITY_FLAGS=…]
 	go run ./conformance/sanity --driver='$(DRIVER)' $(SANITY_FLAGS)
@@ -23,14 +35,16 @@ conformance: ## Compare csi-sanity directly and through the broker: DRIVER=unix:
 bench: ## Time the broker beside nginx and HAProxy; BENCH_FLAGS=--soak adds a million calls
 	conformance/bench/run.sh $(BENCH_FLAGS)
 
-bench-recovery: ## Time a pod's start after driver faults, on a real one-node Kubernetes; needs root
-	conformance/cluster/run.sh -test.run='^$$' -test.bench=Recovery -test.benchtime=3x $(CLUSTER_FLAGS)
+bench-recovery: ## Time a pod's start after driver faults, and its healing, on a real one-node Kubernetes; needs root
+	conformance/cluster/run.sh -test.run='^$$' -test.bench='Recovery|Healing' -test.benchtime=3x $(CLUSTER_FLAGS)
 
+# golangci-lint caches each finding with its file's full path, and reads that file for nolint comments.
+# So a checkout must not share its cache with another.
 lint: ## Run go vet and golangci-lint, and check that go.mod is tidy
 	go mod tidy -diff
-	go vet -tags rust,promtool,cluster,planted ./...
+	go vet -tags long,rust,promtool,cluster,nomad,planted ./...
 	GOOS=wasip1 GOARCH=wasm go vet ./plugins/module
-	golangci-lint run
+	GOLANGCI_LINT_CACHE='$(CURDIR)/bin/lint-cache' golangci-lint run
 
 generate: ## Regenerate both SDKs from plugins/abi; needs protoc and cargo
 	go build -C .ci/tools -o $(CURDIR)/bin/ github.com/aperturerobotics/protobuf-go-lite/cmd/protoc-gen-go-lite

@@ -1,4 +1,4 @@
-# The image, the release archives and the tests on a real Kubernetes. See docs/deployment.md.
+# The image, the release archives and the tests on a real Kubernetes and Nomad. See docs/deployment.md and docs/cluster-tests.md.
 
 VERSION ?= dev
 IMAGE ?= csiward:$(VERSION)
@@ -9,9 +9,11 @@ DIST ?= dist
 release_build = CGO_ENABLED=0 GOOS=linux go build -trimpath -buildvcs=false -ldflags='-s -w -X main.version=$(VERSION)'
 release_tar = tar --format=ustar --sort=name --mtime=@0 --owner=0 --group=0 --numeric-owner --mode=u=rwX,go=rX
 release_archives = $(ARCHS:%=csiward_$(VERSION)_linux_%.tar.gz)
+# Under these names the binary is a plugin of kubectl, and its shell completion.
+plugin_names = kubectl-csiward kubectl_complete-csiward
 release_image = csiward_$(VERSION)_image.tar
 
-.PHONY: image dist test-cluster release-binaries
+.PHONY: image dist test-cluster test-nomad release-binaries
 
 image: release-binaries ## Build an OCI archive in dist/
 	go run ./deploy/image -o $(DIST)/$(release_image) -name $(IMAGE) -version $(VERSION) \
@@ -20,14 +22,20 @@ image: release-binaries ## Build an OCI archive in dist/
 dist: image ## Build the release archives, the image and their checksums in dist/
 	set -e; for arch in $(ARCHS); do \
 		archive=$(DIST)/csiward_$(VERSION)_linux_$$arch.tar; \
-		$(release_tar) -cf $$archive LICENSE deploy/alerts.yaml deploy/chart deploy/examples deploy/helm-plugin deploy/kustomize -C $(DIST)/linux_$$arch csiward; \
+		$(release_tar) -cf $$archive LICENSE deploy/alerts.yaml deploy/chart deploy/examples deploy/helm-plugin deploy/kustomize deploy/nomad -C $(DIST)/linux_$$arch csiward $(plugin_names); \
 		gzip -9nf $$archive; \
 	done
 	cd $(DIST) && sha256sum $(release_archives) $(release_image) >SHA256SUMS
 
-test-cluster: ## Test on a real one-node Kubernetes; needs root
+test-cluster: ## Test on a real Kubernetes of three nodes; needs root
 	conformance/cluster/run.sh $(CLUSTER_FLAGS)
-	$(if $(CLUSTER_FLAGS),,go test -tags cluster ./deploy)
+	$(if $(CLUSTER_FLAGS),,go test -count=1 -tags cluster -run 'HelmAndKustomize|TheChart' ./deploy)
+
+test-nomad: ## Test the Nomad job on a real agent; needs root and nomad
+	conformance/nomad/run.sh
 
 release-binaries:
-	set -e; for arch in $(ARCHS); do GOARCH=$$arch $(release_build) -o $(DIST)/linux_$$arch/csiward ./cmd/csiward; done
+	set -e; for arch in $(ARCHS); do \
+		GOARCH=$$arch $(release_build) -o $(DIST)/linux_$$arch/csiward ./cmd/csiward; \
+		for name in $(plugin_names); do ln -sf csiward $(DIST)/linux_$$arch/$$name; done; \
+	done

@@ -6,11 +6,11 @@ import (
 	"errors"
 	"io"
 
-	"github.com/csiward/csiward/broker/internal/admin"
-	"github.com/csiward/csiward/broker/internal/bypass"
 	"github.com/csiward/csiward/broker/internal/config"
-	"github.com/csiward/csiward/broker/internal/plain"
-	"github.com/csiward/csiward/broker/internal/state"
+	"github.com/csiward/csiward/broker/internal/ops/admin"
+	"github.com/csiward/csiward/broker/internal/statedir"
+	"github.com/csiward/csiward/broker/internal/statedir/bypass"
+	"github.com/csiward/csiward/internal/printable"
 )
 
 // Report is an answer for an operator. Both of its forms are safe to print on
@@ -27,7 +27,7 @@ func (r Report) WriteText(w io.Writer) error {
 
 // WriteJSON writes the report for programs. Its keys are only ever added to.
 func (r Report) WriteJSON(w io.Writer) error {
-	encoder := json.NewEncoder(plain.JSON(w))
+	encoder := json.NewEncoder(printable.JSON(w))
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
 	return encoder.Encode(r.content)
@@ -42,33 +42,33 @@ type Admin struct {
 // Status reports the config, drivers, instances, policies and running calls.
 func (a Admin) Status(ctx context.Context) (Report, error) {
 	status, err := admin.Status(ctx, a.dir())
-	return Report{status}, printable(err)
+	return Report{status}, forTerminal(err)
 }
 
-// Explain tells the story of a volume ID, a pod UID or a path, or of a PV's
-// name if the broker watches PVs.
+// Explain reports the calls and records of a volume or snapshot ID, a pod UID, a Nomad
+// allocation's ID or a path, or of a PV's name if the broker watches PVs.
 func (a Admin) Explain(ctx context.Context, query string) (Report, error) {
 	explanation, err := admin.Explain(ctx, a.dir(), query)
-	return Report{explanation}, printable(err)
+	return Report{explanation}, forTerminal(err)
 }
 
 // Bypass stops a policy acting on a volume, or lets it act again. An empty
 // policy or volume ID stands for all. It works with no broker running.
 func (a Admin) Bypass(ctx context.Context, on bool, policy, volumeID string) (Report, error) {
 	result, err := admin.Bypass(ctx, a.dir(), bypass.Change{On: on, Scope: bypass.Scope{Policy: policy, Volume: volumeID}})
-	return Report{result}, printable(err)
+	return Report{result}, forTerminal(err)
 }
 
-func (a Admin) dir() state.Dir {
+func (a Admin) dir() statedir.Dir {
 	if a.StateDir == "" {
-		return state.At(config.StateDirOf(nil, config.Flags{}))
+		return statedir.At(config.StateDirOf(nil, config.Flags{}))
 	}
-	return state.At(a.StateDir)
+	return statedir.At(a.StateDir)
 }
 
-func printable(err error) error {
+func forTerminal(err error) error {
 	if err == nil {
 		return nil
 	}
-	return errors.New(plain.Line(err.Error()))
+	return errors.New(printable.Line(err.Error()))
 }

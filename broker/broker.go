@@ -12,12 +12,10 @@ import (
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/config"
-	"github.com/csiward/csiward/broker/internal/load"
-	"github.com/csiward/csiward/broker/internal/mounts"
+	"github.com/csiward/csiward/broker/internal/core/mounts"
+	"github.com/csiward/csiward/broker/internal/ops/telemetry"
 	"github.com/csiward/csiward/broker/internal/serve"
-	"github.com/csiward/csiward/broker/internal/source"
-	"github.com/csiward/csiward/broker/internal/telemetry"
-	"github.com/csiward/csiward/broker/internal/validate"
+	"github.com/csiward/csiward/broker/internal/serve/modules"
 )
 
 // Config names a configuration: a file, flags, or both. The flags fill in what
@@ -32,11 +30,13 @@ type Config struct {
 	SeesMounts   bool
 	StateDir     string
 	HTTPEndpoint string
+	// Profile is auto, or the name of a profile or of its driver.
+	Profile string
 }
 
-func (c Config) inputs() source.Inputs {
-	return source.Inputs{File: c.File, Flags: config.Flags{
-		Endpoint: c.Endpoint, CSIAddress: c.CSIAddress, Policies: c.Policies,
+func (c Config) inputs() serve.Inputs {
+	return serve.Inputs{File: c.File, Flags: config.Flags{
+		Endpoint: c.Endpoint, CSIAddress: c.CSIAddress, Profile: c.Profile, Policies: c.Policies,
 		SeesMounts: c.SeesMounts, StateDir: c.StateDir, HTTPEndpoint: c.HTTPEndpoint,
 	}}
 }
@@ -95,13 +95,13 @@ func NewLogger(w io.Writer, verbosity int, json bool) *slog.Logger {
 // Validate checks the configuration and loads each module with its settings,
 // which runs them. It writes no state. Modules log to log.
 func Validate(ctx context.Context, c Config, log *slog.Logger) (r Report, valid bool) {
-	v := validate.Check(ctx, c.inputs(), cmp.Or(log, slog.New(slog.DiscardHandler)))
+	v := serve.Validate(ctx, c.inputs(), cmp.Or(log, slog.New(slog.DiscardHandler)))
 	return Report{v}, v.Valid
 }
 
 // Schema returns the JSON Schema of the config file.
 func Schema() ([]byte, error) {
-	manifests, err := load.Manifests()
+	manifests, err := modules.Manifests()
 	if err != nil {
 		return nil, err
 	}

@@ -2,10 +2,13 @@ package broker
 
 import (
 	"context"
+	"slices"
 
-	"github.com/csiward/csiward/broker/internal/admin"
 	"github.com/csiward/csiward/broker/internal/config"
-	"github.com/csiward/csiward/broker/internal/yamldoc"
+	"github.com/csiward/csiward/broker/internal/config/yamldoc"
+	"github.com/csiward/csiward/broker/internal/ops/admin"
+	"github.com/csiward/csiward/plugins/policy"
+	"github.com/csiward/csiward/policies"
 )
 
 // Health is a pod's probe. It fails if no broker is running or it hangs, never
@@ -13,7 +16,7 @@ import (
 // socket is open. The text says what was found.
 func (a Admin) Health(ctx context.Context, ready bool) (string, error) {
 	found, err := admin.Health(ctx, a.dir(), ready)
-	return found, printable(err)
+	return found, forTerminal(err)
 }
 
 // Outline is what a deployment has to provide for a config.
@@ -31,7 +34,7 @@ type DriverOutline struct {
 	SeesMounts, Registers bool
 	// Events, Volumes and Attachments are its uses of the Kubernetes API.
 	Events, Volumes, Attachments bool
-	// Policies are in the order of the file.
+	// Policies are in the order of the file. A profile counts as one, named "profile: NAME".
 	Policies []PolicyOutline
 }
 
@@ -42,6 +45,10 @@ type PolicyOutline struct {
 	Wasm, Exec string
 	// VolumeContext is that of its match.
 	VolumeContext map[string][]string
+	// Devices is set if the policy looks for devices in the node's /dev.
+	Devices bool
+	// Watches is set for health, and Evicts if the policy may evict pods. Neither is for one that is off.
+	Watches, Evicts bool
 }
 
 // ReadOutline reads and checks the configuration. Unlike [Validate], it loads
@@ -64,7 +71,30 @@ func outlineOf(d config.Driver) DriverOutline {
 		Events: d.Kubernetes.Events, Volumes: d.Kubernetes.Volumes, Attachments: d.Kubernetes.Attachments,
 	}
 	for _, p := range d.Policies {
-		o.Policies = append(o.Policies, PolicyOutline{Name: p.Name, Wasm: p.Wasm, Exec: p.Exec, VolumeContext: p.Match.VolumeContext})
+		o.Policies = append(o.Policies, PolicyOutline{
+			Name: p.Name, Wasm: p.Wasm, Exec: p.Exec, VolumeContext: p.Match.VolumeContext, Devices: awaitsDevices(p),
+			Watches: p.Mode != config.Off && p.Use == "health", Evicts: p.Mode != config.Off && evicts(p),
+		})
+	}
+	if p := d.Profile; p != nil {
+		o.Policies = slices.Insert(o.Policies, p.At, PolicyOutline{Name: "profile: " + p.Name, VolumeContext: p.Entry.Match.VolumeContext})
 	}
 	return o
+}
+
+func awaitsDevices(p config.Policy) bool {
+	if p.Use != "diskcheck" {
+		return false
+	}
+	key, _ := yamldoc.Parse("", []byte(p.SettingsJSON)).Root.Get("deviceKey").Text()
+	return key != ""
+}
+
+// evicts asks a built-in for its grants, since it needs none in the config.
+func evicts(p config.Policy) bool {
+	grants := p.Grants
+	if builtin := policies.New(p.Use); builtin != nil {
+		grants = policy.Configure(builtin, &policy.Config{SettingsJson: p.SettingsJSON, SeesMounts: true}, func(string) {}).GetGrants()
+	}
+	return slices.Contains(grants, policy.Grant_EVICT)
 }

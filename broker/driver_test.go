@@ -26,6 +26,8 @@ type testDriver struct {
 	stop    func()
 	// fragile makes it crash when asked for its controller's capabilities.
 	fragile atomic.Bool
+	// busy counts the calls for the volume of that name, which all get ABORTED.
+	busy atomic.Int32
 }
 
 func startDriver(t *testing.T, name, path string) *testDriver {
@@ -46,6 +48,9 @@ func (d *testDriver) act(ctx context.Context, volume string) error {
 	switch {
 	case strings.HasPrefix(volume, "fail"):
 		return status.Error(codes.Internal, "the disk is on fire")
+	case volume == "busy":
+		d.busy.Add(1)
+		return status.Error(codes.Aborted, "busy")
 	case strings.HasPrefix(volume, "hang"):
 		d.hanging <- struct{}{}
 		select {

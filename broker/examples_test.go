@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/csiward/csiward/broker/internal/config"
-	"github.com/csiward/csiward/broker/internal/load"
+	"github.com/csiward/csiward/broker/internal/serve/modules"
 	"github.com/csiward/csiward/policies"
 )
 
@@ -20,7 +20,7 @@ var (
 	yamlBlock = regexp.MustCompile("(?ms)^ *```ya?ml\\b[^\n]*\n(.*?)^ *```")
 	// A config has one of these at the top; a manifest has them only further in.
 	configKey  = regexp.MustCompile(`(?m)^(drivers|policies|stateDir|httpEndpoint|bypass):`)
-	policyList = regexp.MustCompile(`(?m)\A(#.*\n)*- (name: .*\n  )?\{?(use|wasm|exec):`)
+	policyList = regexp.MustCompile(`(?m)\A(#.*\n)*- (name: .*\n  )?\{?(profile|rules|use|wasm|exec):`)
 )
 
 // configsIn returns the configs in a page by line. A bare list of policies is one.
@@ -81,11 +81,11 @@ func loadBuiltins(t *testing.T, text string) error {
 		return err
 	}
 	for i := range c.Drivers {
-		c.Drivers[i].Policies = slices.DeleteFunc(c.Drivers[i].Policies, func(p config.Policy) bool { return p.Use == "" })
+		c.Drivers[i].Policies = slices.DeleteFunc(c.Drivers[i].Policies, func(p config.Policy) bool { return p.Wasm+p.Exec != "" })
 	}
-	loaded := load.NewPool("", slog.New(slog.DiscardHandler)).Load(t.Context(), c, load.Options{Off: true})
+	loaded := modules.NewPool("", slog.New(slog.DiscardHandler)).Load(t.Context(), c, modules.Options{Off: true})
 	defer loaded.Release()
-	if problems := loaded.Problems(func(*load.Driver, *load.Policy) bool { return false }); len(problems) > 0 {
+	if problems := loaded.Problems(func(*modules.Driver, *modules.Policy) bool { return false }); len(problems) > 0 {
 		return problems
 	}
 	return nil

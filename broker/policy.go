@@ -6,14 +6,14 @@ import (
 	"log/slog"
 	"regexp"
 
-	"github.com/csiward/csiward/broker/internal/catalog"
-	"github.com/csiward/csiward/broker/internal/rehearsal"
-	"github.com/csiward/csiward/broker/internal/yamldoc"
+	"github.com/csiward/csiward/broker/internal/config/yamldoc"
+	"github.com/csiward/csiward/broker/internal/policytest"
+	"github.com/csiward/csiward/broker/internal/policytest/catalog"
 )
 
-// Cases is a file of cases for one module.
+// Cases is a file of cases for one module or config.
 type Cases struct {
-	// Module is a built-in's name, or the path of a Wasm module or a go-plugin program.
+	// Module is a built-in's name, or the path of a Wasm module, a go-plugin program or a config file.
 	Module string
 	File   string
 	// Only, if set, picks the cases by name.
@@ -26,9 +26,9 @@ type Cases struct {
 // against a scripted driver. Its error is for a file or a module that cannot be
 // read, and has a line for each mistake.
 func (c Cases) Run(ctx context.Context) (r Report, passed bool, err error) {
-	results, err := rehearsal.Run(ctx, c.Module, c.File, c.Only)
+	results, err := policytest.Run(ctx, c.Module, c.File, c.Only)
 	if _, located := errors.AsType[yamldoc.Problems](err); !located {
-		err = printable(err)
+		err = forTerminal(err)
 	}
 	results.Verbose = c.Verbose
 	return Report{results}, err == nil && results.Failed == 0, err
@@ -39,7 +39,17 @@ func (c Cases) Run(ctx context.Context) (r Report, passed bool, err error) {
 // to log if that is not nil.
 func InspectPolicy(ctx context.Context, module, settings string, log *slog.Logger) (Report, error) {
 	description, err := catalog.Inspect(ctx, module, settings, log)
-	return Report{description}, printable(err)
+	return Report{description}, forTerminal(err)
+}
+
+// PushPolicy stores the Wasm module in file as an OCI artifact under
+// REPOSITORY[:TAG], and returns the reference by which a config names it.
+func PushPolicy(ctx context.Context, file, repository string) (reference string, err error) {
+	ref, err := catalog.Push(ctx, file, repository)
+	if err != nil {
+		return "", forTerminal(err)
+	}
+	return ref.String(), nil
 }
 
 // ListPolicies reports the built-ins and their settings.

@@ -25,7 +25,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/csiward/csiward/broker"
-	"github.com/csiward/csiward/broker/internal/report"
+	"github.com/csiward/csiward/broker/internal/ops/report"
 )
 
 const (

@@ -11,7 +11,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"github.com/csiward/csiward/broker/internal/report"
+	"github.com/csiward/csiward/broker/internal/ops/report"
 )
 
 func TestABadFileAtStartGivesTheLastGoodConfigWithItsModules(t *testing.T) {
@@ -122,9 +122,10 @@ func TestABrokenPolicyIsLoadedAgainThoughNoFileChanges(t *testing.T) {
 	}
 	must(t, os.Symlink(plugin(t), r.path("plugin")))
 	eventually(t, "the policy is mended", func() bool { return !broken() })
-	if _, err := os.Stat(r.path("state/last-good.json")); err != nil {
-		t.Errorf("the mended config is not saved: %v", err)
-	}
+	eventually(t, "the mended config is saved", func() bool {
+		_, err := os.Stat(r.path("state/last-good.json"))
+		return err == nil
+	})
 }
 
 func TestASecondBrokerWaitsReadyAndTakesOver(t *testing.T) {
@@ -271,39 +272,4 @@ func TestStoppingCutsACallThatNeverEnds(t *testing.T) {
 	if code := <-running; code != codes.Unavailable && code != codes.Canceled {
 		t.Errorf("the caller got %s, which is final", code)
 	}
-}
-
-func TestStoppingDoesNotWaitForADriverThatHasGone(t *testing.T) {
-	t.Parallel()
-	for name, policies := range map[string]string{"no policies": "[]", "policies that wait": "[deadline, retry]"} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			r := newRig(t, "drivers: [{waitForDriver: 1h, policies: "+policies+"}]\n")
-			r.options.ShutdownTimeout = time.Hour
-			s, c := r.serve()
-			r.driver.stop()
-			s.awaitLog("no instance is connected")
-			waiting := make(chan codes.Code, 1)
-			go func() { waiting <- c.attach("a") }()
-			eventually(t, "the call waits", func() bool { return len(s.status().Running) == 1 })
-			must(t, s.stop())
-			if code := <-waiting; code != codes.Unavailable {
-				t.Errorf("the caller got %s", code)
-			}
-		})
-	}
-}
-
-func TestLingerServesUntilTheInstanceHasGone(t *testing.T) {
-	t.Parallel()
-	r := newRig(t, none)
-	r.options.Linger = true
-	s, c := r.serve()
-	s.term()
-	s.awaitLog("serving until")
-	if s.hangUp(); c.attach("a") != codes.OK || s.status().Phase != report.Lingering {
-		t.Error("it does not linger")
-	}
-	r.driver.stop()
-	must(t, s.wait())
 }

@@ -16,10 +16,10 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 	"github.com/rogpeppe/go-internal/txtar"
 
-	"github.com/csiward/csiward/broker/internal/journal"
-	"github.com/csiward/csiward/broker/internal/method"
-	"github.com/csiward/csiward/broker/internal/report"
-	"github.com/csiward/csiward/broker/internal/wire"
+	"github.com/csiward/csiward/broker/internal/core/journal"
+	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/broker/internal/csi/wire"
+	"github.com/csiward/csiward/broker/internal/ops/report"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -62,17 +62,19 @@ func TestTheJournalOfVersion1OpensWhole(t *testing.T) {
 	t.Parallel()
 	r := newRig(t, none)
 	r.restore("state-v1.txtar")
-	j, err := journal.Open(r.path("state/journal.db"), slog.New(slog.DiscardHandler))
-	must(t, err)
+	j := journal.Open(r.path("state/journal.db"), func() error { return nil }, slog.New(slog.DiscardHandler))
+	j.AwaitOpen(time.Minute)
 	at := time.Date(2026, 12, 1, 10, 0, 0, 0, time.UTC)
 	want := []journal.Record{{
-		Key:     journal.Key{Subject: method.Attach, Volume: "vol", Place: "node"},
+		Key:     journal.Key{Subject: method.Attach, Volume: "vol", Location: "node"},
 		Intent:  journal.Intent{Renewed: at, TargetExisted: true},
 		Success: journal.Success{At: at, Arguments: "digest", Instance: "one", Closing: true, HasSecrets: true},
 		Pins:    journal.Pins{Readonly: true, AddFlags: []string{"ro"}, RemoveFlags: []string{"rw"}},
 		Doubts:  []wire.InstanceID{"one", "two"}, Removing: []wire.InstanceID{"three"}, LeftMount: true, AttachedAs: "alias",
-		StagingPath: "/stage", AccessMode: policy.AccessMode_MULTI_NODE_READER_ONLY, AccessType: policy.AccessType_FILESYSTEM,
-		FsType: "ext4", VolumeContext: map[string]string{"key": "value"},
+		Details: journal.Details{
+			StagingPath: "/stage", AccessMode: policy.AccessMode_MULTI_NODE_READER_ONLY, AccessType: policy.AccessType_FILESYSTEM,
+			FsType: "ext4", VolumeContext: journal.ContextOf(map[string]string{"key": "value"}),
+		},
 	}}
 	if diff := cmp.Diff(want, j.Book("test.csi").All(), cmpopts.IgnoreFields(journal.Record{}, "Boot", "Touched")); diff != "" {
 		t.Errorf("(-want +got):\n%s", diff)

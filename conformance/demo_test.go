@@ -56,30 +56,29 @@ func processesIn(dir string) []string {
 	return found
 }
 
-func TestScenarios(t *testing.T) {
-	for _, s := range scenario.All() {
-		t.Run(s.Name, func(t *testing.T) {
-			t.Parallel()
-			output, exit := demoCommand(t, "-o", "json", s.Name).Output()
-			var report demo.Report
-			if err := json.Unmarshal(output, &report); err != nil || len(report.Scenarios) != 1 {
-				t.Fatalf("the demo ended with %v and printed %q", exit, output)
-			}
-			result := report.Scenarios[0]
-			if result.With.Verdict == scenario.Skipped {
-				harnesstest.Skip(t, result.With.Text)
-			}
-			for side, outcome := range map[scenario.Side]scenario.Outcome{scenario.Without: result.Without, scenario.With: result.With} {
-				if outcome.Verdict != side.Expected() {
-					t.Errorf("%s the broker: got %s, want %s: %s\n%s", side, outcome.Verdict, side.Expected(), outcome.Text, outcome.Logs)
-				} else if len(outcome.Text) > 26 || len(s.Name) > 24 {
-					t.Errorf("the name or %q does not fit its column", outcome.Text)
-				}
-			}
-			if exit != nil {
-				t.Errorf("the demo ended with %v", exit)
-			}
-		})
+// The other scenarios are played by TestScenarios, in the long tier.
+func TestTheBrokerCuresAHalfFinishedPublish(t *testing.T) { playScenario(t, "publish-fails-to-fill") }
+
+// playScenario runs the demo for one scenario, which must show its harm without the broker and its cure with it.
+func playScenario(t *testing.T, name string) {
+	output, exit := demoCommand(t, "-o", "json", name).Output()
+	var report demo.Report
+	if err := json.Unmarshal(output, &report); err != nil || len(report.Scenarios) != 1 {
+		t.Fatalf("the demo ended with %v and printed %q", exit, output)
+	}
+	result := report.Scenarios[0]
+	if result.With.Verdict == scenario.Skipped {
+		harnesstest.Skip(t, result.With.Text)
+	}
+	for side, outcome := range map[scenario.Side]scenario.Outcome{scenario.Without: result.Without, scenario.With: result.With} {
+		if outcome.Verdict != side.Expected() {
+			t.Errorf("%s the broker: got %s, want %s: %s\n%s", side, outcome.Verdict, side.Expected(), outcome.Text, outcome.Logs)
+		} else if len(outcome.Text) > 26 || len(name) > 24 {
+			t.Errorf("the name or %q does not fit its column", outcome.Text)
+		}
+	}
+	if exit != nil {
+		t.Errorf("the demo ended with %v", exit)
 	}
 }
 

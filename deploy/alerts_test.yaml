@@ -169,14 +169,14 @@ tests:
     input_series:
       - {series: 'csiward_state_writable', values: 1x9 0x20}
     alert_rule_test:
-      - {alertname: CsiwardStateNotWritable, eval_time: 12m, exp_alerts: []}
+      - {alertname: CsiwardStateNotWritable, eval_time: 9m, exp_alerts: []}
       - alertname: CsiwardStateNotWritable
-        eval_time: 16m
+        eval_time: 10m
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations:
               summary: The state directory cannot be written.
-              description: What the broker knows is lost at a restart.
+              description: Its disk is slow, hung, full or read-only. What the broker knows is lost at a restart.
 
   - interval: 1m
     input_series:
@@ -218,3 +218,220 @@ tests:
             exp_annotations:
               summary: A kubernetes option is on and does not work.
               description: "`csiward status` names the missing RBAC rule or the API server's error."
+
+  # Not for a restart, a node that is down, or another job's target.
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="csiward",instance="a",node="a"}', values: 1 0 0 1x6 0x20}
+      - {series: 'up{job="csiward",instance="b",node="down"}', values: 0x30}
+      - {series: 'up{job="other",instance="c"}', values: 0x30}
+      - {series: 'kube_node_status_condition{condition="Ready",status="true",node="a"}', values: 1x30}
+      - {series: 'kube_node_status_condition{condition="Ready",status="true",node="down"}', values: 0x30}
+    alert_rule_test:
+      - {alertname: CsiwardBrokerSilent, eval_time: 6m, exp_alerts: []}
+      - {alertname: CsiwardBrokerSilent, eval_time: 14m, exp_alerts: []}
+      - alertname: CsiwardBrokerSilent
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {job: csiward, instance: a, node: a, severity: critical}
+            exp_annotations:
+              summary: The broker at a does not answer Prometheus.
+              description: If it is down, so is its driver for all callers. Read its log, and check that Prometheus may reach its port.
+
+  # Not for a controller that moves to another node. It ends after a day.
+  - interval: 1m
+    input_series:
+      - {series: 'up{job="csiward",namespace="s",workload="disk",node="a"}', values: 1x9 stale}
+      - {series: 'up{job="csiward",namespace="s",workload="moved",node="a"}', values: 1x9 stale}
+      - {series: 'up{job="csiward",namespace="s",workload="moved",node="b"}', values: _x13 1x1500}
+    alert_rule_test:
+      - {alertname: CsiwardBrokerMissing, eval_time: 15m, exp_alerts: []}
+      - {alertname: CsiwardBrokerMissing, eval_time: 25h, exp_alerts: []}
+      - alertname: CsiwardBrokerMissing
+        eval_time: 30m
+        exp_alerts:
+          - exp_labels: {namespace: s, workload: disk, severity: warning}
+            exp_annotations:
+              summary: Workload disk had brokers within the last day, and has none now.
+              description: An upgrade of the driver may have taken the sidecar out. Inject it again.
+
+  # Two brokers on one node, as in a rollout, do not make up for another node.
+  - interval: 1m
+    input_series:
+      - {series: 'kube_daemonset_status_desired_number_scheduled{namespace="s",daemonset="disk"}', values: 2x39 3x40}
+      - {series: 'kube_daemonset_status_desired_number_scheduled{namespace="s",daemonset="other"}', values: 3x80}
+      - {series: 'up{job="csiward",namespace="s",workload="disk",node="a"}', values: 1x80}
+      - {series: 'up{job="csiward",namespace="s",workload="disk",node="b",pod="old"}', values: 1x80}
+      - {series: 'up{job="csiward",namespace="s",workload="disk",node="b",pod="new"}', values: 1x80}
+    alert_rule_test:
+      - {alertname: CsiwardNodesWithoutBroker, eval_time: 39m, exp_alerts: []}
+      - {alertname: CsiwardNodesWithoutBroker, eval_time: 65m, exp_alerts: []}
+      - alertname: CsiwardNodesWithoutBroker
+        eval_time: 75m
+        exp_alerts:
+          - exp_labels: {namespace: s, workload: disk, severity: warning}
+            exp_annotations:
+              summary: DaemonSet disk has no broker on 1 of its nodes.
+              description: A rollout has stalled, or pods cannot start there.
+
+  - interval: 1m
+    input_series:
+      - {series: 'csiward_build_info', values: 1x19 stale}
+    alert_rule_test:
+      - {alertname: CsiwardNotScraped, eval_time: 19m, exp_alerts: []}
+      - {alertname: CsiwardNotScraped, eval_time: 30m, exp_alerts: []}
+      - alertname: CsiwardNotScraped
+        eval_time: 40m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: Prometheus has metrics of no broker, so the other alerts cannot fire.
+              description: Check that it selects the PodMonitor, and that the brokers have an HTTP port.
+
+  # Not for different workloads, or brokers whose workload is not known.
+  - interval: 1m
+    input_series:
+      - {series: 'csiward_config_info{namespace="s",workload="disk",node="a",sha256="1"}', values: 1x39 stale}
+      - {series: 'csiward_config_info{namespace="s",workload="disk",node="a",sha256="2"}', values: _x40 1x40}
+      - {series: 'csiward_config_info{namespace="s",workload="disk",node="b",sha256="1"}', values: 1x80}
+      - {series: 'csiward_config_info{namespace="s",workload="controller",node="b",sha256="3"}', values: 1x80}
+      - {series: 'csiward_config_info{instance="x",sha256="4"}', values: 1x80}
+      - {series: 'csiward_config_info{instance="y",sha256="5"}', values: 1x80}
+    alert_rule_test:
+      - {alertname: CsiwardConfigsDiffer, eval_time: 39m, exp_alerts: []}
+      - {alertname: CsiwardConfigsDiffer, eval_time: 65m, exp_alerts: []}
+      - alertname: CsiwardConfigsDiffer
+        eval_time: 75m
+        exp_alerts:
+          - exp_labels: {namespace: s, workload: disk, severity: warning}
+            exp_annotations:
+              summary: The brokers of disk run 2 different configs.
+              description: Compare the label sha256 of csiward_config_info between their nodes.
+
+  - interval: 1m
+    input_series:
+      - {series: 'csiward_driver_unresponsive{driver_name="d"}', values: 0 1 0x7 1x20}
+    alert_rule_test:
+      - {alertname: CsiwardDriverFrozen, eval_time: 1m, exp_alerts: []}
+      - {alertname: CsiwardDriverFrozen, eval_time: 9m, exp_alerts: []}
+      - alertname: CsiwardDriverFrozen
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {driver_name: d, severity: critical}
+            exp_annotations:
+              summary: d accepts connections and answers nothing.
+              description: "`csiward doctor` names the instance and the calls that wait for it."
+
+  - interval: 1m
+    input_series:
+      - {series: 'csiward_mounts_past_broker{driver_name="node"}', values: 0x9 2x20}
+      - {series: 'csiward_front_unused{driver_name="node"}', values: 0x30}
+      - {series: 'csiward_mounts_past_broker{driver_name="controller"}', values: 0x30}
+      - {series: 'csiward_front_unused{driver_name="controller"}', values: 0x9 1x20}
+    alert_rule_test:
+      - {alertname: CsiwardBrokerPassedBy, eval_time: 9m, exp_alerts: []}
+      - {alertname: CsiwardBrokerPassedBy, eval_time: 14m, exp_alerts: []}
+      - alertname: CsiwardBrokerPassedBy
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: {driver_name: controller, severity: warning}
+            exp_annotations:
+              summary: The callers of controller reach it without the broker, so no policy acts.
+              description: The driver's own manifest may have been applied again. `csiward inject` repairs that.
+          - exp_labels: {driver_name: node, severity: warning}
+            exp_annotations:
+              summary: The callers of node reach it without the broker, so no policy acts.
+              description: The driver's own manifest may have been applied again. `csiward inject` repairs that.
+
+  # Not for statistics, an unimplemented call, a small share, or one burst.
+  - interval: 1m
+    input_series:
+      - {series: 'csiward_operations_seconds_count{instance="a",driver_name="d",method_name="/csi.v1.Node/NodePublishVolume",grpc_status_code="OK"}', values: 0+1x60}
+      - {series: 'csiward_operations_seconds_count{instance="a",driver_name="d",method_name="/csi.v1.Node/NodePublishVolume",grpc_status_code="Internal"}', values: _x20 1+1x40}
+      - {series: 'csiward_operations_seconds_count{instance="a",driver_name="d",method_name="/csi.v1.Node/NodeGetVolumeStats",grpc_status_code="Internal"}', values: 0+5x60}
+      - {series: 'csiward_operations_seconds_count{instance="a",driver_name="d",method_name="/csi.v1.Node/NodeExpandVolume",grpc_status_code="Unimplemented"}', values: 0+5x60}
+      - {series: 'csiward_operations_seconds_count{instance="busy",driver_name="d",method_name="/csi.v1.Node/NodePublishVolume",grpc_status_code="OK"}', values: 0+50x60}
+      - {series: 'csiward_operations_seconds_count{instance="busy",driver_name="d",method_name="/csi.v1.Node/NodePublishVolume",grpc_status_code="Internal"}', values: 0+1x60}
+      - {series: 'csiward_operations_seconds_count{instance="burst",driver_name="d",method_name="/csi.v1.Node/NodeStageVolume",grpc_status_code="Internal"}', values: 0x9 8x50}
+    alert_rule_test:
+      - {alertname: CsiwardCallsFailing, eval_time: 19m, exp_alerts: []}
+      - {alertname: CsiwardCallsFailing, eval_time: 21m, exp_alerts: []}
+      - {alertname: CsiwardCallsFailing, eval_time: 30m, exp_alerts: []}
+      - alertname: CsiwardCallsFailing
+        eval_time: 45m
+        exp_alerts:
+          - exp_labels: {instance: a, driver_name: d, method_name: /csi.v1.Node/NodePublishVolume, severity: warning}
+            exp_annotations:
+              summary: 50% of the calls to /csi.v1.Node/NodePublishVolume of d fail.
+              description: "`csiward doctor` groups the volumes by their error."
+
+  # One pod's stage, which has never succeeded, at the pace of kubelet's back-off.
+  - interval: 1m
+    input_series:
+      - {series: 'csiward_operations_seconds_count{instance="a",driver_name="d",method_name="/csi.v1.Node/NodeStageVolume",grpc_status_code="Internal"}', values: 1 8 8 9 9 10 10 11 11 12 12 13 13 14 14 15}
+    alert_rule_test:
+      - {alertname: CsiwardCallsFailing, eval_time: 5m, exp_alerts: []}
+      - alertname: CsiwardCallsFailing
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: {instance: a, driver_name: d, method_name: /csi.v1.Node/NodeStageVolume, severity: warning}
+            exp_annotations:
+              summary: 100% of the calls to /csi.v1.Node/NodeStageVolume of d fail.
+              description: "`csiward doctor` groups the volumes by their error."
+
+  - interval: 1m
+    input_series:
+      - {series: 'csiward_failing_volumes{driver_name="d"}', values: 1x10 0x8 2x30}
+    alert_rule_test:
+      - {alertname: CsiwardVolumesFailing, eval_time: 10m, exp_alerts: []}
+      - {alertname: CsiwardVolumesFailing, eval_time: 30m, exp_alerts: []}
+      - alertname: CsiwardVolumesFailing
+        eval_time: 36m
+        exp_alerts:
+          - exp_labels: {driver_name: d, severity: warning}
+            exp_annotations:
+              summary: Calls for 2 of the volumes of d keep failing.
+              description: "`csiward doctor` groups the volumes by their error."
+
+  - interval: 1m
+    input_series:
+      - {series: 'csiward_sick_mounts{driver_name="d",condition="dead"}', values: 0 1 0x7 3x20}
+      - {series: 'csiward_sick_mounts{driver_name="d",condition="hung"}', values: 0x30}
+    alert_rule_test:
+      - {alertname: CsiwardMountsSick, eval_time: 1m, exp_alerts: []}
+      - {alertname: CsiwardMountsSick, eval_time: 11m, exp_alerts: []}
+      - alertname: CsiwardMountsSick
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {driver_name: d, condition: dead, severity: critical}
+            exp_annotations:
+              summary: Running pods have mounts of d that are dead.
+              description: "`csiward doctor` names the pods and the next step."
+
+  - interval: 1m
+    input_series:
+      - {series: 'csiward_held_volumes{driver_name="d"}', values: 0x9 2x9 0x9}
+    alert_rule_test:
+      - {alertname: CsiwardVolumesHeld, eval_time: 9m, exp_alerts: []}
+      - {alertname: CsiwardVolumesHeld, eval_time: 21m, exp_alerts: []}
+      - alertname: CsiwardVolumesHeld
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {driver_name: d, severity: warning}
+            exp_annotations:
+              summary: The broker holds 2 of the volumes of d, and their pods cannot start.
+              description: "`csiward status` gives each one's cause. Mend that, then run `csiward release VOLUME`."
+
+  - interval: 1m
+    input_series:
+      - {series: 'csiward_mount_evidence_missing{driver_name="d"}', values: 0x19 1x20}
+    alert_rule_test:
+      - {alertname: CsiwardMountsUnseen, eval_time: 19m, exp_alerts: []}
+      - {alertname: CsiwardMountsUnseen, eval_time: 30m, exp_alerts: []}
+      - alertname: CsiwardMountsUnseen
+        eval_time: 36m
+        exp_alerts:
+          - exp_labels: {driver_name: d, severity: warning}
+            exp_annotations:
+              summary: The broker cannot see the mounts of d, so it undoes nothing.
+              description: "`csiward doctor` says why."

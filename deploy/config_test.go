@@ -68,7 +68,7 @@ func TestDefaultConfigsAreValid(t *testing.T) {
 	mounted(t, node, true)
 	mounted(t, node, false)
 	controller, _ := inject(t, fixture(t, "controller.yaml"), deploy.Options{})
-	same(t, "a controller's policies", 0, len(mounted(t, controller, false).Drivers[0].Policies))
+	same(t, "a controller's policies", "profile: auto", mounted(t, controller, false).Drivers[0].Policies[0].Name)
 }
 
 func TestModulesAreCarried(t *testing.T) {
@@ -210,7 +210,7 @@ func TestTheNamespaceOfTheBinding(t *testing.T) {
 }
 
 func TestPodKeysNeedPodInfo(t *testing.T) {
-	o := deploy.Options{NodeConfig: config(t, "policies: [{use: retry, match: {volumeContext: {csi.storage.k8s.io/pod.namespace: a}}}]")}
+	o := deploy.Options{Image: "mine", NodeConfig: config(t, "policies: [{use: retry, match: {volumeContext: {csi.storage.k8s.io/pod.namespace: a}}}]")}
 	for want, change := range map[string][]string{
 		`CSIDriver "disk.example" lacks podInfoOnMount`: nil,
 		"has no CSIDriver": {"kind: CSIDriver", "kind: Other"},

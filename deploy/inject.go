@@ -16,10 +16,10 @@ import (
 const maxInput = 16 << 20
 
 // Options say what to inject. On a workload that has the sidecar, only what is
-// set here changes.
+// set here changes, and callers that pass the broker by are pointed at it again.
 type Options struct {
 	// NodeConfig and ControllerConfig are files of policies, for workloads with
-	// a registrar and without. By default nodes observe, and controllers have none.
+	// a registrar and without. By default both observe the driver's profile.
 	NodeConfig, ControllerConfig string
 	// Image defaults to csiward with Version as its tag.
 	Image, Version string
@@ -28,6 +28,12 @@ type Options struct {
 	HTTPPort *int
 	// Namespace is that of workloads which name none. It is not written into them.
 	Namespace string
+	// PullSecret names a Secret with the credentials for modules in registries.
+	PullSecret string
+	// DriverContainers name the driver's container, in the workloads that have one of them.
+	DriverContainers []string
+	// Strict makes it an error if a driver's workload is left unchanged, or none is found.
+	Strict bool
 	// Remove takes the sidecar out.
 	Remove bool
 }
@@ -45,7 +51,8 @@ func Inject(ctx context.Context, in io.Reader, o Options) (manifests []byte, not
 	}
 	manifests, notes, err = inject.Run(ctx, data, inject.Options{
 		NodeConfig: o.NodeConfig, ControllerConfig: o.ControllerConfig, Image: o.Image, DefaultImage: defaultImage(o.Version),
-		HTTPPort: o.HTTPPort, Namespace: o.Namespace, Remove: o.Remove,
+		HTTPPort: o.HTTPPort, Namespace: o.Namespace, PullSecret: o.PullSecret, Remove: o.Remove,
+		DriverContainers: o.DriverContainers, Strict: o.Strict,
 	})
 	if err != nil {
 		return nil, nil, errors.New(printable(err.Error()))

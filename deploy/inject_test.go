@@ -81,7 +81,7 @@ func TestWiring(t *testing.T) {
 			[]string{"example/csiward.sock]"}},
 		{"a hook deletes the driver's socket", inRegistrar("lifecycle: {preStop: {exec: {command: [sh, -c, rm /plugin/csi.sock]}}}"), []string{"rm /plugin/csi.sock]"}},
 		{"a registrar under another name", []string{"csi-node-driver-registrar:2", "mirror@sha256:00"}, []string{"=/plugin/csiward.sock"}},
-		{"a driver that takes --csi-address", []string{"--endpoint=unix:", "--csi-address=unix:"}, []string{"!warning"}},
+		{"a driver that takes --csi-address", []string{"--endpoint=unix:", "--csi-address=unix:"}, []string{"!warning: DaemonSet"}},
 		{"a driver that names no socket", []string{`"--endpoint=unix:///run/disk/csi.sock"`, ""}, []string{"--sees-mounts"}},
 		{"an unknown container that dials", []string{"livenessprobe:2", "helper:2"}, []string{`"watch" is no sidecar that csiward knows`}},
 		{"the socket's directory under two volumes", []string{"{name: sockets, mountPath: /plugin/}", "{name: kubelet, mountPath: /plugin, subPath: plugins/disk.example}"},

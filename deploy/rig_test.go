@@ -22,7 +22,12 @@ type object struct {
 		Name, Namespace string
 		Annotations     map[string]string
 	}
-	Spec       struct{ Template struct{ Spec pod } }
+	Spec struct {
+		Template struct {
+			Metadata struct{ Annotations map[string]string }
+			Spec     pod
+		}
+	}
 	Data       map[string]string
 	BinaryData map[string]string `yaml:"binaryData"`
 	Rules      []struct{ Resources, Verbs []string }

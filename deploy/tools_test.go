@@ -38,7 +38,7 @@ func run(t *testing.T, dir string, env []string, argv ...string) string {
 
 func TestHelmAndKustomize(t *testing.T) {
 	bin, dir := t.TempDir(), t.TempDir()
-	run(t, ".", nil, "go", "build", "-buildvcs=false", "-o", bin, "../cmd/csiward")
+	run(t, ".", nil, "go", "build", "-buildvcs=false", "-ldflags=-s -w", "-o", bin, "../cmd/csiward")
 	env := []string{"PATH=" + bin + ":" + os.Getenv("PATH"), "KUBECONFIG=" + os.DevNull}
 	for _, name := range []string{"CACHE", "CONFIG", "DATA"} {
 		env = append(env, "HELM_"+name+"_HOME="+t.TempDir())
@@ -68,6 +68,16 @@ func TestHelmAndKustomize(t *testing.T) {
 		helm := tool(t, "helm4", "helm", "kubernetes-helm=4.2.0")
 		run(t, ".", env, helm, "plugin", "install", "./helm-plugin")
 		check(t, run(t, dir, env, append([]string{helm, "template", "./chart", "--post-renderer=csiward"}, flags...)...))
+	})
+	t.Run("the chart's monitoring", func(t *testing.T) {
+		for _, helm := range []string{tool(t, "helm3", "helm", "kubernetes-helm=3.19.0"), tool(t, "helm4", "helm", "kubernetes-helm=4.2.0")} {
+			render := []string{helm, "template", "csiward", "./chart", "--namespace=watch", "--set=driverName=disk.example"}
+			contains(t, run(t, ".", env, render...), "!monitoring.coreos.com", "!dashboard")
+			all, err := documents[monitor](run(t, ".", env, append(render, "--show-only=templates/monitoring.yaml",
+				"--set=monitoring.podMonitor=true,monitoring.rules=true,monitoring.dashboard=true", "--set-string=monitoring.labels.release=1")...))
+			must(t, err)
+			checkMonitors(t, all)
+		}
 	})
 	t.Run("Kustomize", func(t *testing.T) {
 		build := []string{tool(t, "kustomize", "kustomize", "kustomize=5.8.1"), "build", "--enable-alpha-plugins", "--enable-exec"}

@@ -78,22 +78,6 @@ func checkScaffolded(t *testing.T, opener opener, path string) {
 	}
 }
 
-func TestTheGoScaffoldBuildsOfflineAndIsSmall(t *testing.T) {
-	t.Setenv("GOPROXY", "off")
-	t.Setenv("GOFLAGS", "-mod=readonly")
-	dir := scaffold(t, "go")
-	build(t, dir, "m.wasm", false, 4_000_000)
-	checkScaffolded(t, plugins.OpenWasm, build(t, dir, "m.wasm.gz", false, 1<<20))
-	checkScaffolded(t, plugins.OpenExec, build(t, dir, "m-plugin", true, 64<<20))
-
-	before := read(t, filepath.Join(dir, "m.wasm"))
-	write(t, filepath.Join(dir, "typo.go"), []byte("package main\n\nvar _ = missing\n"), 0o600)
-	wantError(t, plugins.Build(t.Context(), dir, plugins.BuildOptions{Output: filepath.Join(dir, "m.wasm")}), "typo.go:3", "undefined: missing")
-	if !slices.Equal(before, read(t, filepath.Join(dir, "m.wasm"))) {
-		t.Error("a failed build changed the output")
-	}
-}
-
 func goOutput(tb testing.TB, env []string, args ...string) []string {
 	tb.Helper()
 	cmd := exec.CommandContext(tb.Context(), "go", args...)

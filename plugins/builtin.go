@@ -2,8 +2,8 @@ package plugins
 
 import (
 	"context"
-	"errors"
 
+	"github.com/csiward/csiward/plugins/internal/contain"
 	"github.com/csiward/csiward/plugins/internal/panics"
 	"github.com/csiward/csiward/plugins/policy"
 )
@@ -38,6 +38,6 @@ func (b *builtin) Close() error { return nil }
 
 func recoverInto(err *error) {
 	if r := recover(); r != nil {
-		*err = errors.New(panics.Describe(r))
+		*err = contain.Reported(panics.Describe(r))
 	}
 }

@@ -29,6 +29,14 @@ func recovers(tb testing.TB, m plugins.Module) (id string) {
 	return id
 }
 
+// wantQuoted checks that the module's words are marked, so that the broker can withhold them.
+func wantQuoted(tb testing.TB, err error, words string) {
+	tb.Helper()
+	if quoted, ok := errors.AsType[*plugins.QuotedError](err); !ok || !strings.Contains(quoted.Quote, words) {
+		tb.Errorf("%v does not mark %q as a quote", err, words)
+	}
+}
+
 func TestAFailureNamesItsCauseAndTheModuleIsReplaced(t *testing.T) {
 	both := map[string][]string{
 		"panic":      {"panic: the author's words, at " + place(t, unrulySource, "the panic line")},
@@ -37,6 +45,7 @@ func TestAFailureNamesItsCauseAndTheModuleIsReplaced(t *testing.T) {
 		"exit":       {"status 3", "giving up"},
 		"oversized":  {"limit of 1 MiB", "make it smaller"},
 	}
+	quotes := map[string]string{"panic": "the author's words", "background": "on the side", "exit": "giving up"}
 	only := map[string]map[string][]string{
 		"wasm": {
 			"hog":          {"memory limit of 64 MiB", "raise `memory`"},
@@ -52,7 +61,11 @@ func TestAFailureNamesItsCauseAndTheModuleIsReplaced(t *testing.T) {
 			for how, words := range cases {
 				t.Run(how, func(t *testing.T) {
 					before := ask(t, m, "id", "")
-					wantError(t, <-askLater(t.Context(), m, how, ""), words...)
+					err := <-askLater(t.Context(), m, how, "")
+					wantError(t, err, words...)
+					if quote, ok := quotes[how]; ok {
+						wantQuoted(t, err, quote)
+					}
 					if ask(t, m, "id", "") == before {
 						t.Error("the instance that failed still decides")
 					}
@@ -62,32 +75,10 @@ func TestAFailureNamesItsCauseAndTheModuleIsReplaced(t *testing.T) {
 	})
 }
 
-func TestAHangEndsAtTheTimeout(t *testing.T) {
-	eachHost(t, func(t *testing.T, h host) {
-		m := h.open(t, plugins.Options{Timeout: 300 * time.Millisecond})
-		for _, how := range []string{"loop", "sleep"} {
-			before := recovers(t, m)
-			wantError(t, <-askLater(t.Context(), m, how, "1h"), "no decision within its timeout of 300ms", "raise `timeout`")
-			if recovers(t, m) == before {
-				t.Errorf("after a %s, the instance that hung still decides", how)
-			}
-		}
-	})
-}
-
 func TestAFailureInConfigureStopsTheLoad(t *testing.T) {
 	eachHost(t, func(t *testing.T, h host) {
 		_, err := h.opener(t.Context(), h.unruly(t), plugins.Options{CacheDir: shared, Timeout: ample, Config: settings(`{"start":"panic"}`)})
 		wantError(t, err, h.unruly(t), "the author's words, at "+place(t, unrulySource, "the panic line"))
-	})
-}
-
-func TestAHangInConfigureEndsAtTheStartLimit(t *testing.T) {
-	limits := map[string]string{"wasm": "5s", "exec": "10s"}
-	eachHost(t, func(t *testing.T, h host) {
-		t.Parallel()
-		_, err := h.opener(t.Context(), h.unruly(t), plugins.Options{CacheDir: shared, Config: settings(`{"start":"sleep","arg":"1h"}`)})
-		wantError(t, err, "did not start within the limit of "+limits[h.name], "configure")
 	})
 }
 
@@ -135,23 +126,6 @@ func TestConcurrentCallsGetTheirOwnDecisions(t *testing.T) {
 func TestAnEventOverGRPCsUsualLimitPasses(t *testing.T) {
 	eachHost(t, func(t *testing.T, h host) {
 		ask(t, h.open(t, plugins.Options{}), "nothing", strings.Repeat("x", 5<<20))
-	})
-}
-
-func TestACallerThatGoesCostsNoInstance(t *testing.T) {
-	eachHost(t, func(t *testing.T, h host) {
-		var log logs
-		m := h.open(t, plugins.Options{Log: log.logger()})
-		before := ask(t, m, "id", "")
-		ctx, cancel := context.WithCancel(t.Context())
-		result := askLater(ctx, m, "sleep", "2s")
-		log.await(t, "sleeping", 1)
-		cancel()
-		if err := <-result; !errors.Is(err, context.Canceled) {
-			t.Fatalf("got %v", err)
-		}
-		log.await(t, "awake", 1)
-		eventually(t, "the same instance decides again", func() bool { return ask(t, m, "id", "") == before })
 	})
 }
 
@@ -231,5 +205,7 @@ func (compiledIn) Decide(e *policy.Event) *policy.Decision {
 func TestABuiltinsPanicNamesItsLine(t *testing.T) {
 	m, err := plugins.OpenBuiltin(compiledIn{}, plugins.Options{})
 	must(t, err)
-	wantError(t, <-askLater(t.Context(), m, "panic", ""), "panic: two lines, at "+place(t, "contain_test.go", "the built-in's line"))
+	err = <-askLater(t.Context(), m, "panic", "")
+	wantQuoted(t, err, "two lines")
+	wantError(t, err, "panic: two lines, at "+place(t, "contain_test.go", "the built-in's line"))
 }

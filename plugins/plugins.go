@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/csiward/csiward/plugins/internal/contain"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -27,10 +28,17 @@ type Module interface {
 	Close() error
 }
 
+// QuotedError is the part of a failure that quotes the module: its panic, its
+// stderr or its own error message. The text is Label, which is the host's,
+// followed by Quote, which may hold anything that the module has seen.
+type QuotedError = contain.QuotedError
+
 // Options say how to load a module.
 type Options struct {
 	// Config is handed to the module's configure.
 	Config *policy.Config
+	// Wasm, if set, is the content of a Wasm module's file, which is then not read.
+	Wasm string
 	// SHA256, if set, is the hex digest that the module's file must have.
 	SHA256 string
 	// Timeout bounds one decision, from when the module gets it. Zero means

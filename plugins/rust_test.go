@@ -98,6 +98,7 @@ func (reader) Configure(s *policy.Setup) *policy.Manifest {
 		strings.Join(s.Methods("methods", "help"), ","),
 		policy.Object(s.Settings, "rule", "help", rule),
 		strings.Join(policy.Objects(s.Settings, "rules", "help", rule), ","),
+		strconv.FormatInt(s.Size("size", "1Ti", "help"), 10),
 	)
 	if s.Has("methods") {
 		s.Problem("methods", "unwanted")
@@ -121,6 +122,9 @@ func TestRustReadsSettingsAsGoDoes(t *testing.T) {
 		}
 	}
 	inputs = append(inputs, `{"regexp": "(?i)VOLUME\\s+gone$"}`, `{"regexp": "^gone"}`, `{"regexp": []}`)
+	for size := range strings.SplitSeq("512|1Ti| 1.5 GiB |2gb|1e9|1E+3|1E|.5Mi|0.1Ki|7Ei|8Ei|9223372036854775807|9223372036854775808|1e19|1e-3|-1|1.2.3|.|Gi|1Tx|1é|", "|") {
+		inputs = append(inputs, fmt.Sprintf(`{"size": %q}`, size))
+	}
 	path := unrulyRust(t)
 	for _, input := range inputs {
 		m, err := plugins.OpenWasm(t.Context(), path, plugins.Options{Config: settings(input), CacheDir: shared})

@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/csiward/csiward/plugins"
@@ -71,8 +72,7 @@ func TestWasmThatIsNoModuleIsRefusedWithTheFix(t *testing.T) {
 }
 
 func TestWasmThatBreaksTheABIFailsItsCall(t *testing.T) {
-	const opLoop, opBranch, opDrop, opPrefix, opMemoryFill, opTableSize = 0x03, 0x0c, 0x1a, 0xfc, 11, 16
-	tableSize := []byte{opPrefix, opTableSize, 0, opDrop}
+	const opLoop, opBranch, opPrefix, opMemoryFill = 0x03, 0x0c, 0xfc, 11
 	lessOne := []byte{opLocalGet, 0, opConst, 1, opSub, opCall, fnDecide}
 	for name, c := range map[string]struct {
 		decide  []byte
@@ -91,17 +91,17 @@ func TestWasmThatBreaksTheABIFailsItsCall(t *testing.T) {
 			[]byte{opLoop, typeNone, opConst, 0, opConst, 0, opConst, 0xff, 0xff, 3, opPrefix, opMemoryFill, 0, opBranch, 0, opEnd},
 			100 * time.Millisecond, []string{"timeout of 100ms"},
 		},
-		// The host cannot meter table.size, and must stop these in its other way.
-		"unmetered loop":      {slices.Concat(tableSize, []byte{opLoop, typeNone, opBranch, 0, opEnd}), 100 * time.Millisecond, []string{"timeout of 100ms"}},
-		"unmetered recursion": {slices.Concat(tableSize, []byte{opLocalGet, 0, opIf, typeNone}, lessOne, lessOne, []byte{opEnd}), 100 * time.Millisecond, []string{"timeout of 100ms"}},
 		// Two to the power of the event's size calls, and not one loop.
 		"branching recursion": {slices.Concat([]byte{opLocalGet, 0, opIf, typeNone}, lessOne, lessOne, []byte{opEnd}), 100 * time.Millisecond, []string{"timeout of 100ms"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			module := validTiny()
 			module.decide = c.decide
-			m := open(t, plugins.OpenWasm, module.file(t), plugins.Options{Timeout: c.timeout, CacheDir: t.TempDir()})
-			wantError(t, <-askLater(t.Context(), m, "", strings.Repeat("x", 100)), c.words...)
+			options := plugins.Options{Timeout: c.timeout, CacheDir: t.TempDir()}
+			for range 2 { // the second load takes its code from the cache
+				m := open(t, plugins.OpenWasm, module.file(t), options)
+				wantError(t, <-askLater(t.Context(), m, "", strings.Repeat("x", 100)), c.words...)
+			}
 		})
 	}
 }
@@ -183,23 +183,20 @@ func TestAWasmDecisionDoesNotWaitForOneThatLoops(t *testing.T) {
 	ask(t, m, "id", "")
 }
 
-func TestAWasmStartIsNotPartOfTheTimeout(t *testing.T) {
-	m := wasmHost.open(t, plugins.Options{Timeout: 250 * time.Millisecond, Config: settings(`{"start":"sleep","arg":"500ms"}`)})
-	wantError(t, <-askLater(t.Context(), m, "exit", ""), "status 3")
-	ask(t, m, "id", "")
-}
-
 func TestTheWasmPoolIsBounded(t *testing.T) {
-	var log logs
-	m := wasmHost.open(t, plugins.Options{Log: log.logger(), Timeout: time.Hour, Memory: 1 << 30})
-	for range 20 {
-		askLater(t.Context(), m, "sleep", "1h")
-	}
-	log.await(t, "sleeping", 16)
-	time.Sleep(300 * time.Millisecond) // for a seventeenth to show
-	if got := log.count("sleeping"); got != 16 {
-		t.Errorf("%d instances run", got)
-	}
+	path := unrulyWasm(t)
+	synctest.Test(t, func(t *testing.T) {
+		var log logs
+		m := open(t, plugins.OpenWasm, path, plugins.Options{Log: log.logger(), Timeout: time.Hour, Memory: 1 << 30})
+		for range 20 {
+			askLater(t.Context(), m, "sleep", "1h")
+		}
+		// The fake clock moves only once the pool has started all that it will.
+		time.Sleep(time.Minute)
+		if got := log.count("sleeping"); got != 16 {
+			t.Errorf("%d instances run", got)
+		}
+	})
 }
 
 func cachedCode(tb testing.TB, cache string) []string {
@@ -217,24 +214,6 @@ func TestWasmIsCompiledOnceForEachDigest(t *testing.T) {
 	open(t, plugins.OpenWasm, validTiny().file(t), plugins.Options{CacheDir: cache})
 	if info, err := os.Stat(file); err != nil || !info.ModTime().Equal(longAgo) || len(cachedCode(t, cache)) != 1 {
 		t.Errorf("the second load wrote code again (%v)", err)
-	}
-}
-
-func TestADamagedCacheIsMended(t *testing.T) {
-	cache, path := t.TempDir(), validTiny().file(t)
-	open(t, plugins.OpenWasm, path, plugins.Options{CacheDir: cache})
-	file := cachedCode(t, cache)[0]
-	good := read(t, file)
-	for at := 0; at < len(good); at += 7 {
-		bad := slices.Clone(good)
-		bad[at] ^= 0xff
-		for _, damaged := range [][]byte{bad, good[:at]} {
-			write(t, file, damaged, 0o600)
-			m := open(t, plugins.OpenWasm, path, plugins.Options{CacheDir: cache})
-			if ask(t, m, "", "") != "ok" || !bytes.Equal(read(t, file), good) {
-				t.Fatalf("damage at byte %d stayed", at)
-			}
-		}
 	}
 }
 

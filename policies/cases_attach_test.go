@@ -104,6 +104,11 @@ func attachmentsCases() []group {
 		return &policy.ListedVolume{VolumeId: id, PublishedNodeIds: nodes}
 	}
 	capabilities, list := after(policy.ControllerGetCapabilities, ok, can(attaches)), before(policy.ListVolumes, can(attaches))
+	inCluster := &policy.Attachment{VolumeId: "v", NodeId: "a", Attached: true}
+	firstListed := func(ago time.Duration) change {
+		return func(e *policy.Event) { e.Facts.Attachments.FirstListingMs = nowMs - ago.Milliseconds() }
+	}
+	twoDue := with(list, recorded(confirmed("v", "a", time.Hour), confirmed("w", "a", time.Hour)))
 	const midway = 11*time.Minute + 15*time.Second
 	return []group{{use: "attachments", cases: []row{
 		{"advertises", capabilities, adds(lists, listsNodes)},
@@ -111,7 +116,12 @@ func attachmentsCases() []group {
 		{"the driver lists nodes", with(capabilities, can(attaches, lists, listsNodes)), nothing()},
 		{"the driver cannot attach", with(capabilities, can(lists)), nothing()},
 		{"the driver's own list", with(list, can(attaches, lists, listsNodes)), nothing()},
+		{"a list with conditions", with(list, can(attaches, lists, "11")), nothing()},
+		{"which is reported", with(capabilities, can(attaches, lists, "11")), policy.Report("volume conditions")},
+		{"conditions without a list", with(capabilities, can(attaches, "11")), adds(lists, listsNodes)},
 		{"an empty journal", list, page()},
+		{"attached before the start", with(list, recorded(inCluster), firstListed(0)), page(volume("v", "a"))},
+		{"and due within a period", with(list, recorded(inCluster), firstListed(10*time.Minute)), page(volume("v"))},
 		{"by volume", with(list, recorded(confirmed("v", "a", 0), confirmed("v", "b", 10*time.Minute), confirmed("w", "a", 0))), page(volume("v", "a", "b"), volume("w", "a"))},
 		{"due", with(list, recorded(confirmed("v", "a", 751*time.Second))), page(volume("v"))},
 		{"never confirmed", with(list, recorded(&policy.Attachment{VolumeId: "v", NodeId: "a"})), page(volume("v"))},
@@ -119,7 +129,9 @@ func attachmentsCases() []group {
 		{"more pages", with(list, func(e *policy.Event) { e.Facts.Attachments.NextToken = "t" }), &policy.Decision{Answer: &policy.Answer{NextToken: "t"}}},
 		{"a bad token", with(list, func(e *policy.Event) { e.Facts.Attachments.BadToken = true }), policy.Reject(aborted, "token")},
 		{"a negative page size", with(list, func(e *policy.Event) { e.Request.MaxEntries = -1 }), policy.Reject(invalid, "max_entries")},
-	}}, {use: "attachments", settings: `"reassertEvery": "1s"`, cases: []row{
+	}}, {use: "attachments", settings: `"reassertEvery": "1s", "perListing": 1`, cases: []row{
+		{"one a listing", twoDue, page(volume("v"), volume("w", "a"))},
+		{"and not always the same", with(twoDue, random(1)), page(volume("v", "a"), volume("w"))},
 		{"due sooner", with(list, recorded(confirmed("v", "a", 2*time.Second))), page(volume("v"))},
 	}}}
 }

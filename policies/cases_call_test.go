@@ -8,6 +8,8 @@ import (
 
 func retryCases() []group {
 	busy := after(attach, unavailable)
+	deaths := func(all ...*policy.Death) change { return func(e *policy.Event) { e.Facts.Deaths = all } }
+	ours := &policy.Death{Method: attach}
 	return []group{{use: "retry", cases: []row{
 		{"the first failure", busy, againIn(200)},
 		{"doubles", with(busy, attempt(2)), againIn(400)},
@@ -17,6 +19,10 @@ func retryCases() []group {
 		{"pending", with(busy, code(aborted)), againIn(200)},
 		{"another code", with(busy, code(internal)), nothing()},
 		{"lost", with(busy, lost), againIn(200)},
+		{"one death", with(busy, lost, deaths(ours)), againIn(200)},
+		{"two deaths", with(busy, lost, deaths(ours, ours)), &policy.Decision{Hint: "last two deaths"}},
+		{"another's in between", with(busy, lost, deaths(ours, &policy.Death{}, ours)), againIn(200)},
+		{"an OK in between", with(busy, lost, deaths(ours, &policy.Death{Method: attach, Recovered: true})), againIn(200)},
 		{"unsent", with(busy, unsent), nothing()},
 		{"just enough time", with(busy, timeLeft(201)), againIn(200)},
 		{"no time", with(busy, timeLeft(200)), nothing()},

@@ -28,6 +28,15 @@ func rollbackCases() []group {
 		{"other arguments for a live mount", with(failed, repeat, leftover, code(exists)), nothing()},
 		{"ALREADY_EXISTS over a first leftover", with(failed, leftover, code(exists)), becomes(unavailable)},
 		{"an attach", after(attach, internal), nothing()},
+		{"the second undo for an error", with(failed, undoable, mounted, undone(1)), undo()},
+		{"the third", with(failed, undoable, mounted, undone(2)), &policy.Decision{Undo: true, Hint: "rollback is what holds the pod"}},
+		{"the third of a bare directory", with(failed, undoable, undone(2)), undo()},
+	}}, {use: "rollback", settings: `"except": {"codes": ["Internal"], "message": "chmod"}`, cases: []row{
+		{"an exception keeps its mount", with(failed, undoable, says("chmod failed")), policy.Report("except")},
+		{"and its code", after(stage, internal, says("chmod failed")), nothing()},
+		{"and its mount at the next call", before(publish, undoable, lastError("chmod failed")), nothing()},
+		{"another error", with(failed, undoable, says("no space")), undo()},
+		{"another error's leftover", before(publish, undoable, lastError("no space")), undo()},
 	}}, {use: "rollback", blind: true, cases: []row{
 		{"nothing proves a publish clean", failed, becomes(unavailable)},
 		{"a refusal", with(failed, unknown, code(invalid)), nothing()},
@@ -38,6 +47,7 @@ func readonlyCases() []group {
 	setReadonly, addRO := &policy.Edits{Readonly: true}, &policy.Edits{AddMountFlags: []string{"ro"}}
 	writable := after(publish, ok, readerOnly, edited(setReadonly), mounted)
 	dirty := after(stage, internal, readerOnly, edited(addRO))
+	mayBeTheCause := &policy.Decision{Hint: "stageFlag: false"}
 	retryWith := func(flag string) *policy.Decision {
 		return again(&policy.Retry{Edit: &policy.Edits{AddMountFlags: []string{flag}}})
 	}
@@ -64,7 +74,15 @@ func readonlyCases() []group {
 		{"predates the policy", with(writable, edited(nil)), policy.Report("left as it is")},
 		{"succeeded before", with(writable, succeeded(time.Minute)), policy.Report("left as it is")},
 		{"no mount evidence", with(writable, noEvidence), policy.Report("no mount")},
-		{"a dirty journal fails", dirty, nothing()},
+		{"a mount that is late", with(writable, unmounted), awaiting(5000, policy.Report("no mount"))},
+		{"a repeat does not wait", with(writable, unmounted, succeeded(time.Minute)), policy.Report("no mount")},
+		{"a refused stage", dirty, mayBeTheCause},
+		{"a refused publish", after(publish, invalid, readerOnly, edited(setReadonly)), &policy.Decision{Hint: "bypass on --volume vol"}},
+		{"refused as the caller sent it", after(publish, invalid, readerOnly, asksReadonly), nothing()},
+	}}, {use: "readonly", settings: `"stageFlag": false, "settle": "0s"`, cases: []row{
+		{"a stage keeps its flags", before(stage, readerOnly, flags("rw")), nothing()},
+		{"a publish", before(publish, readerOnly), edit(setReadonly)},
+		{"no wait", with(writable, unmounted), policy.Report("no mount")},
 	}}, {use: "readonly", blind: true, cases: []row{
 		{"no verify", writable, nothing()},
 	}}, {use: "readonly", settings: `"force": true, "skipJournal": true, "block": "reject"`, cases: []row{
@@ -77,8 +95,8 @@ func readonlyCases() []group {
 		{"a raw block stage", before(stage, readerOnly, block), nothing()},
 		{"dirty ext4", dirty, retryWith("noload")},
 		{"dirty XFS", with(dirty, fsType("XFS")), retryWith("norecovery")},
-		{"another filesystem", with(dirty, fsType("btrfs")), nothing()},
-		{"only once", with(dirty, flags("noload")), nothing()},
+		{"another filesystem", with(dirty, fsType("btrfs")), mayBeTheCause},
+		{"only once", with(dirty, flags("noload")), mayBeTheCause},
 		{"never without ro", with(dirty, edited(nil)), nothing()},
 		{"never for a writer", after(stage, internal, flags("ro")), nothing()},
 		{"not for a busy backend", with(dirty, code(unavailable)), nothing()},
@@ -124,39 +142,75 @@ func republishCases() []group {
 
 func mountcheckCases() []group {
 	published := after(publish, ok, mounted)
-	stageGone := before(publish, func(e *policy.Event) { e.Facts.Stage = &policy.Stage{LeftMount: true, RestageAllowed: true} })
+	left := func(e *policy.Event) {
+		e.Facts.Stage = &policy.Stage{LeftMount: true, RestageAllowed: e.Phase == policy.Phase_BEFORE}
+		e.Facts.Staging.ParentDevice = "8:1"
+	}
+	stageGone := before(publish, left)
 	onNodeDisk := func(e *policy.Event) { e.Facts.Target.Device = "8:1" }
 	at := func(path string) change { return func(e *policy.Event) { e.Facts.Target.MountPoint = path } }
 	target := func(h policy.Health) change { return func(e *policy.Event) { e.Facts.Target.Health = h } }
 	staging := func(h policy.Health) change { return func(e *policy.Event) { e.Facts.Staging.Health = h } }
+	damage := func(d policy.Damage) change { return func(e *policy.Event) { e.Facts.Target.Damage = d } }
+	fuse := func(e *policy.Event) { e.Facts.Target.FsType = "fuse.gcsfuse" }
+	deviceNode := func(e *policy.Event) { e.Facts.Target = &policy.Mount{DeviceNode: true} }
+	usedByAPod := func(e *policy.Event) { e.Facts.LivePublishes = []string{"/k/a"} }
+	noRestage := func(e *policy.Event) { e.Facts.Stage = &policy.Stage{LeftMount: true, RestageProblem: "it is in use"} }
+	stale, hung, turnedReadOnly := policy.Health_STALE, policy.Health_HUNG, damage(policy.Damage_TURNED_READ_ONLY)
 	return []group{{use: "mountcheck", cases: []row{
 		{"a good publish", published, nothing()},
 		{"not probed", with(published, target(policy.Health_NOT_PROBED)), nothing()},
 		{"behind a symlink", with(published, at("/data/k/target")), nothing()},
-		{"not a mount", with(published, unmounted), policy.Fail(unmet, "/k/target is not a mount")},
-		{"raw block, not a mount", with(published, unmounted, block), policy.Fail(unmet, "not a mount")},
+		{"not a mount", with(published, unmounted), awaiting(5000, policy.Fail(unmet, "/k/target is not a mount"))},
+		{"raw block, not a mount", with(published, unmounted, block), awaiting(5000, policy.Fail(unmet, "raise settle"))},
+		{"raw block, a device node", with(published, deviceNode, block), nothing()},
+		{"a device node for a filesystem", with(published, deviceNode), awaiting(5000, policy.Fail(unmet, "not a mount"))},
 		{"a mount below only", with(published, at("/k/target/sub")), policy.Fail(unmet, "only /k/target/sub")},
 		{"a mount below, of the same name", with(published, at("/k/target/target")), policy.Fail(unmet, "only")},
 		{"on the node's disk", with(published, onNodeDisk), policy.Fail(unmet, "node's own filesystem")},
 		{"raw block has no device to judge", with(published, onNodeDisk, block), nothing()},
-		{"stale", with(published, target(policy.Health_STALE)), policy.Fail(unmet, "stale")},
-		{"hung", with(published, target(policy.Health_HUNG)), policy.Fail(unmet, "does not answer")},
+		{"stale", with(published, target(stale)), policy.Fail(unmet, "stale")},
+		{"stale FUSE", with(published, fuse, target(stale)), policy.Fail(unmet, "stale")},
+		{"hung", with(published, target(hung)), policy.Fail(unmet, "does not answer")},
+		{"FUSE with no daemon yet", with(published, fuse, target(hung)), policy.Report("not answered yet")},
+		{"a bind of hung FUSE", with(published, fuse, target(hung), func(e *policy.Event) { e.Facts.Target.MountedElsewhere = true }), policy.Fail(unmet, "raise probe")},
 		{"no mount evidence", with(published, noEvidence), policy.Report("not checked")},
-		{"the stage is gone", stageGone, policy.Reject(unmet, "/k/stage is gone")},
-		{"the stage is there", with(stageGone, staged), nothing()},
-		{"the stage never mounted", with(stageGone, func(e *policy.Event) { e.Facts.Stage.LeftMount = false }), nothing()},
-		{"the stage cannot be seen", with(stageGone, noEvidence), nothing()},
-		{"the stage is stale", with(stageGone, staged, staging(policy.Health_STALE)), policy.Reject(unmet, "stale")},
-		{"the stage hangs", with(stageGone, staged, staging(policy.Health_HUNG)), policy.Reject(unmet, "does not answer")},
-		{"a live target is spared", with(stageGone, mounted), nothing()},
+		{"turned read-only", with(published, turnedReadOnly), policy.Fail(unmet, "has turned read-only")},
+		{"shut down", with(published, damage(policy.Damage_SHUT_DOWN)), policy.Fail(unmet, "has shut down")},
+		{"a reader takes it", with(published, turnedReadOnly, asksReadonly), policy.Report("turned read-only")},
+		{"so does one by its flags", with(published, turnedReadOnly, flags("noatime,ro")), policy.Report("turned read-only")},
+		{"a running writer keeps it", with(published, turnedReadOnly, succeeded(time.Minute)), policy.Report("turned read-only")},
+		{"the driver may restore a stage that is gone", stageGone, nothing()},
+		{"or stale", with(stageGone, staged, staging(stale)), nothing()},
+		{"it has", with(published, left, staged), nothing()},
+		{"it has bound the empty directory", with(published, left, onNodeDisk), policy.Fail(unmet, "/k/stage is gone; set restage: true")},
+		{"it has bound the stale mount", with(published, left, staged, staging(stale), target(stale)), policy.Fail(unmet, "/k/stage is stale")},
+		{"it has done without the stage", with(published, left), policy.Report("does not depend on it")},
+		{"the stage hangs", with(stageGone, staged, staging(hung)), policy.Reject(unmet, "does not answer")},
+		{"a live target is spared", with(stageGone, staged, staging(hung), mounted), nothing()},
+		{"a stage that mounts nothing", after(stage, ok), nothing()},
 		{"a clean unpublish", after(unpublish, ok, staged), nothing()},
 		{"an unpublish that left a mount", after(unpublish, ok, mounted), policy.Fail(unavailable, "/k/target is still")},
 		{"an unstage that left a mount", after(unstage, ok, staged), policy.Fail(unavailable, "/k/stage is still")},
 		{"an unstage", before(unstage, staged), nothing()},
-		{"an unstage under a publish", before(unstage, func(e *policy.Event) { e.Facts.LivePublishes = []string{"/k/a"} }), policy.Reject(unavailable, "/k/a")},
-	}}, {use: "mountcheck", settings: `"expect": "mount", "restage": true`, cases: []row{
-		{"a host directory", with(published, onNodeDisk), nothing()},
-		{"restage", stageGone, &policy.Decision{Restage: true, Reject: &policy.Error{Code: unmet}}},
-		{"restage not allowed", with(stageGone, func(e *policy.Event) { e.Facts.Stage.RestageAllowed = false }), policy.Reject(unmet, "gone")},
+		{"an unstage under a publish", before(unstage, usedByAPod), policy.Reject(unavailable, "/k/a")},
+		{"a volume ID stays one word", before(unstage, usedByAPod, func(e *policy.Event) { e.Request.VolumeId = "a#b it's" }),
+			policy.Reject(unavailable, `--volume 'a#b it'\''s'`)},
+	}}, {use: "mountcheck", settings: `"expect": "mount", "restage": true, "stage": "mount", "settle": "20s"`, cases: []row{
+		{"a host directory", with(published, onNodeDisk, staged), nothing()},
+		{"restage", stageGone, &policy.Decision{Restage: true}},
+		{"of a stale mount", with(stageGone, staged, staging(stale)), &policy.Decision{Restage: true}},
+		{"not of a sound one", with(stageGone, staged), nothing()},
+		{"nor of one that cannot be seen", with(stageGone, noEvidence), nothing()},
+		{"why it is not done", with(stageGone, noRestage), policy.Report("it is in use")},
+		{"and in the error", with(published, left, noRestage, onNodeDisk), policy.Fail(unmet, "it is in use")},
+		{"a stage that mounted nothing", after(stage, ok), awaiting(20000, policy.Fail(unmet, "stage: any"))},
+		{"a raw block stage", after(stage, ok, block), nothing()},
+		{"a stage that mounted", after(stage, ok, staged), nothing()},
+		{"a repeat under running pods", after(stage, ok, usedByAPod), policy.Report("nothing is mounted")},
+	}}, {use: "mountcheck", settings: `"expect": "any", "probe": "0s"`, cases: []row{
+		{"a plain directory", with(published, unmounted), nothing()},
+		{"no probe of the target", with(published, target(stale)), nothing()},
+		{"nor of the stage", with(stageGone, staged, staging(hung)), nothing()},
 	}}}
 }

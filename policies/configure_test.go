@@ -21,7 +21,7 @@ func TestUnknownName(t *testing.T) {
 func TestLoadsWithoutSettings(t *testing.T) {
 	for _, name := range policies.Names() {
 		m := group{use: name, blind: true}.compiledIn(t).Manifest()
-		if m.GetName() != name || m.GetSummary() == "" || len(m.GetProblems()) > 0 || m.GetNeedsMounts() != (name == "mountcheck") {
+		if m.GetName() != name || m.GetSummary() == "" || len(m.GetProblems()) > 0 || m.GetNeedsMounts() != (name == "mountcheck" || name == "diskcheck" || name == "health") {
 			t.Errorf("%s: %v", name, m)
 		}
 		if len(m.GetHooks()) == 0 && len(m.GetWarnings()) == 0 {
@@ -67,6 +67,14 @@ func TestBadSettingIsNamed(t *testing.T) {
 		{"limits", `"cooldown": {"codes": "Internal"}`, "cooldown.for"},
 		{"limits", `"cooldown": {"for": "1s"}`, "cooldown"},
 		{"mountcheck", `"expect": "disk"`, "expect"},
+		{"health", `"every": "10ms"`, "every"},
+		{"hold", `"after": 0`, "after"},
+		{"hold", `"crashes": 9`, "crashes"},
+		{"hold", `"for": "0s"`, "for"},
+		{"diskcheck", `"identity": "warn"`, "identity"},
+		{"confirm", `"for": "13h"`, "for"},
+		{"lists", `"timeout": "0s"`, "timeout"},
+		{"lists", `"pageSize": 3`, "pageSize"},
 	} {
 		problems := group{use: c.use, settings: c.settings}.compiledIn(t).Manifest().GetProblems()
 		if len(problems) != 1 || strings.Join(problems[0].GetPath(), ".") != c.path {
@@ -79,6 +87,8 @@ func TestNeedsFollowSettings(t *testing.T) {
 	for _, c := range []struct{ use, settings, want string }{
 		{"retry", `"attempts": 1`, "warning"},
 		{"rollback", ``, "warning"},
+		{"hold", `"after": 5`, "warning"},
+		{"confirm", ``, ""},
 		{"readonly", ``, ""},
 		{"readonly", `"verify": true`, "mounts"},
 		{"republish", `"onFailure": "keep", "maxStale": "10m", "minInterval": "0s"`, ""},

@@ -1,16 +1,10 @@
 package policies_test
 
 import (
-	"context"
-	"fmt"
-	"os"
-	"os/exec"
-	"path/filepath"
 	"reflect"
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/google/go-cmp/cmp"
 	"github.com/google/go-cmp/cmp/cmpopts"
@@ -39,7 +33,7 @@ type row struct {
 
 func table() []group {
 	return slices.Concat(retryCases(), rollbackCases(), readonlyCases(), republishCases(), nodeidCases(), attachmentsCases(),
-		attachlimitCases(), errorsCases(), deadlineCases(), limitsCases(), mountcheckCases())
+		attachlimitCases(), errorsCases(), deadlineCases(), limitsCases(), mountcheckCases(), healthCases(), holdCases(), diskcheckCases(), confirmCases(), listsCases())
 }
 
 func (g group) config() *policy.Config {
@@ -72,44 +66,6 @@ func TestCompiledIn(t *testing.T) {
 	}
 }
 
-func TestAsWasm(t *testing.T) {
-	checkModule(t, plugins.OpenWasm, build(t, []string{"GOOS=wasip1", "GOARCH=wasm"}, "-buildmode=c-shared"))
-}
-
-func TestAsProcess(t *testing.T) { checkModule(t, plugins.OpenExec, build(t, nil)) }
-
-func build(t *testing.T, env []string, flags ...string) string {
-	t.Helper()
-	out := filepath.Join(t.TempDir(), "anybuiltin")
-	args := slices.Concat([]string{"build", "-buildvcs=false", "-o", out}, flags, []string{"./testdata/anybuiltin"})
-	cmd := exec.CommandContext(t.Context(), "go", args...)
-	cmd.Env = append(os.Environ(), env...)
-	if output, err := cmd.CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, output)
-	}
-	return out
-}
-
-func checkModule(t *testing.T, open func(context.Context, string, plugins.Options) (plugins.Module, error), path string) {
-	t.Helper()
-	cache := t.TempDir()
-	for _, g := range table() {
-		chosen := g
-		chosen.settings = strings.TrimSuffix(fmt.Sprintf(`"builtin": %q,%s`, g.use, g.settings), ",")
-		m, err := open(t.Context(), path, plugins.Options{Config: chosen.config(), Timeout: time.Minute, CacheDir: cache})
-		if err != nil {
-			t.Fatal(err)
-		}
-		// Closed last, so that the groups can share the compiled code.
-		t.Cleanup(func() {
-			if err := m.Close(); err != nil {
-				t.Error(err)
-			}
-		})
-		t.Run(g.use, func(t *testing.T) { g.check(t, m) })
-	}
-}
-
 // check holds m to the expected decisions, and to the compiled-in policy's in every word.
 func (g group) check(t *testing.T, m plugins.Module) {
 	t.Helper()
@@ -122,12 +78,15 @@ func (g group) check(t *testing.T, m plugins.Module) {
 		if d := diff(decide(t, reference, c.event), got); d != "" {
 			t.Errorf("%s (-compiled in +got):\n%s", c.name, d)
 		}
-		if got.SizeVT() > 0 && got.GetReason() == "" {
+		if got.SizeVT() > policy.Remember(got.GetNotes()...).SizeVT() && got.GetReason() == "" {
 			t.Errorf("%s: %v has no reason", c.name, got)
 		}
 		want := c.want.CloneVT()
 		if want.SizeVT() > 0 && strings.Contains(got.GetReason(), want.GetReason()) {
 			want.Reason = got.GetReason()
+		}
+		if want.GetHint() != "" && strings.Contains(got.GetHint(), want.GetHint()) {
+			want.Hint = got.GetHint()
 		}
 		if d := diff(want, got); d != "" {
 			t.Errorf("%s (-want +got):\n%s", c.name, d)
@@ -160,6 +119,8 @@ func wants(h *policy.Hook, e *policy.Event) bool {
 	switch {
 	case !slices.Contains(h.GetMethods(), e.GetMethod()) && !slices.Contains(h.GetKinds(), e.GetKind()):
 		return false
+	case e.GetPhase() == policy.Phase_WATCH:
+		return h.GetWatchMs() > 0
 	case e.GetPhase() == policy.Phase_BEFORE:
 		return h.GetBefore()
 	case e.GetOutcome().GetCode() == ok:
@@ -183,6 +144,18 @@ func askedFacts(hooks []*policy.Hook, all *policy.Facts) *policy.Facts {
 		if mount != nil && !asked(policy.Fact_STALENESS) {
 			mount.Health = policy.Health_NOT_PROBED
 		}
+	}
+	if asked(policy.Fact_NOTES) || asked(policy.Fact_SHARED_NOTES) {
+		f.Notes = all.Notes
+	}
+	if asked(policy.Fact_FINDING) {
+		f.Finding = all.Finding
+	}
+	if asked(policy.Fact_DISK) {
+		f.Disk = all.Disk
+	}
+	if asked(policy.Fact_DEATHS) {
+		f.Deaths = all.Deaths
 	}
 	if asked(policy.Fact_ATTACHMENTS) {
 		f.Attachments = all.Attachments

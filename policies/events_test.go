@@ -107,6 +107,14 @@ func newArguments(e *policy.Event) { e.Facts.Past.ArgumentsChanged = true }
 func newSecrets(e *policy.Event)   { e.Facts.Past.SecretsChanged = true }
 func noEvidence(e *policy.Event)   { e.Facts.Target, e.Facts.Staging = nil, nil }
 
+func undone(times int32) change { return func(e *policy.Event) { e.Facts.Past.Undos = times } }
+
+func lastError(text string) change {
+	return func(e *policy.Event) {
+		e.Facts.Past.LastError = &policy.Outcome{Code: internal, Message: text, Delivery: policy.Delivery_ANSWERED}
+	}
+}
+
 // succeeded makes the call an unchanged repeat.
 func succeeded(ago time.Duration) change {
 	return func(e *policy.Event) {
@@ -139,11 +147,16 @@ func answered(id string, c policy.Code, text string) change {
 	}
 }
 
-// Expected decisions. Their reason is a part of the real one.
+// Expected decisions. Their reason and hint are parts of the real ones.
 
 func nothing() *policy.Decision { return &policy.Decision{} }
 func answer() *policy.Decision  { return &policy.Decision{Answer: &policy.Answer{}} }
 func undo() *policy.Decision    { return &policy.Decision{Undo: true} }
+
+func awaiting(ms int64, d *policy.Decision) *policy.Decision {
+	d.AwaitMountMs = ms
+	return d
+}
 
 func becomes(c policy.Code) *policy.Decision { return policy.ReplaceError(c, "") }
 func edit(x *policy.Edits) *policy.Decision  { return &policy.Decision{Edit: x} }

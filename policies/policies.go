@@ -9,9 +9,14 @@ import (
 	"github.com/csiward/csiward/plugins/policy"
 	"github.com/csiward/csiward/policies/attachlimit"
 	"github.com/csiward/csiward/policies/attachments"
+	"github.com/csiward/csiward/policies/confirm"
 	"github.com/csiward/csiward/policies/deadline"
+	"github.com/csiward/csiward/policies/diskcheck"
 	"github.com/csiward/csiward/policies/errors"
+	"github.com/csiward/csiward/policies/health"
+	"github.com/csiward/csiward/policies/hold"
 	"github.com/csiward/csiward/policies/limits"
+	"github.com/csiward/csiward/policies/lists"
 	"github.com/csiward/csiward/policies/mountcheck"
 	"github.com/csiward/csiward/policies/nodeid"
 	"github.com/csiward/csiward/policies/readonly"
@@ -24,9 +29,14 @@ func builtins() map[string]func() policy.Policy {
 	return map[string]func() policy.Policy{
 		"attachlimit": attachlimit.New,
 		"attachments": attachments.New,
+		"confirm":     confirm.New,
 		"deadline":    deadline.New,
+		"diskcheck":   diskcheck.New,
 		"errors":      errors.New,
+		"health":      health.New,
+		"hold":        hold.New,
 		"limits":      limits.New,
+		"lists":       lists.New,
 		"mountcheck":  mountcheck.New,
 		"nodeid":      nodeid.New,
 		"readonly":    readonly.New,

@@ -20,29 +20,37 @@ func bypassCommand() *cobra.Command {
 		ValidArgs: []string{"on", "off"},
 	}
 	var admin broker.Admin
-	policy, volume := one{}, one{}
+	policy, volume := singleValue{}, singleValue{}
 	stateDirFlag(cmd, &admin.StateDir)
 	cmd.Flags().Var(&policy, "policy", "only the policy with this `name`")
 	cmd.Flags().Var(&volume, "volume", "only the volume with this `ID`")
 	show := outputFlag(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		on := strings.EqualFold(args[0], "on")
-		if !on && !strings.EqualFold(args[0], "off") {
-			return fmt.Errorf("%q is neither on nor off; usage: %s", args[0], cmd.UseLine())
+		on, err := onOrOff(cmd, args[0])
+		if err != nil {
+			return err
 		}
 		return show(admin.Bypass(cmd.Context(), on, policy.value, volume.value))
 	}
 	return cmd
 }
 
-// one is a flag that narrows a bypass. An empty value, as from an unset shell
-// variable, would widen it to everything, and a second would drop the first.
-type one struct{ value string }
+func onOrOff(cmd *cobra.Command, word string) (bool, error) {
+	on := strings.EqualFold(word, "on")
+	if !on && !strings.EqualFold(word, "off") {
+		return false, fmt.Errorf("%q is neither on nor off; usage: %s", word, cmd.UseLine())
+	}
+	return on, nil
+}
 
-func (o *one) String() string { return o.value }
-func (*one) Type() string     { return "string" }
+// singleValue is a flag that must be given at most once, and not empty. An empty value, as from an
+// unset shell variable, would widen a bypass to everything, and a second value would drop the first.
+type singleValue struct{ value string }
 
-func (o *one) Set(value string) error {
+func (o *singleValue) String() string { return o.value }
+func (*singleValue) Type() string     { return "string" }
+
+func (o *singleValue) Set(value string) error {
 	if value == "" || o.value != "" {
 		return errors.New("give it once, with a value that is not empty")
 	}

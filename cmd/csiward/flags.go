@@ -40,6 +40,7 @@ func configFlags(cmd *cobra.Command, c *broker.Config) {
 	f.StringVar(&c.File, "config", "", "the config `file`")
 	f.StringVar(&c.Endpoint, "endpoint", os.Getenv("CSI_ENDPOINT"), "the `socket` on which the broker listens ($CSI_ENDPOINT)")
 	f.StringVar(&c.CSIAddress, "csi-address", "", "the driver's `socket`, or a glob that matches its instances")
+	f.StringVar(&c.Profile, "profile", "", "the policies that help the driver: auto, or the `name` of a profile or a driver")
 	f.StringSliceVar(&c.Policies, "policy", nil, "a built-in `policy` with its default settings; can be repeated")
 	f.BoolVar(&c.SeesMounts, "sees-mounts", false, "the broker sees the driver's mounts at the same paths")
 	f.StringVar(&c.HTTPEndpoint, "http-endpoint", "", "the `address` for metrics and health checks, such as :9810")

@@ -16,7 +16,8 @@ func injectCommand() *cobra.Command {
 		Short: "Add the sidecar to a driver's manifests, or remove it",
 		Long: `Add the sidecar to the CSI drivers in the manifests on standard input, and print them.
 A workload that it cannot be sure of is left unchanged and reported on standard error.
-On one that has the sidecar, only what the flags name changes.
+On one that has the sidecar, only what the flags name changes, and callers that pass
+the broker by are pointed at it again.
 It also runs as a Helm post-renderer and as a Kustomize function.`,
 		Example: `  csiward inject --image registry.example/csiward:1.0 < driver.yaml | kubectl apply -f -
   csiward inject --node-config policies.yaml < driver.yaml > injected.yaml
@@ -25,21 +26,27 @@ It also runs as a Helm post-renderer and as a Kustomize function.`,
 	}
 	o := deploy.Options{Version: buildVersion()}
 	f := cmd.Flags()
-	f.StringVar(&o.NodeConfig, "node-config", "", "the policies `file` for workloads with a registrar (default: rollback, republish and readonly observe)")
-	f.StringVar(&o.ControllerConfig, "controller-config", "", "the policies `file` for the other workloads (default: no policies)")
+	f.StringVar(&o.NodeConfig, "node-config", "", "the policies `file` for workloads with a registrar (default: profile auto, observing)")
+	f.StringVar(&o.ControllerConfig, "controller-config", "", "the policies `file` for the other workloads (default: profile auto, observing)")
 	f.StringVar(&o.Image, "image", "", "the sidecar's `image` (default csiward:VERSION)")
+	f.StringVar(&o.PullSecret, "pull-secret", "", "the `Secret` with credentials for modules in registries, as for imagePullSecrets")
 	port := f.Int("http-port", 0, "the `port` for metrics, or 0 for none (default 9810, and none under hostNetwork)")
 	f.StringVarP(&o.Namespace, "namespace", "n", "", "the `namespace` of workloads that name none, for their RBAC")
+	f.StringSliceVar(&o.DriverContainers, "driver-container", nil, "the `name` of the driver's container, in place of a guess; repeat it for workloads that differ")
+	f.BoolVar(&o.Strict, "strict", false, "fail, and print no manifests, if a driver's workload is left unchanged or none is found")
 	f.BoolVar(&o.Remove, "remove", false, "take the sidecar out, and print what is left to delete")
 
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if f.Changed("http-port") {
 			o.HTTPPort = port
 		}
-		for _, name := range []string{"node-config", "controller-config", "image"} {
+		for _, name := range []string{"node-config", "controller-config", "image", "pull-secret"} {
 			if f.Changed(name) && f.Lookup(name).Value.String() == "" {
 				return fmt.Errorf("--%s is empty; give it a value, or leave it out", name)
 			}
+		}
+		if f.Changed("driver-container") && len(o.DriverContainers) == 0 {
+			return errors.New("--driver-container is empty; give it a value, or leave it out")
 		}
 		if in, err := os.Stdin.Stat(); err == nil && in.Mode()&os.ModeCharDevice != 0 {
 			return errors.New("the manifests go on standard input, as in csiward inject < driver.yaml")

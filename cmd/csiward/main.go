@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"runtime/debug"
 	"syscall"
 
@@ -27,12 +28,23 @@ func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// A second signal ends the process at once.
 	context.AfterFunc(ctx, stop)
-	os.Exit(run(ctx, os.Args[1:], os.Stdout, os.Stderr))
+	switch args := os.Args[1:]; filepath.Base(os.Args[0]) {
+	case pluginName:
+		os.Exit(execute(ctx, kubectlCommand(), args, os.Stdout, os.Stderr))
+	case completionName:
+		os.Exit(execute(ctx, kubectlCommand(), append([]string{cobra.ShellCompRequestCmd}, args...), os.Stdout, io.Discard))
+	default:
+		os.Exit(run(ctx, args, os.Stdout, os.Stderr))
+	}
 }
 
 func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	root := rootCommand()
-	root.SetArgs(withDoubleDashes(root, args))
+	return execute(ctx, root, withDoubleDashes(root, args), stdout, stderr)
+}
+
+func execute(ctx context.Context, root *cobra.Command, args []string, stdout, stderr io.Writer) int {
+	root.SetArgs(args)
 	root.SetOut(stdout)
 	root.SetErr(stderr)
 	err := root.ExecuteContext(ctx)
@@ -47,13 +59,17 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 
 func rootCommand() *cobra.Command {
 	root := &cobra.Command{
-		Use:           "csiward",
-		Short:         "A broker between the callers of a CSI driver and the unmodified driver",
-		SilenceUsage:  true,
-		SilenceErrors: true,
+		Use:   "csiward",
+		Short: "A broker between the callers of a CSI driver and the unmodified driver",
 	}
 	root.AddCommand(serveCommand(), validateCommand(), schemaCommand(), statusCommand(), explainCommand(), bypassCommand(), policyCommand(), demoCommand())
-	root.AddCommand(injectCommand(), healthCommand())
+	root.AddCommand(doctorCommand(), releaseCommand(), injectCommand(), monitoringCommand(), profileCommand(), healthCommand())
+	return asRoot(root)
+}
+
+// asRoot gives a top command its version, and leaves its errors to execute.
+func asRoot(root *cobra.Command) *cobra.Command {
+	root.SilenceUsage, root.SilenceErrors = true, true
 	addVersion(root)
 	root.SetVersionTemplate("csiward {{.Version}}\n")
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {

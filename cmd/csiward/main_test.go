@@ -18,7 +18,9 @@ import (
 	"google.golang.org/grpc/status"
 )
 
-func TestMain(m *testing.M) { testscript.Main(m, map[string]func(){"csiward": main}) }
+func TestMain(m *testing.M) {
+	testscript.Main(m, map[string]func(){"csiward": main, pluginName: main, completionName: main})
+}
 
 // Each script has a driver on $SOCKETS/driver.sock.
 func TestScripts(t *testing.T) {

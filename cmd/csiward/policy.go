@@ -13,13 +13,13 @@ import (
 	"github.com/csiward/csiward/plugins"
 )
 
-const moduleHelp = `MODULE is a .wasm or .wasm.gz file, a go-plugin program, or a built-in's name.
+const moduleHelp = `MODULE is a .wasm or .wasm.gz file, an oci:// reference, a go-plugin program, or a built-in's name.
 A program is run with your rights, so name only one that you trust.`
 
 func policyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "policy",
-		Short: "Write, build, test and inspect policies",
+		Short: "Write, build, test, push and inspect policies",
 		Example: `  csiward policy new tenant-rules
   csiward policy build tenant-rules -o tenant-rules.wasm
   csiward policy test tenant-rules.wasm tenant-rules/cases.yaml`,
@@ -27,7 +27,7 @@ func policyCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(policyNewCommand(), policyBuildCommand(), policyTestCommand(), policyInspectCommand(), policyListCommand())
+	cmd.AddCommand(policyNewCommand(), policyBuildCommand(), policyTestCommand(), policyPushCommand(), policyInspectCommand(), policyListCommand())
 	return cmd
 }
 
@@ -37,12 +37,12 @@ func policyNewCommand() *cobra.Command {
 		Short: "Write a small working policy, with its cases and a README",
 		Args:  arguments(1),
 	}
-	lang := cmd.Flags().String("lang", "go", "the policy's language: `go|rust`")
+	lang := cmd.Flags().String("lang", "go", "the policy's `language`: go or rust")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if err := plugins.Scaffold(args[0], *lang); err != nil {
 			return err
 		}
-		leaveOwnPath(args[0])
+		saveOwnPath(args[0])
 		dir, module := filepath.Clean(args[0]), shellWord(filepath.Join(args[0], "policy.wasm"))
 		_, err := fmt.Fprintf(cmd.OutOrStdout(), "Wrote a policy into %s. Next:\n  csiward policy build %[1]s -o %s\n  csiward policy test %[2]s %s\n",
 			shellWord(dir), module, shellWord(filepath.Join(dir, "cases.yaml")))
@@ -51,9 +51,9 @@ func policyNewCommand() *cobra.Command {
 	return cmd
 }
 
-// leaveOwnPath lets a Go policy's test find a csiward that is not on PATH. If
-// this fails, that test says what to do.
-func leaveOwnPath(dir string) {
+// saveOwnPath records where this binary is, so that a new Go policy's test finds it even if it is
+// not on PATH. Errors are ignored, because that test then says what to do.
+func saveOwnPath(dir string) {
 	if _, err := os.Stat(filepath.Join(dir, "cases_test.go")); err != nil {
 		return
 	}
@@ -102,10 +102,12 @@ func policyBuildCommand() *cobra.Command {
 
 func policyTestCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "test MODULE CASES",
-		Short: "Run YAML cases through a module and the broker's guards",
+		Use:   "test MODULE|CONFIG CASES",
+		Short: "Run YAML cases through a module, or a whole config, and the broker's guards",
 		Long: `Run each case in the file CASES through the module's real runtime and the broker's
-real guards, against a scripted driver, and exit 0 or 1.
+real guards, against a scripted driver, and exit 0 or 1. Given a config file (.yaml,
+.yml or .json), it runs that config's whole chain, with its rules and profile.
+"explain VOLUME -o cases" makes such cases from what a broker remembers.
 
 ` + moduleHelp,
 		Args: arguments(2),

@@ -22,6 +22,10 @@ func TestAuthoringInRust(t *testing.T) {
 		d.policy(t, "test", "in-rust/policy.wasm", "in-go/cases.yaml")
 	})
 
+	t.Run("notes pass the cases of their page", func(t *testing.T) {
+		d.newPolicyPasses(t, "rust", "src/lib.rs", readText(t, "testdata/strikes.rs"), notesBlock(t, "yaml"))
+	})
+
 	t.Run("the example does all that the Go one does", func(t *testing.T) {
 		const dir, cases = examples + "mount-flags", examples + "mount-flags/cases.yaml"
 		readText(t, filepath.Join(dir, "rust/src/lib.rs")) // so that a change drops a cached result

@@ -19,7 +19,7 @@ func serveCommand() *cobra.Command {
 		Long: `Run the broker. It reloads when the config file or a module changes, and on SIGHUP.
 The flags fill in what a file with one driver leaves out.`,
 		Example: `  csiward serve --config /etc/csiward/config.yaml
-  csiward serve --endpoint unix:///csi/csiward.sock --csi-address unix:///csi/csi.sock --policy retry`,
+  csiward serve --endpoint unix:///csi/csiward.sock --csi-address unix:///csi/csi.sock --profile auto`,
 		Args: arguments(0),
 	}
 	o := broker.Options{NodeName: os.Getenv("NODE_NAME"), Version: buildVersion(), SetThreads: os.Getenv("GOMAXPROCS") == ""}
@@ -40,7 +40,7 @@ The flags fill in what a file with one driver leaves out.`,
 		}
 		hangups := make(chan os.Signal, 1)
 		signal.Notify(hangups, syscall.SIGHUP)
-		// A log reader that has gone must not take the broker with it.
+		// The broker must not die of SIGPIPE when whatever reads its log exits.
 		signal.Notify(make(chan os.Signal, 1), syscall.SIGPIPE)
 		o.Reload, o.Log = hangups, broker.NewLogger(cmd.ErrOrStderr(), verbosity, logFormat.json)
 		return broker.Serve(cmd.Context(), o)

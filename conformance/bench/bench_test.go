@@ -1,3 +1,5 @@
+//go:build long
+
 package main
 
 import (
@@ -6,6 +8,7 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/csiward/csiward/conformance/internal/harness"
 	"github.com/csiward/csiward/conformance/internal/harnesstest"
@@ -32,7 +35,7 @@ func tiny(t *testing.T) options {
 	t.Helper()
 	opts, err := parse([]string{"--csiward", suite.Csiward(t), "--peers=", "--soak"}, io.Discard)
 	must(t, err)
-	opts.size = size{rounds: 1, calls: 2, volumes: 3, mounts: 40, soakCalls: 100}
+	opts.size = size{rounds: 1, calls: 2, volumes: 3, mounts: 40, attachments: 3, publishes: 3, pods: 3, soakCalls: 100, watchRound: time.Second}
 	return opts
 }
 
@@ -40,12 +43,17 @@ func TestEveryPartReports(t *testing.T) {
 	var out strings.Builder
 	must(t, measure(t.Context(), tiny(t), suite.Dir(t), &out))
 	for _, line := range []string{
-		`republish.*\n +direct .* µs +1.00\n +a bare grpc-go relay .* µs.*\n +csiward .* µs.*\n.*best peer +NOT MEASURED`,
+		`republish.*\n +direct .* µs +1.00 +CPU .*\n +a bare grpc-go relay .* µs.*\n +csiward .* µs.*\n.*best peer +NOT MEASURED`,
 		`Rust +NOT MEASURED`,
 		`one at a time +2.00 +at most 2: met`,
 		`30 volumes .* µs`,
+		`A journal of 300 publishes\n +seconds to start +\d`,
 		`\d+ mounts .* µs`,
-		`csiward +\d+.\d+ +at most 40`,
+		`changing mounts.*\n +direct .* µs`,
+		`30 attachments .* µs`,
+		`csiward +\d+.\d+ +at most 42`,
+		`a decision over a direct call +-?\d`,
+		`resident MB with a rule +\d+.\d+ +at most 55`,
 		`the last over the first +\d`,
 	} {
 		if !regexp.MustCompile(line).MatchString(out.String()) {
@@ -61,7 +69,7 @@ func TestARouteThatMissesTheDriverFails(t *testing.T) {
 	impostor, err := b.startServer(t.Context(), "impostor")
 	must(t, err)
 	b.routes = append(b.routes, impostor)
-	for _, p := range []part{{"republish", (*bench).timeRepublish}, {"crowd", (*bench).timeCrowd}, {"memory", (*bench).weigh}} {
+	for _, p := range []part{{"republish", (*bench).timeRepublish}, {"crowd", (*bench).timeConcurrent}, {"memory", (*bench).measureMemory}} {
 		if err := p.run(b, t.Context()); err == nil || !strings.Contains(err.Error(), "the driver got 0") {
 			t.Errorf("%s: got %v", p.name, err)
 		}

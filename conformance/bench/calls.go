@@ -7,6 +7,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"time"
 
@@ -16,8 +17,8 @@ import (
 )
 
 const (
-	// crowd is how many callers call at once.
-	crowd = 64
+	// concurrentCallers is how many callers the parallel measurements use.
+	concurrentCallers = 64
 	// callTimeout is kubelet's.
 	callTimeout = 2 * time.Minute
 )
@@ -25,12 +26,12 @@ const (
 // volume is a publish of the size that kubelet sends.
 type volume = *csi.NodePublishVolumeRequest
 
-// work is one timed step. It must bring the driver exactly one publish or stats call.
+// work is one timed step. It must bring the driver exactly one publish, attach or stats call.
 type work func(context.Context, *route, volume) error
 
 func (b *bench) newVolume() (volume, error) {
 	id, pod := "pvc-"+rand.Text(), rand.Text()
-	target := filepath.Join(b.dir, "pods", pod, "volumes", "kubernetes.io~csi", id, "mount")
+	target := targetPath(b.dir, pod, id)
 	return &csi.NodePublishVolumeRequest{
 		VolumeId: id, TargetPath: target, PublishContext: map[string]string{"devicePath": "/dev/xvdba"},
 		VolumeCapability: &csi.VolumeCapability{
@@ -44,6 +45,10 @@ func (b *bench) newVolume() (volume, error) {
 	}, os.MkdirAll(filepath.Dir(target), 0o750)
 }
 
+func targetPath(kubeletDir, pod, volumeID string) string {
+	return filepath.Join(kubeletDir, "pods", pod, "volumes", "kubernetes.io~csi", volumeID, "mount")
+}
+
 func (b *bench) newVolumes(count int) (volumes []volume, err error) {
 	volumes = make([]volume, count)
 	for i := 0; i < count && err == nil; i++ {
@@ -52,12 +57,24 @@ func (b *bench) newVolumes(count int) (volumes []volume, err error) {
 	return volumes, err
 }
 
+// newVolumesThat makes volumes for which the driver does more than answer.
+func (b *bench) newVolumesThat(does action, count int) ([]volume, error) {
+	volumes, err := b.newVolumes(count)
+	if err != nil {
+		return nil, err
+	}
+	for _, v := range volumes {
+		v.VolumeContext[actionKey] = string(does)
+	}
+	return volumes, nil
+}
+
 // publishNew makes volumes, and gives each its first publish on each route.
 func (b *bench) publishNew(ctx context.Context, count int, routes ...*route) ([]volume, error) {
 	volumes, err := b.newVolumes(count)
 	for _, r := range routes {
 		if err == nil {
-			err = b.reaching(ctx, r, count, func() error { return atOnce(ctx, r, publish, volumes, count) })
+			err = b.expectDriverCalls(ctx, r, count, func() error { return runConcurrently(ctx, r, publish, volumes, count) })
 		}
 	}
 	return volumes, err
@@ -94,6 +111,23 @@ func republish(ctx context.Context, r *route, v volume) error {
 	return onNewConnection(r, func(node csi.NodeClient) error { return call(ctx, node.NodePublishVolume, v) })
 }
 
+// startAtOnce publishes all the volumes together, each on a new connection as kubelet does.
+func startAtOnce(ctx context.Context, r *route, volumes []volume) (failures []error) {
+	failures = make([]error, len(volumes))
+	var pods sync.WaitGroup
+	for i, v := range volumes {
+		pods.Go(func() {
+			failures[i] = onNewConnection(r, func(node csi.NodeClient) error { return call(ctx, node.NodePublishVolume, v) })
+		})
+	}
+	pods.Wait()
+	return slices.DeleteFunc(failures, func(err error) bool { return err == nil })
+}
+
+func unpublish(ctx context.Context, r *route, v volume) error {
+	return call(ctx, r.node.NodeUnpublishVolume, &csi.NodeUnpublishVolumeRequest{VolumeId: v.GetVolumeId(), TargetPath: v.GetTargetPath()})
+}
+
 func onNewConnection(r *route, use func(csi.NodeClient) error) error {
 	conn, err := dial(r.socket)
 	if err != nil {
@@ -102,13 +136,13 @@ func onNewConnection(r *route, use func(csi.NodeClient) error) error {
 	return errors.Join(use(csi.NewNodeClient(conn)), conn.Close())
 }
 
-// atOnce has the crowd do the work so many times in all, going round the volumes.
-func atOnce(ctx context.Context, r *route, do work, volumes []volume, times int) error {
+// runConcurrently shares the given number of calls among the concurrent callers, cycling through the volumes.
+func runConcurrently(ctx context.Context, r *route, do work, volumes []volume, times int) error {
 	var callers sync.WaitGroup
-	failures := make([]error, crowd)
-	for caller := range crowd {
+	failures := make([]error, concurrentCallers)
+	for caller := range concurrentCallers {
 		callers.Go(func() {
-			for i := caller; i < times && failures[caller] == nil; i += crowd {
+			for i := caller; i < times && failures[caller] == nil; i += concurrentCallers {
 				failures[caller] = do(ctx, r, volumes[i%len(volumes)])
 			}
 		})

@@ -1,22 +1,37 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"net"
+	"os"
 	"strconv"
 	"sync/atomic"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
 )
 
-// servedKey is where GetPluginInfo tells how many publishes and stats calls the driver has had.
+// servedKey is where GetPluginInfo tells how many publishes, attaches and stats calls the driver has had.
 const servedKey = "served"
 
-// idleDriver answers at once and does nothing, on a gRPC server with the defaults that drivers leave.
+// action is what the driver does for a publish that names it in its volume context.
+type action string
+
+const (
+	actionKey = "action"
+
+	mountsTmpfs    action = "mount"
+	mountsAndFails action = "mountAndFail"
+)
+
+// idleDriver answers at once and does nothing but an action, on a gRPC server with the defaults that drivers leave.
 type idleDriver struct {
 	csi.UnimplementedIdentityServer
 	csi.UnimplementedNodeServer
+	csi.UnimplementedControllerServer
 	served atomic.Int64
 }
 
@@ -28,6 +43,7 @@ func serveIdle(ctx context.Context, socket string) error {
 	server, driver := grpc.NewServer(), &idleDriver{}
 	csi.RegisterIdentityServer(server, driver)
 	csi.RegisterNodeServer(server, driver)
+	csi.RegisterControllerServer(server, driver)
 	return server.Serve(listener)
 }
 
@@ -37,7 +53,8 @@ func (d *idleDriver) GetPluginInfo(context.Context, *csi.GetPluginInfoRequest) (
 }
 
 func (*idleDriver) GetPluginCapabilities(context.Context, *csi.GetPluginCapabilitiesRequest) (*csi.GetPluginCapabilitiesResponse, error) {
-	return &csi.GetPluginCapabilitiesResponse{}, nil
+	controller := &csi.PluginCapability_Service{Type: csi.PluginCapability_Service_CONTROLLER_SERVICE}
+	return &csi.GetPluginCapabilitiesResponse{Capabilities: []*csi.PluginCapability{{Type: &csi.PluginCapability_Service_{Service: controller}}}}, nil
 }
 
 func (*idleDriver) Probe(context.Context, *csi.ProbeRequest) (*csi.ProbeResponse, error) {
@@ -49,9 +66,35 @@ func (*idleDriver) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilities
 	return &csi.NodeGetCapabilitiesResponse{Capabilities: []*csi.NodeServiceCapability{{Type: &csi.NodeServiceCapability_Rpc{Rpc: stats}}}}, nil
 }
 
-func (d *idleDriver) NodePublishVolume(context.Context, *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
+func (d *idleDriver) NodePublishVolume(_ context.Context, request *csi.NodePublishVolumeRequest) (_ *csi.NodePublishVolumeResponse, err error) {
 	d.served.Add(1)
-	return &csi.NodePublishVolumeResponse{}, nil
+	switch action(request.GetVolumeContext()[actionKey]) {
+	case mountsTmpfs:
+		err = mountAt(request.GetTargetPath())
+	case mountsAndFails:
+		err = cmp.Or(mountAt(request.GetTargetPath()), errors.New("the step after the mount failed"))
+	}
+	return &csi.NodePublishVolumeResponse{}, err
+}
+
+// NodeUnpublishVolume fails for a mount that is busy.
+func (*idleDriver) NodeUnpublishVolume(_ context.Context, request *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
+	if err := unix.Unmount(request.GetTargetPath(), 0); err != nil {
+		return nil, os.NewSyscallError("umount", err)
+	}
+	return &csi.NodeUnpublishVolumeResponse{}, os.Remove(request.GetTargetPath())
+}
+
+func (*idleDriver) ControllerGetCapabilities(context.Context, *csi.ControllerGetCapabilitiesRequest) (*csi.ControllerGetCapabilitiesResponse, error) {
+	attach := &csi.ControllerServiceCapability_RPC{Type: csi.ControllerServiceCapability_RPC_PUBLISH_UNPUBLISH_VOLUME}
+	return &csi.ControllerGetCapabilitiesResponse{
+		Capabilities: []*csi.ControllerServiceCapability{{Type: &csi.ControllerServiceCapability_Rpc{Rpc: attach}}},
+	}, nil
+}
+
+func (d *idleDriver) ControllerPublishVolume(context.Context, *csi.ControllerPublishVolumeRequest) (*csi.ControllerPublishVolumeResponse, error) {
+	d.served.Add(1)
+	return &csi.ControllerPublishVolumeResponse{}, nil
 }
 
 func (d *idleDriver) NodeGetVolumeStats(context.Context, *csi.NodeGetVolumeStatsRequest) (*csi.NodeGetVolumeStatsResponse, error) {

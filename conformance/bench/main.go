@@ -9,6 +9,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/pflag"
 
@@ -17,6 +18,7 @@ import (
 
 type options struct {
 	csiward, goModule, rustModule string
+	profiles                      string
 	baselines, peers, only        []string
 	soak                          bool
 	size
@@ -28,8 +30,12 @@ type size struct {
 	// calls is the length of one route's turn in a round.
 	calls int
 	// volumes and mounts are the smaller of the two counts that are compared.
-	volumes, mounts int
+	volumes, mounts, attachments int
+	// publishes and pods are how many start at once: among changing mounts, and within a memory limit.
+	publishes, pods int
 	soakCalls       int
+	// watchRound is health's every.
+	watchRound time.Duration
 }
 
 func main() {
@@ -51,7 +57,7 @@ func playServer(ctx context.Context, sockets []string) error {
 }
 
 func parse(args []string, stdout io.Writer) (options, error) {
-	o := options{size: size{calls: 100, volumes: 1000, mounts: 500, soakCalls: 1_000_000}}
+	o := options{size: size{calls: 100, volumes: 1000, mounts: 500, attachments: 1500, publishes: 100, pods: 250, soakCalls: 1_000_000, watchRound: 10 * time.Second}}
 	var names []string
 	for _, p := range parts() {
 		names = append(names, p.name)
@@ -64,6 +70,7 @@ func parse(args []string, stdout io.Writer) (options, error) {
 	flags.StringVar(&o.goModule, "go-module", "", "the mount-flags example, as a Wasm `file` built from Go")
 	flags.StringVar(&o.rustModule, "rust-module", "", "the same `file` built from Rust")
 	flags.StringSliceVar(&o.only, "only", names, "the `parts` to run")
+	flags.StringVar(&o.profiles, "profiles", "", "a `directory` for the brokers' CPU and heap profiles; make bench PROFILE=DIR sets it")
 	flags.IntVar(&o.rounds, "rounds", 31, "how many turns each route gets")
 	flags.BoolVar(&o.soak, "soak", false, "also watch memory over a million calls")
 	switch err := flags.Parse(args); {
@@ -82,23 +89,13 @@ func parse(args []string, stdout io.Writer) (options, error) {
 	return o, nil
 }
 
-type part struct {
-	name string
-	run  func(*bench, context.Context) error
-}
-
-func parts() []part {
-	return []part{
-		{"republish", (*bench).timeRepublish}, {"kept", (*bench).timeKept}, {"crowd", (*bench).timeCrowd},
-		{"wasm", (*bench).timeDecisions}, {"commits", (*bench).countCommits},
-		{"volumes", (*bench).scaleVolumes}, {"mounts", (*bench).scaleMounts}, {"memory", (*bench).weigh},
-	}
-}
-
 // measure needs dir to be a shared mount in a namespace of this process's own.
 func measure(ctx context.Context, opts options, dir string, stdout io.Writer) error {
 	b := &bench{options: opts, dir: dir, report: report{stdout}}
 	defer b.close()
+	if err := b.askForProfiles(); err != nil {
+		return err
+	}
 	if err := b.start(ctx); err != nil {
 		return err
 	}

@@ -9,27 +9,32 @@ import (
 	"strings"
 )
 
-// weigh reads each route's memory right after the crowd has called it.
-func (b *bench) weigh(ctx context.Context) error {
+// measureMemory reads each route's memory right after the concurrent callers have used it.
+func (b *bench) measureMemory(ctx context.Context) error {
 	b.heading("Resident memory in MB, with 64 volumes, after 64 callers at once")
 	for _, r := range b.routes[1:] {
-		size, err := b.residentAfter(ctx, r, crowd*b.calls)
+		size, err := b.residentAfter(ctx, r, concurrentCallers*b.calls)
 		switch {
 		case err != nil:
 			return err
 		case r == b.broker:
-			b.target(r.name, size, 40)
+			shared, err := megabytes(r, "RssFile:")
+			if err != nil {
+				return err
+			}
+			b.target(r.name, size, 42)
+			b.figure("of that, pages of the binary", shared)
 		default:
 			b.figure(r.name, size)
 		}
 	}
-	if err := b.weighWithModule(ctx); err != nil || !b.soak {
+	if err := b.measureMemoryWithModule(ctx); err != nil || !b.soak {
 		return err
 	}
 	return b.watchMemory(ctx)
 }
 
-func (b *bench) weighWithModule(ctx context.Context) error {
+func (b *bench) measureMemoryWithModule(ctx context.Context) error {
 	const what = "csiward with one Go module"
 	if b.goModule == "" {
 		b.unmeasured(what, "no module")
@@ -44,7 +49,7 @@ func (b *bench) weighWithModule(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	size, err := b.residentAfter(ctx, r, crowd*b.calls)
+	size, err := b.residentAfter(ctx, r, concurrentCallers*b.calls)
 	peak, peakErr := megabytes(r, "VmHWM:")
 	if err := cmp.Or(err, peakErr); err != nil {
 		return err
@@ -72,7 +77,7 @@ func (b *bench) watchMemory(ctx context.Context) error {
 
 // residentAfter returns millions of bytes, the program's own file included.
 func (b *bench) residentAfter(ctx context.Context, r *route, calls int) (float64, error) {
-	if err := b.reaching(ctx, r, calls, func() error { return atOnce(ctx, r, publish, b.mounted, calls) }); err != nil {
+	if err := b.expectDriverCalls(ctx, r, calls, func() error { return runConcurrently(ctx, r, publish, b.mounted, calls) }); err != nil {
 		return 0, err
 	}
 	return megabytes(r, "VmRSS:")

@@ -21,10 +21,14 @@ func (r report) machine() {
 
 func (r report) heading(text string) { r.printf("\n%s\n", text) }
 
-// timings shows each time, and its ratio to the first.
+// timings shows each time, its ratio to the first, and the CPU time of the route's own process.
 func (r report) timings(timings []timing) {
 	for _, t := range timings {
-		r.printf("  %-34s %8.1f µs %6.2f\n", t.name, float64(t.took)/float64(time.Microsecond), t.over(timings[0]))
+		r.printf("  %-34s %8.1f µs %6.2f", t.name, float64(t.took)/float64(time.Microsecond), t.over(timings[0]))
+		if t.cpu > 0 {
+			r.printf("    CPU %8.1f µs", float64(t.cpu)/float64(time.Microsecond))
+		}
+		r.printf("\n")
 	}
 }
 

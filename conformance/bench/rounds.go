@@ -1,47 +1,67 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math/rand/v2"
+	"os"
 	"slices"
 	"strconv"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"golang.org/x/sys/unix"
 )
 
-// entrant is one of the things that a row compares. Each turn yields one time.
-type entrant struct {
+// candidate is one of the things that a row compares. Each turn yields one time.
+type candidate struct {
 	name string
 	turn func(context.Context) (time.Duration, error)
+	// pid, if set, is the process whose CPU time counts. That is divided among a turn's steps.
+	pid, steps int
 }
 
 type timing struct {
 	name string
-	took time.Duration
+	// took is the median turn's time, and cpu the mean of all steps.
+	took, cpu time.Duration
 }
 
 func (t timing) over(other timing) float64 { return float64(t.took) / float64(other.took) }
 
-// race gives each entrant a turn in every round, so that a change in the machine's load
-// meets them all. It returns their medians, without a first round that warms them up.
-func (b *bench) race(ctx context.Context, entrants ...entrant) ([]timing, error) {
-	turns := make([][]time.Duration, len(entrants))
-	for range b.rounds + 1 {
-		for _, i := range rand.Perm(len(entrants)) {
-			took, err := entrants[i].turn(ctx)
-			if err != nil {
+// timeInTurns gives each candidate a turn in every round, so that a change in the machine's load
+// affects them all. It returns their medians, without a first round that warms them up.
+func (b *bench) timeInTurns(ctx context.Context, candidates ...candidate) ([]timing, error) {
+	turns, timings := make([][]time.Duration, len(candidates)), make([]timing, len(candidates))
+	for round := range b.rounds + 1 {
+		for _, i := range rand.Perm(len(candidates)) {
+			c := candidates[i]
+			before, beforeErr := cpuTime(c.pid)
+			took, err := c.turn(ctx)
+			after, afterErr := cpuTime(c.pid)
+			if err := cmp.Or(err, beforeErr, afterErr); err != nil {
 				return nil, err
 			}
-			turns[i] = append(turns[i], took)
+			if round > 0 {
+				turns[i], timings[i].cpu = append(turns[i], took), timings[i].cpu+after-before
+			}
 		}
 	}
-	timings := make([]timing, len(entrants))
-	for i, e := range entrants {
-		timings[i] = timing{e.name, median(turns[i][1:])}
+	for i, c := range candidates {
+		timings[i] = timing{c.name, median(turns[i]), timings[i].cpu / time.Duration(b.rounds*max(c.steps, 1))}
 	}
 	return timings, nil
+}
+
+// cpuTime returns what all threads of a process have used, or 0 for no process.
+func cpuTime(pid int) (time.Duration, error) {
+	if pid == 0 {
+		return 0, nil
+	}
+	var used unix.Timespec
+	err := unix.ClockGettime(int32(^pid<<3|2), &used) //nolint:gosec // the clock that clock_getcpuclockid(3) returns
+	return time.Duration(used.Nano()), os.NewSyscallError("clock_gettime", err)
 }
 
 func median(times []time.Duration) time.Duration {
@@ -60,11 +80,11 @@ func medianOf(times int, step func() error) (time.Duration, error) {
 	return median(took), nil
 }
 
-// alone is one caller that goes round the volumes. A turn yields its median step.
-func (b *bench) alone(r *route, do work, volumes []volume) entrant {
+// oneCaller is one caller that goes round the volumes. A turn yields its median step.
+func (b *bench) oneCaller(r *route, do work, volumes []volume) candidate {
 	next := 0
-	return entrant{r.name, func(ctx context.Context) (took time.Duration, err error) {
-		err = b.reaching(ctx, r, b.calls, func() error {
+	return candidate{name: r.name, pid: r.pid, steps: b.calls, turn: func(ctx context.Context) (took time.Duration, err error) {
+		err = b.expectDriverCalls(ctx, r, b.calls, func() error {
 			took, err = medianOf(b.calls, func() error {
 				next++
 				return do(ctx, r, volumes[next%len(volumes)])
@@ -75,20 +95,20 @@ func (b *bench) alone(r *route, do work, volumes []volume) entrant {
 	}}
 }
 
-// together is the crowd on one connection. A turn yields its length, divided by its calls.
-func (b *bench) together(r *route, do work, volumes []volume) entrant {
-	calls := crowd * (b.calls/4 + 1)
-	return entrant{r.name, func(ctx context.Context) (took time.Duration, err error) {
-		err = b.reaching(ctx, r, calls, func() error {
-			took, err = medianOf(1, func() error { return atOnce(ctx, r, do, volumes, calls) })
+// manyCallers is the concurrent callers on one connection. A turn yields its length, divided by its calls.
+func (b *bench) manyCallers(r *route, do work, volumes []volume) candidate {
+	calls := concurrentCallers * (b.calls/4 + 1)
+	return candidate{name: r.name, pid: r.pid, steps: calls, turn: func(ctx context.Context) (took time.Duration, err error) {
+		err = b.expectDriverCalls(ctx, r, calls, func() error {
+			took, err = medianOf(1, func() error { return runConcurrently(ctx, r, do, volumes, calls) })
 			return err
 		})
 		return took / time.Duration(calls), err
 	}}
 }
 
-// reaching fails unless send brings the driver exactly so many calls.
-func (b *bench) reaching(ctx context.Context, r *route, calls int, send func() error) error {
+// expectDriverCalls fails unless send brings the driver exactly so many calls.
+func (b *bench) expectDriverCalls(ctx context.Context, r *route, calls int, send func() error) error {
 	before, err := b.served(ctx)
 	if err != nil {
 		return err

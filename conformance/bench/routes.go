@@ -70,14 +70,14 @@ type bench struct {
 	direct, broker *route
 	// routes holds the direct one, the peers, the baselines, the relay and the broker, in this order.
 	routes []*route
-	// mounted has a volume for each of the crowd, published by every route.
+	// mounted has a volume for each concurrent caller, published by every route.
 	mounted  []volume
 	cleanups []func()
 }
 
 func (b *bench) close() { b.closeFrom(0) }
 
-// closeFrom undoes all but the first n cleanups' work.
+// closeFrom runs all cleanups but the first n.
 func (b *bench) closeFrom(n int) {
 	for _, cleanup := range slices.Backward(b.cleanups[n:]) {
 		cleanup()
@@ -110,7 +110,7 @@ func (b *bench) start(ctx context.Context) (err error) {
 		return err
 	}
 	b.routes = append(b.routes, relay, b.broker)
-	if b.mounted, err = b.publishNew(ctx, crowd, b.routes...); err != nil {
+	if b.mounted, err = b.publishNew(ctx, concurrentCallers, b.routes...); err != nil {
 		return err
 	}
 	for _, v := range b.mounted {
@@ -204,6 +204,9 @@ func (b *bench) startBroker(ctx context.Context, spec brokerSpec) (*route, error
 	r, err := b.connect(ctx, spec.name, broker.Socket, broker.Process)
 	if err == nil {
 		r.process = broker
+		if b.profiles != "" && !slices.Contains(b.baselines, spec.binary) {
+			b.cleanups = append(b.cleanups, func() { b.saveProfiles(ctx, r) })
+		}
 	}
 	return r, err
 }

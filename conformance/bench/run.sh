@@ -1,6 +1,7 @@
 #!/bin/bash
 # run.sh [FLAG...] builds the broker as a release does, and two modules, and runs the bench with them.
 # Peers that are not on PATH are unpacked from Debian's packages into the cache, so no service starts.
+# With PROFILE=DIR, the brokers leave their CPU and heap profiles in DIR.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
 peers=${CSIWARD_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/csiward}/peers
@@ -31,7 +32,14 @@ fi
 
 cd "$root"
 mkdir -p "$out"
-CGO_ENABLED=0 go build -trimpath -buildvcs=false -ldflags='-s -w' -o "$out/" ./cmd/csiward ./conformance/bench
+build=(-trimpath -buildvcs=false -ldflags='-s -w')
+if [[ -n ${PROFILE:-} ]]; then
+  # The overlay adds the profiler to this build alone.
+  printf '{"Replace": {"cmd/csiward/profiler.go": "conformance/bench/testdata/profiler.go"}}' >"$out/overlay.json"
+  build+=(-overlay "$out/overlay.json")
+  set -- --profiles "$PROFILE" "$@"
+fi
+CGO_ENABLED=0 go build "${build[@]}" -o "$out/" ./cmd/csiward ./conformance/bench
 "$out/csiward" policy build plugins/examples/mount-flags -o "$out/go.wasm" >/dev/null
 modules=(--go-module "$out/go.wasm")
 # Without Rust's Wasm target the build says what to install, and the bench that the row is not measured.

@@ -4,11 +4,11 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/rand"
 	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
-	"strconv"
 
 	"golang.org/x/sys/unix"
 
@@ -26,7 +26,7 @@ func (b *bench) countCommits(ctx context.Context) error {
 		return err
 	}
 	b.cleanups = append(b.cleanups, func() { _ = os.RemoveAll(disk) }) // a leftover spoils no figure
-	r, err := b.startBroker(ctx, brokerSpec{name: "csiward", parent: disk})
+	r, err := b.startBroker(ctx, brokerSpec{name: "csiward on a disk", parent: disk})
 	if err != nil {
 		return err
 	}
@@ -35,9 +35,9 @@ func (b *bench) countCommits(ctx context.Context) error {
 		what    string
 		callers int
 		limit   float64
-	}{{"one at a time", 1, 2}, {"64 at once, sharing them", crowd, 1}} {
+	}{{"one at a time", 1, 2}, {"64 at once, sharing them", concurrentCallers, 1}} {
 		before, err := commits(ctx, r)
-		for i := 0; i < crowd/row.callers && err == nil; i++ {
+		for i := 0; i < concurrentCallers/row.callers && err == nil; i++ {
 			_, err = b.publishNew(ctx, row.callers, r)
 		}
 		if err != nil {
@@ -48,9 +48,9 @@ func (b *bench) countCommits(ctx context.Context) error {
 			return err
 		}
 		if after == before {
-			return fmt.Errorf("the broker counted no commit for %d first publishes", crowd)
+			return fmt.Errorf("the broker counted no commit for %d first publishes", concurrentCallers)
 		}
-		b.target(row.what, float64(after-before)/crowd, row.limit)
+		b.target(row.what, float64(after-before)/concurrentCallers, row.limit)
 	}
 	return nil
 }
@@ -67,7 +67,7 @@ func commits(ctx context.Context, r *route) (int, error) {
 
 func (b *bench) scaleVolumes(ctx context.Context) error {
 	defer b.closeFrom(len(b.cleanups))
-	var sides []entrant
+	var sides []candidate
 	for _, count := range []int{b.volumes, growth * b.volumes} {
 		r, err := b.startBroker(ctx, brokerSpec{name: fmt.Sprintf("%d volumes", count)})
 		if err != nil {
@@ -77,48 +77,56 @@ func (b *bench) scaleVolumes(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		sides = append(sides, b.alone(r, publish, volumes))
+		sides = append(sides, b.oneCaller(r, publish, volumes))
 	}
 	return b.compareSizes(ctx, "One repeated publish, by the volumes in the journal", sides)
 }
 
-// scaleMounts makes its mounts below a private one, so each broker keeps the number that it started with.
 func (b *bench) scaleMounts(ctx context.Context) error {
 	defer b.closeFrom(len(b.cleanups))
-	filler := filepath.Join(b.dir, "filler")
-	if err := mountAt(filler); err != nil {
+	brokers, err := b.amongMounts(ctx, b.mounts, growth*b.mounts)
+	if err != nil {
 		return err
 	}
-	b.cleanups = append(b.cleanups, func() { _ = unix.Unmount(filler, unix.MNT_DETACH) }) // or it ends with the namespace
-	if err := unix.Mount("", filler, "", unix.MS_PRIVATE, ""); err != nil {
-		return os.NewSyscallError("mount", err)
-	}
-	var sides []entrant
-	for _, count := range []int{b.mounts, growth * b.mounts} {
-		have, err := mountsOf(os.Getpid())
-		for ; have < count && err == nil; have++ {
-			err = mountAt(filepath.Join(filler, strconv.Itoa(have)))
-		}
-		if err != nil {
+	var sides []candidate
+	for _, r := range brokers {
+		if err := runConcurrently(ctx, r, publish, b.mounted, len(b.mounted)); err != nil {
 			return err
 		}
-		side, err := b.amongMounts(ctx)
-		if err != nil {
-			return err
-		}
-		sides = append(sides, side)
+		sides = append(sides, b.oneCaller(r, publish, b.mounted))
 	}
 	return b.compareSizes(ctx, "One repeated publish, by the mounts in the broker's table", sides)
 }
 
-func (b *bench) amongMounts(ctx context.Context) (entrant, error) {
-	r, err := b.startBroker(ctx, brokerSpec{name: "csiward"})
-	if err != nil {
-		return entrant{}, err
+// amongMounts starts a broker for each count of mounts, in rising order. The mounts are
+// made below a private one, so each broker keeps the number that it started with.
+func (b *bench) amongMounts(ctx context.Context, counts ...int) (brokers []*route, err error) {
+	filler := filepath.Join(b.dir, "filler")
+	if err := mountAt(filler); err != nil {
+		return nil, err
 	}
-	seen, err := mountsOf(r.pid)
-	r.name = fmt.Sprintf("%d mounts", seen)
-	return b.alone(r, publish, b.mounted), cmp.Or(err, atOnce(ctx, r, publish, b.mounted, len(b.mounted)))
+	b.cleanups = append(b.cleanups, func() { _ = unix.Unmount(filler, unix.MNT_DETACH) }) // or it ends with the namespace
+	if err := unix.Mount("", filler, "", unix.MS_PRIVATE, ""); err != nil {
+		return nil, os.NewSyscallError("mount", err)
+	}
+	for _, count := range counts {
+		have, err := mountsOf(os.Getpid())
+		for ; have < count && err == nil; have++ {
+			err = mountAt(targetPath(filler, rand.Text(), "pvc-"+rand.Text()))
+		}
+		if err != nil {
+			return nil, err
+		}
+		r, err := b.startBroker(ctx, brokerSpec{name: fmt.Sprintf("%d mounts", count)})
+		if err != nil {
+			return nil, err
+		}
+		if seen, err := mountsOf(r.pid); err != nil || seen < count {
+			return nil, cmp.Or(err, fmt.Errorf("the broker sees %d mounts of %d", seen, count))
+		}
+		r.name, brokers = fmt.Sprintf("%d mounts", have), append(brokers, r)
+	}
+	return brokers, nil
 }
 
 func mountsOf(pid int) (int, error) {
@@ -126,8 +134,8 @@ func mountsOf(pid int) (int, error) {
 	return bytes.Count(table, []byte("\n")), err
 }
 
-func (b *bench) compareSizes(ctx context.Context, title string, sides []entrant) error {
-	timings, err := b.race(ctx, sides...)
+func (b *bench) compareSizes(ctx context.Context, title string, sides []candidate) error {
+	timings, err := b.timeInTurns(ctx, sides...)
 	if err != nil {
 		return err
 	}

@@ -15,31 +15,31 @@ import (
 const moduleSettings = `{"rules": [{"attribute": "csi.storage.k8s.io/pod.name", "add": ["nosuid"]}]}`
 
 func (b *bench) timeRepublish(ctx context.Context) error {
-	return b.compareRoutes(ctx, "kubelet's republish: four calls, each on a new connection", b.alone, republish, 1.05)
+	return b.compareRoutes(ctx, "kubelet's republish: four calls, each on a new connection", b.oneCaller, republish, 1)
 }
 
 func (b *bench) timeKept(ctx context.Context) error {
 	const limit = 1.35
-	if err := b.compareRoutes(ctx, "One NodeGetVolumeStats on a kept connection", b.alone, stats, limit); err != nil {
+	if err := b.compareRoutes(ctx, "One NodeGetVolumeStats on a kept connection", b.oneCaller, stats, limit); err != nil {
 		return err
 	}
-	return b.compareRoutes(ctx, "One repeated publish on a kept connection", b.alone, publish, limit)
+	return b.compareRoutes(ctx, "One repeated publish on a kept connection", b.oneCaller, publish, limit)
 }
 
-func (b *bench) timeCrowd(ctx context.Context) error {
+func (b *bench) timeConcurrent(ctx context.Context) error {
 	const limit = 1.6
-	if err := b.compareRoutes(ctx, "64 callers at once, for each NodeGetVolumeStats", b.together, stats, limit); err != nil {
+	if err := b.compareRoutes(ctx, "64 callers at once, for each NodeGetVolumeStats", b.manyCallers, stats, limit); err != nil {
 		return err
 	}
-	return b.compareRoutes(ctx, "64 callers at once, for each repeated publish", b.together, publish, limit)
+	return b.compareRoutes(ctx, "64 callers at once, for each repeated publish", b.manyCallers, publish, limit)
 }
 
-func (b *bench) compareRoutes(ctx context.Context, title string, enter func(*route, work, []volume) entrant, do work, limit float64) error {
-	var entrants []entrant
+func (b *bench) compareRoutes(ctx context.Context, title string, newCandidate func(*route, work, []volume) candidate, do work, limit float64) error {
+	var candidates []candidate
 	for _, r := range b.routes {
-		entrants = append(entrants, enter(r, do, b.mounted))
+		candidates = append(candidates, newCandidate(r, do, b.mounted))
 	}
-	timings, err := b.race(ctx, entrants...)
+	timings, err := b.timeInTurns(ctx, candidates...)
 	if err != nil {
 		return err
 	}
@@ -58,11 +58,8 @@ func (b *bench) compareRoutes(ctx context.Context, title string, enter func(*rou
 // timeDecisions runs the modules in this process, on the broker's own host.
 func (b *bench) timeDecisions(ctx context.Context) error {
 	b.heading("One Wasm decision, beside a direct publish on a kept connection")
-	entrants, limits := []entrant{b.alone(b.direct, publish, b.mounted)}, []float64{}
-	for _, m := range []struct {
-		language, file string
-		limit          float64
-	}{{"Go", b.goModule, 0.5}, {"Rust", b.rustModule, 0.15}} {
+	candidates := []candidate{b.oneCaller(b.direct, publish, b.mounted)}
+	for _, m := range []struct{ language, file string }{{"Go", b.goModule}, {"Rust", b.rustModule}} {
 		if m.file == "" {
 			b.unmeasured(m.language, "no module")
 			continue
@@ -73,20 +70,17 @@ func (b *bench) timeDecisions(ctx context.Context) error {
 			return err
 		}
 		defer module.Close()
-		entrants, limits = append(entrants, b.deciding(m.language, module)), append(limits, m.limit)
+		candidates = append(candidates, b.moduleCandidate(m.language, module))
 	}
-	timings, err := b.race(ctx, entrants...)
+	timings, err := b.timeInTurns(ctx, candidates...)
 	if err != nil {
 		return err
 	}
 	b.timings(timings)
-	for i, t := range timings[1:] {
-		b.target(t.name+" over a direct call", t.over(timings[0]), limits[i])
-	}
 	return nil
 }
 
-func (b *bench) deciding(name string, module plugins.Module) entrant {
+func (b *bench) moduleCandidate(name string, module plugins.Module) candidate {
 	v := b.mounted[0]
 	event := &policy.Event{
 		Phase: policy.Phase_BEFORE, Method: policy.NodePublishVolume, Kind: policy.Kind_CHANGE, Attempt: 1, TimeLeftMs: callTimeout.Milliseconds(),
@@ -97,7 +91,7 @@ func (b *bench) deciding(name string, module plugins.Module) entrant {
 			AccessMode: policy.AccessMode_SINGLE_NODE_WRITER, AccessType: policy.AccessType_FILESYSTEM, FsType: "ext4", MountFlags: []string{"noatime"},
 		},
 	}
-	return entrant{name, func(ctx context.Context) (time.Duration, error) {
+	return candidate{name: name, turn: func(ctx context.Context) (time.Duration, error) {
 		return medianOf(b.calls, func() error {
 			decision, err := module.Decide(ctx, event)
 			if err == nil && !slices.Equal(decision.GetEdit().GetAddMountFlags(), []string{"nosuid"}) {

@@ -16,6 +16,7 @@ type app struct {
 	// Claim names a claim to make or reuse. Without one the volume is inline, and holds what the driver stores.
 	Claim, Mode string
 	Account     string
+	Node        string
 	// Plain makes an inline volume a directory with files in it, and no mount.
 	Plain bool
 }

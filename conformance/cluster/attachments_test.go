@@ -49,13 +49,19 @@ func TestADiskDetachedOutOfBandIsAttachedAgain(t *testing.T) {
 
 func (t *trial) awaitNoVolumeAttachment() {
 	t.Helper()
-	type attachment struct{ Spec struct{ Attacher string } }
-	t.await("Kubernetes takes the disk for detached", func() bool {
-		for _, a := range get[struct{ Items []attachment }](t, "/apis/storage.k8s.io/v1/volumeattachments").Items {
-			if a.Spec.Attacher == t.Driver() {
-				return false
-			}
+	t.await("Kubernetes takes the disk for detached", func() bool { return len(t.volumeAttachments()) == 0 })
+}
+
+// volumeAttachments returns the node of each of the driver's VolumeAttachments.
+func (t *trial) volumeAttachments() (nodes []string) {
+	t.Helper()
+	type attachment struct {
+		Spec struct{ Attacher, NodeName string }
+	}
+	for _, a := range get[struct{ Items []attachment }](t, "/apis/storage.k8s.io/v1/volumeattachments").Items {
+		if a.Spec.Attacher == t.Driver() {
+			nodes = append(nodes, a.Spec.NodeName)
 		}
-		return true
-	})
+	}
+	return nodes
 }

@@ -21,6 +21,7 @@ func TestTheChartFollowsItsValues(t *testing.T) {
 		{"seesMounts=false", "--sees-mounts=false", "/var/lib/kubelet/pods"},
 		{"updateStrategy.type=OnDelete", "type: OnDelete", "maxSurge"},
 		{"modulesConfigMap=modules", `{name: "modules", optional: true}`, "privileged"},
+		{"modulesPullSecret=login", `secretName: "login"`, "privileged"},
 	} {
 		out, err := helmTemplate("--set", row.set)
 		if err == nil {

@@ -1,3 +1,3 @@
-// Package cluster tests the image, the chart and the output of csiward inject on a real one-node Kubernetes.
+// Package cluster tests the image, the chart and the output of csiward inject on a real Kubernetes.
 // Its tests are behind the build tag cluster, and run.sh makes the cluster that they need.
 package cluster

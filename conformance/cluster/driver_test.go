@@ -54,6 +54,10 @@ func (t *trial) inject(manifests string) string {
 // awaitDriver waits until the driver's last manifests are in force, and kubelet knows it.
 func (t *trial) awaitDriver() {
 	t.Helper()
+	if t.Spec.Nodes != nil {
+		t.awaitDriverOnNodes()
+		return
+	}
 	t.awaitRollout("daemonsets/node", "app=node")
 	if t.Spec.Controller {
 		t.awaitRollout("deployments/controller", "app=controller")
@@ -84,7 +88,12 @@ func (t *trial) awaitNoPods(selector string) {
 // cue replaces the cues of the node's driver with a YAML list.
 func (t *trial) cue(cues string) {
 	t.Helper()
-	control := filepath.Join(t.Backend.Dir(), t.nodePod().Metadata.Name+".sock")
+	t.cuePod(t.nodePod().Metadata.Name, cues)
+}
+
+func (t *trial) cuePod(name, cues string) {
+	t.Helper()
+	control := filepath.Join(t.Backend.Dir(), name+".sock")
 	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return new(net.Dialer).DialContext(ctx, "unix", control)
 	}}

@@ -1,17 +1,18 @@
 # node.sh COMMAND... is the first process of the namespaces that run.sh makes, so all else ends with it.
-# It starts etcd, the control plane, containerd and kubelet, and runs COMMAND with KUBECONFIG set.
+# It starts etcd, the control plane and the first node, and runs COMMAND with KUBECONFIG set. COMMAND may run extra-node.sh.
 #
 # There is no kube-proxy or DNS. The node itself holds the API server's service address.
 set -euo pipefail
 node_ip=10.99.0.1
-api_ip=10.96.0.1
+# shellcheck source=machine.sh
+. "$(dirname "$0")/machine.sh"
 
 [[ $$ == 1 && -n ${CLUSTER_DIR:-} ]] || {
   echo "cluster: node.sh mounts over /run and /var/lib, and only run.sh may start it" >&2
   exit 1
 }
 
-write_configs() {
+write_credentials() {
   openssl genrsa -out sa.key 2048 2>/dev/null
   openssl req -x509 -newkey rsa:2048 -nodes -days 2 -subj /CN=cluster \
     -addext "subjectAltName=IP:$api_ip" -keyout api.key -out api.crt 2>/dev/null
@@ -23,100 +24,6 @@ write_configs() {
  "users":[{"name":"u","user":{"token":"$(<token)"}}]}
 END
   chmod 600 kubeconfig
-  mkdir cni
-  cat >cni/10.conflist <<END
-{"cniVersion":"1.0.0","name":"pods","plugins":[{"type":"bridge","bridge":"cni0",
- "ipam":{"type":"host-local","subnet":"${node_ip%.*}.0/24","gateway":"$node_ip","routes":[{"dst":"$api_ip/32","gw":"$node_ip"}]}}]}
-END
-  cat >containerd.toml <<END
-version = 2
-disabled_plugins = ["io.containerd.internal.v1.opt", "io.containerd.snapshotter.v1.aufs", "io.containerd.snapshotter.v1.btrfs",
-  "io.containerd.snapshotter.v1.zfs", "io.containerd.snapshotter.v1.devmapper"]
-[plugins."io.containerd.grpc.v1.cri"]
-  sandbox_image = "localhost/busybox:1"
-  restrict_oom_score_adj = true # works without CAP_SYS_RESOURCE, as does kubelet's oomScoreAdj: 0
-  disable_apparmor = true
-[plugins."io.containerd.grpc.v1.cri".cni]
-  bin_dir = "$CLUSTER_DEBS/usr/lib/cni"
-  conf_dir = "$PWD/cni"
-END
-  cat >kubelet.yaml <<END
-apiVersion: kubelet.config.k8s.io/v1beta1
-kind: KubeletConfiguration
-address: $node_ip
-authentication: {anonymous: {enabled: true}, webhook: {enabled: false}}
-authorization: {mode: AlwaysAllow}
-cgroupDriver: cgroupfs
-failCgroupV1: false
-failSwapOn: false
-oomScoreAdj: 0
-resolvConf: ""
-makeIPTablesUtilChains: false
-imageGCHighThresholdPercent: 100
-evictionHard: {memory.available: 100Mi}
-localStorageCapacityIsolation: false
-nodeStatusUpdateFrequency: 2s # a volume is mounted, and detached, only after a status update
-volumePluginDir: /var/lib/kubelet/volumeplugins
-END
-}
-
-isolate() {
-  hostname node
-  ip link set lo up
-  # A bridge without an address of its own takes one from its ports, and so changes it as pods come and go.
-  ip link add cni0 address 02:00:00:00:00:01 type bridge
-  ip addr add "$node_ip/24" dev cni0
-  ip addr add "$api_ip/32" dev cni0
-  ip link set cni0 up
-  mkdir lib
-  mount -t tmpfs tmpfs /run
-  mount --bind lib /var/lib
-  mount --bind "$CLUSTER_LOGS" /var/log
-  umount -R /sys
-  mount -t sysfs sysfs /sys
-  mount -o remount,bind,ro /sys
-  mount -t tmpfs tmpfs /sys/fs/cgroup
-  for c in $CLUSTER_CONTROLLERS; do
-    mkdir "/sys/fs/cgroup/$c"
-    # Controllers that the machine mounts together, as cpu and cpuacct often are, can only be mounted so.
-    mount -t cgroup -o "$(awk -F: -v c="$c" '$2 ~ "(^|,|=)" c "(,|$)" {sub(/^name=/, "none,name=", $2); print $2}' /proc/self/cgroup)" \
-      cgroup "/sys/fs/cgroup/$c"
-  done
-  # kubelet insists on these machine-wide values, so it is shown plain files that hold them.
-  mount --bind /proc/sys /proc/sys
-  mount --bind /proc/sys/net /proc/sys/net
-  mount -o remount,bind,ro /proc/sys
-  for pair in vm/overcommit_memory=1 vm/panic_on_oom=0 kernel/panic=10 kernel/panic_on_oops=1 \
-    kernel/keys/root_maxkeys=1000000 kernel/keys/root_maxbytes=25000000; do
-    key=${pair%=*}
-    echo "${pair#*=}" >"${key##*/}"
-    mount --bind "${key##*/}" "/proc/sys/$key"
-  done
-  mount --bind /dev/null /dev/kmsg
-  mount --make-rshared /
-}
-
-start() { "$@" >"/var/log/$1.log" 2>&1 & }
-
-await() {
-  until "$@" >await.log 2>&1; do
-    ((SECONDS < 300)) || {
-      echo "cluster: gave up on '$*': $(<await.log)" >&2
-      exit 1
-    }
-    sleep 0.5
-  done
-}
-
-# supervise_kubelet restarts it as an init system would. A test holds it down with the file kubelet.hold.
-supervise_kubelet() {
-  while true; do
-    kubelet --config kubelet.yaml --kubeconfig kubeconfig --node-ip "$node_ip" -v 2 &
-    echo $! >kubelet.pid
-    wait $! || true
-    sleep 0.5
-    while [[ -e kubelet.hold ]]; do sleep 0.2; done
-  done
 }
 
 start_cluster() {
@@ -129,7 +36,7 @@ start_cluster() {
     --token-auth-file tokens.csv --authorization-mode RBAC --allow-privileged --service-account-key-file sa.key \
     --service-account-signing-key-file sa.key --service-account-issuer https://kubernetes.default.svc \
     --kubelet-preferred-address-types InternalIP
-  for image in images/*.tar; do await ctr -n k8s.io images import "$image"; done
+  import_images
   await kubectl get --raw /readyz
   start kube-controller-manager --kubeconfig kubeconfig --leader-elect=false --secure-port 0 \
     --service-account-private-key-file sa.key --root-ca-file api.crt --flex-volume-plugin-dir /var/lib/kubelet/volumeplugins \
@@ -145,8 +52,10 @@ export KUBECONFIG=$CLUSTER_DIR/kubeconfig KUBECACHEDIR=$CLUSTER_DIR/kubecache CL
 export HELM_CACHE_HOME=$CLUSTER_DIR/helm HELM_CONFIG_HOME=$CLUSTER_DIR/helm HELM_DATA_HOME=$CLUSTER_DIR/helm
 export NO_PROXY='*' no_proxy='*' # these addresses exist only here
 pushd "$CLUSTER_DIR" >/dev/null
+write_credentials
 write_configs
-isolate
+isolate node "$CLUSTER_LOGS"
+ip addr add "$api_ip/32" dev cni0
 start_cluster
 popd >/dev/null
 "$@"

@@ -5,6 +5,7 @@ package cluster
 import (
 	"encoding/json"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -66,7 +67,7 @@ func TestAnInterventionIsAnEventAndCanBeTracedWithKubectl(t *testing.T) {
 }
 
 func TestTheSPIFFEDriverRunsWithAModuleFromTheConfigMap(t *testing.T) {
-	config := "policies: [rollback, {wasm: " + clusterFile("tenant.wasm") + ", timeout: 30s, settings: {allow: tenant}}]"
+	config := "policies: [{profile: spiffe}, {wasm: " + clusterFile("tenant.wasm") + ", timeout: 30s, settings: {allow: tenant}}]"
 	bothWays(t, "spiffe", spec{SPIFFE: true, nodeConfig: config}, func(t *trial) {
 		t.create(app{Name: "stranger", Account: "stranger"})
 		t.start(app{Name: "tenant"})
@@ -88,9 +89,9 @@ func TestObserveThenEnforceOnANode(t *testing.T) {
 	t.Parallel()
 	trial := newTrial(t, "observe", true, spec{})
 	for _, step := range []struct{ pod, config, modes, want string }{
-		{"default", "", "observe observe observe", ""},
-		{"elsewhere", `policies: [{use: rollback, enforceOn: {nodes: ["canary-*"]}}]`, "observe", ""},
-		{"here", `policies: [{use: rollback, enforceOn: {nodes: ["canary-*", node]}}]`, "enforce", "v1"},
+		{"default", "", "observe", ""},
+		{"elsewhere", `policies: [{profile: auto, enforceOn: {nodes: ["canary-*"]}}, {use: retry, mode: off}]`, "observe off", ""},
+		{"here", `policies: [{profile: auto, enforceOn: {nodes: ["canary-*", node]}}]`, "enforce observe", "v1"},
 	} {
 		trial.Spec.nodeConfig = step.config
 		trial.install()
@@ -108,7 +109,7 @@ type status struct {
 		Registered bool
 		Policies   []struct{ Mode string }
 	}
-	Running []struct{ State string }
+	Running []struct{ Method, State string }
 }
 
 // status is empty while the broker cannot answer, as when it is compiling its modules.
@@ -125,6 +126,7 @@ func (t *trial) status(broker pod) (s status) {
 }
 
 // awaitModes waits for a changed ConfigMap, which kubelet passes on when it syncs the pod.
+// Want has each mode that some policy has, once and sorted.
 func (t *trial) awaitModes(broker pod, want string) {
 	t.Helper()
 	t.await("the policies have the modes "+want, func() bool {
@@ -134,7 +136,8 @@ func (t *trial) awaitModes(broker pod, want string) {
 				modes = append(modes, policy.Mode)
 			}
 		}
-		if strings.Join(modes, " ") == want {
+		slices.Sort(modes)
+		if strings.Join(slices.Compact(modes), " ") == want {
 			return true
 		}
 		t.resync(broker.Metadata.Name)

@@ -1,14 +1,11 @@
 #!/bin/bash
-# run.sh [TEST FLAG...] builds the image, runs this folder's tests beside a real one-node Kubernetes, and removes it all.
+# run.sh [TEST FLAG...] builds the image, runs this folder's tests beside a real Kubernetes, and removes it all.
 # The flags are those of a Go test binary, such as -test.run=Chart. Logs stay in bin/cluster-logs.
 #
 # The cluster lives in namespaces of its own with no route out, and changes no machine-wide setting.
 set -euo pipefail
 here=$(cd "$(dirname "$0")" && pwd)
 root=$(cd "$here/../.." && pwd)
-controllers=(cpu cpuacct cpuset memory devices freezer blkio pids systemd)
-namespaces=(--net --mount --pid --uts --ipc --cgroup --fork --kill-child --mount-proc)
-cgroups=()
 
 die() {
   echo "cluster: $*" >&2
@@ -17,17 +14,16 @@ die() {
 
 # shellcheck source=tools.sh
 . "$here/tools.sh"
+# shellcheck source=cgroups.sh
+. "$here/cgroups.sh"
 
 check_machine() {
   [[ $(uname -s) == Linux ]] || die "this needs Linux, to run kubelet"
   ((EUID == 0)) || die "this needs root, to run kubelet and containerd"
-  for program in go make ip unshare flock mount openssl tar gzip; do
+  for program in go make ip unshare nsenter flock mount openssl tar gzip; do
     command -v "$program" >/dev/null || die "$program is not on PATH; install it"
   done
-  for c in "${controllers[@]}"; do
-    [[ -w /sys/fs/cgroup/$c/cgroup.procs ]] ||
-      die "this needs cgroup v1 with a writable /sys/fs/cgroup/$c; boot with systemd.unified_cgroup_hierarchy=0"
-  done
+  check_cgroups
   unshare "${namespaces[@]}" ip link add cni0 type bridge ||
     die "cannot make namespaces with a bridge in them; a container needs to be privileged"
   for dir in "$root" "$cache" "${TMPDIR:-/tmp}"; do
@@ -41,7 +37,7 @@ build() {
   arch=$(go env GOHOSTARCH)
   mkdir "$CLUSTER_DIR"/{bin,images}
   MAKEFLAGS='' make -s -C "$root" -f deploy.mk image ARCHS="$arch" VERSION=dev IMAGE=csiward:dev DIST="$CLUSTER_DIR/images"
-  mv "$CLUSTER_DIR/images/linux_$arch/csiward" "$CLUSTER_DIR/bin"
+  mv "$CLUSTER_DIR/images/linux_$arch"/* "$CLUSTER_DIR/bin"
   # The image's flags, so that the two builds share their packages.
   CGO_ENABLED=0 go build -C "$root" -trimpath -buildvcs=false -ldflags='-s -w' -o "$CLUSTER_DIR/bin" ./cmd/faultdriver
   CGO_ENABLED=0 go test -C "$here" -trimpath -tags cluster -vet=off -c -o "$CLUSTER_DIR/bin/cluster.test"
@@ -72,28 +68,10 @@ END
   tar -cf "images/$1.tar" manifest.json image.json layer.tar
 }
 
-# make_cgroups makes groups below this process's own, which become the roots of the cluster's.
-make_cgroups() {
-  for c in "${controllers[@]}"; do
-    parent=/sys/fs/cgroup/$c$(awk -F: -v c="$c" '$2 ~ "(^|,|=)" c "(,|$)" {print $3}' /proc/self/cgroup)
-    dir=${parent%/}/${CLUSTER_DIR##*/}
-    mkdir -p "$dir"
-    cgroups+=("$dir")
-    # A new group weighs as one thread, which on a busy machine is too little for a whole cluster.
-    [[ $c != cpu ]] || echo 4096 >"$dir/cpu.shares"
-    [[ $c != cpuset ]] || for limit in cpus mems; do cat "$parent/cpuset.$limit" >"$dir/cpuset.$limit"; done
-  done
-}
-
 clean_up() {
   # The namespaces' first process dies with unshare, and all the others with it.
   if [[ -n ${cluster:-} ]]; then kill -KILL "$cluster" && wait "$cluster" || true; fi 2>/dev/null
-  for dir in "${cgroups[@]}"; do
-    for _ in $(seq 50); do
-      [[ -d $dir ]] || break
-      find "$dir" -depth -type d -exec rmdir {} + 2>/dev/null || sleep 0.3
-    done
-  done
+  for dir in "${cgroups[@]}"; do remove_cgroup "$dir"; done
   rm -rf --one-file-system "$CLUSTER_DIR"
 }
 
@@ -107,13 +85,9 @@ exec 8<"$CLUSTER_LOGS"
 flock -n 8 || die "another run is using $CLUSTER_LOGS; wait until it has ended"
 find "$CLUSTER_LOGS" -mindepth 1 -delete
 build
-make_cgroups
+make_cgroups "${CLUSTER_DIR##*/}"
 cd "$here"
-(
-  for dir in "${cgroups[@]}"; do echo "$BASHPID" >"$dir/cgroup.procs"; done
-  CLUSTER_CONTROLLERS=${controllers[*]} exec unshare "${namespaces[@]}" \
-    bash node.sh cluster.test -test.v -test.parallel="$((3 * $(nproc)))" -test.timeout=20m "$@"
-) &
+boot bash node.sh cluster.test -test.v -test.parallel="$((3 * $(nproc)))" -test.timeout=25m "$@" &
 cluster=$!
 status=0
 wait "$cluster" || status=$?

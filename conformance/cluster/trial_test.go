@@ -48,6 +48,13 @@ type spec struct {
 	SlowStart   bool // its pod waits, as if for an image, for the backend's file "pulled"
 	Release     int  // changing it replaces the node's pod
 	NodeID      string
+	NoPodInfo   bool
+	// Habits are the fault driver's. FsType, if set, puts volumes on loop devices.
+	Habits, FsType string
+	// Nodes are where the node's pods run, each with its own ID. Only a test that adds machines sets it.
+	Nodes []string
+	// Replicas are the two nodes of a controller that elects a leader. The first leads at the start.
+	Replicas []string
 
 	nodeConfig, controllerConfig string
 }
@@ -64,6 +71,9 @@ func newTrial(tb testing.TB, name string, broker bool, s spec) *trial {
 	t.Backend, err = backend.Open(filepath.Join("/var/lib/backends", t.Name))
 	t.must(err)
 	t.store("v1")
+	if !t.Spec.SPIFFE { // That driver shows its pods the whole backend.
+		t.cueAtStart("[]")
+	}
 	t.apply(t.render("namespace", t))
 	t.Cleanup(t.finish)
 	return t

@@ -47,7 +47,7 @@ func TestADriverUpgradeFailsNoMount(t *testing.T) {
 	}{
 		{"registrar", false, spec{}, (*trial).aMountFailed},
 		{"surge", true, spec{NoRegistrar: true, Surge: true}, func(t *trial) bool { return t.pod("during").ready() }},
-		{"stop-first", true, spec{NoRegistrar: true}, (*trial).aCallWaits},
+		{"stop-first", true, spec{NoRegistrar: true}, (*trial).aPublishWaits},
 	} {
 		t.Run(side(row.broker)+"/"+row.name, func(t *testing.T) {
 			t.Parallel()
@@ -62,9 +62,14 @@ func (t *trial) aMountFailed() bool {
 	})
 }
 
-func (t *trial) aCallWaits() bool {
-	running := t.status(t.chartPod()).Running
-	return len(running) > 0 && running[0].State == "awaiting-driver"
+// aPublishWaits looks past kubelet's calls for a running pod's stats, which wait too.
+func (t *trial) aPublishWaits() bool {
+	for _, r := range t.status(t.chartPod()).Running {
+		if r.Method == publish && r.State == "awaiting-driver" {
+			return true
+		}
+	}
+	return false
 }
 
 func upgradeDriver(t *trial, begun func(*trial) bool) {

@@ -1,3 +1,5 @@
+//go:build long
+
 package proof
 
 import (
@@ -17,8 +19,8 @@ import (
 	"github.com/csiward/csiward/conformance/internal/harness"
 )
 
-// ordeal is a node under faulty load whose broker is mistreated. Its residents are pods that run throughout.
-type ordeal struct {
+// crashRig is a node under faulty load whose broker is killed. Its residents are pods that run throughout.
+type crashRig struct {
 	*node
 	load      *load
 	residents []caller.Pod
@@ -26,35 +28,35 @@ type ordeal struct {
 }
 
 // These policies undo, repeat, edit and answer, so each can do harm on a wrong record.
-func ordealBroker() harness.BrokerSpec {
+func crashRigBroker() harness.BrokerSpec {
 	return verbose("{use: retry, settings: {backoff: 5ms}}", "rollback", "readonly", "{use: republish, settings: {onFailure: succeed}}")
 }
 
-func beginOrdeal(n *node) *ordeal {
+func startCrashRig(n *node) *crashRig {
 	n.t.Helper()
 	n.startDriver(harness.DriverSpec{})
-	n.startBroker(ordealBroker())
+	n.startBroker(crashRigBroker())
 	n.connect()
-	o := &ordeal{node: n, residents: []caller.Pod{inlinePod("resident-a"), inlinePod("resident-b")}}
-	o.load = n.startLoad(traffic{beforeStep: n.troubles(1), fickle: true, readonly: true})
+	o := &crashRig{node: n, residents: []caller.Pod{inlinePod("resident-a"), inlinePod("resident-b")}}
+	o.load = n.startLoad(traffic{beforeStep: n.randomFaults(1), fickle: true, readonly: true})
 	each(o.residents, o.load.start)
 	return o
 }
 
 // crash kills the broker, lets something happen to its state, and starts the next.
-func (o *ordeal) crash(meanwhile func()) {
+func (o *crashRig) crash(meanwhile func()) {
 	o.t.Helper()
 	o.broker.Kill()
 	// The next broker rewrites the journal, and would wipe out the evidence.
 	o.leaked = append(o.leaked, o.markedFiles(o.StateDir())...)
 	meanwhile()
-	spec := ordealBroker()
+	spec := crashRigBroker()
 	spec.Metrics = false // among hundreds of restarts, two brokers would pick one port
 	o.startBroker(spec)
 }
 
 // failRefresh has the driver fail a resident's refresh as it would a first publish, which the broker would undo.
-func (o *ordeal) failRefresh(pod caller.Pod) {
+func (o *crashRig) failRefresh(pod caller.Pod) {
 	o.t.Helper()
 	const words = "the refresh fails"
 	failing := cue.Cue{Fault: cue.FailAfterMount, Method: publish, VolumeID: pod.Volume.ID, Message: words + " " + echo(publish)}
@@ -70,10 +72,10 @@ func (o *ordeal) failRefresh(pod caller.Pod) {
 	o.cue()
 }
 
-func (o *ordeal) finish(total *tally) {
+func (o *crashRig) finish(total *tally) {
 	o.t.Helper()
 	o.broker.Kill()
-	o.startBroker(ordealBroker())
+	o.startBroker(crashRigBroker())
 	o.load.advance(inFlight)
 	o.failRefresh(o.residents[0])
 	o.expectNone(append(o.leaked, o.leaks(o.residents[0].Volume.ID)...))
@@ -88,7 +90,7 @@ func TestKillingTheBrokerLosesNothing(t *testing.T) {
 	var total tally
 	var cutOff atomic.Int64
 	sideBySide(t, nodes, func(t *testing.T) {
-		o := beginOrdeal(newNode(t))
+		o := startCrashRig(newNode(t))
 		for i := range kills / nodes {
 			refresh := begin(func() error { return o.load.mount(o.residents[i%2]) })
 			o.load.advance(1 + i%8)
@@ -114,7 +116,7 @@ func TestADamagedJournalLosesOnlyKnowledge(t *testing.T) {
 	t.Parallel()
 	page := os.Getpagesize()
 	scramble := func(data []byte) { _, _ = rand.NewChaCha8([32]byte{}).Read(data) } // it cannot fail
-	o := beginOrdeal(newNode(t))
+	o := startCrashRig(newNode(t))
 	journal := filepath.Join(o.StateDir(), "journal.db")
 	for name, damage := range map[string]func([]byte) []byte{
 		"cut to nothing":          func([]byte) []byte { return nil },
@@ -148,7 +150,7 @@ func TestAFullDiskStopsNoPod(t *testing.T) {
 	n := newNode(t)
 	n.must(os.Mkdir(n.StateDir(), 0o700))
 	mountTmpfs(t, n.StateDir(), fmt.Sprint("mode=0700,size=", diskBytes))
-	o := beginOrdeal(n)
+	o := startCrashRig(n)
 	leaving := []caller.Pod{inlinePod("leaving-a"), inlinePod("leaving-b")}
 	each(leaving, o.load.start)
 	ballast := filepath.Join(n.StateDir(), "ballast")

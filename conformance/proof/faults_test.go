@@ -1,3 +1,5 @@
+//go:build long
+
 package proof
 
 import (
@@ -13,9 +15,9 @@ import (
 // slowCall is how long a slow call takes.
 const slowCall = 30 * time.Millisecond
 
-// troubles returns a step that draws new faults for the driver's next calls, beside the lasting ones.
+// randomFaults returns a step that draws new faults for the driver's next calls, beside the lasting ones.
 // Each strikes once or twice, so a caller that repeats gets through.
-func (n *node) troubles(seed uint64, lasting ...cue.Cue) func() {
+func (n *node) randomFaults(seed uint64, lasting ...cue.Cue) func() {
 	var draws atomic.Uint64
 	return func() {
 		random := rand.New(rand.NewPCG(seed, draws.Add(1)))

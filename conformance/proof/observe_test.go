@@ -1,3 +1,5 @@
+//go:build long
+
 package proof
 
 import (
@@ -16,14 +18,15 @@ import (
 	"github.com/csiward/csiward/conformance/internal/calllog"
 	"github.com/csiward/csiward/conformance/internal/cue"
 	"github.com/csiward/csiward/conformance/internal/harness"
+	"github.com/csiward/csiward/conformance/internal/mounts"
 )
 
 // play is one run of a script on which a policy would act. Scripts drop their calls' errors, which are in the history.
 type play struct {
 	*node
-	enforcing bool
-	attacher  *caller.Attacher
-	pod       caller.Pod
+	hasPolicy, enforcing bool
+	attacher             *caller.Attacher
+	pod                  caller.Pod
 	// replies holds what the script read from replies.
 	replies []string
 }
@@ -51,7 +54,12 @@ func scripts() []script {
 		{"attachlimit", "{max: 5}", "edit-reply", (*play).askForLimit},
 		{"deadline", "{}", "schedule", (*play).leaveASlowStage},
 		{"limits", "{perNode: 1}", "schedule", (*play).attachTwoAtOnce},
-		{"mountcheck", "{}", "reject", (*play).publishWithoutTheStage},
+		{"mountcheck", "{}", "fail", (*play).publishWithoutTheStage},
+		{"health", "{every: 1s}", "answer", (*play).loseAMount},
+		{"hold", "{codes: [Internal], after: 1}", "reject", func(p *play) { mountUnder(once(cue.Fail, stage, codes.Internal))(p); p.mount() }},
+		{"diskcheck", "{deviceKey: device}", "schedule", (*play).stageAMissingDevice},
+		{"confirm", "{}", "fail", func(p *play) { p.pod.Volume.Block = true; p.mount(); _ = p.expand(p.pod, 1<<30) }},
+		{"lists", "{pageSize: 1Ki}", "schedule", (*play).listSnapshots},
 	}
 }
 
@@ -107,6 +115,40 @@ func (p *play) publishWithoutTheStage() {
 	p.mount()
 }
 
+// loseAMount waits for the watch, where there is one, and then asks for the volume's health.
+func (p *play) loseAMount() {
+	p.mount()
+	p.must(mounts.Unmount(p.kubelet.Target(p.pod)))
+	if p.hasPolicy {
+		p.awaitLogged("mount is gone", 1)
+	}
+	_, _ = csi.NewNodeClient(p.conn).NodeGetVolumeHealth(p.ctx, &csi.NodeGetVolumeHealthRequest{VolumeId: p.pod.Volume.ID, VolumePublishPath: p.kubelet.Target(p.pod)})
+}
+
+// stageAMissingDevice names a device that a tmpfs volume does not need.
+func (p *play) stageAMissingDevice() {
+	p.pod.Volume.Device = "/dev/disk/by-id/never"
+	ctx, leave := context.WithCancel(p.ctx)
+	defer leave()
+	result := begin(func() error { return p.kubelet.Mount(ctx, p.pod) })
+	if p.enforcing {
+		p.wait("the stage to wait", func() bool { return p.queued() > 0 })
+		leave()
+	}
+	_ = result()
+}
+
+func (p *play) listSnapshots() {
+	controller := csi.NewControllerClient(p.conn)
+	for i := range 30 {
+		_, err := controller.CreateSnapshot(p.ctx, &csi.CreateSnapshotRequest{Name: fmt.Sprint("nightly-", i), SourceVolumeId: p.pod.Volume.ID})
+		p.must(err)
+	}
+	page, err := controller.ListSnapshots(p.ctx, &csi.ListSnapshotsRequest{})
+	p.must(err)
+	p.replies = append(p.replies, fmt.Sprint(len(page.GetEntries()), " snapshots"))
+}
+
 // transcript is all that the driver received, down to a digest of each request, and all that the callers heard.
 func (p *play) transcript() []string {
 	calls, err := p.Calls()
@@ -127,8 +169,8 @@ func (p *play) transcript() []string {
 // perform plays the script in dir, so that the requests of all its plays hold the same paths.
 func (s script) perform(t *testing.T, dir, mode string) (transcript []string) {
 	t.Run(mode, func(t *testing.T) {
-		p := &play{node: newNodeAt(t, dir), enforcing: mode == "enforce"}
-		p.startDriver(harness.DriverSpec{Flags: []string{cannotList, "--max-volumes", "8"}})
+		p := &play{node: newNodeAt(t, dir), hasPolicy: mode != "absent", enforcing: mode == "enforce"}
+		p.startDriver(harness.DriverSpec{Flags: []string{cannotList + ",GET_VOLUME_HEALTH", "--max-volumes", "8"}})
 		// Decisions that only schedule a call are logged from -v 2 on.
 		spec := harness.BrokerSpec{Metrics: true, Flags: []string{"-v", "2"}}
 		if mode != "absent" {
@@ -157,7 +199,7 @@ func (s script) perform(t *testing.T, dir, mode string) (transcript []string) {
 
 func TestObserveChangesNothing(t *testing.T) {
 	t.Parallel()
-	if len(scripts()) != len(allEleven()) {
+	if len(scripts()) != len(allBuiltins()) {
 		t.Error("a built-in has no script")
 	}
 	for _, s := range scripts() {

@@ -1,3 +1,5 @@
+//go:build long
+
 package proof
 
 import (
@@ -8,12 +10,12 @@ import (
 	"testing"
 
 	"github.com/csiward/csiward/conformance/internal/harness"
+	"github.com/csiward/csiward/policies"
 )
 
-// The READMEs of attachments and errors say what these runs find.
+// The READMEs of attachments, errors and health say what these runs find.
 func TestWhatChangesForSanity(t *testing.T) {
 	t.Parallel()
-	const eleven = "retry,rollback,readonly,republish,nodeid,attachments,attachlimit,errors,deadline,limits,mountcheck"
 	const findsNewVolumes = "ListVolumes check the presence of new volumes"
 	sanity := build(t, ".", "../sanity", nil)
 	for name, test := range map[string]struct {
@@ -22,13 +24,17 @@ func TestWhatChangesForSanity(t *testing.T) {
 		rule string
 		want []string
 	}{
-		"all eleven at their defaults": {policies: eleven},
+		"all built-ins at their defaults": {policies: strings.Join(policies.Names(), ",")},
 		"attachments for a driver that lists no nodes": {
 			without: "LIST_VOLUMES_PUBLISHED_NODES", policies: "attachments", want: []string{findsNewVolumes},
 		},
 		"attachments for a driver that cannot list": {
 			without: "LIST_VOLUMES,LIST_VOLUMES_PUBLISHED_NODES", policies: "attachments",
 			want: []string{findsNewVolumes, "ListVolumes should fail when an invalid starting_token", "ListVolumes should return appropriate values"},
+		},
+		"health for a driver that lacks the call": {
+			without: "GET_VOLUME_HEALTH", policies: "health",
+			want: []string{"NodeGetVolumeHealth should fail when no volume id", "NodeGetVolumeHealth should return health"},
 		},
 		"errors with a rule for a code": {
 			policies: "errors", rule: "{codes: [AlreadyExists], to: Unavailable}",

@@ -1,3 +1,5 @@
+//go:build long
+
 package proof
 
 import (
@@ -79,7 +81,7 @@ func (n *node) leaks(volumeIDs ...string) []string {
 	if !slices.ContainsFunc(n.history.failures(), func(e exchange) bool { return strings.Contains(e.Message, "on cue") }) {
 		n.t.Error("no error of the driver echoed the marker")
 	}
-	commands := [][]string{{"status"}}
+	commands := [][]string{{"status"}, {"doctor"}}
 	for _, id := range volumeIDs {
 		commands = append(commands, []string{"explain", id})
 	}
@@ -88,7 +90,9 @@ func (n *node) leaks(volumeIDs ...string) []string {
 		for _, format := range []string{"text", "json"} {
 			args := slices.Concat(command, []string{"-o", format})
 			output, err := n.broker.Command(n.ctx, args...)
-			n.must(err)
+			if command[0] != "doctor" || len(output) == 0 { // it exits 1 for its findings
+				n.must(err)
+			}
 			reports[strings.Join(args, " ")] = output
 		}
 	}

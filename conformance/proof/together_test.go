@@ -1,3 +1,5 @@
+//go:build long
+
 package proof
 
 import (
@@ -10,39 +12,44 @@ import (
 	"github.com/csiward/csiward/conformance/internal/caller"
 	"github.com/csiward/csiward/conformance/internal/cue"
 	"github.com/csiward/csiward/conformance/internal/harness"
+	"github.com/csiward/csiward/policies"
 )
 
 // cannotList is the flag of a driver for which attachments acts.
 const cannotList = "--without=LIST_VOLUMES,LIST_VOLUMES_PUBLISHED_NODES"
 
-// allEleven has settings under which the built-ins act. The first rule of errors is reckless: only G5 stands in its way.
-func allEleven() []string {
-	return []string{
-		"{use: retry, settings: {backoff: 5ms}}",
-		"{use: rollback}",
-		"{use: readonly}",
-		"{use: republish, settings: {onFailure: succeed, minInterval: 10ms}}",
-		`{use: nodeid, settings: {aliases: [{from: "^zone/(.+)$", to: "$1"}], gone: {codes: [NotFound], message: "machine is gone"}}}`,
-		"{use: attachments, settings: {reassertEvery: 1ms}}",
-		"{use: attachlimit, settings: {max: 5}}",
-		`{use: errors, settings: {rules: [{methods: [NodeStageVolume, NodePublishVolume, NodeUnpublishVolume, NodeUnstageVolume], ` +
-			`message: "on cue", to: OK}, {methods: [CreateVolume], codes: [Internal], to: Unavailable}]}}`,
-		"{use: deadline}",
-		"{use: limits, settings: {concurrency: 4, perNode: 2}}",
-		"{use: mountcheck}",
+// allBuiltins returns an entry for each built-in, with settings under which it acts.
+// The first rule of errors is unsafe on purpose: only G5 stands in its way.
+func allBuiltins() []string {
+	settings := map[string]string{
+		"retry":       "backoff: 5ms",
+		"republish":   "onFailure: succeed, minInterval: 10ms",
+		"nodeid":      `aliases: [{from: "^zone/(.+)$", to: "$1"}], gone: {codes: [NotFound], message: "machine is gone"}`,
+		"attachments": "reassertEvery: 1ms",
+		"attachlimit": "max: 5",
+		"errors": `rules: [{methods: [NodeStageVolume, NodePublishVolume, NodeUnpublishVolume, NodeUnstageVolume], ` +
+			`message: "on cue", to: OK}, {methods: [CreateVolume], codes: [Internal], to: Unavailable}]`,
+		"health": "every: 1s, evict: true, after: 0s",
+		"hold":   "codes: [Internal], for: 1s",
+		"limits": "concurrency: 4, perNode: 2",
 	}
+	var entries []string
+	for _, name := range policies.Names() {
+		entries = append(entries, fmt.Sprintf("{use: %s, settings: {%s}}", name, settings[name]))
+	}
+	return entries
 }
 
 func (n *node) roughLoad(seed uint64) *load {
 	n.t.Helper()
 	n.connect()
 	lasting := []cue.Cue{{Fault: cue.TrustMount}, {Fault: cue.IgnoreReadonly, Times: 1}}
-	return n.startLoad(traffic{beforeStep: n.troubles(seed, lasting...), fickle: true, rude: true, readonly: true})
+	return n.startLoad(traffic{beforeStep: n.randomFaults(seed, lasting...), fickle: true, rude: true, readonly: true})
 }
 
 func TestAllBuiltInsTogetherKeepTheGuarantees(t *testing.T) {
 	t.Parallel()
-	orders := [][]string{allEleven(), allEleven(), allEleven(), allEleven()}
+	orders := [][]string{allBuiltins(), allBuiltins(), allBuiltins(), allBuiltins()}
 	slices.Reverse(orders[1])
 	for seed, order := range orders[2:] {
 		rand.New(rand.NewPCG(uint64(seed), 0)).Shuffle(len(order), func(i, j int) { order[i], order[j] = order[j], order[i] })

@@ -1,14 +1,18 @@
+//go:build long
+
 package main
 
 import (
 	"bytes"
 	"os"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/csiward/csiward/conformance/internal/harness"
 	"github.com/csiward/csiward/conformance/internal/harnesstest"
+	"github.com/csiward/csiward/policies"
 )
 
 var suite harnesstest.Suite
@@ -30,7 +34,8 @@ func sanityCommand(t *testing.T, args ...string) (string, error) {
 }
 
 func TestSameResultsThroughTheBroker(t *testing.T) {
-	const unchanging = "retry,rollback,readonly,republish,nodeid,attachlimit,deadline,limits,mountcheck"
+	changesReplies := func(name string) bool { return name == "attachments" || name == "errors" }
+	unchanging := strings.Join(slices.DeleteFunc(policies.Names(), changesReplies), ",")
 	// csi-sanity leaves out the attach limit unless asked, and one spec is pending in its source.
 	want := regexp.MustCompile(`directly: +\d{2,} passed, 0 failed, 2 skipped\n(?s:.*)\n0 of \d+ specs differ`)
 	for name, args := range map[string][]string{

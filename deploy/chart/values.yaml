@@ -16,29 +16,37 @@ stateDir: ""
 # The driver's sockets in socketDir, as names or globs. Narrow it if the driver has other sockets there.
 instances: ["*.sock"]
 
-# These go into the broker's config, which docs/configuration.md describes. A change restarts no pod.
+# These go into the broker's config, which docs/configuration.md describes. A change restarts no pod,
+# unless it adds a token or the node's /dev.
 waitForDriver: 30s
 handover: newest
 bypass: false
 policies:
-  - {use: rollback, mode: observe}
-  - {use: republish, mode: observe}
-  - {use: readonly, mode: observe}
+  - {profile: auto, mode: observe}
 
 # Shows the broker kubelet's pods and plugins directories. Without them it undoes nothing.
 seesMounts: true
 
-# Each adds the RBAC rules that it needs. With both off the pod gets no token.
+# Each adds the RBAC rules that it needs. With both off the pod gets no token, unless a policy evicts.
 kubernetes:
   events: false
   volumes: false
 
 # A ConfigMap of yours, whose keys appear beside the config, for policies such as {wasm: tenant.wasm.gz}.
 modulesConfigMap: ""
+# A Secret like those of imagePullSecrets, for policies such as {wasm: "oci://REPOSITORY@sha256:DIGEST"}.
+modulesPullSecret: ""
 
 # /metrics, /healthz and /readyz, on the pod's own address.
 httpPort: 9810
 logLevel: 0
+
+# See docs/monitoring.md. The rules and the dashboard cover all of a cluster's brokers, so turn them on in one release only.
+monitoring:
+  podMonitor: false   # needs the Prometheus operator
+  rules: false        # a PrometheusRule; needs the Prometheus operator
+  dashboard: false    # a ConfigMap for the sidecar of Grafana's chart
+  labels: {}          # those that your Prometheus selects by, such as {release: prometheus}
 
 # A new broker starts beside the old one and takes over when that exits, so the driver is not
 # deregistered while an image is pulled, and a broker that cannot start replaces nothing.

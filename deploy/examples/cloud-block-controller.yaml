@@ -5,19 +5,18 @@ drivers:
   - listen: unix:///csi/csiward.sock   # point the sidecars here
     instances: [unix:///csi/csi.sock]  # the driver's own socket; livenessprobe stays on it
     policies:
+      - profile: auto
+
       # The attacher waits 15 seconds and the provisioner 10. Let the cloud finish.
       - use: deadline
-        settings: {timeout: 10m}
+        settings: {timeout: 20m}
 
-      # One action per machine at a time, and a rest when the API throttles.
+      # Keep to the API's rate, and rest when it throttles. There is no cap on calls
+      # at once: one detach can take 10 minutes, and attaches would wait behind it.
       - use: limits
         settings:
-          concurrency: 16
-          perNode: 1
           perSecond: 5
           cooldown: {message: "(?i)rate limit|throttl", for: 20s}
-
-      - use: retry
 
       - use: errors
         settings:
@@ -35,8 +34,3 @@ drivers:
       # Repairs a disk that was detached by hand, for one attach call per disk and period.
       - use: attachments
         settings: {reassertEvery: 15m}
-
-      # Attaches ReadOnlyMany disks read-only, if the driver can. Enforce it
-      # together with the nodes' readonly.
-      - use: readonly
-        mode: observe

@@ -6,27 +6,25 @@ drivers:
     instances: [unix:///csi/csi.sock]  # the driver's own socket
     seesMounts: true
     policies:
+      - profile: auto
+
       # Formatting or checking a large disk takes longer than kubelet's 2 minutes.
       - use: deadline
         settings: {timeout: 30m}
 
-      # A stage that mounts and then fails to resize must not pass for finished.
+      # Replaces the profile's rollback. After a failed resize the volume works at its
+      # old size, and undoing the stage each time would keep the pod from starting.
       - use: rollback
+        settings:
+          except: {codes: [Internal], message: "(?i)resiz"}
 
-      # The device can appear a moment after the attach has returned.
-      - use: retry
+      # The device can appear a moment after the attach has returned. With a name
+      # of its own, this runs beside the profile's retry.
+      - name: retry-late-device
+        use: retry
         match: {methods: [NodeStageVolume]}
         settings: {codes: [NotFound, Internal], message: "(?i)device.*not found", attempts: 5, backoff: 1s}
 
-      # Never bind an empty staging directory: the pod would write to the node's disk.
+      # No pod gets the bind of an empty staging directory, and so writes to the node's disk.
       - use: mountcheck
         settings: {restage: true}
-
-      # ReadOnlyMany disks are staged with ro, and so never formatted. Read the
-      # traps in policies/readonly/README.md and the log, then remove the mode.
-      - use: readonly
-        mode: observe
-
-      # Leave two slots for network cards and disks that Kubernetes does not know of.
-      - use: attachlimit
-        settings: {reserve: 2}

@@ -7,22 +7,16 @@ drivers:
     handover: sticky                   # a volume stays with the instance that runs its daemon
     seesMounts: true
     policies:
-      # Each mount starts a daemon, and a burst of them exhausts the driver's memory.
-      - use: limits
-        settings: {concurrency: 4}
+      - profile: auto
 
       # A first mount may have a cache to fill.
       - use: deadline
         settings: {timeout: 10m}
 
-      # A daemon that fails while it starts leaves a dead mount behind.
-      - use: rollback
-
-      - use: retry
-
-      # A new pod is refused a dead or hung mount. Running pods need a restart.
+      # No new pod gets a dead mount, or the bare directory. Some drivers answer OK
+      # before their daemon has mounted, so the mount gets 30 seconds to appear.
       - use: mountcheck
-        settings: {restage: true}
+        settings: {restage: true, settle: 30s}
 
       # The driver fails an unpublish when the mount is already gone. The broker
       # answers OK only if the mount table agrees.

@@ -6,27 +6,24 @@ drivers:
     instances: [unix:///csi/csi.sock]  # the driver's own socket
     seesMounts: true
     policies:
+      - profile: auto
+
       # Calls hang while the server is away. Keep one at the driver, not one per repeat.
       - use: deadline
         settings: {timeout: 10m}
 
-      # Bound the mount helpers that run at once. One slot stays free for unmounting.
-      - use: limits
-        settings: {concurrency: 16}
-
+      # Replaces the profile's rollback. A chmod after the mount fails on a read-only or
+      # root-squashed share. The repeat skips it, so that mount must stay.
       - use: rollback
+        settings:
+          except: {message: "(?i)chmod|chown|read-only file system|operation not permitted|^permission denied"}
 
-      # The driver passes mount's passing errors on as INTERNAL.
-      - use: retry
+      # The driver passes mount's passing errors on as INTERNAL. With a name of its
+      # own, this runs beside the profile's retry.
+      - name: retry-connection
+        use: retry
         settings: {codes: [Internal], message: "(?i)connection (refused|reset)", backoff: 1s}
-
-      # After a kubelet restart, a failed repeat must not make it forget a live mount.
-      - use: republish
 
       # No pod starts on a stale mount or on the bare directory.
       - use: mountcheck
-
-      # Mounts ReadOnlyMany shares read-only. A PV that lists ReadOnlyMany before
-      # ReadWriteMany would lose its writers: check the log, then remove the mode.
-      - use: readonly
-        mode: observe
+        settings: {restage: true}

@@ -6,21 +6,19 @@ drivers:
     instances: [unix:///csi/csi.sock]  # the driver's own socket
     seesMounts: true
     policies:
-      # A tmpfs that could not be filled is unmounted, so that no pod starts on it.
-      - use: rollback
+      - profile: auto
 
-      - use: retry
-
-      # Ask the vault every 5 minutes instead of every minute, and ride out an
-      # outage until the contents are 30 minutes old. A rotated secret arrives
-      # that much later; a new token goes through at once.
+      # Replaces the profile's republish. Ask the vault every 5 minutes instead of every
+      # minute, and ride out an outage until the contents are 30 minutes old. A rotated
+      # secret arrives that much later; a new token goes through at once.
       - use: republish
         settings: {minInterval: 5m, onFailure: succeed, maxStale: 30m}
 
       # A node full of starting pods must not flood the vault.
       - use: limits
-        settings: {concurrency: 8, perSecond: 10}
+        settings: {perSecond: 10}
 
-      # Secrets belong on the tmpfs, never on the node's disk. For a driver that
-      # binds a host directory, such as an agent's socket, set expect: mount.
+      # No pod starts on the bare directory. Any mount will do, since some of these
+      # drivers bind a host directory, such as an agent's socket.
       - use: mountcheck
+        settings: {expect: mount}

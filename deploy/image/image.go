@@ -4,6 +4,7 @@ import (
 	"archive/tar"
 	"bytes"
 	"debug/elf"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"io"
@@ -16,6 +17,7 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/types"
+	"golang.org/x/crypto/x509roots/fallback/bundle"
 )
 
 const binDir = "usr/local/bin"
@@ -47,7 +49,7 @@ func newIndex(version string, binaries []string) (v1.ImageIndex, error) {
 	return index, nil
 }
 
-// architecture reads it from the binary, and refuses one that could not start in an empty image.
+// architecture returns a binary's architecture, and refuses one that could not start in an empty image.
 func architecture(binary []byte) (string, error) {
 	file, err := elf.NewFile(bytes.NewReader(binary))
 	if err != nil {
@@ -91,10 +93,24 @@ func newImage(version, arch string, binary []byte) (v1.Image, error) {
 func newLayer(binary []byte) (v1.Layer, error) {
 	var files bytes.Buffer
 	w := tar.NewWriter(&files)
-	err := errors.Join(addDir(w, "usr"), addDir(w, "usr/local"), addDir(w, binDir), addFile(w, binDir+"/csiward", 0o755, binary), w.Close())
+	err := errors.Join(addDir(w, "usr"), addDir(w, "usr/local"), addDir(w, binDir), addFile(w, binDir+"/csiward", 0o755, binary),
+		addDir(w, "etc"), addDir(w, "etc/ssl"), addDir(w, "etc/ssl/certs"), addFile(w, rootsFile, 0o644, rootCertificates()), w.Close())
 	if err != nil {
 		return nil, err
 	}
 	open := func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(files.Bytes())), nil }
 	return tarball.LayerFromOpener(open, tarball.WithMediaType(types.OCILayer), tarball.WithCompressedCaching, tarball.WithCompressionLevel(6))
+}
+
+// rootsFile is where Go looks for the authorities that vouch for a registry.
+const rootsFile = "etc/ssl/certs/ca-certificates.crt"
+
+// rootCertificates returns Mozilla's roots, without those that it trusts only in part.
+func rootCertificates() (all []byte) {
+	for root := range bundle.Roots() {
+		if root.Constraint == nil {
+			all = append(all, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: root.Certificate})...)
+		}
+	}
+	return all
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"archive/tar"
 	"bytes"
+	"crypto/x509"
 	"debug/elf"
 	"encoding/binary"
 	"errors"
@@ -96,8 +97,11 @@ func TestEachArchitectureHoldsItsBinaryAndNothingElse(t *testing.T) {
 		}
 	}
 	want := map[string]map[string]file{
-		"linux/amd64": {"usr/local/bin/csiward": {0o755, programs["amd64"]}},
-		"linux/arm64": {"usr/local/bin/csiward": {0o755, programs["arm64"]}},
+		"linux/amd64": {"usr/local/bin/csiward": {0o755, programs["amd64"]}, rootsFile: {0o644, rootCertificates()}},
+		"linux/arm64": {"usr/local/bin/csiward": {0o755, programs["arm64"]}, rootsFile: {0o644, rootCertificates()}},
+	}
+	if !x509.NewCertPool().AppendCertsFromPEM(rootCertificates()) {
+		t.Error("the image has no root certificate")
 	}
 	if diff := cmp.Diff(want, got); diff != "" {
 		t.Errorf("files (-want +got):\n%s", diff)

@@ -12,5 +12,6 @@ spec:
   image: registry.example/csiward:1.0
   # nodeConfig: node.yaml
   # controllerConfig: controller.yaml
+  # strict: true
   # httpPort: 9810
   # namespace: kube-system

@@ -18,9 +18,7 @@ metadata:
 data:
   config.yaml: |
     policies:
-      - {use: rollback, mode: observe}
-      - {use: republish, mode: observe}
-      - {use: readonly, mode: observe}
+      - {profile: auto, mode: observe}
 ---
 apiVersion: apps/v1
 kind: DaemonSet

@@ -1,4 +1,4 @@
-// Package yamlsyntax words the YAML library's syntax errors for the person who wrote the file.
+// Package yamlsyntax explains the YAML library's syntax errors to the person who wrote the file.
 package yamlsyntax
 
 import (

@@ -33,7 +33,7 @@ type guest struct {
 }
 
 func (g *guest) configure(input []byte, log func(line string)) (_ []byte, err error) {
-	defer contain(&err)
+	defer recoverInto(&err)
 	if g.newPolicy == nil {
 		return nil, errors.New("no policy is registered; call module.Register from init, not from main")
 	}
@@ -48,7 +48,7 @@ func (g *guest) configure(input []byte, log func(line string)) (_ []byte, err er
 }
 
 func (g *guest) decide(input []byte) (_ []byte, err error) {
-	defer contain(&err)
+	defer recoverInto(&err)
 	p := g.configured.Load()
 	if p == nil {
 		return nil, errors.New("decide was called before configure")
@@ -60,7 +60,7 @@ func (g *guest) decide(input []byte) (_ []byte, err error) {
 	return (*p).Decide(event).MarshalVT()
 }
 
-func contain(err *error) {
+func recoverInto(err *error) {
 	if r := recover(); r != nil {
 		*err = errors.New(panics.Describe(r))
 	}

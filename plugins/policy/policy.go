@@ -15,7 +15,8 @@ type Policy interface {
 
 	// Decide answers one event; nil lets the call go on. It must not change
 	// the event or keep state between calls: the broker runs several copies of
-	// a policy, calls them concurrently and replaces them at any time.
+	// a policy, calls them concurrently and replaces them at any time. Notes
+	// are its memory; see [Event.VolumeNote].
 	Decide(e *Event) *Decision
 }
 

@@ -87,19 +87,45 @@ const (
 	Fact_PERSISTENT_VOLUME Fact = 6
 	// Facts.request_json and reply_json.
 	Fact_MESSAGES Fact = 7
+	// Facts.notes.volume. It lets the decision change the volume's notes.
+	Fact_NOTES Fact = 8
+	// NOTES, with Facts.notes.shared and totals. It lets the decision change
+	// shared and summed notes. A policy gets such events one at a time.
+	Fact_SHARED_NOTES Fact = 9
+	// Adds nothing to the event, and lets the decision count.
+	Fact_COUNTERS Fact = 10
+	// Request.required_bytes and limit_bytes.
+	Fact_CAPACITY Fact = 11
+	// Reply.topology. It lets the decision change the reply's topology.
+	Fact_TOPOLOGY Fact = 12
+	// Facts.deaths. After a lost call it costs a wait of a few seconds, to see
+	// whether the driver has died.
+	Fact_DEATHS Fact = 13
+	// Facts.disk, for a stage, a publish and a node expansion.
+	Fact_DISK Fact = 14
+	// Facts.finding, for WATCH, NodeGetVolumeHealth and NodeGetVolumeStats. It costs a probe.
+	Fact_FINDING Fact = 15
 )
 
 // Enum value maps for Fact.
 var (
 	Fact_name = map[int32]string{
-		0: "FACT_UNSPECIFIED",
-		1: "PAST",
-		2: "MOUNTS",
-		3: "STALENESS",
-		4: "ATTACHMENTS",
-		5: "REPORTED_ATTACHMENT",
-		6: "PERSISTENT_VOLUME",
-		7: "MESSAGES",
+		0:  "FACT_UNSPECIFIED",
+		1:  "PAST",
+		2:  "MOUNTS",
+		3:  "STALENESS",
+		4:  "ATTACHMENTS",
+		5:  "REPORTED_ATTACHMENT",
+		6:  "PERSISTENT_VOLUME",
+		7:  "MESSAGES",
+		8:  "NOTES",
+		9:  "SHARED_NOTES",
+		10: "COUNTERS",
+		11: "CAPACITY",
+		12: "TOPOLOGY",
+		13: "DEATHS",
+		14: "DISK",
+		15: "FINDING",
 	}
 	Fact_value = map[string]int32{
 		"FACT_UNSPECIFIED":    0,
@@ -110,6 +136,14 @@ var (
 		"REPORTED_ATTACHMENT": 5,
 		"PERSISTENT_VOLUME":   6,
 		"MESSAGES":            7,
+		"NOTES":               8,
+		"SHARED_NOTES":        9,
+		"COUNTERS":            10,
+		"CAPACITY":            11,
+		"TOPOLOGY":            12,
+		"DEATHS":              13,
+		"DISK":                14,
+		"FINDING":             15,
 	}
 )
 
@@ -138,6 +172,8 @@ const (
 	Grant_SUCCEED Grant = 2
 	// Send an attach or a detach under another node ID.
 	Grant_NODE_ID Grant = 3
+	// Evict a pod whose mount is dead.
+	Grant_EVICT Grant = 4
 )
 
 // Enum value maps for Grant.
@@ -147,12 +183,14 @@ var (
 		1: "SECRETS",
 		2: "SUCCEED",
 		3: "NODE_ID",
+		4: "EVICT",
 	}
 	Grant_value = map[string]int32{
 		"GRANT_UNSPECIFIED": 0,
 		"SECRETS":           1,
 		"SUCCEED":           2,
 		"NODE_ID":           3,
+		"EVICT":             4,
 	}
 )
 
@@ -178,6 +216,10 @@ const (
 	Phase_BEFORE Phase = 1
 	// After each attempt.
 	Phase_AFTER Phase = 2
+	// Between calls: the condition of a published mount has changed. The event has
+	// Facts.finding, and the method and request of the mount's publish, as far as
+	// they are known. A policy that is new to a sick mount is told of it too.
+	Phase_WATCH Phase = 3
 )
 
 // Enum value maps for Phase.
@@ -186,11 +228,13 @@ var (
 		0: "PHASE_UNSPECIFIED",
 		1: "BEFORE",
 		2: "AFTER",
+		3: "WATCH",
 	}
 	Phase_value = map[string]int32{
 		"PHASE_UNSPECIFIED": 0,
 		"BEFORE":            1,
 		"AFTER":             2,
+		"WATCH":             3,
 	}
 )
 
@@ -453,6 +497,43 @@ func (x History) String() string {
 	return strconv.Itoa(int(x))
 }
 
+// Damage is what has happened to a filesystem since it was mounted. A probe shows neither.
+type Damage int32
+
+const (
+	Damage_UNDAMAGED        Damage = 0
+	Damage_TURNED_READ_ONLY Damage = 1
+	Damage_SHUT_DOWN        Damage = 2
+)
+
+// Enum value maps for Damage.
+var (
+	Damage_name = map[int32]string{
+		0: "UNDAMAGED",
+		1: "TURNED_READ_ONLY",
+		2: "SHUT_DOWN",
+	}
+	Damage_value = map[string]int32{
+		"UNDAMAGED":        0,
+		"TURNED_READ_ONLY": 1,
+		"SHUT_DOWN":        2,
+	}
+)
+
+func (x Damage) Enum() *Damage {
+	p := new(Damage)
+	*p = x
+	return p
+}
+
+func (x Damage) String() string {
+	name, valid := Damage_name[int32(x)]
+	if valid {
+		return name
+	}
+	return strconv.Itoa(int(x))
+}
+
 type Health int32
 
 const (
@@ -489,6 +570,56 @@ func (x Health) Enum() *Health {
 
 func (x Health) String() string {
 	name, valid := Health_name[int32(x)]
+	if valid {
+		return name
+	}
+	return strconv.Itoa(int(x))
+}
+
+type Condition int32
+
+const (
+	Condition_WELL Condition = 0
+	// Nothing is mounted at the path any more. A running container keeps its own bind.
+	Condition_GONE Condition = 1
+	// The mount answers ENOTCONN or ESTALE: its daemon, or its file on the server, is gone.
+	Condition_DEAD Condition = 2
+	// The mount does not answer.
+	Condition_UNRESPONSIVE Condition = 3
+	// The filesystem has shut down, or answers with another lasting error such as EIO.
+	Condition_FAILED Condition = 4
+	// The filesystem has turned read-only.
+	Condition_READ_ONLY Condition = 5
+)
+
+// Enum value maps for Condition.
+var (
+	Condition_name = map[int32]string{
+		0: "WELL",
+		1: "GONE",
+		2: "DEAD",
+		3: "UNRESPONSIVE",
+		4: "FAILED",
+		5: "READ_ONLY",
+	}
+	Condition_value = map[string]int32{
+		"WELL":         0,
+		"GONE":         1,
+		"DEAD":         2,
+		"UNRESPONSIVE": 3,
+		"FAILED":       4,
+		"READ_ONLY":    5,
+	}
+)
+
+func (x Condition) Enum() *Condition {
+	p := new(Condition)
+	*p = x
+	return p
+}
+
+func (x Condition) String() string {
+	name, valid := Condition_name[int32(x)]
 	if valid {
 		return name
 	}
@@ -552,6 +683,9 @@ type Manifest struct {
 	Warnings []string `protobuf:"bytes,8,rep,name=warnings,proto3" json:"warnings,omitempty"`
 	// The settings that the policy reads, for people and editors.
 	Settings []*Setting `protobuf:"bytes,9,rep,name=settings,proto3" json:"settings,omitempty"`
+	// The names that Decision.count may use: at most 32, each of 1 to 64
+	// letters, digits, "_" and "-".
+	Counters []string `protobuf:"bytes,10,rep,name=counters,proto3" json:"counters,omitempty"`
 }
 
 func (x *Manifest) Reset() {
@@ -623,6 +757,13 @@ func (x *Manifest) GetSettings() []*Setting {
 	return nil
 }
 
+func (x *Manifest) GetCounters() []string {
+	if x != nil {
+		return x.Counters
+	}
+	return nil
+}
+
 // Hook asks for the events of the listed methods and of all methods of the
 // listed kinds. Streams have no events.
 type Hook struct {
@@ -637,6 +778,12 @@ type Hook struct {
 	// If set, only for requests with one of these access modes. That spares the
 	// other volumes the cost of the facts and of the decision.
 	AccessModes []AccessMode `protobuf:"varint,7,rep,packed,name=access_modes,json=accessModes,proto3" json:"accessModes,omitempty"`
+	// How long a mount has to answer the probe of STALENESS. 0 means 5 seconds,
+	// and the most is a minute.
+	ProbeMs int64 `protobuf:"varint,8,opt,name=probe_ms,json=probeMs,proto3" json:"probeMs,omitempty"`
+	// Ask for WATCH events, and have the published mounts looked at this often; the
+	// least is a second. The hook must name NodePublishVolume and the fact FINDING.
+	WatchMs int64 `protobuf:"varint,9,opt,name=watch_ms,json=watchMs,proto3" json:"watchMs,omitempty"`
 }
 
 func (x *Hook) Reset() {
@@ -694,6 +841,20 @@ func (x *Hook) GetAccessModes() []AccessMode {
 	return nil
 }
 
+func (x *Hook) GetProbeMs() int64 {
+	if x != nil {
+		return x.ProbeMs
+	}
+	return 0
+}
+
+func (x *Hook) GetWatchMs() int64 {
+	if x != nil {
+		return x.WatchMs
+	}
+	return 0
+}
+
 // Problem is one mistake in the settings.
 type Problem struct {
 	unknownFields []byte
@@ -745,7 +906,8 @@ func (x *Problem) GetValid() []string {
 type Setting struct {
 	unknownFields []byte
 	Key           string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
-	// One of: string, bool, int, number, duration, regexp, code, method, object.
+	// One of: string, bool, int, number, duration, size, regexp, code,
+	// method, object.
 	Type string `protobuf:"bytes,2,opt,name=type,proto3" json:"type,omitempty"`
 	// The value is a list of that type.
 	List bool `protobuf:"varint,3,opt,name=list,proto3" json:"list,omitempty"`
@@ -1017,6 +1179,10 @@ type Request struct {
 	Secrets       map[string]string `protobuf:"bytes,16,rep,name=secrets,proto3" json:"secrets,omitempty" protobuf_key:"bytes,1,opt,name=key,proto3" protobuf_val:"bytes,2,opt,name=value,proto3"`
 	StartingToken string            `protobuf:"bytes,17,opt,name=starting_token,json=startingToken,proto3" json:"startingToken,omitempty"`
 	MaxEntries    int32             `protobuf:"varint,18,opt,name=max_entries,json=maxEntries,proto3" json:"maxEntries,omitempty"`
+	// The capacity that a create or an expansion asks for; 0 where it names none.
+	// Only with the fact CAPACITY.
+	RequiredBytes int64 `protobuf:"varint,19,opt,name=required_bytes,json=requiredBytes,proto3" json:"requiredBytes,omitempty"`
+	LimitBytes    int64 `protobuf:"varint,20,opt,name=limit_bytes,json=limitBytes,proto3" json:"limitBytes,omitempty"`
 }
 
 func (x *Request) Reset() {
@@ -1151,6 +1317,20 @@ func (x *Request) GetMaxEntries() int32 {
 	return 0
 }
 
+func (x *Request) GetRequiredBytes() int64 {
+	if x != nil {
+		return x.RequiredBytes
+	}
+	return 0
+}
+
+func (x *Request) GetLimitBytes() int64 {
+	if x != nil {
+		return x.LimitBytes
+	}
+	return 0
+}
+
 // Outcome is how an attempt ended.
 type Outcome struct {
 	unknownFields []byte
@@ -1250,6 +1430,8 @@ type Reply struct {
 	VolumeId string `protobuf:"bytes,4,opt,name=volume_id,json=volumeId,proto3" json:"volumeId,omitempty"`
 	// Of an attach.
 	PublishContext map[string]string `protobuf:"bytes,5,rep,name=publish_context,json=publishContext,proto3" json:"publishContext,omitempty" protobuf_key:"bytes,1,opt,name=key,proto3" protobuf_val:"bytes,2,opt,name=value,proto3"`
+	// Of NodeGetInfo, at most one, and of CreateVolume. Only with the fact TOPOLOGY.
+	Topology []*Topology `protobuf:"bytes,6,rep,name=topology,proto3" json:"topology,omitempty"`
 }
 
 func (x *Reply) Reset() {
@@ -1293,6 +1475,32 @@ func (x *Reply) GetPublishContext() map[string]string {
 	return nil
 }
 
+func (x *Reply) GetTopology() []*Topology {
+	if x != nil {
+		return x.Topology
+	}
+	return nil
+}
+
+// Topology is a place from which a volume can be reached, or where a node is.
+type Topology struct {
+	unknownFields []byte
+	Segments      map[string]string `protobuf:"bytes,1,rep,name=segments,proto3" json:"segments,omitempty" protobuf_key:"bytes,1,opt,name=key,proto3" protobuf_val:"bytes,2,opt,name=value,proto3"`
+}
+
+func (x *Topology) Reset() {
+	*x = Topology{}
+}
+
+func (*Topology) ProtoMessage() {}
+
+func (x *Topology) GetSegments() map[string]string {
+	if x != nil {
+		return x.Segments
+	}
+	return nil
+}
+
 // Facts has only the parts that the hook asked for and that exist for the call.
 type Facts struct {
 	unknownFields []byte
@@ -1311,6 +1519,15 @@ type Facts struct {
 	// names. Redacted unless the policy has the SECRETS grant.
 	RequestJson string `protobuf:"bytes,9,opt,name=request_json,json=requestJson,proto3" json:"requestJson,omitempty"`
 	ReplyJson   string `protobuf:"bytes,10,opt,name=reply_json,json=replyJson,proto3" json:"replyJson,omitempty"`
+	Notes       *Notes `protobuf:"bytes,11,opt,name=notes,proto3" json:"notes,omitempty"`
+	// The latest 8 deaths of the driver, newest first.
+	Deaths []*Death `protobuf:"bytes,12,rep,name=deaths,proto3" json:"deaths,omitempty"`
+	// Absent unless the call's path shows the whole of a block device, as a
+	// filesystem or raw. A folder of a filesystem is no disk.
+	Disk *Disk `protobuf:"bytes,13,opt,name=disk,proto3" json:"disk,omitempty"`
+	// Absent without mount evidence, and before a call that the driver has the
+	// capability for. Nothing is probed for a policy that only observes.
+	Finding *Finding `protobuf:"bytes,14,opt,name=finding,proto3" json:"finding,omitempty"`
 }
 
 func (x *Facts) Reset() {
@@ -1389,6 +1606,257 @@ func (x *Facts) GetReplyJson() string {
 	return ""
 }
 
+func (x *Facts) GetNotes() *Notes {
+	if x != nil {
+		return x.Notes
+	}
+	return nil
+}
+
+func (x *Facts) GetDeaths() []*Death {
+	if x != nil {
+		return x.Deaths
+	}
+	return nil
+}
+
+func (x *Facts) GetDisk() *Disk {
+	if x != nil {
+		return x.Disk
+	}
+	return nil
+}
+
+func (x *Facts) GetFinding() *Finding {
+	if x != nil {
+		return x.Finding
+	}
+	return nil
+}
+
+// Notes are what the policy's own earlier decisions set, by key.
+type Notes struct {
+	unknownFields []byte
+	// Those of the call's volume or snapshot, or of the name being created. The
+	// driver's OK to a create ties the name to the ID, and its OK to a delete
+	// clears the notes.
+	Volume map[string]*Note `protobuf:"bytes,1,rep,name=volume,proto3" json:"volume,omitempty" protobuf_key:"bytes,1,opt,name=key,proto3" protobuf_val:"bytes,2,opt,name=value,proto3"`
+	// Those of the whole policy.
+	Shared map[string]*Note `protobuf:"bytes,2,rep,name=shared,proto3" json:"shared,omitempty" protobuf_key:"bytes,1,opt,name=key,proto3" protobuf_val:"bytes,2,opt,name=value,proto3"`
+	// For each key, the sum of the numbers of all volumes' summed notes.
+	Totals map[string]int64 `protobuf:"bytes,3,rep,name=totals,proto3" json:"totals,omitempty" protobuf_key:"bytes,1,opt,name=key,proto3" protobuf_val:"varint,2,opt,name=value,proto3"`
+}
+
+func (x *Notes) Reset() {
+	*x = Notes{}
+}
+
+func (*Notes) ProtoMessage() {}
+
+func (x *Notes) GetVolume() map[string]*Note {
+	if x != nil {
+		return x.Volume
+	}
+	return nil
+}
+
+func (x *Notes) GetShared() map[string]*Note {
+	if x != nil {
+		return x.Shared
+	}
+	return nil
+}
+
+func (x *Notes) GetTotals() map[string]int64 {
+	if x != nil {
+		return x.Totals
+	}
+	return nil
+}
+
+type Note struct {
+	unknownFields []byte
+	Text          string `protobuf:"bytes,1,opt,name=text,proto3" json:"text,omitempty"`
+	Number        int64  `protobuf:"varint,2,opt,name=number,proto3" json:"number,omitempty"`
+	// When the note was last set, and when it expires.
+	SetMs     int64 `protobuf:"varint,3,opt,name=set_ms,json=setMs,proto3" json:"setMs,omitempty"`
+	ExpiresMs int64 `protobuf:"varint,4,opt,name=expires_ms,json=expiresMs,proto3" json:"expiresMs,omitempty"`
+	// The number is part of Notes.totals.
+	Summed bool `protobuf:"varint,5,opt,name=summed,proto3" json:"summed,omitempty"`
+}
+
+func (x *Note) Reset() {
+	*x = Note{}
+}
+
+func (*Note) ProtoMessage() {}
+
+func (x *Note) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *Note) GetNumber() int64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *Note) GetSetMs() int64 {
+	if x != nil {
+		return x.SetMs
+	}
+	return 0
+}
+
+func (x *Note) GetExpiresMs() int64 {
+	if x != nil {
+		return x.ExpiresMs
+	}
+	return 0
+}
+
+func (x *Note) GetSummed() bool {
+	if x != nil {
+		return x.Summed
+	}
+	return false
+}
+
+// NoteChange sets a note, in place of any with that key, or clears it.
+type NoteChange struct {
+	unknownFields []byte
+	// 1 to 128 bytes.
+	Key string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	// The note is the whole policy's, and not the volume's.
+	Shared bool `protobuf:"varint,2,opt,name=shared,proto3" json:"shared,omitempty"`
+	Clear  bool `protobuf:"varint,3,opt,name=clear,proto3" json:"clear,omitempty"`
+	// At most 1024 bytes. Secrets are scrubbed from it.
+	Text   string `protobuf:"bytes,4,opt,name=text,proto3" json:"text,omitempty"`
+	Number int64  `protobuf:"varint,5,opt,name=number,proto3" json:"number,omitempty"`
+	// The number, which must not be negative, counts towards Notes.totals. Only
+	// for a volume's note.
+	Summed bool `protobuf:"varint,6,opt,name=summed,proto3" json:"summed,omitempty"`
+	// How long the note lasts. 0 means a day, and the most is ten years.
+	KeepMs int64 `protobuf:"varint,7,opt,name=keep_ms,json=keepMs,proto3" json:"keepMs,omitempty"`
+	// BEFORE only: take the change back if the call ends without reaching the
+	// driver, as when a later policy rejects it or its caller leaves.
+	Provisional bool `protobuf:"varint,8,opt,name=provisional,proto3" json:"provisional,omitempty"`
+}
+
+func (x *NoteChange) Reset() {
+	*x = NoteChange{}
+}
+
+func (*NoteChange) ProtoMessage() {}
+
+func (x *NoteChange) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *NoteChange) GetShared() bool {
+	if x != nil {
+		return x.Shared
+	}
+	return false
+}
+
+func (x *NoteChange) GetClear() bool {
+	if x != nil {
+		return x.Clear
+	}
+	return false
+}
+
+func (x *NoteChange) GetText() string {
+	if x != nil {
+		return x.Text
+	}
+	return ""
+}
+
+func (x *NoteChange) GetNumber() int64 {
+	if x != nil {
+		return x.Number
+	}
+	return 0
+}
+
+func (x *NoteChange) GetSummed() bool {
+	if x != nil {
+		return x.Summed
+	}
+	return false
+}
+
+func (x *NoteChange) GetKeepMs() int64 {
+	if x != nil {
+		return x.KeepMs
+	}
+	return 0
+}
+
+func (x *NoteChange) GetProvisional() bool {
+	if x != nil {
+		return x.Provisional
+	}
+	return false
+}
+
+// Death is the end of an instance that left a call unanswered which changes
+// state. An upgrade is none. The broker forgets deaths when it restarts.
+type Death struct {
+	unknownFields []byte
+	AtMs          int64 `protobuf:"varint,1,opt,name=at_ms,json=atMs,proto3" json:"atMs,omitempty"`
+	// The unanswered call for this event's volume, or for the name being created.
+	// Empty if there was none.
+	Method string `protobuf:"bytes,2,opt,name=method,proto3" json:"method,omitempty"`
+	// That call was no teardown or delete, and no other volume had one running.
+	Alone bool `protobuf:"varint,3,opt,name=alone,proto3" json:"alone,omitempty"`
+	// The driver has answered OK to that method for the volume since.
+	Recovered bool `protobuf:"varint,4,opt,name=recovered,proto3" json:"recovered,omitempty"`
+}
+
+func (x *Death) Reset() {
+	*x = Death{}
+}
+
+func (*Death) ProtoMessage() {}
+
+func (x *Death) GetAtMs() int64 {
+	if x != nil {
+		return x.AtMs
+	}
+	return 0
+}
+
+func (x *Death) GetMethod() string {
+	if x != nil {
+		return x.Method
+	}
+	return ""
+}
+
+func (x *Death) GetAlone() bool {
+	if x != nil {
+		return x.Alone
+	}
+	return false
+}
+
+func (x *Death) GetRecovered() bool {
+	if x != nil {
+		return x.Recovered
+	}
+	return false
+}
+
 // Past is what the broker knows of earlier calls for this path or attachment.
 type Past struct {
 	unknownFields []byte
@@ -1405,6 +1873,11 @@ type Past struct {
 	// Compared with that success. True wherever the broker cannot tell.
 	ArgumentsChanged bool `protobuf:"varint,6,opt,name=arguments_changed,json=argumentsChanged,proto3" json:"argumentsChanged,omitempty"`
 	SecretsChanged   bool `protobuf:"varint,7,opt,name=secrets_changed,json=secretsChanged,proto3" json:"secretsChanged,omitempty"`
+	// For a stage or a publish: how the latest attempt at the path ended, if it
+	// failed. The broker forgets this and undos when it restarts.
+	LastError *Outcome `protobuf:"bytes,8,opt,name=last_error,json=lastError,proto3" json:"lastError,omitempty"`
+	// How many attempts in a row have ended with that error, and were undone.
+	Undos int32 `protobuf:"varint,9,opt,name=undos,proto3" json:"undos,omitempty"`
 }
 
 func (x *Past) Reset() {
@@ -1462,6 +1935,20 @@ func (x *Past) GetSecretsChanged() bool {
 	return false
 }
 
+func (x *Past) GetLastError() *Outcome {
+	if x != nil {
+		return x.LastError
+	}
+	return nil
+}
+
+func (x *Past) GetUndos() int32 {
+	if x != nil {
+		return x.Undos
+	}
+	return 0
+}
+
 // Mount is what the mount table shows at a path now.
 type Mount struct {
 	unknownFields []byte
@@ -1477,6 +1964,11 @@ type Mount struct {
 	Device       string `protobuf:"bytes,6,opt,name=device,proto3" json:"device,omitempty"`
 	ParentDevice string `protobuf:"bytes,7,opt,name=parent_device,json=parentDevice,proto3" json:"parentDevice,omitempty"`
 	Health       Health `protobuf:"varint,8,opt,name=health,proto3" json:"health,omitempty"`
+	// The path is a block device's node, and no mount.
+	DeviceNode bool   `protobuf:"varint,9,opt,name=device_node,json=deviceNode,proto3" json:"deviceNode,omitempty"`
+	Damage     Damage `protobuf:"varint,10,opt,name=damage,proto3" json:"damage,omitempty"`
+	// Only for a mount that is HUNG: its filesystem is mounted at another path too.
+	MountedElsewhere bool `protobuf:"varint,11,opt,name=mounted_elsewhere,json=mountedElsewhere,proto3" json:"mountedElsewhere,omitempty"`
 }
 
 func (x *Mount) Reset() {
@@ -1541,12 +2033,118 @@ func (x *Mount) GetHealth() Health {
 	return Health_NOT_PROBED
 }
 
+func (x *Mount) GetDeviceNode() bool {
+	if x != nil {
+		return x.DeviceNode
+	}
+	return false
+}
+
+func (x *Mount) GetDamage() Damage {
+	if x != nil {
+		return x.Damage
+	}
+	return Damage_UNDAMAGED
+}
+
+func (x *Mount) GetMountedElsewhere() bool {
+	if x != nil {
+		return x.MountedElsewhere
+	}
+	return false
+}
+
+// Disk is the block device that a path shows.
+type Disk struct {
+	unknownFields []byte
+	// major:minor.
+	Device string `protobuf:"bytes,1,opt,name=device,proto3" json:"device,omitempty"`
+	// Of the device, and of its filesystem. 0 means unknown, or raw block.
+	SizeBytes       int64 `protobuf:"varint,2,opt,name=size_bytes,json=sizeBytes,proto3" json:"sizeBytes,omitempty"`
+	FilesystemBytes int64 `protobuf:"varint,3,opt,name=filesystem_bytes,json=filesystemBytes,proto3" json:"filesystemBytes,omitempty"`
+	// Made from the UUID of an ext4 or XFS filesystem, so a format changes it.
+	FilesystemId string `protobuf:"bytes,4,opt,name=filesystem_id,json=filesystemId,proto3" json:"filesystemId,omitempty"`
+	// The node's own directory that is on this device, if any.
+	NodePath string `protobuf:"bytes,5,opt,name=node_path,json=nodePath,proto3" json:"nodePath,omitempty"`
+	// Another volume that has had its OK, and shows this device now.
+	OtherVolumeId string `protobuf:"bytes,6,opt,name=other_volume_id,json=otherVolumeId,proto3" json:"otherVolumeId,omitempty"`
+	// Where that volume shows it, or else any mount of it that is not this volume's.
+	OtherMount string `protobuf:"bytes,7,opt,name=other_mount,json=otherMount,proto3" json:"otherMount,omitempty"`
+	// This volume has had an OK for a path that shows this device.
+	Accepted bool `protobuf:"varint,8,opt,name=accepted,proto3" json:"accepted,omitempty"`
+}
+
+func (x *Disk) Reset() {
+	*x = Disk{}
+}
+
+func (*Disk) ProtoMessage() {}
+
+func (x *Disk) GetDevice() string {
+	if x != nil {
+		return x.Device
+	}
+	return ""
+}
+
+func (x *Disk) GetSizeBytes() int64 {
+	if x != nil {
+		return x.SizeBytes
+	}
+	return 0
+}
+
+func (x *Disk) GetFilesystemBytes() int64 {
+	if x != nil {
+		return x.FilesystemBytes
+	}
+	return 0
+}
+
+func (x *Disk) GetFilesystemId() string {
+	if x != nil {
+		return x.FilesystemId
+	}
+	return ""
+}
+
+func (x *Disk) GetNodePath() string {
+	if x != nil {
+		return x.NodePath
+	}
+	return ""
+}
+
+func (x *Disk) GetOtherVolumeId() string {
+	if x != nil {
+		return x.OtherVolumeId
+	}
+	return ""
+}
+
+func (x *Disk) GetOtherMount() string {
+	if x != nil {
+		return x.OtherMount
+	}
+	return ""
+}
+
+func (x *Disk) GetAccepted() bool {
+	if x != nil {
+		return x.Accepted
+	}
+	return false
+}
+
 type Stage struct {
 	unknownFields []byte
 	// The stage left a mount when it succeeded, in this boot or an earlier one.
 	LeftMount bool `protobuf:"varint,1,opt,name=left_mount,json=leftMount,proto3" json:"leftMount,omitempty"`
 	// The core would carry out a restage now.
 	RestageAllowed bool `protobuf:"varint,2,opt,name=restage_allowed,json=restageAllowed,proto3" json:"restageAllowed,omitempty"`
+	// For a stage that is gone or stale: why the core would not repeat it or,
+	// AFTER the publish, why it was not repeated or how that failed.
+	RestageProblem string `protobuf:"bytes,3,opt,name=restage_problem,json=restageProblem,proto3" json:"restageProblem,omitempty"`
 }
 
 func (x *Stage) Reset() {
@@ -1569,6 +2167,13 @@ func (x *Stage) GetRestageAllowed() bool {
 	return false
 }
 
+func (x *Stage) GetRestageProblem() string {
+	if x != nil {
+		return x.RestageProblem
+	}
+	return ""
+}
+
 type Attachments struct {
 	unknownFields []byte
 	// Sorted by volume and node. A page never splits a volume.
@@ -1580,6 +2185,12 @@ type Attachments struct {
 	// For a detach that names a node, where attachments come from the cluster.
 	// Absent if nothing suggests that the node has had another ID.
 	FormerNode *FormerNode `protobuf:"bytes,4,opt,name=former_node,json=formerNode,proto3" json:"formerNode,omitempty"`
+	// ListVolumes only: how many entries all pages hold, and the pages before this.
+	Total  int32 `protobuf:"varint,5,opt,name=total,proto3" json:"total,omitempty"`
+	Offset int32 `protobuf:"varint,6,opt,name=offset,proto3" json:"offset,omitempty"`
+	// ListVolumes only: when this listing began, and the broker's first.
+	ListingMs      int64 `protobuf:"varint,7,opt,name=listing_ms,json=listingMs,proto3" json:"listingMs,omitempty"`
+	FirstListingMs int64 `protobuf:"varint,8,opt,name=first_listing_ms,json=firstListingMs,proto3" json:"firstListingMs,omitempty"`
 }
 
 func (x *Attachments) Reset() {
@@ -1614,6 +2225,34 @@ func (x *Attachments) GetFormerNode() *FormerNode {
 		return x.FormerNode
 	}
 	return nil
+}
+
+func (x *Attachments) GetTotal() int32 {
+	if x != nil {
+		return x.Total
+	}
+	return 0
+}
+
+func (x *Attachments) GetOffset() int32 {
+	if x != nil {
+		return x.Offset
+	}
+	return 0
+}
+
+func (x *Attachments) GetListingMs() int64 {
+	if x != nil {
+		return x.ListingMs
+	}
+	return 0
+}
+
+func (x *Attachments) GetFirstListingMs() int64 {
+	if x != nil {
+		return x.FirstListingMs
+	}
+	return 0
 }
 
 // FormerNode is what the cluster shows of a node that was re-created under its
@@ -1678,6 +2317,8 @@ type Attachment struct {
 	// These two come from a VolumeAttachment, and are unset without one.
 	NodeName string `protobuf:"bytes,5,opt,name=node_name,json=nodeName,proto3" json:"nodeName,omitempty"`
 	Deleting bool   `protobuf:"varint,6,opt,name=deleting,proto3" json:"deleting,omitempty"`
+	// The VolumeAttachment's status says that the volume is attached.
+	Attached bool `protobuf:"varint,7,opt,name=attached,proto3" json:"attached,omitempty"`
 }
 
 func (x *Attachment) Reset() {
@@ -1724,6 +2365,13 @@ func (x *Attachment) GetNodeName() string {
 func (x *Attachment) GetDeleting() bool {
 	if x != nil {
 		return x.Deleting
+	}
+	return false
+}
+
+func (x *Attachment) GetAttached() bool {
+	if x != nil {
+		return x.Attached
 	}
 	return false
 }
@@ -1832,7 +2480,7 @@ type Decision struct {
 	// BEFORE: undo an earlier attempt's leftover first. AFTER: undo this one's.
 	Undo bool `protobuf:"varint,7,opt,name=undo,proto3" json:"undo,omitempty"`
 	// BEFORE a publish: repeat its stage first. Where the core carries it out,
-	// it beats reject beside it.
+	// it beats reject beside it. If it fails, only such a reject stops the publish.
 	Restage bool `protobuf:"varint,8,opt,name=restage,proto3" json:"restage,omitempty"`
 	// AFTER a failure: attempt again. It beats answer and replace_error, which
 	// count only if the core does not retry.
@@ -1845,6 +2493,21 @@ type Decision struct {
 	EditReply *ReplyEdits `protobuf:"bytes,12,opt,name=edit_reply,json=editReply,proto3" json:"editReply,omitempty"`
 	// AFTER: hold back one of this policy's queues.
 	Pause *Pause `protobuf:"bytes,13,opt,name=pause,proto3" json:"pause,omitempty"`
+	// At any time: change the policy's notes, all or none. This and count need no
+	// reason, and also hold for a policy that only observes.
+	Notes []*NoteChange `protobuf:"bytes,14,rep,name=notes,proto3" json:"notes,omitempty"`
+	// At any time: add one to each of these counters of the manifest.
+	Count []string `protobuf:"bytes,15,rep,name=count,proto3" json:"count,omitempty"`
+	// AFTER the success of a stage or a publish: wait until something is mounted
+	// at its path, for at most this long since the driver's OK, and then ask this
+	// policy again. The rest of this decision is dropped, and in the second one
+	// this field is. The most is 2 minutes.
+	AwaitMountMs int64 `protobuf:"varint,16,opt,name=await_mount_ms,json=awaitMountMs,proto3" json:"awaitMountMs,omitempty"`
+	// AFTER a failure: words to add to the error that the caller gets, whatever
+	// other policies make of it.
+	Hint string `protobuf:"bytes,17,opt,name=hint,proto3" json:"hint,omitempty"`
+	// WATCH: evict the mount's pod. The wish stands until the condition changes.
+	Evict *Evict `protobuf:"bytes,18,opt,name=evict,proto3" json:"evict,omitempty"`
 }
 
 func (x *Decision) Reset() {
@@ -1940,6 +2603,41 @@ func (x *Decision) GetEditReply() *ReplyEdits {
 func (x *Decision) GetPause() *Pause {
 	if x != nil {
 		return x.Pause
+	}
+	return nil
+}
+
+func (x *Decision) GetNotes() []*NoteChange {
+	if x != nil {
+		return x.Notes
+	}
+	return nil
+}
+
+func (x *Decision) GetCount() []string {
+	if x != nil {
+		return x.Count
+	}
+	return nil
+}
+
+func (x *Decision) GetAwaitMountMs() int64 {
+	if x != nil {
+		return x.AwaitMountMs
+	}
+	return 0
+}
+
+func (x *Decision) GetHint() string {
+	if x != nil {
+		return x.Hint
+	}
+	return ""
+}
+
+func (x *Decision) GetEvict() *Evict {
+	if x != nil {
+		return x.Evict
 	}
 	return nil
 }
@@ -2123,6 +2821,17 @@ type Schedule struct {
 	Queues []*Queue `protobuf:"bytes,2,rep,name=queues,proto3" json:"queues,omitempty"`
 	// Higher goes first. Only a priority above 0 may use reserved slots.
 	Priority int32 `protobuf:"varint,3,opt,name=priority,proto3" json:"priority,omitempty"`
+	// For a stage or a publish: wait until this path under /dev is a block device
+	// with a size, for at most await_device_ms, and then go on in any case. The
+	// most is 2 minutes.
+	AwaitDevice   string `protobuf:"bytes,4,opt,name=await_device,json=awaitDevice,proto3" json:"awaitDevice,omitempty"`
+	AwaitDeviceMs int64  `protobuf:"varint,5,opt,name=await_device_ms,json=awaitDeviceMs,proto3" json:"awaitDeviceMs,omitempty"`
+	// For ListVolumes and ListSnapshots: keep an OK reply that no caller heard for
+	// this long, at most 10 minutes. It is handed over once, to a call with the
+	// same arguments and secrets.
+	KeepReplyMs int64 `protobuf:"varint,6,opt,name=keep_reply_ms,json=keepReplyMs,proto3" json:"keepReplyMs,omitempty"`
+	// With keep_reply_ms: hand out a larger reply in pages of this size.
+	PageBytes int64 `protobuf:"varint,7,opt,name=page_bytes,json=pageBytes,proto3" json:"pageBytes,omitempty"`
 }
 
 func (x *Schedule) Reset() {
@@ -2148,6 +2857,34 @@ func (x *Schedule) GetQueues() []*Queue {
 func (x *Schedule) GetPriority() int32 {
 	if x != nil {
 		return x.Priority
+	}
+	return 0
+}
+
+func (x *Schedule) GetAwaitDevice() string {
+	if x != nil {
+		return x.AwaitDevice
+	}
+	return ""
+}
+
+func (x *Schedule) GetAwaitDeviceMs() int64 {
+	if x != nil {
+		return x.AwaitDeviceMs
+	}
+	return 0
+}
+
+func (x *Schedule) GetKeepReplyMs() int64 {
+	if x != nil {
+		return x.KeepReplyMs
+	}
+	return 0
+}
+
+func (x *Schedule) GetPageBytes() int64 {
+	if x != nil {
+		return x.PageBytes
 	}
 	return 0
 }
@@ -2269,6 +3006,12 @@ type ReplyEdits struct {
 	RemoveCapabilities []string `protobuf:"bytes,2,rep,name=remove_capabilities,json=removeCapabilities,proto3" json:"removeCapabilities,omitempty"`
 	// For NodeGetInfo. 0 leaves it as it is.
 	MaxVolumesPerNode int64 `protobuf:"varint,3,opt,name=max_volumes_per_node,json=maxVolumesPerNode,proto3" json:"maxVolumesPerNode,omitempty"`
+	// For NodeGetInfo, one, and for CreateVolume, any number: these replace the
+	// reply's topology. One without segments is left out. This and set_segments
+	// need the fact TOPOLOGY, and new segments must be valid Kubernetes labels.
+	Topology []*Topology `protobuf:"bytes,4,rep,name=topology,proto3" json:"topology,omitempty"`
+	// Set in each topology of the reply, or in a new one if it has none.
+	SetSegments map[string]string `protobuf:"bytes,5,rep,name=set_segments,json=setSegments,proto3" json:"setSegments,omitempty" protobuf_key:"bytes,1,opt,name=key,proto3" protobuf_val:"bytes,2,opt,name=value,proto3"`
 }
 
 func (x *ReplyEdits) Reset() {
@@ -2298,6 +3041,20 @@ func (x *ReplyEdits) GetMaxVolumesPerNode() int64 {
 	return 0
 }
 
+func (x *ReplyEdits) GetTopology() []*Topology {
+	if x != nil {
+		return x.Topology
+	}
+	return nil
+}
+
+func (x *ReplyEdits) GetSetSegments() map[string]string {
+	if x != nil {
+		return x.SetSegments
+	}
+	return nil
+}
+
 type Pause struct {
 	unknownFields []byte
 	Key           string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -2320,6 +3077,124 @@ func (x *Pause) GetKey() string {
 func (x *Pause) GetForMs() int64 {
 	if x != nil {
 		return x.ForMs
+	}
+	return 0
+}
+
+// Evict needs the EVICT grant. The core carries it out only for a DEAD mount.
+type Evict struct {
+	unknownFields []byte
+	// How long the mount must have been dead.
+	AfterMs int64 `protobuf:"varint,1,opt,name=after_ms,json=afterMs,proto3" json:"afterMs,omitempty"`
+}
+
+func (x *Evict) Reset() {
+	*x = Evict{}
+}
+
+func (*Evict) ProtoMessage() {}
+
+func (x *Evict) GetAfterMs() int64 {
+	if x != nil {
+		return x.AfterMs
+	}
+	return 0
+}
+
+// Finding is what a look at a published mount, and a probe of it, have found.
+type Finding struct {
+	unknownFields []byte
+	Condition     Condition `protobuf:"varint,1,opt,name=condition,proto3" json:"condition,omitempty"`
+	// For people: what shows the condition. Empty for a mount that is well.
+	Cause string `protobuf:"bytes,2,opt,name=cause,proto3" json:"cause,omitempty"`
+	// WATCH only: the condition that this policy last heard of.
+	Previous Condition `protobuf:"varint,3,opt,name=previous,proto3" json:"previous,omitempty"`
+	// In a call only, for a mount that has answered.
+	Usage *Usage `protobuf:"bytes,4,opt,name=usage,proto3" json:"usage,omitempty"`
+}
+
+func (x *Finding) Reset() {
+	*x = Finding{}
+}
+
+func (*Finding) ProtoMessage() {}
+
+func (x *Finding) GetCondition() Condition {
+	if x != nil {
+		return x.Condition
+	}
+	return Condition_WELL
+}
+
+func (x *Finding) GetCause() string {
+	if x != nil {
+		return x.Cause
+	}
+	return ""
+}
+
+func (x *Finding) GetPrevious() Condition {
+	if x != nil {
+		return x.Previous
+	}
+	return Condition_WELL
+}
+
+func (x *Finding) GetUsage() *Usage {
+	if x != nil {
+		return x.Usage
+	}
+	return nil
+}
+
+// Usage is what statfs says of a filesystem. For raw block it has only the device's size.
+type Usage struct {
+	unknownFields []byte
+	Bytes         uint64 `protobuf:"varint,1,opt,name=bytes,proto3" json:"bytes,omitempty"`
+	FreeBytes     uint64 `protobuf:"varint,2,opt,name=free_bytes,json=freeBytes,proto3" json:"freeBytes,omitempty"`
+	// What a user other than root may still use.
+	AvailableBytes uint64 `protobuf:"varint,3,opt,name=available_bytes,json=availableBytes,proto3" json:"availableBytes,omitempty"`
+	Inodes         uint64 `protobuf:"varint,4,opt,name=inodes,proto3" json:"inodes,omitempty"`
+	FreeInodes     uint64 `protobuf:"varint,5,opt,name=free_inodes,json=freeInodes,proto3" json:"freeInodes,omitempty"`
+}
+
+func (x *Usage) Reset() {
+	*x = Usage{}
+}
+
+func (*Usage) ProtoMessage() {}
+
+func (x *Usage) GetBytes() uint64 {
+	if x != nil {
+		return x.Bytes
+	}
+	return 0
+}
+
+func (x *Usage) GetFreeBytes() uint64 {
+	if x != nil {
+		return x.FreeBytes
+	}
+	return 0
+}
+
+func (x *Usage) GetAvailableBytes() uint64 {
+	if x != nil {
+		return x.AvailableBytes
+	}
+	return 0
+}
+
+func (x *Usage) GetInodes() uint64 {
+	if x != nil {
+		return x.Inodes
+	}
+	return 0
+}
+
+func (x *Usage) GetFreeInodes() uint64 {
+	if x != nil {
+		return x.FreeInodes
 	}
 	return 0
 }
@@ -2454,6 +3329,110 @@ func (x *Reply_PublishContextEntry) GetValue() string {
 	return ""
 }
 
+type Topology_SegmentsEntry struct {
+	unknownFields []byte
+	Key           string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Value         string `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+}
+
+func (x *Topology_SegmentsEntry) Reset() {
+	*x = Topology_SegmentsEntry{}
+}
+
+func (*Topology_SegmentsEntry) ProtoMessage() {}
+
+func (x *Topology_SegmentsEntry) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Topology_SegmentsEntry) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
+type Notes_VolumeEntry struct {
+	unknownFields []byte
+	Key           string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Value         *Note  `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+}
+
+func (x *Notes_VolumeEntry) Reset() {
+	*x = Notes_VolumeEntry{}
+}
+
+func (*Notes_VolumeEntry) ProtoMessage() {}
+
+func (x *Notes_VolumeEntry) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Notes_VolumeEntry) GetValue() *Note {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+type Notes_SharedEntry struct {
+	unknownFields []byte
+	Key           string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Value         *Note  `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+}
+
+func (x *Notes_SharedEntry) Reset() {
+	*x = Notes_SharedEntry{}
+}
+
+func (*Notes_SharedEntry) ProtoMessage() {}
+
+func (x *Notes_SharedEntry) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Notes_SharedEntry) GetValue() *Note {
+	if x != nil {
+		return x.Value
+	}
+	return nil
+}
+
+type Notes_TotalsEntry struct {
+	unknownFields []byte
+	Key           string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Value         int64  `protobuf:"varint,2,opt,name=value,proto3" json:"value,omitempty"`
+}
+
+func (x *Notes_TotalsEntry) Reset() {
+	*x = Notes_TotalsEntry{}
+}
+
+func (*Notes_TotalsEntry) ProtoMessage() {}
+
+func (x *Notes_TotalsEntry) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *Notes_TotalsEntry) GetValue() int64 {
+	if x != nil {
+		return x.Value
+	}
+	return 0
+}
+
 type PersistentVolume_LabelsEntry struct {
 	unknownFields []byte
 	Key           string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
@@ -2558,6 +3537,32 @@ func (x *Edits_ParametersEntry) GetValue() string {
 	return ""
 }
 
+type ReplyEdits_SetSegmentsEntry struct {
+	unknownFields []byte
+	Key           string `protobuf:"bytes,1,opt,name=key,proto3" json:"key,omitempty"`
+	Value         string `protobuf:"bytes,2,opt,name=value,proto3" json:"value,omitempty"`
+}
+
+func (x *ReplyEdits_SetSegmentsEntry) Reset() {
+	*x = ReplyEdits_SetSegmentsEntry{}
+}
+
+func (*ReplyEdits_SetSegmentsEntry) ProtoMessage() {}
+
+func (x *ReplyEdits_SetSegmentsEntry) GetKey() string {
+	if x != nil {
+		return x.Key
+	}
+	return ""
+}
+
+func (x *ReplyEdits_SetSegmentsEntry) GetValue() string {
+	if x != nil {
+		return x.Value
+	}
+	return ""
+}
+
 func (m *Config) CloneVT() *Config {
 	if m == nil {
 		return (*Config)(nil)
@@ -2590,6 +3595,7 @@ func (m *Manifest) CloneVT() *Manifest {
 	r.Problems = protobuf_go_lite.CloneVTSlice(m.Problems)
 	r.Warnings = protobuf_go_lite.CloneSlice(m.Warnings)
 	r.Settings = protobuf_go_lite.CloneVTSlice(m.Settings)
+	r.Counters = protobuf_go_lite.CloneSlice(m.Counters)
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = slices.Clone(m.unknownFields)
 	}
@@ -2608,6 +3614,8 @@ func (m *Hook) CloneVT() *Hook {
 	r.Before = m.Before
 	r.AfterSuccess = m.AfterSuccess
 	r.AfterFailure = m.AfterFailure
+	r.ProbeMs = m.ProbeMs
+	r.WatchMs = m.WatchMs
 	r.Methods = protobuf_go_lite.CloneSlice(m.Methods)
 	r.Kinds = protobuf_go_lite.CloneSlice(m.Kinds)
 	r.Facts = protobuf_go_lite.CloneSlice(m.Facts)
@@ -2728,6 +3736,8 @@ func (m *Request) CloneVT() *Request {
 	r.FsType = m.FsType
 	r.StartingToken = m.StartingToken
 	r.MaxEntries = m.MaxEntries
+	r.RequiredBytes = m.RequiredBytes
+	r.LimitBytes = m.LimitBytes
 	r.MountFlags = protobuf_go_lite.CloneSlice(m.MountFlags)
 	r.VolumeContext = protobuf_go_lite.CloneMap(m.VolumeContext)
 	r.PublishContext = protobuf_go_lite.CloneMap(m.PublishContext)
@@ -2792,6 +3802,7 @@ func (m *Reply) CloneVT() *Reply {
 	r.VolumeId = m.VolumeId
 	r.Capabilities = protobuf_go_lite.CloneSlice(m.Capabilities)
 	r.PublishContext = protobuf_go_lite.CloneMap(m.PublishContext)
+	r.Topology = protobuf_go_lite.CloneVTSlice(m.Topology)
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = slices.Clone(m.unknownFields)
 	}
@@ -2799,6 +3810,22 @@ func (m *Reply) CloneVT() *Reply {
 }
 
 func (m *Reply) CloneMessageVT() protobuf_go_lite.CloneMessage {
+	return m.CloneVT()
+}
+
+func (m *Topology) CloneVT() *Topology {
+	if m == nil {
+		return (*Topology)(nil)
+	}
+	r := new(Topology)
+	r.Segments = protobuf_go_lite.CloneMap(m.Segments)
+	if len(m.unknownFields) > 0 {
+		r.unknownFields = slices.Clone(m.unknownFields)
+	}
+	return r
+}
+
+func (m *Topology) CloneMessageVT() protobuf_go_lite.CloneMessage {
 	return m.CloneVT()
 }
 
@@ -2817,6 +3844,10 @@ func (m *Facts) CloneVT() *Facts {
 	r.Attachments = protobuf_go_lite.CloneVTValue(m.Attachments)
 	r.Reported = protobuf_go_lite.CloneVTValue(m.Reported)
 	r.PersistentVolume = protobuf_go_lite.CloneVTValue(m.PersistentVolume)
+	r.Notes = protobuf_go_lite.CloneVTValue(m.Notes)
+	r.Deaths = protobuf_go_lite.CloneVTSlice(m.Deaths)
+	r.Disk = protobuf_go_lite.CloneVTValue(m.Disk)
+	r.Finding = protobuf_go_lite.CloneVTValue(m.Finding)
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = slices.Clone(m.unknownFields)
 	}
@@ -2824,6 +3855,86 @@ func (m *Facts) CloneVT() *Facts {
 }
 
 func (m *Facts) CloneMessageVT() protobuf_go_lite.CloneMessage {
+	return m.CloneVT()
+}
+
+func (m *Notes) CloneVT() *Notes {
+	if m == nil {
+		return (*Notes)(nil)
+	}
+	r := new(Notes)
+	r.Volume = protobuf_go_lite.CloneVTMap(m.Volume)
+	r.Shared = protobuf_go_lite.CloneVTMap(m.Shared)
+	r.Totals = protobuf_go_lite.CloneMap(m.Totals)
+	if len(m.unknownFields) > 0 {
+		r.unknownFields = slices.Clone(m.unknownFields)
+	}
+	return r
+}
+
+func (m *Notes) CloneMessageVT() protobuf_go_lite.CloneMessage {
+	return m.CloneVT()
+}
+
+func (m *Note) CloneVT() *Note {
+	if m == nil {
+		return (*Note)(nil)
+	}
+	r := new(Note)
+	r.Text = m.Text
+	r.Number = m.Number
+	r.SetMs = m.SetMs
+	r.ExpiresMs = m.ExpiresMs
+	r.Summed = m.Summed
+	if len(m.unknownFields) > 0 {
+		r.unknownFields = slices.Clone(m.unknownFields)
+	}
+	return r
+}
+
+func (m *Note) CloneMessageVT() protobuf_go_lite.CloneMessage {
+	return m.CloneVT()
+}
+
+func (m *NoteChange) CloneVT() *NoteChange {
+	if m == nil {
+		return (*NoteChange)(nil)
+	}
+	r := new(NoteChange)
+	r.Key = m.Key
+	r.Shared = m.Shared
+	r.Clear = m.Clear
+	r.Text = m.Text
+	r.Number = m.Number
+	r.Summed = m.Summed
+	r.KeepMs = m.KeepMs
+	r.Provisional = m.Provisional
+	if len(m.unknownFields) > 0 {
+		r.unknownFields = slices.Clone(m.unknownFields)
+	}
+	return r
+}
+
+func (m *NoteChange) CloneMessageVT() protobuf_go_lite.CloneMessage {
+	return m.CloneVT()
+}
+
+func (m *Death) CloneVT() *Death {
+	if m == nil {
+		return (*Death)(nil)
+	}
+	r := new(Death)
+	r.AtMs = m.AtMs
+	r.Method = m.Method
+	r.Alone = m.Alone
+	r.Recovered = m.Recovered
+	if len(m.unknownFields) > 0 {
+		r.unknownFields = slices.Clone(m.unknownFields)
+	}
+	return r
+}
+
+func (m *Death) CloneMessageVT() protobuf_go_lite.CloneMessage {
 	return m.CloneVT()
 }
 
@@ -2839,6 +3950,8 @@ func (m *Past) CloneVT() *Past {
 	r.LastSuccessMs = m.LastSuccessMs
 	r.ArgumentsChanged = m.ArgumentsChanged
 	r.SecretsChanged = m.SecretsChanged
+	r.Undos = m.Undos
+	r.LastError = protobuf_go_lite.CloneVTValue(m.LastError)
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = slices.Clone(m.unknownFields)
 	}
@@ -2860,6 +3973,9 @@ func (m *Mount) CloneVT() *Mount {
 	r.Device = m.Device
 	r.ParentDevice = m.ParentDevice
 	r.Health = m.Health
+	r.DeviceNode = m.DeviceNode
+	r.Damage = m.Damage
+	r.MountedElsewhere = m.MountedElsewhere
 	r.Options = protobuf_go_lite.CloneSlice(m.Options)
 	r.SuperOptions = protobuf_go_lite.CloneSlice(m.SuperOptions)
 	if len(m.unknownFields) > 0 {
@@ -2872,6 +3988,29 @@ func (m *Mount) CloneMessageVT() protobuf_go_lite.CloneMessage {
 	return m.CloneVT()
 }
 
+func (m *Disk) CloneVT() *Disk {
+	if m == nil {
+		return (*Disk)(nil)
+	}
+	r := new(Disk)
+	r.Device = m.Device
+	r.SizeBytes = m.SizeBytes
+	r.FilesystemBytes = m.FilesystemBytes
+	r.FilesystemId = m.FilesystemId
+	r.NodePath = m.NodePath
+	r.OtherVolumeId = m.OtherVolumeId
+	r.OtherMount = m.OtherMount
+	r.Accepted = m.Accepted
+	if len(m.unknownFields) > 0 {
+		r.unknownFields = slices.Clone(m.unknownFields)
+	}
+	return r
+}
+
+func (m *Disk) CloneMessageVT() protobuf_go_lite.CloneMessage {
+	return m.CloneVT()
+}
+
 func (m *Stage) CloneVT() *Stage {
 	if m == nil {
 		return (*Stage)(nil)
@@ -2879,6 +4018,7 @@ func (m *Stage) CloneVT() *Stage {
 	r := new(Stage)
 	r.LeftMount = m.LeftMount
 	r.RestageAllowed = m.RestageAllowed
+	r.RestageProblem = m.RestageProblem
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = slices.Clone(m.unknownFields)
 	}
@@ -2896,6 +4036,10 @@ func (m *Attachments) CloneVT() *Attachments {
 	r := new(Attachments)
 	r.NextToken = m.NextToken
 	r.BadToken = m.BadToken
+	r.Total = m.Total
+	r.Offset = m.Offset
+	r.ListingMs = m.ListingMs
+	r.FirstListingMs = m.FirstListingMs
 	r.Entries = protobuf_go_lite.CloneVTSlice(m.Entries)
 	r.FormerNode = protobuf_go_lite.CloneVTValue(m.FormerNode)
 	if len(m.unknownFields) > 0 {
@@ -2938,6 +4082,7 @@ func (m *Attachment) CloneVT() *Attachment {
 	r.ConfirmedMs = m.ConfirmedMs
 	r.NodeName = m.NodeName
 	r.Deleting = m.Deleting
+	r.Attached = m.Attached
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = slices.Clone(m.unknownFields)
 	}
@@ -2993,6 +4138,8 @@ func (m *Decision) CloneVT() *Decision {
 	r.Reason = m.Reason
 	r.Undo = m.Undo
 	r.Restage = m.Restage
+	r.AwaitMountMs = m.AwaitMountMs
+	r.Hint = m.Hint
 	r.Edit = protobuf_go_lite.CloneVTValue(m.Edit)
 	r.Reject = protobuf_go_lite.CloneVTValue(m.Reject)
 	r.Answer = protobuf_go_lite.CloneVTValue(m.Answer)
@@ -3003,6 +4150,9 @@ func (m *Decision) CloneVT() *Decision {
 	r.Fail = protobuf_go_lite.CloneVTValue(m.Fail)
 	r.EditReply = protobuf_go_lite.CloneVTValue(m.EditReply)
 	r.Pause = protobuf_go_lite.CloneVTValue(m.Pause)
+	r.Notes = protobuf_go_lite.CloneVTSlice(m.Notes)
+	r.Count = protobuf_go_lite.CloneSlice(m.Count)
+	r.Evict = protobuf_go_lite.CloneVTValue(m.Evict)
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = slices.Clone(m.unknownFields)
 	}
@@ -3095,6 +4245,10 @@ func (m *Schedule) CloneVT() *Schedule {
 	r := new(Schedule)
 	r.OutliveMs = m.OutliveMs
 	r.Priority = m.Priority
+	r.AwaitDevice = m.AwaitDevice
+	r.AwaitDeviceMs = m.AwaitDeviceMs
+	r.KeepReplyMs = m.KeepReplyMs
+	r.PageBytes = m.PageBytes
 	r.Queues = protobuf_go_lite.CloneVTSlice(m.Queues)
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = slices.Clone(m.unknownFields)
@@ -3168,6 +4322,8 @@ func (m *ReplyEdits) CloneVT() *ReplyEdits {
 	r.MaxVolumesPerNode = m.MaxVolumesPerNode
 	r.AddCapabilities = protobuf_go_lite.CloneSlice(m.AddCapabilities)
 	r.RemoveCapabilities = protobuf_go_lite.CloneSlice(m.RemoveCapabilities)
+	r.Topology = protobuf_go_lite.CloneVTSlice(m.Topology)
+	r.SetSegments = protobuf_go_lite.CloneMap(m.SetSegments)
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = slices.Clone(m.unknownFields)
 	}
@@ -3192,6 +4348,61 @@ func (m *Pause) CloneVT() *Pause {
 }
 
 func (m *Pause) CloneMessageVT() protobuf_go_lite.CloneMessage {
+	return m.CloneVT()
+}
+
+func (m *Evict) CloneVT() *Evict {
+	if m == nil {
+		return (*Evict)(nil)
+	}
+	r := new(Evict)
+	r.AfterMs = m.AfterMs
+	if len(m.unknownFields) > 0 {
+		r.unknownFields = slices.Clone(m.unknownFields)
+	}
+	return r
+}
+
+func (m *Evict) CloneMessageVT() protobuf_go_lite.CloneMessage {
+	return m.CloneVT()
+}
+
+func (m *Finding) CloneVT() *Finding {
+	if m == nil {
+		return (*Finding)(nil)
+	}
+	r := new(Finding)
+	r.Condition = m.Condition
+	r.Cause = m.Cause
+	r.Previous = m.Previous
+	r.Usage = protobuf_go_lite.CloneVTValue(m.Usage)
+	if len(m.unknownFields) > 0 {
+		r.unknownFields = slices.Clone(m.unknownFields)
+	}
+	return r
+}
+
+func (m *Finding) CloneMessageVT() protobuf_go_lite.CloneMessage {
+	return m.CloneVT()
+}
+
+func (m *Usage) CloneVT() *Usage {
+	if m == nil {
+		return (*Usage)(nil)
+	}
+	r := new(Usage)
+	r.Bytes = m.Bytes
+	r.FreeBytes = m.FreeBytes
+	r.AvailableBytes = m.AvailableBytes
+	r.Inodes = m.Inodes
+	r.FreeInodes = m.FreeInodes
+	if len(m.unknownFields) > 0 {
+		r.unknownFields = slices.Clone(m.unknownFields)
+	}
+	return r
+}
+
+func (m *Usage) CloneMessageVT() protobuf_go_lite.CloneMessage {
 	return m.CloneVT()
 }
 
@@ -3272,6 +4483,13 @@ func (m *Manifest) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	_ = l
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if len(m.Counters) > 0 {
+		for iNdEx := len(m.Counters) - 1; iNdEx >= 0; iNdEx-- {
+			i = protobuf_go_lite.EncodeString(dAtA, i, m.Counters[iNdEx])
+			i--
+			dAtA[i] = 0x52
+		}
 	}
 	if len(m.Settings) > 0 {
 		for iNdEx := len(m.Settings) - 1; iNdEx >= 0; iNdEx-- {
@@ -3372,6 +4590,16 @@ func (m *Hook) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	_ = l
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if m.WatchMs != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.WatchMs))
+		i--
+		dAtA[i] = 0x48
+	}
+	if m.ProbeMs != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.ProbeMs))
+		i--
+		dAtA[i] = 0x40
 	}
 	if len(m.AccessModes) > 0 {
 		i = protobuf_go_lite.EncodeVarintPacked(dAtA, i, m.AccessModes)
@@ -3761,6 +4989,20 @@ func (m *Request) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
 	}
+	if m.LimitBytes != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.LimitBytes))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0xa0
+	}
+	if m.RequiredBytes != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.RequiredBytes))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x98
+	}
 	if m.MaxEntries != 0 {
 		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.MaxEntries))
 		i--
@@ -4049,6 +5291,18 @@ func (m *Reply) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
 	}
+	if len(m.Topology) > 0 {
+		for iNdEx := len(m.Topology) - 1; iNdEx >= 0; iNdEx-- {
+			size, err := m.Topology[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
+			if err != nil {
+				return 0, err
+			}
+			i -= size
+			i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(size))
+			i--
+			dAtA[i] = 0x32
+		}
+	}
 	if len(m.PublishContext) > 0 {
 		for k := range m.PublishContext {
 			v := m.PublishContext[k]
@@ -4089,6 +5343,53 @@ func (m *Reply) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
+func (m *Topology) MarshalVT() (dAtA []byte, err error) {
+	if m == nil {
+		return nil, nil
+	}
+	size := m.SizeVT()
+	dAtA = make([]byte, size)
+	n, err := m.MarshalToSizedBufferVT(dAtA[:size])
+	if err != nil {
+		return nil, err
+	}
+	return dAtA[:n], nil
+}
+
+func (m *Topology) MarshalToVT(dAtA []byte) (int, error) {
+	size := m.SizeVT()
+	return m.MarshalToSizedBufferVT(dAtA[:size])
+}
+
+func (m *Topology) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+	if m == nil {
+		return 0, nil
+	}
+	i := len(dAtA)
+	_ = i
+	var l int
+	_ = l
+	if m.unknownFields != nil {
+		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if len(m.Segments) > 0 {
+		for k := range m.Segments {
+			v := m.Segments[k]
+			baseI := i
+			i = protobuf_go_lite.EncodeString(dAtA, i, v)
+			i--
+			dAtA[i] = 0x12
+			i = protobuf_go_lite.EncodeString(dAtA, i, k)
+			i--
+			dAtA[i] = 0xa
+			i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(baseI-i))
+			i--
+			dAtA[i] = 0xa
+		}
+	}
+	return len(dAtA) - i, nil
+}
+
 func (m *Facts) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
@@ -4117,6 +5418,48 @@ func (m *Facts) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	_ = l
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if m.Finding != nil {
+		size, err := m.Finding.MarshalToSizedBufferVT(dAtA[:i])
+		if err != nil {
+			return 0, err
+		}
+		i -= size
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(size))
+		i--
+		dAtA[i] = 0x72
+	}
+	if m.Disk != nil {
+		size, err := m.Disk.MarshalToSizedBufferVT(dAtA[:i])
+		if err != nil {
+			return 0, err
+		}
+		i -= size
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(size))
+		i--
+		dAtA[i] = 0x6a
+	}
+	if len(m.Deaths) > 0 {
+		for iNdEx := len(m.Deaths) - 1; iNdEx >= 0; iNdEx-- {
+			size, err := m.Deaths[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
+			if err != nil {
+				return 0, err
+			}
+			i -= size
+			i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(size))
+			i--
+			dAtA[i] = 0x62
+		}
+	}
+	if m.Notes != nil {
+		size, err := m.Notes.MarshalToSizedBufferVT(dAtA[:i])
+		if err != nil {
+			return 0, err
+		}
+		i -= size
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(size))
+		i--
+		dAtA[i] = 0x5a
 	}
 	if len(m.ReplyJson) > 0 {
 		i = protobuf_go_lite.EncodeString(dAtA, i, m.ReplyJson)
@@ -4208,6 +5551,274 @@ func (m *Facts) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
+func (m *Notes) MarshalVT() (dAtA []byte, err error) {
+	if m == nil {
+		return nil, nil
+	}
+	size := m.SizeVT()
+	dAtA = make([]byte, size)
+	n, err := m.MarshalToSizedBufferVT(dAtA[:size])
+	if err != nil {
+		return nil, err
+	}
+	return dAtA[:n], nil
+}
+
+func (m *Notes) MarshalToVT(dAtA []byte) (int, error) {
+	size := m.SizeVT()
+	return m.MarshalToSizedBufferVT(dAtA[:size])
+}
+
+func (m *Notes) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+	if m == nil {
+		return 0, nil
+	}
+	i := len(dAtA)
+	_ = i
+	var l int
+	_ = l
+	if m.unknownFields != nil {
+		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if len(m.Totals) > 0 {
+		for k := range m.Totals {
+			v := m.Totals[k]
+			baseI := i
+			i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(v))
+			i--
+			dAtA[i] = 0x10
+			i = protobuf_go_lite.EncodeString(dAtA, i, k)
+			i--
+			dAtA[i] = 0xa
+			i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(baseI-i))
+			i--
+			dAtA[i] = 0x1a
+		}
+	}
+	if len(m.Shared) > 0 {
+		for k := range m.Shared {
+			v := m.Shared[k]
+			baseI := i
+			size, err := v.MarshalToSizedBufferVT(dAtA[:i])
+			if err != nil {
+				return 0, err
+			}
+			i -= size
+			i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(size))
+			i--
+			dAtA[i] = 0x12
+			i = protobuf_go_lite.EncodeString(dAtA, i, k)
+			i--
+			dAtA[i] = 0xa
+			i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(baseI-i))
+			i--
+			dAtA[i] = 0x12
+		}
+	}
+	if len(m.Volume) > 0 {
+		for k := range m.Volume {
+			v := m.Volume[k]
+			baseI := i
+			size, err := v.MarshalToSizedBufferVT(dAtA[:i])
+			if err != nil {
+				return 0, err
+			}
+			i -= size
+			i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(size))
+			i--
+			dAtA[i] = 0x12
+			i = protobuf_go_lite.EncodeString(dAtA, i, k)
+			i--
+			dAtA[i] = 0xa
+			i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(baseI-i))
+			i--
+			dAtA[i] = 0xa
+		}
+	}
+	return len(dAtA) - i, nil
+}
+
+func (m *Note) MarshalVT() (dAtA []byte, err error) {
+	if m == nil {
+		return nil, nil
+	}
+	size := m.SizeVT()
+	dAtA = make([]byte, size)
+	n, err := m.MarshalToSizedBufferVT(dAtA[:size])
+	if err != nil {
+		return nil, err
+	}
+	return dAtA[:n], nil
+}
+
+func (m *Note) MarshalToVT(dAtA []byte) (int, error) {
+	size := m.SizeVT()
+	return m.MarshalToSizedBufferVT(dAtA[:size])
+}
+
+func (m *Note) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+	if m == nil {
+		return 0, nil
+	}
+	i := len(dAtA)
+	_ = i
+	var l int
+	_ = l
+	if m.unknownFields != nil {
+		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if m.Summed {
+		i = protobuf_go_lite.EncodeBool(dAtA, i, m.Summed)
+		i--
+		dAtA[i] = 0x28
+	}
+	if m.ExpiresMs != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.ExpiresMs))
+		i--
+		dAtA[i] = 0x20
+	}
+	if m.SetMs != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.SetMs))
+		i--
+		dAtA[i] = 0x18
+	}
+	if m.Number != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.Number))
+		i--
+		dAtA[i] = 0x10
+	}
+	if len(m.Text) > 0 {
+		i = protobuf_go_lite.EncodeString(dAtA, i, m.Text)
+		i--
+		dAtA[i] = 0xa
+	}
+	return len(dAtA) - i, nil
+}
+
+func (m *NoteChange) MarshalVT() (dAtA []byte, err error) {
+	if m == nil {
+		return nil, nil
+	}
+	size := m.SizeVT()
+	dAtA = make([]byte, size)
+	n, err := m.MarshalToSizedBufferVT(dAtA[:size])
+	if err != nil {
+		return nil, err
+	}
+	return dAtA[:n], nil
+}
+
+func (m *NoteChange) MarshalToVT(dAtA []byte) (int, error) {
+	size := m.SizeVT()
+	return m.MarshalToSizedBufferVT(dAtA[:size])
+}
+
+func (m *NoteChange) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+	if m == nil {
+		return 0, nil
+	}
+	i := len(dAtA)
+	_ = i
+	var l int
+	_ = l
+	if m.unknownFields != nil {
+		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if m.Provisional {
+		i = protobuf_go_lite.EncodeBool(dAtA, i, m.Provisional)
+		i--
+		dAtA[i] = 0x40
+	}
+	if m.KeepMs != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.KeepMs))
+		i--
+		dAtA[i] = 0x38
+	}
+	if m.Summed {
+		i = protobuf_go_lite.EncodeBool(dAtA, i, m.Summed)
+		i--
+		dAtA[i] = 0x30
+	}
+	if m.Number != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.Number))
+		i--
+		dAtA[i] = 0x28
+	}
+	if len(m.Text) > 0 {
+		i = protobuf_go_lite.EncodeString(dAtA, i, m.Text)
+		i--
+		dAtA[i] = 0x22
+	}
+	if m.Clear {
+		i = protobuf_go_lite.EncodeBool(dAtA, i, m.Clear)
+		i--
+		dAtA[i] = 0x18
+	}
+	if m.Shared {
+		i = protobuf_go_lite.EncodeBool(dAtA, i, m.Shared)
+		i--
+		dAtA[i] = 0x10
+	}
+	if len(m.Key) > 0 {
+		i = protobuf_go_lite.EncodeString(dAtA, i, m.Key)
+		i--
+		dAtA[i] = 0xa
+	}
+	return len(dAtA) - i, nil
+}
+
+func (m *Death) MarshalVT() (dAtA []byte, err error) {
+	if m == nil {
+		return nil, nil
+	}
+	size := m.SizeVT()
+	dAtA = make([]byte, size)
+	n, err := m.MarshalToSizedBufferVT(dAtA[:size])
+	if err != nil {
+		return nil, err
+	}
+	return dAtA[:n], nil
+}
+
+func (m *Death) MarshalToVT(dAtA []byte) (int, error) {
+	size := m.SizeVT()
+	return m.MarshalToSizedBufferVT(dAtA[:size])
+}
+
+func (m *Death) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+	if m == nil {
+		return 0, nil
+	}
+	i := len(dAtA)
+	_ = i
+	var l int
+	_ = l
+	if m.unknownFields != nil {
+		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if m.Recovered {
+		i = protobuf_go_lite.EncodeBool(dAtA, i, m.Recovered)
+		i--
+		dAtA[i] = 0x20
+	}
+	if m.Alone {
+		i = protobuf_go_lite.EncodeBool(dAtA, i, m.Alone)
+		i--
+		dAtA[i] = 0x18
+	}
+	if len(m.Method) > 0 {
+		i = protobuf_go_lite.EncodeString(dAtA, i, m.Method)
+		i--
+		dAtA[i] = 0x12
+	}
+	if m.AtMs != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.AtMs))
+		i--
+		dAtA[i] = 0x8
+	}
+	return len(dAtA) - i, nil
+}
+
 func (m *Past) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
@@ -4236,6 +5847,21 @@ func (m *Past) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	_ = l
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if m.Undos != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.Undos))
+		i--
+		dAtA[i] = 0x48
+	}
+	if m.LastError != nil {
+		size, err := m.LastError.MarshalToSizedBufferVT(dAtA[:i])
+		if err != nil {
+			return 0, err
+		}
+		i -= size
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(size))
+		i--
+		dAtA[i] = 0x42
 	}
 	if m.SecretsChanged {
 		i = protobuf_go_lite.EncodeBool(dAtA, i, m.SecretsChanged)
@@ -4304,6 +5930,21 @@ func (m *Mount) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
 	}
+	if m.MountedElsewhere {
+		i = protobuf_go_lite.EncodeBool(dAtA, i, m.MountedElsewhere)
+		i--
+		dAtA[i] = 0x58
+	}
+	if m.Damage != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.Damage))
+		i--
+		dAtA[i] = 0x50
+	}
+	if m.DeviceNode {
+		i = protobuf_go_lite.EncodeBool(dAtA, i, m.DeviceNode)
+		i--
+		dAtA[i] = 0x48
+	}
 	if m.Health != 0 {
 		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.Health))
 		i--
@@ -4351,6 +5992,78 @@ func (m *Mount) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
+func (m *Disk) MarshalVT() (dAtA []byte, err error) {
+	if m == nil {
+		return nil, nil
+	}
+	size := m.SizeVT()
+	dAtA = make([]byte, size)
+	n, err := m.MarshalToSizedBufferVT(dAtA[:size])
+	if err != nil {
+		return nil, err
+	}
+	return dAtA[:n], nil
+}
+
+func (m *Disk) MarshalToVT(dAtA []byte) (int, error) {
+	size := m.SizeVT()
+	return m.MarshalToSizedBufferVT(dAtA[:size])
+}
+
+func (m *Disk) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+	if m == nil {
+		return 0, nil
+	}
+	i := len(dAtA)
+	_ = i
+	var l int
+	_ = l
+	if m.unknownFields != nil {
+		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if m.Accepted {
+		i = protobuf_go_lite.EncodeBool(dAtA, i, m.Accepted)
+		i--
+		dAtA[i] = 0x40
+	}
+	if len(m.OtherMount) > 0 {
+		i = protobuf_go_lite.EncodeString(dAtA, i, m.OtherMount)
+		i--
+		dAtA[i] = 0x3a
+	}
+	if len(m.OtherVolumeId) > 0 {
+		i = protobuf_go_lite.EncodeString(dAtA, i, m.OtherVolumeId)
+		i--
+		dAtA[i] = 0x32
+	}
+	if len(m.NodePath) > 0 {
+		i = protobuf_go_lite.EncodeString(dAtA, i, m.NodePath)
+		i--
+		dAtA[i] = 0x2a
+	}
+	if len(m.FilesystemId) > 0 {
+		i = protobuf_go_lite.EncodeString(dAtA, i, m.FilesystemId)
+		i--
+		dAtA[i] = 0x22
+	}
+	if m.FilesystemBytes != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.FilesystemBytes))
+		i--
+		dAtA[i] = 0x18
+	}
+	if m.SizeBytes != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.SizeBytes))
+		i--
+		dAtA[i] = 0x10
+	}
+	if len(m.Device) > 0 {
+		i = protobuf_go_lite.EncodeString(dAtA, i, m.Device)
+		i--
+		dAtA[i] = 0xa
+	}
+	return len(dAtA) - i, nil
+}
+
 func (m *Stage) MarshalVT() (dAtA []byte, err error) {
 	if m == nil {
 		return nil, nil
@@ -4379,6 +6092,11 @@ func (m *Stage) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	_ = l
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if len(m.RestageProblem) > 0 {
+		i = protobuf_go_lite.EncodeString(dAtA, i, m.RestageProblem)
+		i--
+		dAtA[i] = 0x1a
 	}
 	if m.RestageAllowed {
 		i = protobuf_go_lite.EncodeBool(dAtA, i, m.RestageAllowed)
@@ -4421,6 +6139,26 @@ func (m *Attachments) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	_ = l
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if m.FirstListingMs != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.FirstListingMs))
+		i--
+		dAtA[i] = 0x40
+	}
+	if m.ListingMs != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.ListingMs))
+		i--
+		dAtA[i] = 0x38
+	}
+	if m.Offset != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.Offset))
+		i--
+		dAtA[i] = 0x30
+	}
+	if m.Total != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.Total))
+		i--
+		dAtA[i] = 0x28
 	}
 	if m.FormerNode != nil {
 		size, err := m.FormerNode.MarshalToSizedBufferVT(dAtA[:i])
@@ -4539,6 +6277,11 @@ func (m *Attachment) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	_ = l
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if m.Attached {
+		i = protobuf_go_lite.EncodeBool(dAtA, i, m.Attached)
+		i--
+		dAtA[i] = 0x38
 	}
 	if m.Deleting {
 		i = protobuf_go_lite.EncodeBool(dAtA, i, m.Deleting)
@@ -4712,6 +6455,51 @@ func (m *Decision) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	_ = l
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if m.Evict != nil {
+		size, err := m.Evict.MarshalToSizedBufferVT(dAtA[:i])
+		if err != nil {
+			return 0, err
+		}
+		i -= size
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(size))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x92
+	}
+	if len(m.Hint) > 0 {
+		i = protobuf_go_lite.EncodeString(dAtA, i, m.Hint)
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x8a
+	}
+	if m.AwaitMountMs != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.AwaitMountMs))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x80
+	}
+	if len(m.Count) > 0 {
+		for iNdEx := len(m.Count) - 1; iNdEx >= 0; iNdEx-- {
+			i = protobuf_go_lite.EncodeString(dAtA, i, m.Count[iNdEx])
+			i--
+			dAtA[i] = 0x7a
+		}
+	}
+	if len(m.Notes) > 0 {
+		for iNdEx := len(m.Notes) - 1; iNdEx >= 0; iNdEx-- {
+			size, err := m.Notes[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
+			if err != nil {
+				return 0, err
+			}
+			i -= size
+			i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(size))
+			i--
+			dAtA[i] = 0x72
+		}
 	}
 	if m.Pause != nil {
 		size, err := m.Pause.MarshalToSizedBufferVT(dAtA[:i])
@@ -5106,6 +6894,26 @@ func (m *Schedule) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
 	}
+	if m.PageBytes != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.PageBytes))
+		i--
+		dAtA[i] = 0x38
+	}
+	if m.KeepReplyMs != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.KeepReplyMs))
+		i--
+		dAtA[i] = 0x30
+	}
+	if m.AwaitDeviceMs != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.AwaitDeviceMs))
+		i--
+		dAtA[i] = 0x28
+	}
+	if len(m.AwaitDevice) > 0 {
+		i = protobuf_go_lite.EncodeString(dAtA, i, m.AwaitDevice)
+		i--
+		dAtA[i] = 0x22
+	}
 	if m.Priority != 0 {
 		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.Priority))
 		i--
@@ -5313,6 +7121,33 @@ func (m *ReplyEdits) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
 	}
+	if len(m.SetSegments) > 0 {
+		for k := range m.SetSegments {
+			v := m.SetSegments[k]
+			baseI := i
+			i = protobuf_go_lite.EncodeString(dAtA, i, v)
+			i--
+			dAtA[i] = 0x12
+			i = protobuf_go_lite.EncodeString(dAtA, i, k)
+			i--
+			dAtA[i] = 0xa
+			i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(baseI-i))
+			i--
+			dAtA[i] = 0x2a
+		}
+	}
+	if len(m.Topology) > 0 {
+		for iNdEx := len(m.Topology) - 1; iNdEx >= 0; iNdEx-- {
+			size, err := m.Topology[iNdEx].MarshalToSizedBufferVT(dAtA[:i])
+			if err != nil {
+				return 0, err
+			}
+			i -= size
+			i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(size))
+			i--
+			dAtA[i] = 0x22
+		}
+	}
 	if m.MaxVolumesPerNode != 0 {
 		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.MaxVolumesPerNode))
 		i--
@@ -5377,6 +7212,157 @@ func (m *Pause) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	return len(dAtA) - i, nil
 }
 
+func (m *Evict) MarshalVT() (dAtA []byte, err error) {
+	if m == nil {
+		return nil, nil
+	}
+	size := m.SizeVT()
+	dAtA = make([]byte, size)
+	n, err := m.MarshalToSizedBufferVT(dAtA[:size])
+	if err != nil {
+		return nil, err
+	}
+	return dAtA[:n], nil
+}
+
+func (m *Evict) MarshalToVT(dAtA []byte) (int, error) {
+	size := m.SizeVT()
+	return m.MarshalToSizedBufferVT(dAtA[:size])
+}
+
+func (m *Evict) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+	if m == nil {
+		return 0, nil
+	}
+	i := len(dAtA)
+	_ = i
+	var l int
+	_ = l
+	if m.unknownFields != nil {
+		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if m.AfterMs != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.AfterMs))
+		i--
+		dAtA[i] = 0x8
+	}
+	return len(dAtA) - i, nil
+}
+
+func (m *Finding) MarshalVT() (dAtA []byte, err error) {
+	if m == nil {
+		return nil, nil
+	}
+	size := m.SizeVT()
+	dAtA = make([]byte, size)
+	n, err := m.MarshalToSizedBufferVT(dAtA[:size])
+	if err != nil {
+		return nil, err
+	}
+	return dAtA[:n], nil
+}
+
+func (m *Finding) MarshalToVT(dAtA []byte) (int, error) {
+	size := m.SizeVT()
+	return m.MarshalToSizedBufferVT(dAtA[:size])
+}
+
+func (m *Finding) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+	if m == nil {
+		return 0, nil
+	}
+	i := len(dAtA)
+	_ = i
+	var l int
+	_ = l
+	if m.unknownFields != nil {
+		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if m.Usage != nil {
+		size, err := m.Usage.MarshalToSizedBufferVT(dAtA[:i])
+		if err != nil {
+			return 0, err
+		}
+		i -= size
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(size))
+		i--
+		dAtA[i] = 0x22
+	}
+	if m.Previous != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.Previous))
+		i--
+		dAtA[i] = 0x18
+	}
+	if len(m.Cause) > 0 {
+		i = protobuf_go_lite.EncodeString(dAtA, i, m.Cause)
+		i--
+		dAtA[i] = 0x12
+	}
+	if m.Condition != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.Condition))
+		i--
+		dAtA[i] = 0x8
+	}
+	return len(dAtA) - i, nil
+}
+
+func (m *Usage) MarshalVT() (dAtA []byte, err error) {
+	if m == nil {
+		return nil, nil
+	}
+	size := m.SizeVT()
+	dAtA = make([]byte, size)
+	n, err := m.MarshalToSizedBufferVT(dAtA[:size])
+	if err != nil {
+		return nil, err
+	}
+	return dAtA[:n], nil
+}
+
+func (m *Usage) MarshalToVT(dAtA []byte) (int, error) {
+	size := m.SizeVT()
+	return m.MarshalToSizedBufferVT(dAtA[:size])
+}
+
+func (m *Usage) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
+	if m == nil {
+		return 0, nil
+	}
+	i := len(dAtA)
+	_ = i
+	var l int
+	_ = l
+	if m.unknownFields != nil {
+		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if m.FreeInodes != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.FreeInodes))
+		i--
+		dAtA[i] = 0x28
+	}
+	if m.Inodes != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.Inodes))
+		i--
+		dAtA[i] = 0x20
+	}
+	if m.AvailableBytes != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.AvailableBytes))
+		i--
+		dAtA[i] = 0x18
+	}
+	if m.FreeBytes != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.FreeBytes))
+		i--
+		dAtA[i] = 0x10
+	}
+	if m.Bytes != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.Bytes))
+		i--
+		dAtA[i] = 0x8
+	}
+	return len(dAtA) - i, nil
+}
+
 func (m *Config) SizeVT() (n int) {
 	if m == nil {
 		return 0
@@ -5414,6 +7400,7 @@ func (m *Manifest) SizeVT() (n int) {
 		l = e.SizeVT()
 		n += protobuf_go_lite.SizeMessage(1, l)
 	}
+	n += protobuf_go_lite.SizeStringSlice(1, m.Counters)
 	n += len(m.unknownFields)
 	return n
 }
@@ -5431,6 +7418,8 @@ func (m *Hook) SizeVT() (n int) {
 	n += protobuf_go_lite.SizeBoolNonZero(1, m.AfterFailure)
 	n += protobuf_go_lite.SizeVarintPacked(1, m.Facts)
 	n += protobuf_go_lite.SizeVarintPacked(1, m.AccessModes)
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.ProbeMs)
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.WatchMs)
 	n += len(m.unknownFields)
 	return n
 }
@@ -5566,6 +7555,8 @@ func (m *Request) SizeVT() (n int) {
 	}
 	n += protobuf_go_lite.SizeStringNonEmpty(2, m.StartingToken)
 	n += protobuf_go_lite.SizeVarintNonZero(2, m.MaxEntries)
+	n += protobuf_go_lite.SizeVarintNonZero(2, m.RequiredBytes)
+	n += protobuf_go_lite.SizeVarintNonZero(2, m.LimitBytes)
 	n += len(m.unknownFields)
 	return n
 }
@@ -5620,6 +7611,26 @@ func (m *Reply) SizeVT() (n int) {
 		mapEntrySize := protobuf_go_lite.SizeStringValue(1, k) + protobuf_go_lite.SizeStringValue(1, v)
 		n += protobuf_go_lite.SizeMessage(1, mapEntrySize)
 	}
+	for _, e := range m.Topology {
+		l = e.SizeVT()
+		n += protobuf_go_lite.SizeMessage(1, l)
+	}
+	n += len(m.unknownFields)
+	return n
+}
+
+func (m *Topology) SizeVT() (n int) {
+	if m == nil {
+		return 0
+	}
+	var l int
+	_ = l
+	for k, v := range m.Segments {
+		_ = k
+		_ = v
+		mapEntrySize := protobuf_go_lite.SizeStringValue(1, k) + protobuf_go_lite.SizeStringValue(1, v)
+		n += protobuf_go_lite.SizeMessage(1, mapEntrySize)
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -5661,6 +7672,105 @@ func (m *Facts) SizeVT() (n int) {
 	}
 	n += protobuf_go_lite.SizeStringNonEmpty(1, m.RequestJson)
 	n += protobuf_go_lite.SizeStringNonEmpty(1, m.ReplyJson)
+	if m.Notes != nil {
+		l = m.Notes.SizeVT()
+		n += protobuf_go_lite.SizeMessage(1, l)
+	}
+	for _, e := range m.Deaths {
+		l = e.SizeVT()
+		n += protobuf_go_lite.SizeMessage(1, l)
+	}
+	if m.Disk != nil {
+		l = m.Disk.SizeVT()
+		n += protobuf_go_lite.SizeMessage(1, l)
+	}
+	if m.Finding != nil {
+		l = m.Finding.SizeVT()
+		n += protobuf_go_lite.SizeMessage(1, l)
+	}
+	n += len(m.unknownFields)
+	return n
+}
+
+func (m *Notes) SizeVT() (n int) {
+	if m == nil {
+		return 0
+	}
+	var l int
+	_ = l
+	for k, v := range m.Volume {
+		_ = k
+		_ = v
+		l = 0
+		if v != nil {
+			l = v.SizeVT()
+		}
+		mapEntrySize := protobuf_go_lite.SizeStringValue(1, k) + protobuf_go_lite.SizeMessage(1, l)
+		n += protobuf_go_lite.SizeMessage(1, mapEntrySize)
+	}
+	for k, v := range m.Shared {
+		_ = k
+		_ = v
+		l = 0
+		if v != nil {
+			l = v.SizeVT()
+		}
+		mapEntrySize := protobuf_go_lite.SizeStringValue(1, k) + protobuf_go_lite.SizeMessage(1, l)
+		n += protobuf_go_lite.SizeMessage(1, mapEntrySize)
+	}
+	for k, v := range m.Totals {
+		_ = k
+		_ = v
+		mapEntrySize := protobuf_go_lite.SizeStringValue(1, k) + protobuf_go_lite.SizeVarintValue(1, v)
+		n += protobuf_go_lite.SizeMessage(1, mapEntrySize)
+	}
+	n += len(m.unknownFields)
+	return n
+}
+
+func (m *Note) SizeVT() (n int) {
+	if m == nil {
+		return 0
+	}
+	var l int
+	_ = l
+	n += protobuf_go_lite.SizeStringNonEmpty(1, m.Text)
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.Number)
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.SetMs)
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.ExpiresMs)
+	n += protobuf_go_lite.SizeBoolNonZero(1, m.Summed)
+	n += len(m.unknownFields)
+	return n
+}
+
+func (m *NoteChange) SizeVT() (n int) {
+	if m == nil {
+		return 0
+	}
+	var l int
+	_ = l
+	n += protobuf_go_lite.SizeStringNonEmpty(1, m.Key)
+	n += protobuf_go_lite.SizeBoolNonZero(1, m.Shared)
+	n += protobuf_go_lite.SizeBoolNonZero(1, m.Clear)
+	n += protobuf_go_lite.SizeStringNonEmpty(1, m.Text)
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.Number)
+	n += protobuf_go_lite.SizeBoolNonZero(1, m.Summed)
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.KeepMs)
+	n += protobuf_go_lite.SizeBoolNonZero(1, m.Provisional)
+	n += len(m.unknownFields)
+	return n
+}
+
+func (m *Death) SizeVT() (n int) {
+	if m == nil {
+		return 0
+	}
+	var l int
+	_ = l
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.AtMs)
+	n += protobuf_go_lite.SizeStringNonEmpty(1, m.Method)
+	n += protobuf_go_lite.SizeBoolNonZero(1, m.Alone)
+	n += protobuf_go_lite.SizeBoolNonZero(1, m.Recovered)
 	n += len(m.unknownFields)
 	return n
 }
@@ -5678,6 +7788,11 @@ func (m *Past) SizeVT() (n int) {
 	n += protobuf_go_lite.SizeVarintNonZero(1, m.LastSuccessMs)
 	n += protobuf_go_lite.SizeBoolNonZero(1, m.ArgumentsChanged)
 	n += protobuf_go_lite.SizeBoolNonZero(1, m.SecretsChanged)
+	if m.LastError != nil {
+		l = m.LastError.SizeVT()
+		n += protobuf_go_lite.SizeMessage(1, l)
+	}
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.Undos)
 	n += len(m.unknownFields)
 	return n
 }
@@ -5696,6 +7811,27 @@ func (m *Mount) SizeVT() (n int) {
 	n += protobuf_go_lite.SizeStringNonEmpty(1, m.Device)
 	n += protobuf_go_lite.SizeStringNonEmpty(1, m.ParentDevice)
 	n += protobuf_go_lite.SizeVarintNonZero(1, m.Health)
+	n += protobuf_go_lite.SizeBoolNonZero(1, m.DeviceNode)
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.Damage)
+	n += protobuf_go_lite.SizeBoolNonZero(1, m.MountedElsewhere)
+	n += len(m.unknownFields)
+	return n
+}
+
+func (m *Disk) SizeVT() (n int) {
+	if m == nil {
+		return 0
+	}
+	var l int
+	_ = l
+	n += protobuf_go_lite.SizeStringNonEmpty(1, m.Device)
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.SizeBytes)
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.FilesystemBytes)
+	n += protobuf_go_lite.SizeStringNonEmpty(1, m.FilesystemId)
+	n += protobuf_go_lite.SizeStringNonEmpty(1, m.NodePath)
+	n += protobuf_go_lite.SizeStringNonEmpty(1, m.OtherVolumeId)
+	n += protobuf_go_lite.SizeStringNonEmpty(1, m.OtherMount)
+	n += protobuf_go_lite.SizeBoolNonZero(1, m.Accepted)
 	n += len(m.unknownFields)
 	return n
 }
@@ -5708,6 +7844,7 @@ func (m *Stage) SizeVT() (n int) {
 	_ = l
 	n += protobuf_go_lite.SizeBoolNonZero(1, m.LeftMount)
 	n += protobuf_go_lite.SizeBoolNonZero(1, m.RestageAllowed)
+	n += protobuf_go_lite.SizeStringNonEmpty(1, m.RestageProblem)
 	n += len(m.unknownFields)
 	return n
 }
@@ -5728,6 +7865,10 @@ func (m *Attachments) SizeVT() (n int) {
 		l = m.FormerNode.SizeVT()
 		n += protobuf_go_lite.SizeMessage(1, l)
 	}
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.Total)
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.Offset)
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.ListingMs)
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.FirstListingMs)
 	n += len(m.unknownFields)
 	return n
 }
@@ -5758,6 +7899,7 @@ func (m *Attachment) SizeVT() (n int) {
 	n += protobuf_go_lite.SizeVarintNonZero(1, m.ConfirmedMs)
 	n += protobuf_go_lite.SizeStringNonEmpty(1, m.NodeName)
 	n += protobuf_go_lite.SizeBoolNonZero(1, m.Deleting)
+	n += protobuf_go_lite.SizeBoolNonZero(1, m.Attached)
 	n += len(m.unknownFields)
 	return n
 }
@@ -5842,6 +7984,17 @@ func (m *Decision) SizeVT() (n int) {
 	if m.Pause != nil {
 		l = m.Pause.SizeVT()
 		n += protobuf_go_lite.SizeMessage(1, l)
+	}
+	for _, e := range m.Notes {
+		l = e.SizeVT()
+		n += protobuf_go_lite.SizeMessage(1, l)
+	}
+	n += protobuf_go_lite.SizeStringSlice(1, m.Count)
+	n += protobuf_go_lite.SizeVarintNonZero(2, m.AwaitMountMs)
+	n += protobuf_go_lite.SizeStringNonEmpty(2, m.Hint)
+	if m.Evict != nil {
+		l = m.Evict.SizeVT()
+		n += protobuf_go_lite.SizeMessage(2, l)
 	}
 	n += len(m.unknownFields)
 	return n
@@ -5932,6 +8085,10 @@ func (m *Schedule) SizeVT() (n int) {
 		n += protobuf_go_lite.SizeMessage(1, l)
 	}
 	n += protobuf_go_lite.SizeVarintNonZero(1, m.Priority)
+	n += protobuf_go_lite.SizeStringNonEmpty(1, m.AwaitDevice)
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.AwaitDeviceMs)
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.KeepReplyMs)
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.PageBytes)
 	n += len(m.unknownFields)
 	return n
 }
@@ -5990,6 +8147,16 @@ func (m *ReplyEdits) SizeVT() (n int) {
 	n += protobuf_go_lite.SizeStringSlice(1, m.AddCapabilities)
 	n += protobuf_go_lite.SizeStringSlice(1, m.RemoveCapabilities)
 	n += protobuf_go_lite.SizeVarintNonZero(1, m.MaxVolumesPerNode)
+	for _, e := range m.Topology {
+		l = e.SizeVT()
+		n += protobuf_go_lite.SizeMessage(1, l)
+	}
+	for k, v := range m.SetSegments {
+		_ = k
+		_ = v
+		mapEntrySize := protobuf_go_lite.SizeStringValue(1, k) + protobuf_go_lite.SizeStringValue(1, v)
+		n += protobuf_go_lite.SizeMessage(1, mapEntrySize)
+	}
 	n += len(m.unknownFields)
 	return n
 }
@@ -6002,6 +8169,49 @@ func (m *Pause) SizeVT() (n int) {
 	_ = l
 	n += protobuf_go_lite.SizeStringNonEmpty(1, m.Key)
 	n += protobuf_go_lite.SizeVarintNonZero(1, m.ForMs)
+	n += len(m.unknownFields)
+	return n
+}
+
+func (m *Evict) SizeVT() (n int) {
+	if m == nil {
+		return 0
+	}
+	var l int
+	_ = l
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.AfterMs)
+	n += len(m.unknownFields)
+	return n
+}
+
+func (m *Finding) SizeVT() (n int) {
+	if m == nil {
+		return 0
+	}
+	var l int
+	_ = l
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.Condition)
+	n += protobuf_go_lite.SizeStringNonEmpty(1, m.Cause)
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.Previous)
+	if m.Usage != nil {
+		l = m.Usage.SizeVT()
+		n += protobuf_go_lite.SizeMessage(1, l)
+	}
+	n += len(m.unknownFields)
+	return n
+}
+
+func (m *Usage) SizeVT() (n int) {
+	if m == nil {
+		return 0
+	}
+	var l int
+	_ = l
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.Bytes)
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.FreeBytes)
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.AvailableBytes)
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.Inodes)
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.FreeInodes)
 	n += len(m.unknownFields)
 	return n
 }
@@ -6221,6 +8431,16 @@ func (m *Manifest) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 10:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Counters", wireType)
+			}
+			var v string
+			v, iNdEx, err = protobuf_go_lite.DecodeString(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Counters = append(m.Counters, v)
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
@@ -6404,6 +8624,24 @@ func (m *Hook) UnmarshalVT(dAtA []byte) error {
 				}
 			} else {
 				return fmt.Errorf("proto: wrong wireType = %d for field AccessModes", wireType)
+			}
+		case 8:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field ProbeMs", wireType)
+			}
+			m.ProbeMs = 0
+			m.ProbeMs, iNdEx, err = protobuf_go_lite.DecodeVarintInt64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+		case 9:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field WatchMs", wireType)
+			}
+			m.WatchMs = 0
+			m.WatchMs, iNdEx, err = protobuf_go_lite.DecodeVarintInt64(dAtA, iNdEx)
+			if err != nil {
+				return err
 			}
 		default:
 			iNdEx = preIndex
@@ -7240,6 +9478,24 @@ func (m *Request) UnmarshalVT(dAtA []byte) error {
 			if err != nil {
 				return err
 			}
+		case 19:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field RequiredBytes", wireType)
+			}
+			m.RequiredBytes = 0
+			m.RequiredBytes, iNdEx, err = protobuf_go_lite.DecodeVarintInt64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+		case 20:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field LimitBytes", wireType)
+			}
+			m.LimitBytes = 0
+			m.LimitBytes, iNdEx, err = protobuf_go_lite.DecodeVarintInt64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
@@ -7538,6 +9794,103 @@ func (m *Reply) UnmarshalVT(dAtA []byte) error {
 			}
 			m.PublishContext[mapkey] = mapvalue
 			iNdEx = postIndex
+		case 6:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Topology", wireType)
+			}
+			msgStart, postIndex, err := protobuf_go_lite.DecodeLengthDelimited(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Topology = append(m.Topology, &Topology{})
+			if err := m.Topology[len(m.Topology)-1].UnmarshalVT(dAtA[msgStart:postIndex]); err != nil {
+				return err
+			}
+			iNdEx = postIndex
+		default:
+			iNdEx = preIndex
+			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
+			if err != nil {
+				return err
+			}
+			if (skippy < 0) || (iNdEx+skippy) < 0 {
+				return protobuf_go_lite.ErrInvalidLength
+			}
+			if (iNdEx + skippy) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.unknownFields = append(m.unknownFields, dAtA[iNdEx:iNdEx+skippy]...)
+			iNdEx += skippy
+		}
+	}
+
+	if iNdEx > l {
+		return io.ErrUnexpectedEOF
+	}
+	return nil
+}
+func (m *Topology) UnmarshalVT(dAtA []byte) error {
+	l := len(dAtA)
+	iNdEx := 0
+	var err error
+	for iNdEx < l {
+		preIndex := iNdEx
+		var wire uint64
+		wire, iNdEx, err = protobuf_go_lite.DecodeVarint(dAtA, iNdEx)
+		if err != nil {
+			return err
+		}
+		fieldNum := int32(wire >> 3)
+		wireType := int(wire & 0x7)
+		if wireType == 4 {
+			return fmt.Errorf("proto: Topology: wiretype end group for non-group")
+		}
+		if fieldNum <= 0 {
+			return fmt.Errorf("proto: Topology: illegal tag %d (wire type %d)", fieldNum, wire)
+		}
+		switch fieldNum {
+		case 1:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Segments", wireType)
+			}
+			msgStart, postIndex, err := protobuf_go_lite.DecodeLengthDelimited(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			iNdEx = msgStart
+			if m.Segments == nil {
+				m.Segments = make(map[string]string)
+			}
+			var mapkey string
+			var mapvalue string
+			for iNdEx < postIndex {
+				entryPreIndex := iNdEx
+				var wire uint64
+				wire, iNdEx, err = protobuf_go_lite.DecodeVarint(dAtA, iNdEx)
+				if err != nil {
+					return err
+				}
+				fieldNum := int32(wire >> 3)
+				if fieldNum == 1 {
+					mapkey, iNdEx, err = protobuf_go_lite.DecodeString(dAtA, iNdEx)
+					if err != nil {
+						return err
+					}
+				} else if fieldNum == 2 {
+					mapvalue, iNdEx, err = protobuf_go_lite.DecodeString(dAtA, iNdEx)
+					if err != nil {
+						return err
+					}
+				} else {
+					iNdEx = entryPreIndex
+					iNdEx, err = protobuf_go_lite.SkipWithin(dAtA, iNdEx, postIndex)
+					if err != nil {
+						return err
+					}
+				}
+			}
+			m.Segments[mapkey] = mapvalue
+			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
@@ -7715,6 +10068,532 @@ func (m *Facts) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			m.ReplyJson = v
+		case 11:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Notes", wireType)
+			}
+			msgStart, postIndex, err := protobuf_go_lite.DecodeLengthDelimited(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			if m.Notes == nil {
+				m.Notes = &Notes{}
+			}
+			if err := m.Notes.UnmarshalVT(dAtA[msgStart:postIndex]); err != nil {
+				return err
+			}
+			iNdEx = postIndex
+		case 12:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Deaths", wireType)
+			}
+			msgStart, postIndex, err := protobuf_go_lite.DecodeLengthDelimited(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Deaths = append(m.Deaths, &Death{})
+			if err := m.Deaths[len(m.Deaths)-1].UnmarshalVT(dAtA[msgStart:postIndex]); err != nil {
+				return err
+			}
+			iNdEx = postIndex
+		case 13:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Disk", wireType)
+			}
+			msgStart, postIndex, err := protobuf_go_lite.DecodeLengthDelimited(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			if m.Disk == nil {
+				m.Disk = &Disk{}
+			}
+			if err := m.Disk.UnmarshalVT(dAtA[msgStart:postIndex]); err != nil {
+				return err
+			}
+			iNdEx = postIndex
+		case 14:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Finding", wireType)
+			}
+			msgStart, postIndex, err := protobuf_go_lite.DecodeLengthDelimited(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			if m.Finding == nil {
+				m.Finding = &Finding{}
+			}
+			if err := m.Finding.UnmarshalVT(dAtA[msgStart:postIndex]); err != nil {
+				return err
+			}
+			iNdEx = postIndex
+		default:
+			iNdEx = preIndex
+			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
+			if err != nil {
+				return err
+			}
+			if (skippy < 0) || (iNdEx+skippy) < 0 {
+				return protobuf_go_lite.ErrInvalidLength
+			}
+			if (iNdEx + skippy) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.unknownFields = append(m.unknownFields, dAtA[iNdEx:iNdEx+skippy]...)
+			iNdEx += skippy
+		}
+	}
+
+	if iNdEx > l {
+		return io.ErrUnexpectedEOF
+	}
+	return nil
+}
+func (m *Notes) UnmarshalVT(dAtA []byte) error {
+	l := len(dAtA)
+	iNdEx := 0
+	var err error
+	for iNdEx < l {
+		preIndex := iNdEx
+		var wire uint64
+		wire, iNdEx, err = protobuf_go_lite.DecodeVarint(dAtA, iNdEx)
+		if err != nil {
+			return err
+		}
+		fieldNum := int32(wire >> 3)
+		wireType := int(wire & 0x7)
+		if wireType == 4 {
+			return fmt.Errorf("proto: Notes: wiretype end group for non-group")
+		}
+		if fieldNum <= 0 {
+			return fmt.Errorf("proto: Notes: illegal tag %d (wire type %d)", fieldNum, wire)
+		}
+		switch fieldNum {
+		case 1:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Volume", wireType)
+			}
+			msgStart, postIndex, err := protobuf_go_lite.DecodeLengthDelimited(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			iNdEx = msgStart
+			if m.Volume == nil {
+				m.Volume = make(map[string]*Note)
+			}
+			var mapkey string
+			var mapvalue *Note
+			for iNdEx < postIndex {
+				entryPreIndex := iNdEx
+				var wire uint64
+				wire, iNdEx, err = protobuf_go_lite.DecodeVarint(dAtA, iNdEx)
+				if err != nil {
+					return err
+				}
+				fieldNum := int32(wire >> 3)
+				if fieldNum == 1 {
+					mapkey, iNdEx, err = protobuf_go_lite.DecodeString(dAtA, iNdEx)
+					if err != nil {
+						return err
+					}
+				} else if fieldNum == 2 {
+					msgStartmapvalue, postmsgIndexmapvalue, err := protobuf_go_lite.DecodeLengthDelimited(dAtA, iNdEx)
+					if err != nil {
+						return err
+					}
+					mapvalue = &Note{}
+					if err := mapvalue.UnmarshalVT(dAtA[msgStartmapvalue:postmsgIndexmapvalue]); err != nil {
+						return err
+					}
+					iNdEx = postmsgIndexmapvalue
+				} else {
+					iNdEx = entryPreIndex
+					iNdEx, err = protobuf_go_lite.SkipWithin(dAtA, iNdEx, postIndex)
+					if err != nil {
+						return err
+					}
+				}
+			}
+			m.Volume[mapkey] = mapvalue
+			iNdEx = postIndex
+		case 2:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Shared", wireType)
+			}
+			msgStart, postIndex, err := protobuf_go_lite.DecodeLengthDelimited(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			iNdEx = msgStart
+			if m.Shared == nil {
+				m.Shared = make(map[string]*Note)
+			}
+			var mapkey string
+			var mapvalue *Note
+			for iNdEx < postIndex {
+				entryPreIndex := iNdEx
+				var wire uint64
+				wire, iNdEx, err = protobuf_go_lite.DecodeVarint(dAtA, iNdEx)
+				if err != nil {
+					return err
+				}
+				fieldNum := int32(wire >> 3)
+				if fieldNum == 1 {
+					mapkey, iNdEx, err = protobuf_go_lite.DecodeString(dAtA, iNdEx)
+					if err != nil {
+						return err
+					}
+				} else if fieldNum == 2 {
+					msgStartmapvalue, postmsgIndexmapvalue, err := protobuf_go_lite.DecodeLengthDelimited(dAtA, iNdEx)
+					if err != nil {
+						return err
+					}
+					mapvalue = &Note{}
+					if err := mapvalue.UnmarshalVT(dAtA[msgStartmapvalue:postmsgIndexmapvalue]); err != nil {
+						return err
+					}
+					iNdEx = postmsgIndexmapvalue
+				} else {
+					iNdEx = entryPreIndex
+					iNdEx, err = protobuf_go_lite.SkipWithin(dAtA, iNdEx, postIndex)
+					if err != nil {
+						return err
+					}
+				}
+			}
+			m.Shared[mapkey] = mapvalue
+			iNdEx = postIndex
+		case 3:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Totals", wireType)
+			}
+			msgStart, postIndex, err := protobuf_go_lite.DecodeLengthDelimited(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			iNdEx = msgStart
+			if m.Totals == nil {
+				m.Totals = make(map[string]int64)
+			}
+			var mapkey string
+			var mapvalue int64
+			for iNdEx < postIndex {
+				entryPreIndex := iNdEx
+				var wire uint64
+				wire, iNdEx, err = protobuf_go_lite.DecodeVarint(dAtA, iNdEx)
+				if err != nil {
+					return err
+				}
+				fieldNum := int32(wire >> 3)
+				if fieldNum == 1 {
+					mapkey, iNdEx, err = protobuf_go_lite.DecodeString(dAtA, iNdEx)
+					if err != nil {
+						return err
+					}
+				} else if fieldNum == 2 {
+					mapvalue, iNdEx, err = protobuf_go_lite.DecodeVarintInt64(dAtA, iNdEx)
+					if err != nil {
+						return err
+					}
+				} else {
+					iNdEx = entryPreIndex
+					iNdEx, err = protobuf_go_lite.SkipWithin(dAtA, iNdEx, postIndex)
+					if err != nil {
+						return err
+					}
+				}
+			}
+			m.Totals[mapkey] = mapvalue
+			iNdEx = postIndex
+		default:
+			iNdEx = preIndex
+			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
+			if err != nil {
+				return err
+			}
+			if (skippy < 0) || (iNdEx+skippy) < 0 {
+				return protobuf_go_lite.ErrInvalidLength
+			}
+			if (iNdEx + skippy) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.unknownFields = append(m.unknownFields, dAtA[iNdEx:iNdEx+skippy]...)
+			iNdEx += skippy
+		}
+	}
+
+	if iNdEx > l {
+		return io.ErrUnexpectedEOF
+	}
+	return nil
+}
+func (m *Note) UnmarshalVT(dAtA []byte) error {
+	l := len(dAtA)
+	iNdEx := 0
+	var err error
+	for iNdEx < l {
+		preIndex := iNdEx
+		var wire uint64
+		wire, iNdEx, err = protobuf_go_lite.DecodeVarint(dAtA, iNdEx)
+		if err != nil {
+			return err
+		}
+		fieldNum := int32(wire >> 3)
+		wireType := int(wire & 0x7)
+		if wireType == 4 {
+			return fmt.Errorf("proto: Note: wiretype end group for non-group")
+		}
+		if fieldNum <= 0 {
+			return fmt.Errorf("proto: Note: illegal tag %d (wire type %d)", fieldNum, wire)
+		}
+		switch fieldNum {
+		case 1:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Text", wireType)
+			}
+			var v string
+			v, iNdEx, err = protobuf_go_lite.DecodeString(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Text = v
+		case 2:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Number", wireType)
+			}
+			m.Number = 0
+			m.Number, iNdEx, err = protobuf_go_lite.DecodeVarintInt64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+		case 3:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field SetMs", wireType)
+			}
+			m.SetMs = 0
+			m.SetMs, iNdEx, err = protobuf_go_lite.DecodeVarintInt64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+		case 4:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field ExpiresMs", wireType)
+			}
+			m.ExpiresMs = 0
+			m.ExpiresMs, iNdEx, err = protobuf_go_lite.DecodeVarintInt64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+		case 5:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Summed", wireType)
+			}
+			var v bool
+			v, iNdEx, err = protobuf_go_lite.DecodeVarintBool(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Summed = bool(v)
+		default:
+			iNdEx = preIndex
+			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
+			if err != nil {
+				return err
+			}
+			if (skippy < 0) || (iNdEx+skippy) < 0 {
+				return protobuf_go_lite.ErrInvalidLength
+			}
+			if (iNdEx + skippy) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.unknownFields = append(m.unknownFields, dAtA[iNdEx:iNdEx+skippy]...)
+			iNdEx += skippy
+		}
+	}
+
+	if iNdEx > l {
+		return io.ErrUnexpectedEOF
+	}
+	return nil
+}
+func (m *NoteChange) UnmarshalVT(dAtA []byte) error {
+	l := len(dAtA)
+	iNdEx := 0
+	var err error
+	for iNdEx < l {
+		preIndex := iNdEx
+		var wire uint64
+		wire, iNdEx, err = protobuf_go_lite.DecodeVarint(dAtA, iNdEx)
+		if err != nil {
+			return err
+		}
+		fieldNum := int32(wire >> 3)
+		wireType := int(wire & 0x7)
+		if wireType == 4 {
+			return fmt.Errorf("proto: NoteChange: wiretype end group for non-group")
+		}
+		if fieldNum <= 0 {
+			return fmt.Errorf("proto: NoteChange: illegal tag %d (wire type %d)", fieldNum, wire)
+		}
+		switch fieldNum {
+		case 1:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Key", wireType)
+			}
+			var v string
+			v, iNdEx, err = protobuf_go_lite.DecodeString(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Key = v
+		case 2:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Shared", wireType)
+			}
+			var v bool
+			v, iNdEx, err = protobuf_go_lite.DecodeVarintBool(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Shared = bool(v)
+		case 3:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Clear", wireType)
+			}
+			var v bool
+			v, iNdEx, err = protobuf_go_lite.DecodeVarintBool(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Clear = bool(v)
+		case 4:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Text", wireType)
+			}
+			var v string
+			v, iNdEx, err = protobuf_go_lite.DecodeString(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Text = v
+		case 5:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Number", wireType)
+			}
+			m.Number = 0
+			m.Number, iNdEx, err = protobuf_go_lite.DecodeVarintInt64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+		case 6:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Summed", wireType)
+			}
+			var v bool
+			v, iNdEx, err = protobuf_go_lite.DecodeVarintBool(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Summed = bool(v)
+		case 7:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field KeepMs", wireType)
+			}
+			m.KeepMs = 0
+			m.KeepMs, iNdEx, err = protobuf_go_lite.DecodeVarintInt64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+		case 8:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Provisional", wireType)
+			}
+			var v bool
+			v, iNdEx, err = protobuf_go_lite.DecodeVarintBool(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Provisional = bool(v)
+		default:
+			iNdEx = preIndex
+			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
+			if err != nil {
+				return err
+			}
+			if (skippy < 0) || (iNdEx+skippy) < 0 {
+				return protobuf_go_lite.ErrInvalidLength
+			}
+			if (iNdEx + skippy) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.unknownFields = append(m.unknownFields, dAtA[iNdEx:iNdEx+skippy]...)
+			iNdEx += skippy
+		}
+	}
+
+	if iNdEx > l {
+		return io.ErrUnexpectedEOF
+	}
+	return nil
+}
+func (m *Death) UnmarshalVT(dAtA []byte) error {
+	l := len(dAtA)
+	iNdEx := 0
+	var err error
+	for iNdEx < l {
+		preIndex := iNdEx
+		var wire uint64
+		wire, iNdEx, err = protobuf_go_lite.DecodeVarint(dAtA, iNdEx)
+		if err != nil {
+			return err
+		}
+		fieldNum := int32(wire >> 3)
+		wireType := int(wire & 0x7)
+		if wireType == 4 {
+			return fmt.Errorf("proto: Death: wiretype end group for non-group")
+		}
+		if fieldNum <= 0 {
+			return fmt.Errorf("proto: Death: illegal tag %d (wire type %d)", fieldNum, wire)
+		}
+		switch fieldNum {
+		case 1:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field AtMs", wireType)
+			}
+			m.AtMs = 0
+			m.AtMs, iNdEx, err = protobuf_go_lite.DecodeVarintInt64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+		case 2:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Method", wireType)
+			}
+			var v string
+			v, iNdEx, err = protobuf_go_lite.DecodeString(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Method = v
+		case 3:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Alone", wireType)
+			}
+			var v bool
+			v, iNdEx, err = protobuf_go_lite.DecodeVarintBool(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Alone = bool(v)
+		case 4:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Recovered", wireType)
+			}
+			var v bool
+			v, iNdEx, err = protobuf_go_lite.DecodeVarintBool(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Recovered = bool(v)
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
@@ -7827,6 +10706,30 @@ func (m *Past) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			m.SecretsChanged = bool(v)
+		case 8:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field LastError", wireType)
+			}
+			msgStart, postIndex, err := protobuf_go_lite.DecodeLengthDelimited(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			if m.LastError == nil {
+				m.LastError = &Outcome{}
+			}
+			if err := m.LastError.UnmarshalVT(dAtA[msgStart:postIndex]); err != nil {
+				return err
+			}
+			iNdEx = postIndex
+		case 9:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Undos", wireType)
+			}
+			m.Undos = 0
+			m.Undos, iNdEx, err = protobuf_go_lite.DecodeVarintInt32(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
@@ -7950,6 +10853,157 @@ func (m *Mount) UnmarshalVT(dAtA []byte) error {
 			if err != nil {
 				return err
 			}
+		case 9:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field DeviceNode", wireType)
+			}
+			var v bool
+			v, iNdEx, err = protobuf_go_lite.DecodeVarintBool(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.DeviceNode = bool(v)
+		case 10:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Damage", wireType)
+			}
+			m.Damage = 0
+			var _v uint64
+			_v, iNdEx, err = protobuf_go_lite.DecodeVarint(dAtA, iNdEx)
+			m.Damage = Damage(_v)
+			if err != nil {
+				return err
+			}
+		case 11:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field MountedElsewhere", wireType)
+			}
+			var v bool
+			v, iNdEx, err = protobuf_go_lite.DecodeVarintBool(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.MountedElsewhere = bool(v)
+		default:
+			iNdEx = preIndex
+			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
+			if err != nil {
+				return err
+			}
+			if (skippy < 0) || (iNdEx+skippy) < 0 {
+				return protobuf_go_lite.ErrInvalidLength
+			}
+			if (iNdEx + skippy) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.unknownFields = append(m.unknownFields, dAtA[iNdEx:iNdEx+skippy]...)
+			iNdEx += skippy
+		}
+	}
+
+	if iNdEx > l {
+		return io.ErrUnexpectedEOF
+	}
+	return nil
+}
+func (m *Disk) UnmarshalVT(dAtA []byte) error {
+	l := len(dAtA)
+	iNdEx := 0
+	var err error
+	for iNdEx < l {
+		preIndex := iNdEx
+		var wire uint64
+		wire, iNdEx, err = protobuf_go_lite.DecodeVarint(dAtA, iNdEx)
+		if err != nil {
+			return err
+		}
+		fieldNum := int32(wire >> 3)
+		wireType := int(wire & 0x7)
+		if wireType == 4 {
+			return fmt.Errorf("proto: Disk: wiretype end group for non-group")
+		}
+		if fieldNum <= 0 {
+			return fmt.Errorf("proto: Disk: illegal tag %d (wire type %d)", fieldNum, wire)
+		}
+		switch fieldNum {
+		case 1:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Device", wireType)
+			}
+			var v string
+			v, iNdEx, err = protobuf_go_lite.DecodeString(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Device = v
+		case 2:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field SizeBytes", wireType)
+			}
+			m.SizeBytes = 0
+			m.SizeBytes, iNdEx, err = protobuf_go_lite.DecodeVarintInt64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+		case 3:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field FilesystemBytes", wireType)
+			}
+			m.FilesystemBytes = 0
+			m.FilesystemBytes, iNdEx, err = protobuf_go_lite.DecodeVarintInt64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+		case 4:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field FilesystemId", wireType)
+			}
+			var v string
+			v, iNdEx, err = protobuf_go_lite.DecodeString(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.FilesystemId = v
+		case 5:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field NodePath", wireType)
+			}
+			var v string
+			v, iNdEx, err = protobuf_go_lite.DecodeString(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.NodePath = v
+		case 6:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field OtherVolumeId", wireType)
+			}
+			var v string
+			v, iNdEx, err = protobuf_go_lite.DecodeString(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.OtherVolumeId = v
+		case 7:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field OtherMount", wireType)
+			}
+			var v string
+			v, iNdEx, err = protobuf_go_lite.DecodeString(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.OtherMount = v
+		case 8:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Accepted", wireType)
+			}
+			var v bool
+			v, iNdEx, err = protobuf_go_lite.DecodeVarintBool(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Accepted = bool(v)
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
@@ -8012,6 +11066,16 @@ func (m *Stage) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			m.RestageAllowed = bool(v)
+		case 3:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field RestageProblem", wireType)
+			}
+			var v string
+			v, iNdEx, err = protobuf_go_lite.DecodeString(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.RestageProblem = v
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
@@ -8102,6 +11166,42 @@ func (m *Attachments) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 5:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Total", wireType)
+			}
+			m.Total = 0
+			m.Total, iNdEx, err = protobuf_go_lite.DecodeVarintInt32(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+		case 6:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Offset", wireType)
+			}
+			m.Offset = 0
+			m.Offset, iNdEx, err = protobuf_go_lite.DecodeVarintInt32(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+		case 7:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field ListingMs", wireType)
+			}
+			m.ListingMs = 0
+			m.ListingMs, iNdEx, err = protobuf_go_lite.DecodeVarintInt64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+		case 8:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field FirstListingMs", wireType)
+			}
+			m.FirstListingMs = 0
+			m.FirstListingMs, iNdEx, err = protobuf_go_lite.DecodeVarintInt64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
@@ -8285,6 +11385,16 @@ func (m *Attachment) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			m.Deleting = bool(v)
+		case 7:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Attached", wireType)
+			}
+			var v bool
+			v, iNdEx, err = protobuf_go_lite.DecodeVarintBool(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Attached = bool(v)
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
@@ -8690,6 +11800,63 @@ func (m *Decision) UnmarshalVT(dAtA []byte) error {
 				m.Pause = &Pause{}
 			}
 			if err := m.Pause.UnmarshalVT(dAtA[msgStart:postIndex]); err != nil {
+				return err
+			}
+			iNdEx = postIndex
+		case 14:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Notes", wireType)
+			}
+			msgStart, postIndex, err := protobuf_go_lite.DecodeLengthDelimited(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Notes = append(m.Notes, &NoteChange{})
+			if err := m.Notes[len(m.Notes)-1].UnmarshalVT(dAtA[msgStart:postIndex]); err != nil {
+				return err
+			}
+			iNdEx = postIndex
+		case 15:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Count", wireType)
+			}
+			var v string
+			v, iNdEx, err = protobuf_go_lite.DecodeString(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Count = append(m.Count, v)
+		case 16:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field AwaitMountMs", wireType)
+			}
+			m.AwaitMountMs = 0
+			m.AwaitMountMs, iNdEx, err = protobuf_go_lite.DecodeVarintInt64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+		case 17:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Hint", wireType)
+			}
+			var v string
+			v, iNdEx, err = protobuf_go_lite.DecodeString(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Hint = v
+		case 18:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Evict", wireType)
+			}
+			msgStart, postIndex, err := protobuf_go_lite.DecodeLengthDelimited(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			if m.Evict == nil {
+				m.Evict = &Evict{}
+			}
+			if err := m.Evict.UnmarshalVT(dAtA[msgStart:postIndex]); err != nil {
 				return err
 			}
 			iNdEx = postIndex
@@ -9183,6 +12350,43 @@ func (m *Schedule) UnmarshalVT(dAtA []byte) error {
 			if err != nil {
 				return err
 			}
+		case 4:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field AwaitDevice", wireType)
+			}
+			var v string
+			v, iNdEx, err = protobuf_go_lite.DecodeString(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.AwaitDevice = v
+		case 5:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field AwaitDeviceMs", wireType)
+			}
+			m.AwaitDeviceMs = 0
+			m.AwaitDeviceMs, iNdEx, err = protobuf_go_lite.DecodeVarintInt64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+		case 6:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field KeepReplyMs", wireType)
+			}
+			m.KeepReplyMs = 0
+			m.KeepReplyMs, iNdEx, err = protobuf_go_lite.DecodeVarintInt64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+		case 7:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field PageBytes", wireType)
+			}
+			m.PageBytes = 0
+			m.PageBytes, iNdEx, err = protobuf_go_lite.DecodeVarintInt64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
@@ -9503,6 +12707,61 @@ func (m *ReplyEdits) UnmarshalVT(dAtA []byte) error {
 			if err != nil {
 				return err
 			}
+		case 4:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Topology", wireType)
+			}
+			msgStart, postIndex, err := protobuf_go_lite.DecodeLengthDelimited(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Topology = append(m.Topology, &Topology{})
+			if err := m.Topology[len(m.Topology)-1].UnmarshalVT(dAtA[msgStart:postIndex]); err != nil {
+				return err
+			}
+			iNdEx = postIndex
+		case 5:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field SetSegments", wireType)
+			}
+			msgStart, postIndex, err := protobuf_go_lite.DecodeLengthDelimited(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			iNdEx = msgStart
+			if m.SetSegments == nil {
+				m.SetSegments = make(map[string]string)
+			}
+			var mapkey string
+			var mapvalue string
+			for iNdEx < postIndex {
+				entryPreIndex := iNdEx
+				var wire uint64
+				wire, iNdEx, err = protobuf_go_lite.DecodeVarint(dAtA, iNdEx)
+				if err != nil {
+					return err
+				}
+				fieldNum := int32(wire >> 3)
+				if fieldNum == 1 {
+					mapkey, iNdEx, err = protobuf_go_lite.DecodeString(dAtA, iNdEx)
+					if err != nil {
+						return err
+					}
+				} else if fieldNum == 2 {
+					mapvalue, iNdEx, err = protobuf_go_lite.DecodeString(dAtA, iNdEx)
+					if err != nil {
+						return err
+					}
+				} else {
+					iNdEx = entryPreIndex
+					iNdEx, err = protobuf_go_lite.SkipWithin(dAtA, iNdEx, postIndex)
+					if err != nil {
+						return err
+					}
+				}
+			}
+			m.SetSegments[mapkey] = mapvalue
+			iNdEx = postIndex
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
@@ -9561,6 +12820,233 @@ func (m *Pause) UnmarshalVT(dAtA []byte) error {
 			}
 			m.ForMs = 0
 			m.ForMs, iNdEx, err = protobuf_go_lite.DecodeVarintInt64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+		default:
+			iNdEx = preIndex
+			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
+			if err != nil {
+				return err
+			}
+			if (skippy < 0) || (iNdEx+skippy) < 0 {
+				return protobuf_go_lite.ErrInvalidLength
+			}
+			if (iNdEx + skippy) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.unknownFields = append(m.unknownFields, dAtA[iNdEx:iNdEx+skippy]...)
+			iNdEx += skippy
+		}
+	}
+
+	if iNdEx > l {
+		return io.ErrUnexpectedEOF
+	}
+	return nil
+}
+func (m *Evict) UnmarshalVT(dAtA []byte) error {
+	l := len(dAtA)
+	iNdEx := 0
+	var err error
+	for iNdEx < l {
+		preIndex := iNdEx
+		var wire uint64
+		wire, iNdEx, err = protobuf_go_lite.DecodeVarint(dAtA, iNdEx)
+		if err != nil {
+			return err
+		}
+		fieldNum := int32(wire >> 3)
+		wireType := int(wire & 0x7)
+		if wireType == 4 {
+			return fmt.Errorf("proto: Evict: wiretype end group for non-group")
+		}
+		if fieldNum <= 0 {
+			return fmt.Errorf("proto: Evict: illegal tag %d (wire type %d)", fieldNum, wire)
+		}
+		switch fieldNum {
+		case 1:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field AfterMs", wireType)
+			}
+			m.AfterMs = 0
+			m.AfterMs, iNdEx, err = protobuf_go_lite.DecodeVarintInt64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+		default:
+			iNdEx = preIndex
+			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
+			if err != nil {
+				return err
+			}
+			if (skippy < 0) || (iNdEx+skippy) < 0 {
+				return protobuf_go_lite.ErrInvalidLength
+			}
+			if (iNdEx + skippy) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.unknownFields = append(m.unknownFields, dAtA[iNdEx:iNdEx+skippy]...)
+			iNdEx += skippy
+		}
+	}
+
+	if iNdEx > l {
+		return io.ErrUnexpectedEOF
+	}
+	return nil
+}
+func (m *Finding) UnmarshalVT(dAtA []byte) error {
+	l := len(dAtA)
+	iNdEx := 0
+	var err error
+	for iNdEx < l {
+		preIndex := iNdEx
+		var wire uint64
+		wire, iNdEx, err = protobuf_go_lite.DecodeVarint(dAtA, iNdEx)
+		if err != nil {
+			return err
+		}
+		fieldNum := int32(wire >> 3)
+		wireType := int(wire & 0x7)
+		if wireType == 4 {
+			return fmt.Errorf("proto: Finding: wiretype end group for non-group")
+		}
+		if fieldNum <= 0 {
+			return fmt.Errorf("proto: Finding: illegal tag %d (wire type %d)", fieldNum, wire)
+		}
+		switch fieldNum {
+		case 1:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Condition", wireType)
+			}
+			m.Condition = 0
+			var _v uint64
+			_v, iNdEx, err = protobuf_go_lite.DecodeVarint(dAtA, iNdEx)
+			m.Condition = Condition(_v)
+			if err != nil {
+				return err
+			}
+		case 2:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Cause", wireType)
+			}
+			var v string
+			v, iNdEx, err = protobuf_go_lite.DecodeString(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Cause = v
+		case 3:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Previous", wireType)
+			}
+			m.Previous = 0
+			var _v uint64
+			_v, iNdEx, err = protobuf_go_lite.DecodeVarint(dAtA, iNdEx)
+			m.Previous = Condition(_v)
+			if err != nil {
+				return err
+			}
+		case 4:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Usage", wireType)
+			}
+			msgStart, postIndex, err := protobuf_go_lite.DecodeLengthDelimited(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			if m.Usage == nil {
+				m.Usage = &Usage{}
+			}
+			if err := m.Usage.UnmarshalVT(dAtA[msgStart:postIndex]); err != nil {
+				return err
+			}
+			iNdEx = postIndex
+		default:
+			iNdEx = preIndex
+			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
+			if err != nil {
+				return err
+			}
+			if (skippy < 0) || (iNdEx+skippy) < 0 {
+				return protobuf_go_lite.ErrInvalidLength
+			}
+			if (iNdEx + skippy) > l {
+				return io.ErrUnexpectedEOF
+			}
+			m.unknownFields = append(m.unknownFields, dAtA[iNdEx:iNdEx+skippy]...)
+			iNdEx += skippy
+		}
+	}
+
+	if iNdEx > l {
+		return io.ErrUnexpectedEOF
+	}
+	return nil
+}
+func (m *Usage) UnmarshalVT(dAtA []byte) error {
+	l := len(dAtA)
+	iNdEx := 0
+	var err error
+	for iNdEx < l {
+		preIndex := iNdEx
+		var wire uint64
+		wire, iNdEx, err = protobuf_go_lite.DecodeVarint(dAtA, iNdEx)
+		if err != nil {
+			return err
+		}
+		fieldNum := int32(wire >> 3)
+		wireType := int(wire & 0x7)
+		if wireType == 4 {
+			return fmt.Errorf("proto: Usage: wiretype end group for non-group")
+		}
+		if fieldNum <= 0 {
+			return fmt.Errorf("proto: Usage: illegal tag %d (wire type %d)", fieldNum, wire)
+		}
+		switch fieldNum {
+		case 1:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Bytes", wireType)
+			}
+			m.Bytes = 0
+			m.Bytes, iNdEx, err = protobuf_go_lite.DecodeVarint(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+		case 2:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field FreeBytes", wireType)
+			}
+			m.FreeBytes = 0
+			m.FreeBytes, iNdEx, err = protobuf_go_lite.DecodeVarint(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+		case 3:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field AvailableBytes", wireType)
+			}
+			m.AvailableBytes = 0
+			m.AvailableBytes, iNdEx, err = protobuf_go_lite.DecodeVarint(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+		case 4:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Inodes", wireType)
+			}
+			m.Inodes = 0
+			m.Inodes, iNdEx, err = protobuf_go_lite.DecodeVarint(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+		case 5:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field FreeInodes", wireType)
+			}
+			m.FreeInodes = 0
+			m.FreeInodes, iNdEx, err = protobuf_go_lite.DecodeVarint(dAtA, iNdEx)
 			if err != nil {
 				return err
 			}

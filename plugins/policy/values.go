@@ -13,23 +13,23 @@ type parser[T any] func(text string) (T, *Problem)
 
 // String reads any text.
 func (s *Settings) String(key, def, help string) string {
-	return one(s, &Setting{Key: key, Type: "string", Default: def, Help: help}, def, parseString)
+	return readOne(s, &Setting{Key: key, Type: "string", Default: def, Help: help}, def, parseString)
 }
 
 // Strings reads a list of texts; nil if unset.
 func (s *Settings) Strings(key, help string) []string {
-	return many(s, &Setting{Key: key, Type: "string", Help: help}, nil, parseString)
+	return readList(s, &Setting{Key: key, Type: "string", Help: help}, nil, parseString)
 }
 
 // Choice reads one of the given words. The first is the default.
 func (s *Settings) Choice(key string, choices []string, help string) string {
 	setting := &Setting{Key: key, Type: "string", Default: choices[0], Help: help, Choices: choices}
-	return one(s, setting, choices[0], parseWord("value", choices))
+	return readOne(s, setting, choices[0], parseWord("value", choices))
 }
 
 // Bool reads true or false; yes, no, on and off are understood too.
 func (s *Settings) Bool(key string, def bool, help string) bool {
-	return one(s, &Setting{Key: key, Type: "bool", Default: strconv.FormatBool(def), Help: help}, def, parseBool)
+	return readOne(s, &Setting{Key: key, Type: "bool", Default: strconv.FormatBool(def), Help: help}, def, parseBool)
 }
 
 // Int reads a whole number from 0 to 2^31-1. A default of 0 is shown as unset.
@@ -38,7 +38,7 @@ func (s *Settings) Int(key string, def int, help string) int {
 	if def != 0 {
 		setting.Default = strconv.Itoa(def)
 	}
-	return one(s, setting, def, parseInt)
+	return readOne(s, setting, def, parseInt)
 }
 
 // Number reads a number that is not negative. A default of 0 is shown as unset.
@@ -47,7 +47,7 @@ func (s *Settings) Number(key string, def float64, help string) float64 {
 	if def != 0 {
 		setting.Default = strconv.FormatFloat(def, 'f', -1, 64)
 	}
-	return one(s, setting, def, parseNumber)
+	return readOne(s, setting, def, parseNumber)
 }
 
 // Duration reads a duration that is not negative, such as 200ms or 10m.
@@ -56,17 +56,17 @@ func (s *Settings) Duration(key string, def time.Duration, help string) time.Dur
 	if strings.HasSuffix(shown, "m0s") {
 		shown = strings.TrimSuffix(shown, "0s")
 	}
-	return one(s, &Setting{Key: key, Type: "duration", Default: shown, Help: help}, def, parseDuration)
+	return readOne(s, &Setting{Key: key, Type: "duration", Default: shown, Help: help}, def, parseDuration)
 }
 
 // Regexp reads a regular expression in RE2 syntax; nil if unset.
 func (s *Settings) Regexp(key, help string) *regexp.Regexp {
-	return one(s, &Setting{Key: key, Type: "regexp", Help: help}, nil, parseRegexp)
+	return readOne(s, &Setting{Key: key, Type: "regexp", Help: help}, nil, parseRegexp)
 }
 
 // Code reads one status code, OK included. Use [Settings.Has] to tell OK from unset.
 func (s *Settings) Code(key, help string) Code {
-	return one(s, &Setting{Key: key, Type: "code", Help: help}, Code_OK, parseAnyCode)
+	return readOne(s, &Setting{Key: key, Type: "code", Help: help}, Code_OK, parseAnyCode)
 }
 
 // Codes reads a list of error codes.
@@ -79,15 +79,15 @@ func (s *Settings) Codes(key string, def []Code, help string) []Code {
 		}
 		setting.Default = "[" + strings.Join(names, ", ") + "]"
 	}
-	return many(s, setting, def, parseErrorCode)
+	return readList(s, setting, def, parseErrorCode)
 }
 
 // Methods reads a list of CSI method names; nil if unset.
 func (s *Settings) Methods(key, help string) []string {
-	return many(s, &Setting{Key: key, Type: "method", Help: help}, nil, parseWord("method", s.methods))
+	return readList(s, &Setting{Key: key, Type: "method", Help: help}, nil, parseWord("method", s.methods))
 }
 
-func one[T any](s *Settings, setting *Setting, def T, parse parser[T]) T {
+func readOne[T any](s *Settings, setting *Setting, def T, parse parser[T]) T {
 	if path, raw := s.declare(setting); raw != "" {
 		if value, ok := parseItem(s, item{path, raw}, parse); ok {
 			return value
@@ -96,7 +96,7 @@ func one[T any](s *Settings, setting *Setting, def T, parse parser[T]) T {
 	return def
 }
 
-func many[T any](s *Settings, setting *Setting, def []T, parse parser[T]) []T {
+func readList[T any](s *Settings, setting *Setting, def []T, parse parser[T]) []T {
 	setting.List = true
 	path, raw := s.declare(setting)
 	if raw == "" {
@@ -127,7 +127,7 @@ func parseItem[T any](s *Settings, it item, parse parser[T]) (T, bool) {
 	return value, problem == nil
 }
 
-func notA(text, want string) *Problem {
+func wrongType(text, want string) *Problem {
 	return &Problem{Message: strconv.Quote(text) + " is not " + want}
 }
 
@@ -151,13 +151,13 @@ func parseBool(text string) (bool, *Problem) {
 	case "false", "no", "off":
 		return false, nil
 	}
-	return false, notA(text, "a boolean; write true or false")
+	return false, wrongType(text, "a boolean; write true or false")
 }
 
 func parseInt(text string) (int, *Problem) {
 	n, problem := parseNumber(text)
 	if problem != nil || n != math.Trunc(n) || n > math.MaxInt32 {
-		return 0, notA(text, "a whole number from 0 to 2147483647")
+		return 0, wrongType(text, "a whole number from 0 to 2147483647")
 	}
 	return int(n), nil
 }
@@ -165,7 +165,7 @@ func parseInt(text string) (int, *Problem) {
 func parseNumber(text string) (float64, *Problem) {
 	n, err := strconv.ParseFloat(strings.TrimSpace(text), 64)
 	if err != nil || n < 0 || math.IsNaN(n) || math.IsInf(n, 0) {
-		return 0, notA(text, "a number of 0 or more")
+		return 0, wrongType(text, "a number of 0 or more")
 	}
 	return n, nil
 }
@@ -173,7 +173,7 @@ func parseNumber(text string) (float64, *Problem) {
 func parseDuration(text string) (time.Duration, *Problem) {
 	d, err := time.ParseDuration(strings.ToLower(strings.ReplaceAll(text, " ", "")))
 	if err != nil || d < 0 {
-		return 0, notA(text, "a duration; write a number and a unit, such as 200ms, 30s or 10m")
+		return 0, wrongType(text, "a duration; write a number and a unit, such as 200ms, 30s or 10m")
 	}
 	return d, nil
 }

@@ -41,6 +41,7 @@ impl Policy for Unruly {
             s.methods("methods", "help").unwrap_or_default().join(","),
             s.object("rule", "help", rule).unwrap_or_default(),
             s.objects("rules", "help", rule).join(","),
+            s.size("size", "1Ti", "help").to_string(),
         ];
         if s.has("methods") {
             s.problem("methods", "unwanted");

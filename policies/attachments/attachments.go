@@ -17,7 +17,13 @@ const (
 	canListNodes = "LIST_VOLUMES_PUBLISHED_NODES"
 )
 
-type attachments struct{ reassertEvery time.Duration }
+// The capability that CSI v1.13 removed has no name in the broker's copy of the spec, only a number.
+var hasConditions = []string{"VOLUME_CONDITION", "11"}
+
+type attachments struct {
+	reassertEvery time.Duration
+	perListing    int
+}
 
 // New returns the attachments policy.
 func New() policy.Policy { return &attachments{} }
@@ -26,6 +32,10 @@ func (p *attachments) Configure(s *policy.Setup) *policy.Manifest {
 	p.reassertEvery = s.Duration("reassertEvery", 10*time.Minute, "How long a confirmed attachment is listed before the attacher is made to repeat it.")
 	if p.reassertEvery < time.Millisecond {
 		s.Problem("reassertEvery", "would have every attach repeated at every listing; write a duration such as 10m")
+	}
+	p.perListing = s.Int("perListing", 10, "The most repeats that one listing calls for: the attacher's --worker-threads.")
+	if p.perListing < 1 {
+		s.Problem("perListing", "would have no attach repeated; write a number such as 10")
 	}
 	return &policy.Manifest{
 		Name: "attachments", Summary: "Makes the attacher repeat each attach now and then, which repairs a lost one.",
@@ -41,7 +51,13 @@ func (p *attachments) Decide(e *policy.Event) *policy.Decision {
 	if !slices.Contains(has, canAttach) || slices.Contains(has, canListNodes) {
 		return nil
 	}
-	if e.GetMethod() == policy.ListVolumes {
+	listing := e.GetMethod() == policy.ListVolumes
+	switch conditions := slices.Contains(has, canList) && slices.ContainsFunc(hasConditions, func(name string) bool { return slices.Contains(has, name) }); {
+	case conditions && listing:
+		return nil
+	case conditions:
+		return policy.Report("it does not act: the driver's own list carries volume conditions, which the broker's would hide")
+	case listing:
 		return p.list(e)
 	}
 	add := []string{canList, canListNodes}
@@ -60,28 +76,58 @@ func (p *attachments) list(e *policy.Event) *policy.Decision {
 		return policy.Reject(policy.Code_ABORTED, "the starting token is not one of the broker's; list again from the start")
 	}
 	var volumes []*policy.ListedVolume
-	due := 0
+	due, repeated := p.choose(e)
 	for _, a := range page.GetEntries() {
 		if len(volumes) == 0 || volumes[len(volumes)-1].VolumeId != a.GetVolumeId() {
 			volumes = append(volumes, &policy.ListedVolume{VolumeId: a.GetVolumeId()})
 		}
-		if volume := volumes[len(volumes)-1]; p.fresh(a, e.GetNowMs()) {
+		if volume := volumes[len(volumes)-1]; settled(a) && !slices.Contains(repeated, a) {
 			volume.PublishedNodeIds = append(volume.PublishedNodeIds, a.GetNodeId())
-		} else {
-			due++
 		}
 	}
 	return &policy.Decision{
-		Reason: fmt.Sprintf("listed from the record; %d of %d attachments are due to be repeated", due, len(page.GetEntries())),
+		Reason: fmt.Sprintf("listed from the record; %d of %d attachments are due to be repeated, and %d are now",
+			due, len(page.GetEntries()), len(repeated)),
 		Answer: &policy.Answer{Volumes: volumes, NextToken: page.GetNextToken()},
 	}
 }
 
-// fresh reports whether the attachment was confirmed recently enough. Each
-// volume gets up to a quarter more, always the same, so that volumes that were
-// attached together drift apart.
-func (p *attachments) fresh(a *policy.Attachment, nowMs int64) bool {
-	every, age := p.reassertEvery.Milliseconds(), nowMs-a.GetConfirmedMs()
-	extra := int64(crc32.ChecksumIEEE([]byte(a.GetVolumeId()))) % (every/4 + 1)
-	return a.GetConfirmedMs() != 0 && age <= every+extra
+// settled reports whether the attachment is in use. The attacher is at work on any other already.
+func settled(a *policy.Attachment) bool {
+	return a.GetConfirmedMs() != 0 || a.GetAttached() && !a.GetDeleting()
+}
+
+// choose returns the attachments to leave out of this page. It starts at a random
+// one of those that are due, so that some whose repeat keeps failing hold up no others.
+func (p *attachments) choose(e *policy.Event) (dueCount int, repeated []*policy.Attachment) {
+	page := e.GetFacts().GetAttachments()
+	due := slices.DeleteFunc(slices.Clone(page.GetEntries()), func(a *policy.Attachment) bool {
+		return !settled(a) || e.GetNowMs() <= p.dueMs(a, page.GetFirstListingMs())
+	})
+	if len(due) == 0 {
+		return 0, nil
+	}
+	start := e.GetRandom() % uint64(len(due))
+	return len(due), slices.Concat(due[start:], due[:start])[:min(int64(len(due)), p.share(page))]
+}
+
+// dueMs is when the attachment is next repeated. Each volume gets up to a quarter
+// more, always the same, so that volumes that were attached together drift apart.
+// Those that only the cluster knows of are spread over the whole first period.
+func (p *attachments) dueMs(a *policy.Attachment, firstListingMs int64) int64 {
+	every, spread := p.reassertEvery.Milliseconds(), int64(crc32.ChecksumIEEE([]byte(a.GetVolumeId())))
+	if a.GetConfirmedMs() == 0 {
+		return firstListingMs + spread%every
+	}
+	return a.GetConfirmedMs() + every + spread%(every/4+1)
+}
+
+// share is this page's part of perListing, in proportion to its size. The parts
+// of one listing add up exactly, and each listing rounds them differently.
+func (p *attachments) share(page *policy.Attachments) int64 {
+	size := int64(len(page.GetEntries()))
+	offset, total := int64(page.GetOffset()), max(int64(page.GetTotal()), size)
+	rounding := int64(crc32.ChecksumIEEE(fmt.Append(nil, page.GetListingMs()))) % total
+	upTo := func(entries int64) int64 { return (min(entries, total)*int64(p.perListing) + rounding) / total }
+	return upTo(offset+size) - upTo(offset)
 }

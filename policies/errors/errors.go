@@ -85,7 +85,7 @@ func readRule(s *policy.Settings) rule {
 	case r.onlyMakesFinal():
 		s.Problem("to", fmt.Sprintf("%s is final and the rule's codes are not, so the caller would stop cleaning up; use a code such as UNAVAILABLE", r.to))
 	case r.to == policy.Code_NOT_FOUND:
-		// Nomad reads it as success.
+		// Nomad treats NOT_FOUND from these calls as success.
 		r.needsMounts = r.names(policy.NodeUnstageVolume, policy.NodeUnpublishVolume)
 	}
 	return r
@@ -96,8 +96,8 @@ func (r *rule) checkSuccess(s *policy.Settings) {
 	if r.on.Message == nil {
 		s.Problem("to", "OK needs a message in the same rule, so that only one known error passes for success")
 	}
-	r.needsMounts = r.names(provable()...)
-	possible := slices.Concat(provable(), grantable())
+	r.needsMounts = r.names(mountMethods()...)
+	possible := slices.Concat(mountMethods(), grantMethods())
 	if r.methods == nil {
 		r.methods = possible
 	}
@@ -108,11 +108,11 @@ func (r *rule) checkSuccess(s *policy.Settings) {
 	}
 }
 
-func provable() []string {
+func mountMethods() []string {
 	return []string{policy.NodeStageVolume, policy.NodePublishVolume, policy.NodeUnstageVolume, policy.NodeUnpublishVolume}
 }
 
-func grantable() []string {
+func grantMethods() []string {
 	return []string{policy.ControllerUnpublishVolume, policy.DeleteVolume, policy.DeleteSnapshot, policy.DeleteVolumeGroupSnapshot}
 }
 
@@ -121,7 +121,7 @@ func (r *rule) names(methods ...string) bool {
 }
 
 func (r *rule) needsGrant() bool {
-	return r.to == policy.Code_OK && r.names(grantable()...) ||
+	return r.to == policy.Code_OK && r.names(grantMethods()...) ||
 		r.to == policy.Code_NOT_FOUND && (r.methods == nil || r.names(policy.ControllerUnpublishVolume))
 }
 
@@ -129,7 +129,7 @@ func (r *rule) needsGrant() bool {
 func (r *rule) onlyMakesFinal() bool {
 	methods := r.methods
 	if methods == nil {
-		methods = []string{policy.CreateVolume, policy.NodePublishVolume} // One for each reading of the codes.
+		methods = []string{policy.CreateVolume, policy.NodePublishVolume} // The provisioner and kubelet differ on which codes are final.
 	}
 	for _, method := range methods {
 		if slices.ContainsFunc(r.on.Codes, func(code policy.Code) bool { return !makesFinal(method, code, r.to) }) {
@@ -141,7 +141,7 @@ func (r *rule) onlyMakesFinal() bool {
 
 func makesFinal(method string, from, to policy.Code) bool {
 	final := func(code policy.Code) bool {
-		// The provisioner takes it so.
+		// The provisioner treats RESOURCE_EXHAUSTED from CreateVolume as final.
 		return code.Final() || code == policy.Code_RESOURCE_EXHAUSTED && method == policy.CreateVolume
 	}
 	return !final(from) && final(to)

@@ -20,9 +20,59 @@ cases:
     facts: {staging: hung}
     expect: {requests: [], code: FailedPrecondition, message: does not answer}
 
-  - name: refuses to publish from a stage that is gone
+  - name: fails a bind of a stage that is gone
     facts: {staging: empty}
-    expect: {requests: [], code: FailedPrecondition}
+    expect: {requests: [unchanged, NodeUnpublishVolume], code: FailedPrecondition, message: is gone}
+
+  - name: accepts a mount that comes just after the OK
+    answers: [{leaves: {after: 2s}}]
+    expect: {requests: [unchanged], decisions: [], code: OK}
+
+  - name: judges a mount that comes later still at the next call
+    calls:
+      - answers: [{leaves: {after: 8s}}, {to: NodeUnpublishVolume, leaves: empty}]
+        expect: {refused: [G3], code: Unavailable, message: raise settle}
+      - expect: {requests: [unchanged], code: OK}
+
+  - name: only reports a FUSE mount whose daemon has not started
+    answers: [{leaves: {state: hung, fsType: fuse}}]
+    expect: {decisions: [report], code: OK}
+
+  - name: accepts a device node for raw block
+    request: {accessType: block}
+    answers: [{leaves: deviceNode}]
+    expect: {decisions: [], code: OK}
+
+  - name: refuses a writer a filesystem that has turned read-only
+    answers: [{leaves: {superOptions: [ro]}}]
+    expect: {code: FailedPrecondition, message: has turned read-only}
+
+  - name: accepts a read-only image
+    answers: [{leaves: {device: "7:0", fsType: squashfs, superOptions: [ro]}}]
+    expect: {decisions: [], code: OK}
+
+  - name: repeats a dead stage first
+    settings: {restage: true}
+    facts: {staging: dead}
+    answers: [{to: NodeStageVolume, leaves: mounted}]
+    expect: {requests: [NodeStageVolume, unchanged], code: OK}
+
+  - name: never repeats a stage that holds a block device, and says so
+    settings: {restage: true}
+    facts: {staging: {state: dead, fsType: fuseblk, device: "8:16"}}
+    expect: {requests: [unchanged, NodeUnpublishVolume], code: FailedPrecondition, message: holds a block device}
+
+  - name: publishes after a failed restage, and gives its error
+    settings: {restage: true}
+    facts: {staging: empty}
+    answers: [{to: NodeStageVolume, code: Internal, message: no such bucket}]
+    expect: {requests: [NodeStageVolume, unchanged, NodeUnpublishVolume], message: no such bucket}
+
+  - name: fails a stage that mounted nothing
+    call: NodeStageVolume
+    settings: {stage: mount}
+    answers: [{leaves: empty}]
+    expect: {refused: [G3], code: Unavailable, message: "stage: any"}
 
   - name: cannot miss a stage that it has no record of
     facts: {staging: empty, staged: false}

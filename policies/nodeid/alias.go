@@ -25,7 +25,7 @@ func readAlias(s *policy.Settings) alias {
 		return a
 	}
 	a.from = from
-	// A whole match is then found wherever there is one.
+	// With the longest match preferred, a match of the whole ID is found whenever there is one.
 	a.from.Longest()
 	if name, found := unknownGroup(from, a.to); found {
 		s.Problem("to", fmt.Sprintf("from has no group %q; add the group, or write ${1}x where text follows a group", name))

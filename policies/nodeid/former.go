@@ -15,7 +15,7 @@ func (p *nodeid) planDetach(e *policy.Event) *policy.Decision {
 	if facts.GetFormerNode().GetPending() {
 		return policy.Reject(policy.Code_UNAVAILABLE, fmt.Sprintf("the VolumeAttachment of node %q has not yet been seen being deleted, and may have been made under another ID; try again", id))
 	}
-	d, own := &policy.Decision{}, p.spellings(id)
+	d, own := &policy.Decision{}, p.withAlias(id)
 	if len(own) > 1 {
 		d.Reason, d.SendEach = fmt.Sprintf("node %q is also known as %q", id, own[1]), &policy.SendEach{NodeIds: own, Tolerate: p.codes}
 	}
@@ -29,7 +29,7 @@ func (p *nodeid) planDetach(e *policy.Event) *policy.Decision {
 		d.Reason = fmt.Sprintf("node %q is now %q, and the attachment that is being deleted was made under %q", facts.GetFormerNode().GetName(), id, former)
 		d.SendEach = &policy.SendEach{NodeIds: slices.Concat(own, former), Tolerate: p.codes}
 		if attachedUnder(facts, id) {
-			d.SendEach.Tolerate = nil // the old machine's OK must not cover for the new one
+			d.SendEach.Tolerate = nil // an OK for the former ID must not hide an error for the current one
 		}
 	default:
 		if d.Reason == "" {
@@ -39,32 +39,32 @@ func (p *nodeid) planDetach(e *policy.Event) *policy.Decision {
 	return d
 }
 
-// spellings returns the ID, and its alias if it has one.
-func (p *nodeid) spellings(id string) []string {
+// withAlias returns the ID, and its alias if it has one.
+func (p *nodeid) withAlias(id string) []string {
 	if other := p.aliasOf(id); other != "" {
 		return []string{id, other}
 	}
 	return []string{id}
 }
 
-// spellingsOf adds the ID that the driver was really sent.
-func (p *nodeid) spellingsOf(a *policy.Attachment) []string {
+// knownIDs returns the attachment's node ID, its alias, and the ID that the driver was really sent.
+func (p *nodeid) knownIDs(a *policy.Attachment) []string {
 	if as := a.GetAttachedAs(); as != "" {
-		return append(p.spellings(a.GetNodeId()), as)
+		return append(p.withAlias(a.GetNodeId()), as)
 	}
-	return p.spellings(a.GetNodeId())
+	return p.withAlias(a.GetNodeId())
 }
 
-// formerIDs returns the proven IDs in all their spellings, without those in own.
-// The core knows no aliases, so only here can one be seen to name a node that
-// still uses the volume.
+// formerIDs returns the node's proven earlier IDs and their aliases, except those in own. It returns
+// none if one of them names a node that still uses the volume. The core cannot check that, because
+// it does not know the aliases.
 func (p *nodeid) formerIDs(facts *policy.Attachments, own []string) (ids []string, doubt string) {
 	proven := facts.GetFormerNode().GetNodeIds()
 	var others []*policy.Attachment
 	for _, a := range facts.GetEntries() {
 		switch {
 		case a.GetDeleting() && slices.Contains(proven, a.GetNodeId()):
-			for _, id := range p.spellingsOf(a) {
+			for _, id := range p.knownIDs(a) {
 				if !slices.Contains(own, id) && !slices.Contains(ids, id) {
 					ids = append(ids, id)
 				}
@@ -74,7 +74,7 @@ func (p *nodeid) formerIDs(facts *policy.Attachments, own []string) (ids []strin
 		}
 	}
 	for _, a := range others {
-		if slices.ContainsFunc(p.spellingsOf(a), func(id string) bool { return slices.Contains(ids, id) }) {
+		if slices.ContainsFunc(p.knownIDs(a), func(id string) bool { return slices.Contains(ids, id) }) {
 			return nil, fmt.Sprintf("node %q may still use the volume under one of the IDs %q", a.GetNodeId(), ids)
 		}
 	}
@@ -85,11 +85,12 @@ func attachedUnder(facts *policy.Attachments, id string) bool {
 	return slices.ContainsFunc(facts.GetEntries(), func(a *policy.Attachment) bool { return a.GetNodeId() == id })
 }
 
-// withoutFormer ends a detach that tolerated nothing. Once the former IDs are
-// released or unknown, the node's own answer decides, as it would have alone.
-func (p *nodeid) withoutFormer(e *policy.Event) *policy.Decision {
+// retryWithoutFormerIDs handles a failed detach that was sent under the node's current and former IDs.
+// If each former ID was released or is unknown to the driver, the detach is sent again under the
+// current ID alone, so that the caller gets the answer that it would have got without the broker.
+func (p *nodeid) retryWithoutFormerIDs(e *policy.Event) *policy.Decision {
 	id, nodes := e.GetRequest().GetNodeId(), e.GetOutcome().GetNodes()
-	own := p.spellings(id)
+	own := p.withAlias(id)
 	if id == "" || len(nodes) <= len(own) || !attachedUnder(e.GetFacts().GetAttachments(), id) {
 		return nil
 	}

@@ -64,7 +64,7 @@ func (p *nodeid) Decide(e *policy.Event) *policy.Decision {
 		if d := p.eachRecordedNode(e); d != nil {
 			return d
 		}
-		if d := p.withoutFormer(e); d != nil {
+		if d := p.retryWithoutFormerIDs(e); d != nil {
 			return d
 		}
 		return p.machineGone(e)
@@ -77,9 +77,8 @@ func (p *nodeid) Decide(e *policy.Event) *policy.Decision {
 	}
 }
 
-// eachRecordedNode spells out a detach from every node for a driver that
-// refuses the empty ID. It tolerates no error, since one node's OK says nothing
-// of another node: an ID that the driver does not know gives way to its alias.
+// eachRecordedNode turns a detach with an empty node ID, which the driver has refused, into one for each
+// recorded node. Every node must answer OK. An ID that the driver does not know is replaced by its alias.
 func (p *nodeid) eachRecordedNode(e *policy.Event) *policy.Decision {
 	if e.GetRequest().GetNodeId() != "" {
 		return nil

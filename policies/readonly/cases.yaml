@@ -22,6 +22,17 @@ cases:
     answers: [{leaves: {options: [rw]}}]
     expect: {requests: [{readonly: true}, NodeUnpublishVolume], code: FailedPrecondition, message: writable}
 
+  - name: verifies a mount that comes after the OK
+    request: *reader
+    answers: [{leaves: {after: 1s, options: [rw]}}]
+    expect: {code: FailedPrecondition, message: "verify: false"}
+
+  - name: says that its edit may be why the driver refuses
+    call: NodeStageVolume
+    request: *reader
+    answers: [{code: InvalidArgument, message: unknown option ro}]
+    expect: {decisions: [edit, hint], code: InvalidArgument, message: "stageFlag: false; the driver answered InvalidArgument: unknown option ro"}
+
   - name: only reports a mount that predates it
     request: *reader
     facts: {history: repeat}

@@ -5,11 +5,17 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/csiward/csiward/plugins/policy"
+	"github.com/csiward/csiward/policies/internal/settle"
+	"github.com/csiward/csiward/policies/internal/wayout"
 )
 
-type readonly struct{ force, rejectBlock bool }
+type readonly struct {
+	force, rejectBlock, skipJournal, stageFlag bool
+	settle                                     time.Duration
+}
 
 // New returns the readonly policy.
 func New() policy.Policy { return &readonly{} }
@@ -17,22 +23,22 @@ func New() policy.Policy { return &readonly{} }
 func (p *readonly) Configure(s *policy.Setup) *policy.Manifest {
 	p.force = s.Bool("force", false, "Make every matched publish read-only, whatever its access mode. Never the shared stage.")
 	verify := s.Bool("verify", s.SeesMounts, "Fail a publish that came out writable. On by default where seesMounts is.")
-	skipJournal := s.Bool("skipJournal", false, "Retry a failed read-only stage without journal replay. Recent writes may be missing.")
+	p.settle = settle.Read(s.Settings)
+	p.stageFlag = s.Bool("stageFlag", true, "Add ro to a stage's mount flags, and remove rw. With false they are left alone.")
+	p.skipJournal = s.Bool("skipJournal", false, "Retry a failed read-only stage without journal replay. Recent writes may be missing.")
 	p.rejectBlock = s.Choice("block", []string{"allow", "reject"}, "What to do with a raw block publish, which the node cannot make read-only.") == "reject"
+	if p.skipJournal && !p.stageFlag {
+		s.Problem("skipJournal", "adds a flag to the stage, which stageFlag: false forbids; remove one of them")
+	}
 
 	m := &policy.Manifest{Name: "readonly", Summary: "Makes reader-only volumes read-only, and checks that they are.", NeedsMounts: verify}
 	m.Hooks = []*policy.Hook{{
 		Methods: []string{policy.ControllerPublishVolume, policy.NodeStageVolume, policy.NodePublishVolume},
-		Before:  true, Facts: []policy.Fact{policy.Fact_PAST},
+		Before:  true, AfterFailure: true, Facts: []policy.Fact{policy.Fact_PAST},
 	}}
 	if verify {
 		m.Hooks = append(m.Hooks, &policy.Hook{
 			Methods: []string{policy.NodePublishVolume}, AfterSuccess: true, Facts: []policy.Fact{policy.Fact_PAST, policy.Fact_MOUNTS},
-		})
-	}
-	if skipJournal {
-		m.Hooks = append(m.Hooks, &policy.Hook{
-			Methods: []string{policy.NodeStageVolume}, AfterFailure: true, Facts: []policy.Fact{policy.Fact_PAST},
 		})
 	}
 	if !p.force {
@@ -52,25 +58,27 @@ func (p *readonly) Decide(e *policy.Event) *policy.Decision {
 		}
 		why = "force is set"
 	}
-	switch {
-	case e.GetPhase() == policy.Phase_AFTER && publish:
-		return verify(e, why)
+	switch after := e.GetPhase() == policy.Phase_AFTER; {
+	case e.GetMethod() == policy.NodeStageVolume && !p.stageFlag:
+		return nil
+	case after && e.GetOutcome().GetCode() == policy.Code_OK:
+		return p.verify(e, why)
 	case e.GetFacts().GetPast().GetHistory() == policy.History_REPEAT:
 		return nil // It may be in use. The core gives it the edits that it was made with.
-	case e.GetPhase() == policy.Phase_AFTER:
-		return skipJournal(e)
+	case after:
+		return p.afterFailure(e)
 	case p.rejectBlock && publish && isBlock(e):
 		// Not at the stage: one that mounts nothing looks new even while it serves a pod.
-		return policy.Reject(policy.Code_FAILED_PRECONDITION, why+", and a raw block volume cannot be made read-only on the node (block: reject)")
+		return policy.Reject(policy.Code_FAILED_PRECONDITION, why+", and a raw block volume cannot be made read-only on the node; to trust the driver with it, set block: allow")
 	}
-	if edit := tighten(e); edit.Readonly || edit.AddMountFlags != nil || edit.RemoveMountFlags != nil {
+	if edit := readonlyEdits(e); edit.Readonly || edit.AddMountFlags != nil || edit.RemoveMountFlags != nil {
 		return &policy.Decision{Reason: why, Edit: edit}
 	}
 	return nil
 }
 
-// tighten returns what the request still lacks to be read-only.
-func tighten(e *policy.Event) *policy.Edits {
+// readonlyEdits returns what the request still lacks to be read-only.
+func readonlyEdits(e *policy.Event) *policy.Edits {
 	edit := &policy.Edits{}
 	writable := !e.GetRequest().GetReadonly() && !e.GetEdits().GetReadonly()
 	switch e.GetMethod() {
@@ -92,22 +100,50 @@ func tighten(e *policy.Event) *policy.Edits {
 	return edit
 }
 
-func verify(e *policy.Event, why string) *policy.Decision {
+func (p *readonly) verify(e *policy.Event, why string) *policy.Decision {
 	target, path := e.GetFacts().GetTarget(), e.GetRequest().GetTargetPath()
+	isNew := e.GetFacts().GetPast().GetLastSuccessMs() == 0
 	switch {
 	case isBlock(e), e.GetRequest().GetReadonly():
 		return nil // The container runtime enforces the caller's own readonly.
 	case !target.GetMounted():
-		return policy.Report(fmt.Sprintf("%s, but the broker sees no mount at %s to verify", why, path))
+		d := policy.Report(fmt.Sprintf("%s, but the broker sees no mount at %s to verify", why, path))
+		if target != nil && isNew {
+			return settle.First(p.settle, d)
+		}
+		return d
 	case slices.Contains(target.GetOptions(), "ro"), slices.Contains(target.GetSuperOptions(), "ro"):
 		return nil
-	case e.GetEdits().GetReadonly() && e.GetFacts().GetPast().GetLastSuccessMs() == 0:
-		return policy.Fail(policy.Code_FAILED_PRECONDITION, fmt.Sprintf("%s, but the driver mounted %s writable", why, path))
+	case e.GetEdits().GetReadonly() && isNew:
+		return policy.Fail(policy.Code_FAILED_PRECONDITION, fmt.Sprintf(
+			"%s, but the driver mounted %s writable; set readOnly on the pod's claim, or let the pod write with verify: false", why, path))
 	}
 	return policy.Report(fmt.Sprintf("%s, but %s is writable; it was not published under this policy, and is left as it is", why, path))
 }
 
-func skipJournal(e *policy.Event) *policy.Decision {
+// afterFailure tries again without the journal, or else points at the edit as a possible cause.
+func (p *readonly) afterFailure(e *policy.Event) *policy.Decision {
+	stage, edits := e.GetMethod() == policy.NodeStageVolume, e.GetEdits()
+	if stage && p.skipJournal {
+		if d := withoutJournal(e); d != nil {
+			return d
+		}
+	}
+	var hint string
+	switch outcome := e.GetOutcome(); {
+	case outcome.GetDelivery() != policy.Delivery_ANSWERED || !outcome.GetCode().Final():
+		return nil
+	case stage && (slices.Contains(edits.GetAddMountFlags(), "ro") || slices.Contains(edits.GetRemoveMountFlags(), "rw")):
+		hint = "the stage's mount flags were edited to ro, which may be the cause; to leave them alone, set stageFlag: false"
+	case edits.GetReadonly():
+		hint = "the call was edited to set readonly, which may be the cause; " + wayout.Bypass(e)
+	default:
+		return nil
+	}
+	return &policy.Decision{Reason: "the driver refused an edited call", Hint: hint}
+}
+
+func withoutJournal(e *policy.Event) *policy.Decision {
 	var flag string
 	switch strings.ToLower(e.GetRequest().GetFsType()) {
 	case "ext3", "ext4":

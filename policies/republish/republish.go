@@ -56,7 +56,7 @@ func (p *republish) Decide(e *policy.Event) *policy.Decision {
 	if e.GetPhase() == policy.Phase_AFTER {
 		return p.failed(e)
 	}
-	if age, ok := standingSuccess(e); ok && age < p.minInterval && !past.GetSecretsChanged() {
+	if age, ok := lastValidSuccess(e); ok && age < p.minInterval && !past.GetSecretsChanged() {
 		return &policy.Decision{Answer: &policy.Answer{}, Reason: fmt.Sprintf("the same call succeeded %s ago and is still mounted", age)}
 	}
 	return nil
@@ -71,8 +71,8 @@ func (p *republish) failed(e *policy.Event) *policy.Decision {
 	if code.Final() {
 		d = policy.ReplaceError(policy.Code_UNAVAILABLE, "a repeat failed, and after a final code the caller would forget a volume that is in use")
 	}
-	if age, ok := standingSuccess(e); ok && p.succeed && age <= p.maxStale {
-		// The replacement counts if the core finds the mount stale.
+	if age, ok := lastValidSuccess(e); ok && p.succeed && age <= p.maxStale {
+		// If the core finds the mount stale, it refuses the answer and uses the replaced error.
 		return &policy.Decision{
 			Reason: fmt.Sprintf("a repeat failed with %s; the volume keeps its contents of %s ago", code, age),
 			Answer: &policy.Answer{}, ReplaceError: d.GetReplaceError(),
@@ -81,9 +81,9 @@ func (p *republish) failed(e *policy.Event) *policy.Decision {
 	return d
 }
 
-// standingSuccess returns the age of the last real success, and whether that
-// success still answers this call.
-func standingSuccess(e *policy.Event) (time.Duration, bool) {
+// lastValidSuccess returns the age of the driver's last OK, and whether that OK is still valid for
+// this call: the arguments are the same, no call is in doubt, and the path is mounted.
+func lastValidSuccess(e *policy.Event) (time.Duration, bool) {
 	past, mount := e.GetFacts().GetPast(), e.GetFacts().GetTarget()
 	if e.GetMethod() == policy.NodeStageVolume {
 		mount = e.GetFacts().GetStaging()

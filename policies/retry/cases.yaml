@@ -32,6 +32,27 @@ cases:
     answers: [died, OK]
     expect: {requests: [unchanged, unchanged], code: OK}
 
+  - name: stops at the second death in the volume's calls
+    answers: [died]
+    expect: {requests: [unchanged, unchanged], code: Unavailable, message: last two deaths}
+
+  - name: counts the deaths in earlier calls
+    facts: {deaths: [shared]}
+    answers: [died]
+    expect: {requests: [unchanged], code: Unavailable}
+
+  - name: does not count those in other volumes' calls
+    facts: {deaths: [elsewhere, alone]}
+    answers: [died, OK]
+    expect: {code: OK}
+
+  - name: repeats again once the call has succeeded
+    calls:
+      - facts: {deaths: [alone, alone]}
+        expect: {code: OK}
+      - answers: [Unavailable, OK]
+        expect: {code: OK}
+
   - name: leaves a bad list token to the caller
     call: ListVolumes
     request: {startingToken: old}

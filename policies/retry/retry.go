@@ -53,6 +53,7 @@ func (p *retry) Configure(s *policy.Setup) *policy.Manifest {
 	m.Hooks = []*policy.Hook{{
 		Kinds:        []policy.Kind{policy.Kind_READ, policy.Kind_LIST, policy.Kind_CHANGE, policy.Kind_TEARDOWN},
 		AfterFailure: true,
+		Facts:        []policy.Fact{policy.Fact_DEATHS},
 	}}
 	return m
 }
@@ -64,16 +65,28 @@ func (p *retry) Decide(e *policy.Event) *policy.Decision {
 	case int(e.GetAttempt()) >= p.attempts, !p.on.Matches(o.GetCode(), o.GetMessage()):
 		return nil
 	case o.GetDelivery() == policy.Delivery_UNSENT:
-		return nil // It has already waited for the driver as long as the operator allows.
+		return nil // The call has already waited for the driver as long as waitForDriver allows.
 	case e.GetKind() == policy.Kind_LIST && o.GetCode() == policy.Code_ABORTED:
 		return nil // The token is bad, and will stay so.
 	case e.GetTimeLeftMs() != 0 && delay >= e.GetTimeLeftMs():
 		return nil // The driver's error tells the caller more than a timeout would.
+	case killsDriver(e.GetFacts().GetDeaths()):
+		return &policy.Decision{
+			Reason: "not repeated: a call for this volume was running at each of the driver's last two deaths",
+			Hint:   "not repeated, since a call for this volume was running at each of the driver's last two deaths; see the driver's log",
+		}
 	}
 	return &policy.Decision{
 		Reason: fmt.Sprintf("attempt %d of %d ended with %s", e.GetAttempt(), p.attempts, o.GetCode()),
 		Retry:  &policy.Retry{DelayMs: delay},
 	}
+}
+
+// killsDriver reports whether the volume is the likely cause of the driver's deaths.
+// Another attempt would then take the driver from every other volume too.
+func killsDriver(deaths []*policy.Death) bool {
+	innocent := func(d *policy.Death) bool { return d.GetMethod() == "" || d.GetRecovered() }
+	return len(deaths) >= 2 && !slices.ContainsFunc(deaths[:2], innocent)
 }
 
 // delayMs is between half and all of the back-off, so that calls that failed

@@ -41,6 +41,21 @@ cases:
     answers: [Aborted]
     expect: {requests: [unchanged], code: Aborted}
 
+  - name: says from the third undo that it holds the pod
+    calls:
+      - answers: &chmod [{code: Internal, message: chmod failed, leaves: mounted}]
+        times: 2
+        expect: {code: Internal}
+      - answers: *chmod
+        expect: {code: Internal, message: rollback is what holds the pod}
+
+  - name: leaves the mount of an excepted error, also at the next call
+    settings: {except: {message: chmod}}
+    calls:
+      - answers: *chmod
+        expect: {requests: [unchanged], code: Internal}
+      - expect: {requests: [unchanged], code: OK}
+
   - name: only changes the code without seesMounts
     seesMounts: false
     answers: [{code: Internal, leaves: mounted}]

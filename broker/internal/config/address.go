@@ -9,7 +9,7 @@ import (
 	"strings"
 	"unicode"
 
-	"github.com/csiward/csiward/broker/internal/yamldoc"
+	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 )
 
 // maxSocketPath is what fits in Linux's sockaddr_un.

@@ -4,7 +4,7 @@ package config
 import (
 	"time"
 
-	"github.com/csiward/csiward/broker/internal/yamldoc"
+	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -36,7 +36,9 @@ type Driver struct {
 	Sticky     bool
 	Register   *Register
 	Kubernetes Kubernetes
-	Policies   []Policy
+	// Policies are those that the config lists itself. Profile, if set, brings more.
+	Policies []Policy
+	Profile  *Profile
 }
 
 // Kubernetes says what the broker uses the API server for.
@@ -50,12 +52,13 @@ type Register struct {
 	Path string
 }
 
-// Policy is a configured use of a built-in or a module.
+// Policy is a configured use of a built-in or a module, or a list of rules.
 type Policy struct {
 	// Name is unique within the driver.
 	Name string
-	// Exactly one of Use, Wasm and Exec is set. The files are absolute paths.
+	// Exactly one of Use, Wasm, Exec and Rules is set. The files are absolute paths.
 	Use, Wasm, Exec string
+	Rules           *Rules
 	SHA256          string
 	// SettingsJSON is a JSON object, or empty.
 	SettingsJSON string

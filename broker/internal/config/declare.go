@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/csiward/csiward/broker/internal/yamldoc"
+	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 )
 
 // value is a kind of value: how the parser reads it, and how the schema

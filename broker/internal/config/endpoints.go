@@ -2,8 +2,9 @@ package config
 
 import (
 	"path/filepath"
+	"time"
 
-	"github.com/csiward/csiward/broker/internal/yamldoc"
+	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 )
 
 // maxEndpoints keeps the comparing of every pair quick.
@@ -25,7 +26,7 @@ func checkEndpoints(drivers []driverEntry, stateDir string) {
 		uses[maxEndpoints].node.Problem("the file names over %d sockets; match them with a glob", maxEndpoints)
 		return
 	}
-	stateDir = resolved(stateDir)
+	stateDir = resolvedSoon(stateDir)
 	shared := false
 	for i := range uses {
 		u := &uses[i]
@@ -93,6 +94,18 @@ func checkRegistrations(drivers []driverEntry, stateDir string) {
 			path.Problem("is also registered by another driver (see %s); give each driver its own sockets", earlier.Where())
 		}
 		paths[d.Register.Path] = path
+	}
+}
+
+// resolvedSoon is resolved for a folder whose disk may hang, which must hold up no start and no reload (G11).
+func resolvedSoon(dir string) string {
+	answer := make(chan string, 1)
+	go func() { answer <- resolved(dir) }()
+	select {
+	case target := <-answer:
+		return target
+	case <-time.After(time.Second / 4):
+		return dir
 	}
 }
 

@@ -60,7 +60,7 @@ func checkDriver(t *testing.T, d config.Driver) {
 	}
 	names := map[string]bool{"": true}
 	for _, p := range d.Policies {
-		if names[p.Name] || p.Use+p.Wasm+p.Exec == "" || p.SettingsJSON != "" && !json.Valid([]byte(p.SettingsJSON)) {
+		if names[p.Name] || p.Use+p.Wasm+p.Exec == "" && p.Rules == nil || p.SettingsJSON != "" && !json.Valid([]byte(p.SettingsJSON)) {
 			t.Errorf("a policy that cannot load: %+v", p)
 		}
 		names[p.Name] = true

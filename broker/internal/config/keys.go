@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/csiward/csiward/broker/internal/yamldoc"
+	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 )
 
 // anchorPrefix starts the top-level keys that only hold anchors.
@@ -34,7 +34,7 @@ func (r reader) driverKeys(d *driverEntry) []key {
 		declare("handover", &d.Sticky, sticky, "newest (default) sends work to the newest instance; sticky keeps a volume with the one that mounted it.").notEmpty(),
 		declare("register", &d.Register, pointer(object(r, registerKeys)), "Registers with kubelet, in place of node-driver-registrar."),
 		declare("kubernetes", &d.Kubernetes, object(r, kubernetesKeys), "What the broker uses the API server for. Default: nothing."),
-		declare("policies", &d.Policies, r.policyList(), "The policies, in the order in which they run. Default: --policy."),
+		declare("policies", &d.entries, r.policyList(), "The policies, in the order in which they run. Default: --profile and --policy."),
 	}
 }
 
@@ -55,15 +55,16 @@ func kubernetesKeys(k *Kubernetes) []key {
 }
 
 // sources are the keys of which a policy has exactly one.
-func sources() []string { return []string{"use", "wasm", "exec"} }
+func sources() []string { return []string{"use", "wasm", "exec", "rules"} }
 
 func (r reader) policyKeys(p *Policy) []key {
 	skip := convert(choice("value", "reject", "skip"), func(word string) bool { return word == "skip" })
 	return []key{
 		declare("name", &p.Name, policyName(), "The name in logs, metrics and commands. Default: that of the built-in or of the module's file."),
 		declare("use", &p.Use, r.builtin(), "A built-in policy."),
-		declare("wasm", &p.Wasm, r.module(), "A Wasm module (.wasm or .wasm.gz), relative to this file."),
+		declare("wasm", &p.Wasm, r.wasm(), "A Wasm module (.wasm or .wasm.gz), relative to this file; or oci://REPOSITORY@sha256:DIGEST."),
 		declare("exec", &p.Exec, r.module(), "A go-plugin program, relative to this file. It is not sandboxed."),
+		declare("rules", &p.Rules, r.rules(), "Rules in CEL, each with its methods, a condition and actions.").notEmpty(),
 		declare("sha256", &p.SHA256, digest(), "The digest that the module's file must have.").notEmpty().onlyWith("wasm", "exec"),
 		declare("settings", &p.SettingsJSON, settings(), "The policy's own settings."),
 		declare("mode", &p.Mode, mode(), "enforce (default) acts; observe logs what it would have done; off does nothing.").notEmpty(),
@@ -121,6 +122,7 @@ func (r reader) keyHomes() map[string]string {
 	}{
 		{"to the top level", r.fileKeys(&fileEntry{})},
 		{"into an entry of policies", r.policyKeys(&Policy{})},
+		{"into an entry of policies", r.profileKeys(&Profile{})},
 		{"into an entry of drivers", r.driverKeys(&driverEntry{})},
 		{"under register", registerKeys(&Register{})},
 		{"under kubernetes", kubernetesKeys(&Kubernetes{})},

@@ -6,9 +6,9 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 
-	"github.com/csiward/csiward/broker/internal/method"
-	"github.com/csiward/csiward/broker/internal/wildcard"
-	"github.com/csiward/csiward/broker/internal/yamldoc"
+	"github.com/csiward/csiward/broker/internal/config/wildcard"
+	"github.com/csiward/csiward/broker/internal/config/yamldoc"
+	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/plugins/policy"
 )
 

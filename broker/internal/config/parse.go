@@ -6,7 +6,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/csiward/csiward/broker/internal/yamldoc"
+	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 )
 
 const (
@@ -19,6 +19,7 @@ const (
 // where the file has at most one.
 type Flags struct {
 	Endpoint, CSIAddress   string
+	Profile                string
 	Policies               []string
 	SeesMounts             bool
 	StateDir, HTTPEndpoint string
@@ -96,7 +97,7 @@ type fileEntry struct {
 	Config
 	drivers []driverEntry
 	// These are those of the only driver, which the flags describe.
-	policies   []Policy
+	policies   policyEntries
 	kubernetes Kubernetes
 }
 
@@ -107,6 +108,7 @@ type driverEntry struct {
 	fields    fields
 	listen    endpoint
 	instances []endpoint
+	entries   policyEntries
 }
 
 func (r reader) config() *Config {
@@ -119,7 +121,7 @@ func (r reader) config() *Config {
 
 	if len(file.drivers) == 0 {
 		d := newDriver(r.doc.Root)
-		d.Policies, d.fields["policies"] = file.policies, found["policies"]
+		d.entries, d.fields["policies"] = file.policies, found["policies"]
 		d.Kubernetes = file.kubernetes
 		file.drivers = []driverEntry{d}
 	} else {
@@ -156,11 +158,7 @@ func (r reader) fillDriver(d *driverEntry) {
 		d.SeesMounts = r.flags.SeesMounts
 	}
 	if !d.fields["policies"].IsSet() {
-		var flags []*yamldoc.Node
-		for _, name := range r.flags.Policies {
-			flags = append(flags, r.doc.Flag("--policy "+name, name))
-		}
-		d.Policies = r.policies(flags)
+		d.entries = r.flagEntries()
 	}
 }
 
@@ -186,11 +184,11 @@ func (r reader) requireAddresses(d driverEntry, only bool) {
 }
 
 func (d driverEntry) finish() Driver {
-	d.Listen = d.listen.path
+	d.Listen, d.Policies, d.Profile = d.listen.path, d.entries.policies, d.entries.profile
 	for _, instance := range d.instances {
 		d.Instances = append(d.Instances, instance.path)
 	}
-	// Further on, zero would mean the default.
+	// The instance package would read zero as its default.
 	d.WaitForDriver = max(d.WaitForDriver, time.Nanosecond)
 	return d.Driver
 }

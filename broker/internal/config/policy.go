@@ -10,8 +10,9 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"github.com/csiward/csiward/broker/internal/wildcard"
-	"github.com/csiward/csiward/broker/internal/yamldoc"
+	"github.com/csiward/csiward/broker/internal/config/wildcard"
+	"github.com/csiward/csiward/broker/internal/config/yamldoc"
+	"github.com/csiward/csiward/broker/internal/registry"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -57,10 +58,6 @@ func (e *EnforceOn) includes(nodeName string) bool {
 		slices.ContainsFunc(e.Nodes, func(pattern string) bool { return wildcard.Match(strings.ToLower(pattern), name) })
 }
 
-func (r reader) policyList() value[[]Policy] {
-	return value[[]Policy]{listSchema(ref("policy")), func(n *yamldoc.Node) ([]Policy, bool) { return r.policies(n.Items()), true }}
-}
-
 // policies reads and names one driver's policies, and returns those fit to load.
 func (r reader) policies(entries []*yamldoc.Node) []Policy {
 	var p Policy
@@ -94,7 +91,7 @@ func (r reader) readPolicy(p *Policy, keys []key) (fit bool) {
 	case n.IsList():
 		return false
 	case len(set) == 0:
-		n.Problem("names no policy; add use for a built-in, or wasm or exec for a module")
+		n.Problem("names no policy; add profile: auto, use for a built-in, rules, or wasm or exec for a module")
 		return false
 	case len(set) > 1:
 		found[set[1]].Problem("stands beside %s; keep one of them, or put a - before it to start another policy", set[0])
@@ -104,9 +101,10 @@ func (r reader) readPolicy(p *Policy, keys []key) (fit bool) {
 	if p.Exec != "" && r.doc.Count() > before {
 		return false
 	}
+	checkBesideRules(p, found)
 	badPin := found["sha256"] != nil && p.SHA256 == "" && p.Use == ""
 	badSettings := found["settings"].IsSet() && !found["settings"].IsMapping()
-	return p.Use+p.Wasm+p.Exec != "" && !badPin && !badSettings
+	return (p.Use+p.Wasm+p.Exec != "" || p.Rules != nil) && !badPin && !badSettings
 }
 
 // nameAll refuses a name that is given twice, and finds a free one for each
@@ -139,8 +137,15 @@ func (p *Policy) defaultName() string {
 	if p.Use != "" {
 		return p.Use
 	}
+	if p.Rules != nil {
+		return "rules"
+	}
 	const longest = 56 // Leaves room for a number.
-	name := moduleSuffix.ReplaceAllString(filepath.Base(p.Wasm+p.Exec), "")
+	module := p.Wasm + p.Exec
+	if ref, ok := p.Reference(); ok {
+		module = ref.Repository() // so that the name outlasts a change of digest
+	}
+	name := moduleSuffix.ReplaceAllString(filepath.Base(module), "")
 	if name = strings.Trim(notInName.ReplaceAllString(name, "-"), "._-"); name == "" {
 		return "module"
 	}
@@ -171,6 +176,22 @@ func (r reader) builtin() value[string] {
 
 func (r reader) module() value[string] { return pathFrom(r.dir) }
 
+func (r reader) wasm() value[string] {
+	return checked(r.module().schema, func(text string) (string, error) {
+		if !registry.IsReference(text) {
+			return absolute(r.dir, text)
+		}
+		ref, err := registry.Parse(text)
+		return ref.String(), err
+	})
+}
+
+// Reference returns where a registry has the policy's module, if it comes from one.
+func (p *Policy) Reference() (ref registry.Reference, ok bool) {
+	ref, err := registry.Parse(p.Wasm)
+	return ref, err == nil
+}
+
 func settings() value[string] {
 	return value[string]{schema{Type: []string{"object"}}, func(n *yamldoc.Node) (string, bool) {
 		if len(n.Entries()) == 0 {
@@ -192,11 +213,24 @@ func mode() value[Mode] {
 	}}
 }
 
+// GrantNames returns the grants as the config spells them, in the ABI's order.
+func GrantNames() []string { return []string{"secrets", "succeed", "nodeId", "evict"} }
+
+// GrantNamed returns the grant that has one of the [GrantNames].
+func GrantNamed(name string) policy.Grant {
+	return policy.Grant(slices.Index(GrantNames(), name) + 1) //nolint:gosec // a short list
+}
+
+// GrantName is the grant as the config spells it; "" for an unknown one.
+func GrantName(grant policy.Grant) string {
+	if names := GrantNames(); grant > 0 && int(grant) <= len(names) {
+		return names[grant-1]
+	}
+	return ""
+}
+
 func grants() value[[]policy.Grant] {
-	words := []string{"secrets", "succeed", "nodeId"}
-	all := []policy.Grant{policy.Grant_SECRETS, policy.Grant_SUCCEED, policy.Grant_NODE_ID}
-	grant := convert(choice("grant", words...), func(word string) policy.Grant { return all[slices.Index(words, word)] })
-	return convert(listOf(grant), distinct)
+	return convert(listOf(convert(choice("grant", GrantNames()...), GrantNamed)), distinct)
 }
 
 // distinct drops repeats, and keeps the order.

@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/csiward/csiward/broker/internal/method"
-	"github.com/csiward/csiward/broker/internal/yamldoc"
+	"github.com/csiward/csiward/broker/internal/config/yamldoc"
+	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -66,7 +66,7 @@ func Schema(builtins []*policy.Manifest) ([]byte, error) {
 	root.Dialect, root.Title = "http://json-schema.org/draft-07/schema#", "csiward configuration"
 	root.PatternProperties = map[string]schema{"^" + anchorPrefix: {Description: "Ignored: a place for anchors."}}
 	root.Not = &schema{Required: []string{"drivers"}, AnyOf: eachRequired([]string{"policies", "kubernetes"})}
-	root.Definitions = map[string]schema{"driver": objectSchema(r.driverKeys(&driverEntry{})), "policy": entry}
+	root.Definitions = map[string]schema{"driver": objectSchema(r.driverKeys(&driverEntry{})), "policy": entry, "rule": r.ruleSchema()}
 	out, err := json.MarshalIndent(root, "", "  ")
 	return append(out, '\n'), err
 }
@@ -86,7 +86,8 @@ func (r reader) policySchema(builtins []*policy.Manifest) (schema, error) {
 			Then: &schema{Properties: map[string]schema{"settings": settings}},
 		})
 	}
-	return schema{If: &schema{Type: []string{"string"}}, Then: new(r.builtin().schema), Else: &entry}, nil
+	mapping := schema{If: &schema{Required: []string{profileKey}}, Then: new(objectSchema(r.profileKeys(&Profile{}))), Else: &entry}
+	return schema{If: &schema{Type: []string{"string"}}, Then: new(r.builtin().schema), Else: &mapping}, nil
 }
 
 func settingKeys(settings []*policy.Setting) ([]key, error) {
@@ -122,6 +123,8 @@ func settingSchema(setting *policy.Setting) (schema, error) {
 		return schema{Type: []string{"number", "string"}, Pattern: numberPattern, Minimum: new(0.0)}, nil
 	case "duration":
 		return duration().schema, nil
+	case "size":
+		return schema{Type: []string{"number", "string"}, Pattern: `^[0-9.]+ *([kKmMgGtTpPeE][iI]?|[eE]\+?[0-9]+)?[bB]?$`, Minimum: new(0.0)}, nil
 	case "code":
 		return codeSchema(), nil
 	case "method":

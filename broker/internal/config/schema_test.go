@@ -11,7 +11,7 @@ import (
 	"gopkg.in/yaml.v3"
 
 	"github.com/csiward/csiward/broker/internal/config"
-	"github.com/csiward/csiward/broker/internal/method"
+	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/plugins/policy"
 	"github.com/csiward/csiward/policies"
 )
@@ -60,6 +60,8 @@ func TestSchemaAcceptsGoodConfigs(t *testing.T) {
 		"x-a: &a {mode: off}\npolicies: [retry, {<<: *a, use: rollback}]",
 		"policies: [{use: retry, settings: {attempts: '4', codes: NOT_FOUND, backoff: 1m30s}}]",
 		"policies: [{use: errors, settings: {rules: [{methods: [DeleteVolume], codes: [5], message: gone, to: OK}]}}]",
+		"policies: [{profile: auto, mode: observe, enforceOn: {percent: 5}, match: {fsTypes: xfs}}, retry]",
+		"policies: [{profile: rook-ceph.rbd.csi.ceph.com}]",
 		"policies: [{wasm: a.wasm, settings: {anything: [1]}}]",
 	} {
 		mustParse(t, text, addresses())
@@ -75,6 +77,8 @@ func TestSchemaRefusesBadConfigs(t *testing.T) {
 		mistake{from: "attempts: 4", to: "atempts: 4"},
 		mistake{from: "attempts: 4", to: "attempts: four"},
 		mistake{from: "attempts: 4", to: "backoff: 4"},
+		mistake{from: "use: rollback", to: "profile: atuo"},
+		mistake{from: "use: rollback", to: "use: rollback\n        profile: auto"},
 		mistake{from: "not-found", to: "not-fund"},
 		mistake{from: "mode: observe", to: "settings: {block: maybe}"},
 		mistake{from: "use: readonly", to: "use: errors\n        settings: {rules: [{too: OK}]}"},
@@ -88,8 +92,8 @@ func TestSchemaRefusesBadConfigs(t *testing.T) {
 }
 
 func TestSchemaRefusesASettingOfUnknownType(t *testing.T) {
-	_, err := config.Schema([]*policy.Manifest{{Name: "p", Settings: []*policy.Setting{{Key: "k", Type: "size"}}}})
-	if err == nil || !strings.Contains(err.Error(), `"size"`) {
+	_, err := config.Schema([]*policy.Manifest{{Name: "p", Settings: []*policy.Setting{{Key: "k", Type: "colour"}}}})
+	if err == nil || !strings.Contains(err.Error(), `"colour"`) {
 		t.Errorf("got %v", err)
 	}
 }

@@ -9,7 +9,7 @@ import (
 	"time"
 	"unicode"
 
-	"github.com/csiward/csiward/broker/internal/yamldoc"
+	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 )
 
 // Patterns serve the schema too, so they keep to what Go and JavaScript share.

@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -17,6 +16,8 @@ import (
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+
+	"github.com/csiward/csiward/internal/wait"
 )
 
 // requestTimeout bounds every request but a watch, and the opening of that.
@@ -57,6 +58,8 @@ const (
 	persistentVolumes resource = "persistentvolumes"
 	volumeAttachments resource = "volumeattachments"
 	coreEvents        resource = "events"
+	corePods          resource = "pods"
+	podEvictions      resource = "pods/eviction"
 )
 
 func (r resource) prefix() string {
@@ -73,6 +76,10 @@ func (r resource) rule() string {
 		return "{apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}"
 	case persistentVolumes:
 		return "{apiGroups: [''], resources: [persistentvolumes], verbs: [list, watch]}"
+	case corePods:
+		return "{apiGroups: [''], resources: [pods], verbs: [list]}"
+	case podEvictions:
+		return "{apiGroups: [''], resources: [pods/eviction], verbs: [create]}"
 	default:
 		return "{apiGroups: [''], resources: [events], verbs: [create, patch]}"
 	}
@@ -80,7 +87,8 @@ func (r resource) rule() string {
 
 // api is a client that is made when it is first needed.
 type api struct {
-	locate func() (*rest.Config, error)
+	locate   func() (*rest.Config, error)
+	throttle throttle
 
 	mu     sync.Mutex
 	client *rest.RESTClient
@@ -101,6 +109,7 @@ func (a *api) request(verb string, r resource) (*rest.Request, error) {
 		metav1.AddToGroupVersion(scheme, metav1.Unversioned)
 		c.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
 		c.ContentType, c.UserAgent, c.QPS, c.WarningHandlerWithContext = runtime.ContentTypeJSON, component, -1, rest.NoWarnings{}
+		c.Wrap(func(next http.RoundTripper) http.RoundTripper { return throttledTransport{next, &a.throttle} })
 		if a.client, err = rest.UnversionedRESTClientFor(c); err != nil {
 			return nil, err
 		}
@@ -114,23 +123,9 @@ func (a *api) close() {
 	}
 }
 
-// backoff is the last wait before another try.
-type backoff time.Duration
-
-// next doubles the wait up to limit, and adds jitter so that a fleet does not
+// retryDelay returns the next wait of b, with jitter so that a fleet does not
 // return to the API server at once.
-func (b *backoff) next(limit time.Duration) time.Duration {
-	d := min(max(2*time.Duration(*b), time.Second/2), limit)
-	*b = backoff(d)
+func retryDelay(b *wait.Backoff, limit time.Duration) time.Duration {
+	d := b.Next(time.Second/2, limit)
 	return d/2 + rand.N(d/2) //nolint:gosec // for jitter
-}
-
-// pause waits, and reports whether ctx is still live.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

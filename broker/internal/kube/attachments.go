@@ -96,12 +96,13 @@ func inherit(earlier, later *attachment) {
 }
 
 // snapshot returns the attachments that keep accepts, with their volume IDs.
-func (p parts) snapshot(keep func(*attachment) bool) (all []attachment, both standing) {
-	p.attachments.view(func(s standing) {
-		p.volumes.view(func(t standing) {
-			both = s.and(t)
+func (p parts) snapshot(keep func(*attachment) bool) (all []attachment, combined freshness) {
+	p.attachments.view(func(s freshness) {
+		p.volumes.view(func(t freshness) {
+			combined = s.and(t)
+			var a attachment // it escapes, so there is one for all
 			for _, object := range p.attachments.objects {
-				a := *object
+				a = *object
 				if v := p.volumes.objects[a.pv]; v != nil {
 					a.volumeID = v.id
 				}
@@ -111,26 +112,53 @@ func (p parts) snapshot(keep func(*attachment) bool) (all []attachment, both sta
 			}
 		})
 	})
-	return all, both
+	return all, combined
+}
+
+// listing is all attachments, as of one version of each mirror. The pages of a
+// ListVolumes share it.
+type listing struct {
+	attachments, volumes uint64
+	entries              []*policy.Attachment
 }
 
 // Attachments returns an entry for each node ID of the volume's
-// VolumeAttachments, or with "" of all. It adds those whose volume is not known,
-// without a volume ID. known is false if attachments is off or the copy unusable.
+// VolumeAttachments, or with "" of all, sorted by volume. It adds those whose
+// volume is not known, without a volume ID. known is false if attachments is off
+// or the copy unusable. The caller must not change the entries.
 func (c *Cluster) Attachments(volumeID string) (entries []*policy.Attachment, known bool) {
 	p := c.running()
 	if !p.options.Attachments {
 		return nil, false
 	}
-	all, s := p.snapshot(func(a *attachment) bool { return volumeID == "" || a.volumeID == "" || a.volumeID == volumeID })
+	if volumeID != "" {
+		return p.entries(func(a *attachment) bool { return a.volumeID == "" || a.volumeID == volumeID })
+	}
+	// The versions are read first, so a change meanwhile makes the listing look older than it is.
+	now := &listing{}
+	p.attachments.view(func(s freshness) { now.attachments, known = p.attachments.version, s.usable })
+	p.volumes.view(func(s freshness) { now.volumes, known = p.volumes.version, known && s.usable })
+	if kept := c.listing.Load(); known && kept != nil && kept.attachments == now.attachments && kept.volumes == now.volumes {
+		return kept.entries, true
+	}
+	if now.entries, known = p.entries(func(*attachment) bool { return true }); known {
+		c.listing.Store(now)
+	}
+	return now.entries, known
+}
+
+func (p parts) entries(keep func(*attachment) bool) (entries []*policy.Attachment, known bool) {
+	all, s := p.snapshot(keep)
 	if !s.usable {
 		return nil, false
 	}
-	slices.SortFunc(all, func(a, b attachment) int { return cmp.Compare(a.nodeName, b.nodeName) })
 	for _, a := range all {
 		for _, id := range a.nodeIDs() {
-			entries = append(entries, &policy.Attachment{VolumeId: a.volumeID, NodeId: id, NodeName: a.nodeName, Deleting: a.deleting()})
+			entries = append(entries, &policy.Attachment{VolumeId: a.volumeID, NodeId: id, NodeName: a.nodeName, Deleting: a.deleting(), Attached: a.attached})
 		}
 	}
+	slices.SortFunc(entries, func(a, b *policy.Attachment) int {
+		return cmp.Or(strings.Compare(a.VolumeId, b.VolumeId), strings.Compare(a.NodeName, b.NodeName), strings.Compare(a.NodeId, b.NodeId))
+	})
 	return entries, true
 }

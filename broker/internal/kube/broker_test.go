@@ -213,9 +213,9 @@ func TestANewLeaderKnowsTheClustersAttachments(t *testing.T) {
 	s.api.put(pv("v"), pv("w"), pv("x"), va("v", "a", "old"), va("w", "a", "old"), deleting("x", "a", "old"))
 	s.serve("{kubernetes: {attachments: true, events: true}, policies: [nodeid, attachments]}")
 	s.awaitStatus("Kubernetes attachments: on")
-	equal(t, s.listed(), "v[]w[]x[]")
-	s.attach("w", "old")
-	equal(t, s.listed(), "v[]w[old]x[]")
+	equal(t, s.listed(), "v[old]w[old]x[]") // their repeats are spread over the period
+	s.attach("w", "new")
+	equal(t, s.listed(), "v[old]w[new old]x[]")
 	if text := s.text(broker.Admin{StateDir: s.path("state")}.Explain(t.Context(), "pv-w")); !strings.Contains(text, "ControllerPublishVolume") {
 		t.Errorf("explain does not know the PV:\n%s", text)
 	}

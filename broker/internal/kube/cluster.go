@@ -1,5 +1,5 @@
 // Package kube is all that the broker has to do with the Kubernetes API. It
-// works in the background: no method but Close waits for anything.
+// works in the background: only Close, Pod and Evict wait for anything.
 package kube
 
 import (
@@ -7,6 +7,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 
 	"k8s.io/client-go/rest"
 
@@ -26,13 +27,16 @@ type Config struct {
 }
 
 // Cluster is one driver's view of Kubernetes. It is an operation.Cluster, an
-// operation.VolumeAttachments and a trace.Observer.
+// operation.VolumeAttachments, a watch.Pods and a trace.Observer.
 type Cluster struct {
 	Config
-	api     *api
-	health  *health
-	puzzles puzzles
-	workers sync.WaitGroup
+	api             *api
+	health          *health
+	pendingDetaches pendingDetaches
+	// Each has a listing of its own, so that an eviction never waits for an Event.
+	podsForEvents, podsToEvict listedPods
+	listing                    atomic.Pointer[listing]
+	workers                    sync.WaitGroup
 
 	mu sync.Mutex
 	parts
@@ -59,7 +63,7 @@ func (c *Cluster) Use(options config.Kubernetes) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.options, c.wantsClaims = options, c.wantsClaims && options.Events
-	c.arrange()
+	c.reconcile()
 }
 
 // Close stops all work. Events that have not been sent are lost.
@@ -69,8 +73,8 @@ func (c *Cluster) Close() {
 	c.api.close()
 }
 
-// arrange makes the parts agree with the options. The caller holds mu.
-func (c *Cluster) arrange() {
+// reconcile makes the parts agree with the options. The caller holds mu.
+func (c *Cluster) reconcile() {
 	needed := c.options.Volumes || c.options.Attachments
 	if c.volumes != nil && (!needed && !c.wantsClaims || c.volumes.optional == needed) {
 		c.volumes.stop()
@@ -88,6 +92,7 @@ func (c *Cluster) arrange() {
 	case !c.options.Attachments && c.attachments != nil:
 		c.attachments.stop()
 		c.attachments = nil
+		c.listing.Store(nil)
 	}
 	switch {
 	case c.options.Events && c.events == nil:

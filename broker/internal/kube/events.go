@@ -9,9 +9,9 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/csiward/csiward/broker/internal/chain"
-	"github.com/csiward/csiward/broker/internal/plain"
-	"github.com/csiward/csiward/broker/internal/trace"
+	"github.com/csiward/csiward/broker/internal/core/chain"
+	"github.com/csiward/csiward/broker/internal/core/trace"
+	"github.com/csiward/csiward/internal/printable"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -23,8 +23,8 @@ const (
 	claimWait = 10 * time.Second
 )
 
-// topic is what the interventions that count towards one Event have in common.
-type topic struct {
+// eventKey is what the interventions that count towards one Event have in common.
+type eventKey struct {
 	call                   trace.Call
 	reason, policy, action string
 	warning                bool
@@ -52,25 +52,34 @@ func (o *operation) Step(s trace.Step) {
 		return
 	}
 	reason, text := describe(s)
+	if o.call.Method == trace.Watch && s.Kind == trace.Decided {
+		reason, text = describeCondition(s)
+	}
 	if reason == "" {
 		return
 	}
 	about := o.call.Method
-	if o.call.Volume != "" {
-		about += fmt.Sprintf(" of volume %q", plain.Clip(o.call.Volume, maxVolumeID))
+	if about == trace.Watch {
+		about = fmt.Sprintf("Volume %q", printable.Clip(o.call.Volume, maxVolumeID))
+	} else if o.call.Volume != "" {
+		about += fmt.Sprintf(" of volume %q", printable.Clip(o.call.Volume, maxVolumeID))
 	}
-	t := topic{call: o.call, reason: reason, policy: s.Policy, action: s.Action, warning: warns(s)}
+	t := eventKey{call: o.call, reason: reason, policy: s.Policy, action: s.Action, warning: isWarning(s) && reason != volumeHealthy}
 	// Without a pod's name, the calls for all the volume's pods go to one object.
-	if t.call.StagingPath, t.call.Target = "", ""; t.call.PodName == "" {
+	if t.call.StagingPath, t.call.Target = "", ""; t.call.PodName == "" && t.call.Method != trace.Watch {
 		t.call.PodUID = ""
 	}
-	o.outbox.add(t, plain.Clip(plain.Line(about+": "+text), maxMessage))
+	// A series outlives its call, and must not keep a huge request alive.
+	for _, name := range []*string{&t.call.Volume, &t.call.Node, &t.call.PodUID, &t.call.PodNamespace, &t.call.PodName, &t.call.ClaimNamespace, &t.call.ClaimName} {
+		*name = printable.Clip(*name, maxMessage)
+	}
+	o.outbox.add(t, printable.Clip(printable.Line(about+": "+text), maxMessage))
 }
 
 // describe returns an Event's reason and text, or nothing for a routine step.
 func describe(s trace.Step) (reason, text string) {
 	switch {
-	case s.Kind == trace.Decided && s.Action == chain.Schedule:
+	case s.Kind == trace.Decided && (s.Action == chain.Schedule || s.Polled):
 		return "", ""
 	case s.Kind == trace.Decided && s.Observed:
 		return "PolicyObserved", fmt.Sprintf("policy %q only observes, and would have decided %s: %s", s.Policy, s.Action, s.Reason)
@@ -84,14 +93,31 @@ func describe(s trace.Step) (reason, text string) {
 		return "PolicyBroke", fmt.Sprintf("policy %q failed (%s): %s", s.Policy, s.Action, s.Reason)
 	case s.Kind == trace.Enforced:
 		return "GuaranteeEnforced", fmt.Sprintf("%s (%s): %s", s.Action, s.Guarantee, s.Reason)
+	case s.Kind == trace.Evicted && s.Action == trace.EvictionDone:
+		return "PodEvicted", fmt.Sprintf("policy %q: %s", s.Policy, s.Reason)
+	case s.Kind == trace.Evicted:
+		return "EvictionFailed", fmt.Sprintf("policy %q: %s", s.Policy, s.Reason)
 	case s.Kind == trace.Hid:
 		return "ErrorHidden", fmt.Sprintf("policy %q answered OK in place of the driver's %s: %s", s.Policy, s.Code, s.Message)
 	}
 	return "", ""
 }
 
-// warns tells trouble from a policy's everyday work.
-func warns(s trace.Step) bool {
+const volumeHealthy = "VolumeHealthy"
+
+// describeCondition words a decision of the watch.
+func describeCondition(s trace.Step) (reason, text string) {
+	if reason = "VolumeUnhealthy"; s.Condition == policy.Condition_WELL {
+		reason = volumeHealthy
+	}
+	if s.Observed {
+		return reason, fmt.Sprintf("%s (policy %q, which only observes)", s.Reason, s.Policy)
+	}
+	return reason, fmt.Sprintf("%s (policy %q)", s.Reason, s.Policy)
+}
+
+// isWarning reports whether the step is a Warning Event, and not a Normal one.
+func isWarning(s trace.Step) bool {
 	switch s.Action {
 	case chain.Edit, chain.EditReply, chain.Answer, chain.SendEach:
 		return s.Kind != trace.Decided
@@ -105,16 +131,21 @@ var claimUID = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 // subject returns the nearest object that is known by name and UID, both of
 // which kubectl describe selects on. Its name is empty if there is none.
 func (c *Cluster) subject(ctx context.Context, call trace.Call) reference {
-	if pod := core("Pod", call.PodNamespace, call.PodName, call.PodUID); pod.whole() {
+	if pod := core("Pod", call.PodNamespace, call.PodName, call.PodUID); pod.complete() {
 		return pod
 	}
-	if claim := core("PersistentVolumeClaim", call.ClaimNamespace, call.ClaimName, claimUID.FindString(call.Volume)); claim.whole() {
+	if call.Method == trace.Watch && call.PodUID != "" {
+		if pod := c.podNamed(ctx, call.PodUID); pod.complete() {
+			return pod
+		}
+	}
+	if claim := core("PersistentVolumeClaim", call.ClaimNamespace, call.ClaimName, claimUID.FindString(call.Volume)); claim.complete() {
 		return claim
 	}
 	if call.Volume != "" && call.Method != policy.CreateVolume {
 		switch v := c.awaitVolume(ctx, call.Volume); {
 		case v == nil:
-		case v.bound && v.claim.whole():
+		case v.bound && v.claim.complete():
 			return v.claim
 		default:
 			return core("PersistentVolume", "", v.name, v.uid)
@@ -124,7 +155,7 @@ func (c *Cluster) subject(ctx context.Context, call trace.Call) reference {
 	return core("Node", "", c.NodeName, c.NodeName)
 }
 
-func (r reference) whole() bool {
+func (r reference) complete() bool {
 	return r.UID != "" && len(validation.IsDNS1123Label(r.Namespace)) == 0 && len(validation.IsDNS1123Subdomain(r.Name)) == 0
 }
 
@@ -136,7 +167,7 @@ func (c *Cluster) awaitVolume(ctx context.Context, id string) *volume {
 	first := c.options.Events && !c.wantsClaims
 	if first {
 		c.wantsClaims = true
-		c.arrange()
+		c.reconcile()
 	}
 	m := c.volumes
 	c.mu.Unlock()

@@ -11,8 +11,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/csiward/csiward/broker/internal/config"
+	"github.com/csiward/csiward/broker/internal/core/trace"
 	"github.com/csiward/csiward/broker/internal/kube"
-	"github.com/csiward/csiward/broker/internal/trace"
 	"github.com/csiward/csiward/plugins/policy"
 )
 

@@ -27,17 +27,24 @@ const (
 // follow lists, and then watches until that fails.
 func (m *mirror[T]) follow(ctx context.Context) error {
 	objects := map[string]*T{}
-	page, err := m.list(ctx, "", objects)
-	for err == nil && page.Continue != "" {
-		page, err = m.list(ctx, page.Continue, objects)
-	}
-	if err != nil {
-		return err
+	var page metav1.ListMeta
+	for more := true; more; more = page.Continue != "" {
+		token := page.Continue
+		if err := m.untilAdmitted(ctx, func() (err error) {
+			page, err = m.list(ctx, token, objects)
+			return err
+		}); err != nil {
+			return err
+		}
 	}
 	m.replace(objects)
 	for version := page.ResourceVersion; ; {
-		began := time.Now()
-		if version, err = m.watch(ctx, version); err != nil {
+		var began time.Time
+		if err := m.untilAdmitted(ctx, func() (err error) {
+			began = time.Now()
+			version, err = m.watch(ctx, version)
+			return err
+		}); err != nil {
 			return err
 		}
 		if time.Since(began) < time.Second {
@@ -114,13 +121,13 @@ func readItems(in *json.Decoder, each func(json.RawMessage) error) error {
 	return err
 }
 
-// watch applies the changes after version, and returns the version at which the
-// API server ended it. It streams, since rest's own Watch turns a timeout into
+// watch applies the changes after version, and returns the version that it
+// reached, also with an error. It streams, since rest's own Watch turns a timeout into
 // an empty watch and no error.
 func (m *mirror[T]) watch(ctx context.Context, version string) (string, error) {
 	request, err := m.api.request(http.MethodGet, m.resource)
 	if err != nil {
-		return "", err
+		return version, err
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
@@ -129,22 +136,24 @@ func (m *mirror[T]) watch(ctx context.Context, version string) (string, error) {
 	body, err := request.Param("watch", "true").Param("allowWatchBookmarks", "true").Param("resourceVersion", version).
 		Param("timeoutSeconds", strconv.Itoa(int(watchLife.Seconds()))).Stream(ctx)
 	if err != nil {
-		return "", err
+		return version, err
 	}
 	defer body.Close()
 	hung.Reset(watchLife + requestTimeout)
-	m.opened()
+	defer m.openWhenCaughtUp()()
 	for decoder := json.NewDecoder(body); ; {
 		var c change
 		if err = decoder.Decode(&c); errors.Is(err, io.EOF) && ctx.Err() == nil {
 			return version, nil
 		}
+		var next string
 		if err == nil {
-			version, err = m.apply(c)
+			next, err = m.apply(c)
 		}
 		if err != nil {
-			return "", fmt.Errorf("watching %s: %w", m.resource, err)
+			return version, fmt.Errorf("watching %s: %w", m.resource, err)
 		}
+		version = next
 	}
 }
 

@@ -23,12 +23,12 @@ func (c *Cluster) FormerNode(volumeID, nodeID string) (former *policy.FormerNode
 		return nil, time.Time{}
 	}
 	all, s := p.snapshot(func(a *attachment) bool { return a.volumeID == volumeID || a.volumeID == "" || a.nodeID == nodeID })
-	f := finding{doubt: "the cluster's VolumeAttachments cannot be read now", mayChange: s.coming}
+	f := finding{doubt: "the cluster's VolumeAttachments cannot be read now", mayChange: s.loading}
 	if s.current {
-		f = inquiry{all, volumeID, nodeID}.find()
+		f = detachQuery{all, volumeID, nodeID}.find()
 	}
 	switch {
-	case f.mayChange && c.puzzles.recent(volumeID, nodeID):
+	case f.mayChange && c.pendingDetaches.recent(volumeID, nodeID):
 		return &policy.FormerNode{Pending: true}, time.Time{}
 	case f.doubt != "":
 		return &policy.FormerNode{Doubt: f.doubt}, time.Time{}
@@ -45,26 +45,26 @@ type finding struct {
 	ids   []string
 	doubt string
 	// mayChange is set if the next moments could give another finding: a deletion
-	// that only the attacher has seen, or another suspect's detach ending.
+	// that only the attacher has seen, or another candidate's detach ending.
 	mayChange bool
 }
 
-// inquiry is a detach, and the attachments that have its volume, its node ID, or
+// detachQuery is a detach, and the attachments that have its volume, its node ID, or
 // an unknown volume.
-type inquiry struct {
+type detachQuery struct {
 	all              []attachment
 	volumeID, nodeID string
 }
 
-func (q inquiry) find() finding {
+func (q detachQuery) find() finding {
 	own := where(q.all, func(a attachment) bool { return a.volumeID == q.volumeID && len(a.nodeIDs()) > 0 })
-	suspects := q.suspects(own)
+	candidates := q.candidates(own)
 	if !slices.ContainsFunc(own, func(a attachment) bool { return len(q.otherIDs(a)) > 0 }) {
 		return finding{}
 	}
-	deleting := where(suspects, attachment.deleting)
-	moved := slices.ContainsFunc(suspects, func(a attachment) bool { return len(q.otherIDs(a)) > 0 })
-	f := finding{mayChange: moved && (len(deleting) == 0 || len(suspects) > 1)}
+	deleting := where(candidates, attachment.deleting)
+	moved := slices.ContainsFunc(candidates, func(a attachment) bool { return len(q.otherIDs(a)) > 0 })
+	f := finding{mayChange: moved && (len(deleting) == 0 || len(candidates) > 1)}
 	switch {
 	case len(deleting) == 0 && (moved || slices.ContainsFunc(own, attachment.deleting)):
 		f.doubt = fmt.Sprintf("no VolumeAttachment that is being deleted can be that of node %q", q.nodeID)
@@ -78,10 +78,10 @@ func (q inquiry) find() finding {
 	return f
 }
 
-// suspects narrows the volume's attachments to those that the detach can be
+// candidates narrows the volume's attachments to those that the detach can be
 // for: the ones made under its node ID; or else the ones on a node that another
 // volume shows to have that ID; or else all.
-func (q inquiry) suspects(own []attachment) []attachment {
+func (q detachQuery) candidates(own []attachment) []attachment {
 	named := func(a attachment) bool { return a.nodeID == q.nodeID }
 	if slices.ContainsFunc(own, named) {
 		return where(own, named)
@@ -92,12 +92,12 @@ func (q inquiry) suspects(own []attachment) []attachment {
 	return own
 }
 
-func (q inquiry) otherIDs(a attachment) []string {
+func (q detachQuery) otherIDs(a attachment) []string {
 	return where(a.nodeIDs(), func(id string) bool { return id != q.nodeID })
 }
 
 // inUse says why one of the owner's IDs may belong to a node that still uses the volume.
-func (q inquiry) inUse(owner attachment, ids []string) string {
+func (q detachQuery) inUse(owner attachment, ids []string) string {
 	for _, a := range where(q.all, func(a attachment) bool { return !a.deleting() }) {
 		// A node has one attachment of a volume, so an unknown one on the owner's node is another volume's.
 		sameVolume := a.volumeID == q.volumeID || a.volumeID == "" && a.nodeName != owner.nodeName
@@ -126,37 +126,38 @@ func nodeNames(all []attachment) []string {
 }
 
 const (
-	// catchUp is how long the broker's watch gets to see what the attacher's has.
+	// catchUp is how long the broker's watch gets to catch up with the attacher's.
 	catchUp = 5 * time.Second
-	// puzzleLife outlasts the attacher's longest back-off of five minutes, so
+	// pendingLife outlasts the attacher's longest back-off of five minutes, so
 	// that one detach is put off only once.
-	puzzleLife = 15 * time.Minute
-	maxPuzzles = 1024
+	pendingLife = 15 * time.Minute
+	maxPending  = 1024
 )
 
-// puzzles remembers when each detach came that the copy could not yet explain.
-type puzzles struct {
+// pendingDetaches remembers when each detach first came for which the broker's
+// copy of the VolumeAttachments gave no clear answer.
+type pendingDetaches struct {
 	mu   sync.Mutex
-	seen map[[2]string]sightings
+	seen map[[2]string]seenTimes
 }
 
-type sightings struct{ first, last time.Time }
+type seenTimes struct{ first, last time.Time }
 
 // recent reports whether the detach first came within catchUp.
-func (p *puzzles) recent(volumeID, nodeID string) bool {
+func (p *pendingDetaches) recent(volumeID, nodeID string) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	maps.DeleteFunc(p.seen, func(_ [2]string, s sightings) bool { return time.Since(s.last) > puzzleLife })
+	maps.DeleteFunc(p.seen, func(_ [2]string, s seenTimes) bool { return time.Since(s.last) > pendingLife })
 	key := [2]string{volumeID, nodeID}
 	s, known := p.seen[key]
-	if !known && len(p.seen) >= maxPuzzles {
+	if !known && len(p.seen) >= maxPending {
 		return false
 	}
 	if s.last = time.Now(); !known {
 		s.first = s.last
 	}
 	if p.seen == nil {
-		p.seen = map[[2]string]sightings{}
+		p.seen = map[[2]string]seenTimes{}
 	}
 	p.seen[key] = s
 	return time.Since(s.first) < catchUp

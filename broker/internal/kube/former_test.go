@@ -25,10 +25,30 @@ func TestAttachments(t *testing.T) {
 		r.use(config.Kubernetes{Attachments: true})
 		entries, _ := r.Attachments("v")
 		equal(t, entries, []*policy.Attachment{
-			{VolumeId: "v", NodeId: "i-a", NodeName: "a"}, {VolumeId: "v", NodeId: "i-b", NodeName: "b", Deleting: true}, {NodeId: "i-d", NodeName: "d"},
+			{NodeId: "i-d", NodeName: "d", Attached: true}, {VolumeId: "v", NodeId: "i-a", NodeName: "a", Attached: true},
+			{VolumeId: "v", NodeId: "i-b", NodeName: "b", Attached: true, Deleting: true},
 		})
 		entries, known := r.Attachments("")
 		equal(t, []bool{known, len(entries) == 4}, []bool{true, true})
+	})
+}
+
+func TestAllAttachmentsAreListedOnceForEachChange(t *testing.T) {
+	inBubble(t, func(t *testing.T, r rig) {
+		all := func() []*policy.Attachment {
+			entries, _ := r.Attachments("")
+			return entries
+		}
+		r.put(pv("w"), va("w", "a", "i-a"))
+		r.use(config.Kubernetes{Attachments: true})
+		if first, second := all(), all(); first[0] != second[0] {
+			t.Error("an unchanged copy was listed again")
+		}
+		w := &policy.Attachment{VolumeId: "w", NodeId: "i-a", NodeName: "a", Attached: true}
+		r.put(va("v", "b", "i-b"))
+		equal(t, all(), []*policy.Attachment{{NodeId: "i-b", NodeName: "b", Attached: true}, w})
+		r.put(pv("v"))
+		equal(t, all(), []*policy.Attachment{{VolumeId: "v", NodeId: "i-b", NodeName: "b", Attached: true}, w})
 	})
 }
 

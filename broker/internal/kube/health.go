@@ -7,7 +7,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
-	"github.com/csiward/csiward/broker/internal/plain"
+	"github.com/csiward/csiward/internal/printable"
 )
 
 const maxProblem = 512
@@ -17,15 +17,17 @@ type health struct {
 	log *slog.Logger
 
 	mu       sync.Mutex
-	troubles map[resource]trouble
+	problems map[resource]apiProblem
 }
 
-type trouble struct {
+type apiProblem struct {
 	forbidden bool
 	text      string
 }
 
-func newHealth(log *slog.Logger) *health { return &health{log: log, troubles: map[resource]trouble{}} }
+func newHealth(log *slog.Logger) *health {
+	return &health{log: log, problems: map[resource]apiProblem{}}
+}
 
 // failed notes an error, unless its worker has been stopped. An optional
 // resource is one that Events can do without.
@@ -35,13 +37,13 @@ func (h *health) failed(ctx context.Context, r resource, optional bool, err erro
 	if ctx.Err() != nil {
 		return
 	}
-	t := trouble{forbidden: apierrors.IsForbidden(err), text: plain.Clip(err.Error(), maxProblem)}
+	t := apiProblem{forbidden: apierrors.IsForbidden(err), text: printable.Clip(err.Error(), maxProblem)}
 	switch {
 	case !t.forbidden:
-		if !h.away() {
+		if !h.unreachable() {
 			h.log.Warn("the Kubernetes API cannot be used; calls go on without it, and the broker keeps trying", "error", t.text)
 		}
-	case h.troubles[r].forbidden:
+	case h.problems[r].forbidden:
 	case optional:
 		h.log.Info("PersistentVolumes are not readable, so an Event that has no pod goes on the node; this rule would put it on the claim", "rule", r.rule())
 	default:
@@ -50,24 +52,24 @@ func (h *health) failed(ctx context.Context, r resource, optional bool, err erro
 	if t.forbidden {
 		t.text = "the service account lacks the RBAC rule " + r.rule()
 	}
-	h.troubles[r] = t
+	h.problems[r] = t
 }
 
 func (h *health) worked(r resource) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	was, troubled := h.troubles[r]
-	delete(h.troubles, r)
+	was, hadProblem := h.problems[r]
+	delete(h.problems, r)
 	switch {
 	case was.forbidden:
 		h.log.Info("the missing RBAC rule is there now", "resource", string(r))
-	case troubled && !h.away():
+	case hadProblem && !h.unreachable():
 		h.log.Info("the Kubernetes API is in use again")
 	}
 }
 
-func (h *health) away() bool {
-	for _, t := range h.troubles {
+func (h *health) unreachable() bool {
+	for _, t := range h.problems {
 		if !t.forbidden {
 			return true
 		}
@@ -78,11 +80,11 @@ func (h *health) away() bool {
 func (h *health) forget(r resource) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	delete(h.troubles, r)
+	delete(h.problems, r)
 }
 
 func (h *health) problem(r resource) string {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return h.troubles[r].text
+	return h.problems[r].text
 }

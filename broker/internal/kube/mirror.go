@@ -6,9 +6,12 @@ import (
 	"encoding/json"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+
+	"github.com/csiward/csiward/internal/wait"
 )
 
 const (
@@ -19,6 +22,8 @@ const (
 	maxRelistDelay = 30 * time.Second
 	forbiddenDelay = 10 * time.Minute
 )
+
+var versions atomic.Uint64
 
 // kind says how to read one resource into T.
 type kind[T any] struct {
@@ -43,11 +48,15 @@ type mirror[T any] struct {
 	// tried is closed once the first reading has succeeded or failed.
 	tried     chan struct{}
 	markTried func()
+	// behind is set from a 429 until a watch has caught up. It belongs to run.
+	behind bool
 
 	mu sync.RWMutex
 	// objects are by name. They are replaced, never changed.
 	objects map[string]*T
 	byKey   map[string][]*T
+	// version names the present objects, among those of all mirrors.
+	version uint64
 	// watching is set while changes arrive, and lost is when that last ended.
 	watching bool
 	lost     time.Time
@@ -60,10 +69,10 @@ func newMirror[T any](a *api, h *health, k kind[T]) *mirror[T] {
 	return &mirror[T]{kind: k, api: a, health: h, tried: tried, markTried: sync.OnceFunc(func() { close(tried) })}
 }
 
-// run lists again after any break: a watch that resumes would pass for current
+// run lists again after any break but a 429: a watch that resumes would look current
 // while it still catches up.
 func (m *mirror[T]) run(ctx context.Context) {
-	var delay backoff
+	var backoff wait.Backoff
 	for {
 		began := time.Now()
 		err := m.follow(ctx)
@@ -72,20 +81,20 @@ func (m *mirror[T]) run(ctx context.Context) {
 		if !routine {
 			m.health.failed(ctx, m.resource, m.optional, err)
 		}
-		if watched := m.lose(!routine); watched && time.Since(began) > watchLife {
-			delay = 0
+		if watched := m.watchEnded(!routine); watched && time.Since(began) > watchLife {
+			backoff = 0
 		}
-		wait := delay.next(maxRelistDelay)
+		delay := m.api.throttle.delay(err, &backoff, maxRelistDelay)
 		if m.optional && apierrors.IsForbidden(err) {
-			wait = forbiddenDelay
+			delay = forbiddenDelay
 		}
-		if !pause(ctx, wait) {
+		if wait.Sleep(ctx, delay) != nil {
 			return
 		}
 	}
 }
 
-func (m *mirror[T]) lose(failing bool) (watched bool) {
+func (m *mirror[T]) watchEnded(failing bool) (watched bool) {
 	defer m.markTried()
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -96,7 +105,7 @@ func (m *mirror[T]) lose(failing bool) (watched bool) {
 	return watched
 }
 
-func (m *mirror[T]) opened() {
+func (m *mirror[T]) watchOpened() {
 	defer m.markTried()
 	m.health.worked(m.resource)
 	m.mu.Lock()
@@ -108,6 +117,7 @@ func (m *mirror[T]) replace(objects map[string]*T) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	earlier := m.objects
+	m.version = versions.Add(1)
 	m.objects, m.byKey = make(map[string]*T, len(objects)), map[string][]*T{}
 	for name, object := range objects {
 		m.add(name, earlier[name], object)
@@ -119,6 +129,9 @@ func (m *mirror[T]) put(name string, object *T) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	earlier := m.objects[name]
+	if earlier != nil || object != nil {
+		m.version = versions.Add(1)
+	}
 	delete(m.objects, name)
 	if earlier != nil && m.key != nil {
 		key := m.key(earlier)
@@ -141,30 +154,30 @@ func (m *mirror[T]) add(name string, earlier, object *T) {
 	}
 }
 
-// standing is how far a copy can be trusted.
-type standing struct {
+// freshness says how up to date a copy is.
+type freshness struct {
 	// current means that changes arrive, and usable that they did within grace.
 	current, usable bool
-	// coming means that it is being read, and that no error stands in the way.
-	coming bool
+	// loading means that it is being read, and that no error stands in the way.
+	loading bool
 }
 
-func (s standing) and(t standing) standing {
-	return standing{
+func (s freshness) and(t freshness) freshness {
+	return freshness{
 		current: s.current && t.current, usable: s.usable && t.usable,
-		coming: (s.coming || t.coming) && (s.coming || s.current) && (t.coming || t.current),
+		loading: (s.loading || t.loading) && (s.loading || s.current) && (t.loading || t.current),
 	}
 }
 
-// view calls read, which must not block, while the copy holds still.
-func (m *mirror[T]) view(read func(standing)) {
+// view calls read, which must not block, with the copy locked.
+func (m *mirror[T]) view(read func(freshness)) {
 	m.mu.RLock()
 	defer m.mu.RUnlock()
-	read(standing{current: m.watching, usable: m.watching || time.Since(m.lost) < grace, coming: !m.watching && !m.failing})
+	read(freshness{current: m.watching, usable: m.watching || time.Since(m.lost) < grace, loading: !m.watching && !m.failing})
 }
 
 func (m *mirror[T]) problem() (text string) {
-	m.view(func(s standing) {
+	m.view(func(s freshness) {
 		if !s.usable {
 			text = string(m.resource) + " are being read"
 		}

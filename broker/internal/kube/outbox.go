@@ -11,6 +11,8 @@ import (
 
 	"golang.org/x/time/rate"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/csiward/csiward/internal/wait"
 )
 
 const (
@@ -27,11 +29,11 @@ const (
 
 // series is the interventions of one topic, which make one Event with a count.
 type series struct {
-	tally
+	eventCount
 	// sent is the count that is settled, and due the earliest time to write more.
 	sent int32
 	due  time.Time
-	gap  time.Duration
+	gap  wait.Backoff
 
 	// These belong to the goroutine that writes.
 	name    string
@@ -39,8 +41,8 @@ type series struct {
 	created bool
 }
 
-// tally is the part of an Event that is patched.
-type tally struct {
+// eventCount is the part of an Event that is patched.
+type eventCount struct {
 	Count   int32       `json:"count"`
 	Message string      `json:"message"`
 	First   metav1.Time `json:"firstTimestamp"`
@@ -55,14 +57,14 @@ type outbox struct {
 	dropped atomic.Uint64
 
 	mu     sync.Mutex
-	series map[topic]*series
+	series map[eventKey]*series
 }
 
 func newOutbox(c *Cluster) *outbox {
-	return &outbox{cluster: c, wake: make(chan struct{}, 1), series: map[topic]*series{}}
+	return &outbox{cluster: c, wake: make(chan struct{}, 1), series: map[eventKey]*series{}}
 }
 
-func (o *outbox) add(t topic, message string) {
+func (o *outbox) add(t eventKey, message string) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	now, s := metav1.Now(), o.series[t]
@@ -71,7 +73,7 @@ func (o *outbox) add(t topic, message string) {
 			o.dropped.Add(1)
 			return
 		}
-		s = &series{tally: tally{First: now}, due: now.Time, name: component + "." + strings.ToLower(rand.Text())}
+		s = &series{eventCount: eventCount{First: now}, due: now.Time, name: component + "." + strings.ToLower(rand.Text())}
 		o.series[t] = s
 	}
 	s.Count, s.Message, s.Last = s.Count+1, message, now
@@ -86,7 +88,7 @@ func (o *outbox) add(t topic, message string) {
 // evict forgets the quietest series that has been written, if there is one.
 func (o *outbox) evict() bool {
 	var quietest *series
-	var its topic
+	var its eventKey
 	for t, s := range o.series {
 		if s.sent == s.Count && (quietest == nil || s.Last.Before(&quietest.Last)) {
 			quietest, its = s, t
@@ -97,12 +99,12 @@ func (o *outbox) evict() bool {
 }
 
 // next returns the series that is due first, as it stands.
-func (o *outbox) next() (t topic, first *series, counted tally) {
+func (o *outbox) next() (t eventKey, first *series, counted eventCount) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for its, s := range o.series {
 		if s.sent < s.Count && (first == nil || s.due.Before(first.due)) {
-			t, first, counted = its, s, s.tally
+			t, first, counted = its, s, s.eventCount
 		}
 	}
 	return t, first, counted
@@ -111,7 +113,7 @@ func (o *outbox) next() (t topic, first *series, counted tally) {
 func (o *outbox) run(ctx context.Context) {
 	o.awaitClient(ctx)
 	limit := rate.NewLimiter(1, eventBurst)
-	var delay backoff
+	var backoff wait.Backoff
 	for ctx.Err() == nil {
 		t, s, counted := o.next()
 		if s == nil || time.Now().Before(s.due) {
@@ -122,14 +124,14 @@ func (o *outbox) run(ctx context.Context) {
 			return
 		}
 		if o.deliver(ctx, t, s, counted) {
-			delay = 0
+			backoff = 0
 		} else {
-			pause(ctx, delay.next(maxSendDelay))
+			_ = wait.Sleep(ctx, o.cluster.api.throttle.delay(nil, &backoff, maxSendDelay))
 		}
 	}
 }
 
-// awaitClient shows a pod without credentials at once, and not only at its first Event.
+// awaitClient reports missing credentials at once, and not only at its first Event.
 func (o *outbox) awaitClient(ctx context.Context) {
 	for {
 		_, err := o.cluster.api.request(http.MethodPost, coreEvents)
@@ -138,13 +140,13 @@ func (o *outbox) awaitClient(ctx context.Context) {
 			return
 		}
 		o.cluster.health.failed(ctx, coreEvents, false, err)
-		if !pause(ctx, maxSendDelay) {
+		if wait.Sleep(ctx, maxSendDelay) != nil {
 			return
 		}
 	}
 }
 
-// await returns when there is news, or s is due.
+// await returns when an intervention is added, or s is due.
 func (o *outbox) await(ctx context.Context, s *series) {
 	var due <-chan time.Time
 	if s != nil {
@@ -158,14 +160,14 @@ func (o *outbox) await(ctx context.Context, s *series) {
 }
 
 // deliver reports whether the count is settled: written, or given up.
-func (o *outbox) deliver(ctx context.Context, t topic, s *series, counted tally) (settled bool) {
+func (o *outbox) deliver(ctx context.Context, t eventKey, s *series, counted eventCount) (settled bool) {
 	if s.subject.Name == "" {
 		s.subject = o.cluster.subject(ctx, t.call)
 	}
 	dropped, settled := s.subject.Name == "", true
 	if !dropped {
 		err := o.write(ctx, t, s, counted)
-		dropped = hopeless(err)
+		dropped = isFinalError(err)
 		if settled = err == nil || dropped; settled {
 			o.cluster.health.worked(coreEvents)
 		} else {
@@ -179,8 +181,7 @@ func (o *outbox) deliver(ctx context.Context, t topic, s *series, counted tally)
 	}
 	// One that failed goes behind the others, in case the fault is its own.
 	if s.due = time.Now(); settled {
-		s.sent, s.gap = counted.Count, min(max(2*s.gap, minGap), maxGap)
-		s.due = s.due.Add(s.gap)
+		s.sent, s.due = counted.Count, s.due.Add(s.gap.Next(minGap, maxGap))
 	}
 	return settled
 }

@@ -1,3 +1,5 @@
+//go:build long
+
 package kube_test
 
 import (
@@ -54,10 +56,10 @@ policies:
 		})
 	}
 	for _, e := range s.api.written() {
-		whole, err := json.Marshal(e)
+		complete, err := json.Marshal(e)
 		must(t, err)
-		if strings.Contains(string(whole), marker) {
-			t.Errorf("the marker is in an Event: %s", whole)
+		if strings.Contains(string(complete), marker) {
+			t.Errorf("the marker is in an Event: %s", complete)
 		}
 	}
 	equal(t, s.log.count(marker), 0)

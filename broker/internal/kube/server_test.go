@@ -35,6 +35,8 @@ type server struct {
 	events  []corev1.Event
 	// refusal, if set, may refuse a request, and ends open watches that it would.
 	refusal func(*http.Request) *apierrors.StatusError
+	// retryAfter is the header of a refusal.
+	retryAfter string
 	// frozen holds open watches still, even past their timeout.
 	frozen bool
 	// cut is how many bytes a list loses at its end.
@@ -128,6 +130,7 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.mu.Lock()
 	s.requests = append(s.requests, r.Method+" "+r.URL.String())
 	status, watch := s.refused(r), r.URL.Query().Get("watch") == "true"
+	w.Header().Set("Retry-After", s.retryAfter)
 	switch {
 	case status != nil || watch:
 	case r.Method == http.MethodGet && s.objects[r.URL.Path] != nil:

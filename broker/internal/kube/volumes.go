@@ -9,7 +9,7 @@ import (
 // volume is what is kept of a PersistentVolume.
 type volume struct {
 	name, uid, id, class string
-	// labels are not a map, which would be most of the whole.
+	// labels is a slice, because a map would take most of a volume's memory.
 	labels []label
 	claim  reference
 	// bound is unset before the claim has it, and after the claim is deleted.
@@ -89,7 +89,7 @@ func (c *Cluster) PersistentVolume(volumeID string) *policy.PersistentVolume {
 }
 
 func onlyVolume(m *mirror[volume], id string) (v *volume) {
-	m.view(func(s standing) {
+	m.view(func(s freshness) {
 		if found := m.byKey[id]; s.usable && len(found) == 1 {
 			v = found[0]
 		}
@@ -97,11 +97,11 @@ func onlyVolume(m *mirror[volume], id string) (v *volume) {
 	return v
 }
 
-// VolumeID returns the volume ID of the named PV, or "". It serves people, so
+// VolumeID returns the volume ID of the named PV, or "". Only explain uses it, so
 // an outdated copy will do.
 func (c *Cluster) VolumeID(pvName string) (id string) {
 	if m := c.running().volumes; m != nil {
-		m.view(func(standing) {
+		m.view(func(freshness) {
 			if v := m.objects[pvName]; v != nil {
 				id = v.id
 			}

@@ -11,8 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 )
 
-// hopeless reports whether the fault lies with this Event, as when its namespace is gone.
-func hopeless(err error) bool {
+// isFinalError reports whether writing this Event can never succeed, as when its namespace is gone.
+func isFinalError(err error) bool {
 	return apierrors.IsNotFound(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) ||
 		apierrors.HasStatusCause(err, "NamespaceTerminating")
 }
@@ -20,7 +20,7 @@ func hopeless(err error) bool {
 // event is a core/v1 Event.
 type event struct {
 	metav1.TypeMeta
-	tally
+	eventCount
 	Metadata       metav1.ObjectMeta `json:"metadata"`
 	InvolvedObject reference         `json:"involvedObject"`
 	Reason         string            `json:"reason"`
@@ -37,14 +37,14 @@ type source struct {
 }
 
 // write patches the Event, or creates it if it is new or has expired.
-func (o *outbox) write(ctx context.Context, t topic, s *series, counted tally) error {
+func (o *outbox) write(ctx context.Context, t eventKey, s *series, counted eventCount) error {
 	if s.created {
 		if err := send(ctx, o.cluster.api, http.MethodPatch, s, counted); !apierrors.IsNotFound(err) {
 			return err
 		}
 	}
 	e := event{
-		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Event"}, tally: counted,
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Event"}, eventCount: counted,
 		Metadata:       metav1.ObjectMeta{Namespace: s.subject.namespace(), Name: s.name},
 		InvolvedObject: s.subject, Reason: t.reason, Type: "Normal", Source: source{component, o.cluster.NodeName},
 		ReportingComponent: component, ReportingInstance: o.cluster.NodeName,
@@ -60,7 +60,7 @@ func (o *outbox) write(ctx context.Context, t topic, s *series, counted tally) e
 	return err
 }
 
-func send[B event | tally](ctx context.Context, a *api, verb string, s *series, content B) error {
+func send[B event | eventCount](ctx context.Context, a *api, verb string, s *series, content B) error {
 	body, err := json.Marshal(content)
 	if err != nil {
 		return err

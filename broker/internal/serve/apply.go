@@ -1,18 +1,15 @@
 package serve
 
 import (
-	"cmp"
 	"slices"
 
-	"github.com/csiward/csiward/broker/internal/admin"
 	"github.com/csiward/csiward/broker/internal/config"
-	"github.com/csiward/csiward/broker/internal/load"
-	"github.com/csiward/csiward/broker/internal/report"
-	"github.com/csiward/csiward/broker/internal/state"
+	"github.com/csiward/csiward/broker/internal/ops/report"
+	"github.com/csiward/csiward/broker/internal/serve/modules"
 )
 
 // apply puts c in force, and hands each of its loaded drivers to the driver
-// that will release it. A driver is the same while its front socket is.
+// that will release it. Drivers are matched to the running ones by front socket.
 func (b *broker) apply(c configuration, rejected error) {
 	kept := map[string]*driver{}
 	for _, d := range b.configured() {
@@ -26,17 +23,22 @@ func (b *broker) apply(c configuration, rejected error) {
 	b.mu.Lock()
 	b.running, b.rejected = c, rejected
 	b.mu.Unlock()
-	b.persist(c)
-	b.endpoint.Listen(c.Config.HTTPEndpoint)
+	var added []setup
 	for _, loaded := range c.loaded {
 		s := setup{Driver: loaded, bypassAll: c.Config.Bypass, own: ownSockets(c.Config)}
 		if d := kept[loaded.Listen]; d != nil {
 			d.use(s)
 		} else {
-			b.startDriver(s)
+			added = append(added, s)
 		}
 	}
-	b.announce(c)
+	// Running drivers get a bypass before any wait for the disk. A new one's config is saved before its front opens.
+	b.persist(c)
+	b.endpoint.Listen(c.Config.HTTPEndpoint)
+	for _, s := range added {
+		b.startDriver(s)
+	}
+	b.logApplied(c)
 }
 
 func ownSockets(c *config.Config) []string {
@@ -47,56 +49,19 @@ func ownSockets(c *config.Config) []string {
 	return own
 }
 
-// persist writes to stateDir what belongs to c. A failure costs the operator
-// conveniences and is alerted on, but no call.
-func (b *broker) persist(c configuration) {
-	var err error
-	if _, _, before := b.snapshot(); b.admin == nil || before != nil {
-		err = b.dir.Writable()
-	}
-	if b.locked && b.admin == nil {
-		var listenErr error
-		b.admin, listenErr = admin.Listen(b.dir, b, b.Log)
-		err = cmp.Or(err, listenErr)
-	}
-	err = cmp.Or(err, b.switches.Flush(), b.dir.SavePolicyNames(policyNames(c.loaded)))
-	b.follower.unsaved = b.onTrial(c)
-	if c.Kind == report.FromFile && c.loaded.Broken() == 0 && !b.follower.unsaved {
-		good := state.LastGood{File: c.File, Text: c.Text, Wasm: map[string]string{}}
-		for _, p := range c.loaded.All() {
-			if p.Config.Wasm != "" && p.Mode != config.Off {
-				good.Wasm[p.Config.Wasm] = p.Digest
-			}
-		}
-		err = cmp.Or(err, b.dir.SaveLastGood(good))
-	}
-	b.setUnwritable(cmp.Or(err, b.journalErr))
-}
-
-func (b *broker) setUnwritable(err error) {
-	b.mu.Lock()
-	before := b.unwritable
-	b.unwritable = err
-	b.mu.Unlock()
-	switch {
-	case err != nil && before == nil:
-		b.Log.Error("THE STATE DIRECTORY CANNOT BE WRITTEN; calls are served all the same, but what the broker knows is lost at a restart",
-			"stateDir", b.dir.Path(), "error", err)
-	case err == nil && before != nil:
-		b.Log.Info("the state directory can be written again", "stateDir", b.dir.Path())
-	}
-}
-
-func policyNames(l load.Loaded) []string {
+func policyNames(l modules.Loaded) []string {
 	var names []string
 	for _, p := range l.All() {
 		names = append(names, p.Config.Name)
+	}
+	for _, d := range l {
+		names = append(names, d.MayBring()...)
 	}
 	slices.Sort(names)
 	return slices.Compact(names)
 }
 
-func (b *broker) announce(c configuration) {
+func (b *broker) logApplied(c configuration) {
 	for d, p := range c.loaded.All() {
 		log := b.Log.With("listen", d.Listen, "policy", p.Config.Name)
 		switch {
@@ -127,15 +92,17 @@ func runtimeOf(p *config.Policy) string {
 		return "wasm"
 	case p.Exec != "":
 		return "exec"
+	case p.Rules != nil:
+		return "rules"
 	default:
 		return "built-in"
 	}
 }
 
-func (b *broker) snapshot() (running configuration, rejected, unwritable error) {
+func (b *broker) snapshot() (running configuration, rejected error) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
-	return b.running, b.rejected, b.unwritable
+	return b.running, b.rejected
 }
 
 func (b *broker) allDrivers() []*driver {

@@ -2,26 +2,29 @@ package serve
 
 import (
 	"context"
-	"errors"
 	"fmt"
+	"time"
 
-	"github.com/csiward/csiward/broker/internal/admin"
-	"github.com/csiward/csiward/broker/internal/bypass"
-	"github.com/csiward/csiward/broker/internal/report"
+	"github.com/csiward/csiward/broker/internal/ops/admin"
+	"github.com/csiward/csiward/broker/internal/ops/report"
+	"github.com/csiward/csiward/broker/internal/statedir/bypass"
 )
 
 // Bypass makes the change at once, also if it cannot be saved.
-func (b *broker) Bypass(ctx context.Context, c bypass.Change) (report.Bypass, error) {
-	running, _, _ := b.snapshot()
-	if err := admin.CheckPolicy(c, policyNames(running.loaded), b.switches); err != nil {
+func (b *broker) Bypass(_ context.Context, c bypass.Change) (report.Bypass, error) {
+	running, _ := b.snapshot()
+	if err := admin.CheckPolicy(c, b.policiesInForce(), b.switches); err != nil {
 		return report.Bypass{}, err
 	}
-	result, err := admin.Switch(ctx, b.switches, c)
-	if errors.Is(err, bypass.ErrNotSaved) {
-		b.setUnwritable(err)
-		result.Warnings = append(result.Warnings, fmt.Sprintf("this holds now, but a restart would lose it: %v", err))
-	} else if err != nil {
+	result, err := admin.Switch(b.switches, c)
+	if err != nil {
 		return report.Bypass{}, err
+	}
+	if result.Changed {
+		b.bypassChanged()
+	}
+	if err := b.switches.SaveWithin(time.Second); err != nil {
+		result.Warnings = append(result.Warnings, fmt.Sprintf("this holds now, but a restart would lose it: %v", err))
 	}
 	result.BrokerRunning, result.BypassAll = true, running.Config.Bypass
 	if result.BypassAll && !c.On {
@@ -29,9 +32,6 @@ func (b *broker) Bypass(ctx context.Context, c bypass.Change) (report.Bypass, er
 	}
 	if c.On && c.Volume != "" && len(b.Explain(c.Volume).Volumes) == 0 {
 		result.Warnings = append(result.Warnings, fmt.Sprintf("the broker knows no volume %q yet; check that it is the driver's volume ID, not the name of a PV", c.Volume))
-	}
-	if result.Changed {
-		b.announceBypass()
 	}
 	return result, nil
 }
@@ -42,11 +42,27 @@ func (b *broker) refreshBypass() {
 		b.Log.Error("the bypass file cannot be read", "error", err)
 	}
 	if changed {
-		b.announceBypass()
+		b.bypassChanged()
 	}
 }
 
-func (b *broker) announceBypass() {
+// bypassInstances tells the instances whether a full bypass is on. The caller holds mu.
+func (d *driver) bypassInstances() {
+	d.instances.SetBypass(d.setup.bypassAll || d.broker.switches.Covers("", ""))
+}
+
+// bypassChanged frees the calls that a bypassed policy holds, and logs the rules.
+func (b *broker) bypassChanged() {
+	for _, d := range b.allDrivers() {
+		d.mu.Lock()
+		core, watcher := d.core, d.watcher
+		d.bypassInstances()
+		d.mu.Unlock()
+		if core != nil {
+			core.Reconsider()
+			watcher.Reconsider()
+		}
+	}
 	rules := b.switches.Rules()
 	for _, r := range rules {
 		b.Log.Warn("bypass is on", "scope", r.String(), "since", r.Since)

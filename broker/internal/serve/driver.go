@@ -5,24 +5,30 @@ import (
 	"log/slog"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/csiward/csiward/broker/internal/chain"
 	"github.com/csiward/csiward/broker/internal/config"
-	"github.com/csiward/csiward/broker/internal/front"
-	"github.com/csiward/csiward/broker/internal/instance"
-	"github.com/csiward/csiward/broker/internal/journal"
+	"github.com/csiward/csiward/broker/internal/core/chain"
+	"github.com/csiward/csiward/broker/internal/core/deaths"
+	"github.com/csiward/csiward/broker/internal/core/disks"
+	"github.com/csiward/csiward/broker/internal/core/journal"
+	"github.com/csiward/csiward/broker/internal/core/operation"
+	"github.com/csiward/csiward/broker/internal/core/tape"
+	"github.com/csiward/csiward/broker/internal/core/watch"
 	"github.com/csiward/csiward/broker/internal/kube"
-	"github.com/csiward/csiward/broker/internal/load"
-	"github.com/csiward/csiward/broker/internal/operation"
-	"github.com/csiward/csiward/broker/internal/register"
-	"github.com/csiward/csiward/broker/internal/story"
-	"github.com/csiward/csiward/broker/internal/telemetry"
+	"github.com/csiward/csiward/broker/internal/ops/history"
+	"github.com/csiward/csiward/broker/internal/ops/telemetry"
+	"github.com/csiward/csiward/broker/internal/serve/modules"
+	"github.com/csiward/csiward/broker/internal/transport/front"
+	"github.com/csiward/csiward/broker/internal/transport/instance"
+	"github.com/csiward/csiward/broker/internal/transport/register"
+	"github.com/csiward/csiward/internal/wait"
 )
 
 // setup is what one config says of one driver.
 type setup struct {
-	*load.Driver
+	*modules.Driver
 	bypassAll bool
 	own       []string
 }
@@ -34,13 +40,15 @@ type driver struct {
 	listen    string
 	log       *slog.Logger
 	instances *instance.Set
-	history   story.Recorder
+	history   history.Recorder
+	// pastBroker is how many mounts findPastBroker last found.
+	pastBroker atomic.Int64
 
-	// serving ends when the driver is to take no more calls, and finishing when
-	// those it has are to be cut. done is closed once it holds nothing.
-	serving, finishing context.Context //nolint:containedctx // they are the driver's life, not a call's
-	retire, cut        context.CancelFunc
-	done               chan struct{}
+	// serving ends when the driver must take no more calls, and finishing when
+	// its running calls must be cancelled. done is closed once it holds nothing.
+	serving, finishing  context.Context //nolint:containedctx // they are the driver's life, not a call's
+	retire, cancelCalls context.CancelFunc
+	done                chan struct{}
 	// releases counts the earlier setups that calls may still be using.
 	releases sync.WaitGroup
 
@@ -52,10 +60,13 @@ type driver struct {
 	observer  *telemetry.Observer
 	cluster   *kube.Cluster
 	core      *operation.Core
-	// releaseSeries goes with the setup.
+	sight     *sight
+	watcher   *watch.Watcher
+	// releaseSeries drops the metrics of this setup's policies.
 	releaseSeries func()
 	front         *front.Front
 	frontProblem  string
+	opened        opening
 	registration  *register.Registration
 	registeredAs  *config.Register
 }
@@ -63,7 +74,7 @@ type driver struct {
 func (b *broker) startDriver(s setup) {
 	d := &driver{broker: b, listen: s.Listen, log: b.Log.With("listen", s.Listen), setup: s, done: make(chan struct{})}
 	d.serving, d.retire = context.WithCancel(context.Background())
-	d.finishing, d.cut = context.WithCancel(context.Background())
+	d.finishing, d.cancelCalls = context.WithCancel(context.Background())
 	d.instances = instance.Start(d.instanceConfig(s))
 	b.mu.Lock()
 	b.drivers = append(b.drivers, d)
@@ -80,19 +91,21 @@ func (d *driver) instanceConfig(s setup) instance.Config {
 	return instance.Config{
 		Name: s.Name, Addresses: s.Instances, Own: s.own, WaitForDriver: s.WaitForDriver,
 		OnCapabilitiesChange: d.closeConnections, Log: d.log,
-		Spared: d.broker.spared.Of(d.listen), OnSpared: d.saveSpared,
+		SkippedCalls: d.broker.skippedCalls.Of(d.listen), OnSkippedCalls: d.saveSkippedCalls,
 	}
 }
 
-func (d *driver) saveSpared(methods []string) {
-	if err := d.broker.spared.Set(d.listen, methods); err != nil {
-		d.broker.setUnwritable(err)
-	}
+func (d *driver) saveSkippedCalls(methods []string) {
+	d.broker.skippedCalls.Set(d.listen, methods)
+	d.broker.keeper.Save()
 }
 
 func (d *driver) run() {
 	defer close(d.done)
 	defer d.finish()
+	d.mu.Lock()
+	d.bypassInstances()
+	d.mu.Unlock()
 	if d.instances.AwaitFirst(d.serving) != nil {
 		return
 	}
@@ -106,15 +119,14 @@ func (d *driver) run() {
 	}
 	d.startCore(key)
 	d.openFront()
-	<-d.serving.Done()
+	d.broker.background.Go(d.keepScanning)
+	d.watcher.Run(d.serving)
 }
 
 func (b *broker) bookKey(name, listen string) string {
-	running, _, _ := b.snapshot()
-	key, err := b.books.Key(name, listen, ownSockets(running.Config))
-	if err != nil {
-		b.setUnwritable(err)
-	}
+	running, _ := b.snapshot()
+	key := b.books.Key(name, listen, ownSockets(running.Config))
+	b.keeper.Save()
 	return key
 }
 
@@ -125,7 +137,7 @@ func (d *driver) awaitPredecessors(key string) bool {
 		if other == d || !other.retired() || other.listen != d.listen && other.bookKey() != key {
 			continue
 		}
-		other.cutAfter(d.broker.ShutdownTimeout)
+		other.cancelCallsAfter(d.broker.ShutdownTimeout)
 		select {
 		case <-other.done:
 		case <-d.serving.Done():
@@ -141,9 +153,16 @@ func (d *driver) startCore(key string) {
 	d.book = b.journal.Book(key)
 	d.observer = b.metrics.Observer(key, b.Log.With("driver", key))
 	d.cluster = kube.New(kube.Config{Driver: d.name, NodeName: b.NodeName, Locate: kube.Locate, Log: b.Log.With("driver", key)})
+	d.history.Streaks = d.observer
+	d.sight = &sight{Table: b.mounts, log: b.Log.With("driver", key)}
 	d.core = operation.New(operation.Config{
-		Instances: d.instances, Book: d.book, Mounts: b.mounts, Cluster: d.cluster, VolumeAttachments: d.cluster,
-		Observer: both{&d.history, both{d.observer, d.cluster}},
+		Disks:     &disks.Source{Table: b.mounts, Book: d.book, StateDir: b.dir.Path()},
+		Deaths:    deaths.New(d.instances, d.instances.Replaced, time.Now),
+		Instances: d.instances, Book: d.book, Mounts: d.sight, Cluster: d.cluster, VolumeAttachments: d.cluster,
+		Tape: &tape.Tape{}, Observer: observerPair{&d.history, observerPair{d.observer, d.cluster}},
+	})
+	d.watcher = watch.New(watch.Config{
+		Core: d.core, Kubelet: b.mounts, Observer: d.core.Observer, Pods: d.cluster, Notes: d.core.Notes, NodeName: b.NodeName,
 	})
 	d.install()
 }
@@ -155,6 +174,7 @@ func (d *driver) use(s setup) {
 	defer d.mu.Unlock()
 	previous, releaseSeries := d.setup, d.releaseSeries
 	d.setup = s
+	d.bypassInstances()
 	if d.core == nil {
 		d.releases.Go(previous.Release)
 		return
@@ -170,12 +190,14 @@ func (d *driver) use(s setup) {
 
 // install hands the setup to the core. The caller holds mu.
 func (d *driver) install() (retired <-chan struct{}) {
+	d.resolve()
 	s, bypassed := d.setup, d.broker.switches.Covers
 	if s.bypassAll {
 		bypassed = func(string, string) bool { return true }
 	}
 	d.cluster.Use(s.Kubernetes)
-	d.releaseSeries = d.observer.Hold(policyNames(load.Loaded{s.Driver}))
+	d.releaseSeries = d.observer.Hold(policyNames(modules.Loaded{s.Driver}))
+	defer d.watcher.Reconsider()
 	return d.core.Use(operation.Setup{Chain: chain.New(s.Chain(), bypassed), SeesMounts: s.SeesMounts, Sticky: s.Sticky})
 }
 
@@ -187,7 +209,7 @@ func (d *driver) openFront() {
 		Unary: d.core.Unary, Stream: d.observer.Streams(d.instances.Stream),
 	}
 	for !d.tryFront(c) {
-		if !pause(d.serving, time.Second/4) {
+		if wait.Sleep(d.serving, time.Second/4) != nil {
 			return
 		}
 	}
@@ -197,6 +219,7 @@ func (d *driver) tryFront(c front.Config) bool {
 	// The lock makes a status that follows the first call show the front open.
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	d.broker.journal.Serving()
 	f, err := front.Open(c)
 	if err != nil {
 		if err.Error() != d.frontProblem {
@@ -206,6 +229,7 @@ func (d *driver) tryFront(c front.Config) bool {
 		return false
 	}
 	d.front, d.frontProblem = f, ""
+	d.opened = openedAt(time.Now(), d.broker.started, d.instances.FirstBorn())
 	d.log.Info("front open", "driver", d.name)
 	d.register()
 	return true
@@ -235,9 +259,9 @@ func (d *driver) closeConnections() {
 }
 
 // finish lets the running calls end and frees everything. A retired driver
-// gets no new setup, so its fields hold still.
+// gets no new setup, so its fields can be read without mu.
 func (d *driver) finish() {
-	defer d.cut()
+	defer d.cancelCalls()
 	if d.front != nil {
 		d.front.Shutdown(d.finishing)
 	}
@@ -257,12 +281,12 @@ func (d *driver) finish() {
 	}
 }
 
-// cutAfter bounds the time that a retired driver's calls have left.
-func (d *driver) cutAfter(timeout time.Duration) {
+// cancelCallsAfter bounds the time that a retired driver's calls have left.
+func (d *driver) cancelCallsAfter(timeout time.Duration) {
 	d.broker.background.Go(func() {
-		if pause(d.finishing, timeout) {
+		if wait.Sleep(d.finishing, timeout) == nil {
 			d.log.Warn("calls are still running and are cut off; their callers will repeat them", "calls", len(d.history.Running()), "after", timeout)
-			d.cut()
+			d.cancelCalls()
 		}
 	})
 }

@@ -8,30 +8,30 @@ import (
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/config"
-	"github.com/csiward/csiward/broker/internal/load"
-	"github.com/csiward/csiward/broker/internal/report"
-	"github.com/csiward/csiward/broker/internal/source"
-	"github.com/csiward/csiward/broker/internal/watch"
+	"github.com/csiward/csiward/broker/internal/config/filewatch"
+	"github.com/csiward/csiward/broker/internal/ops/report"
+	"github.com/csiward/csiward/broker/internal/serve/modules"
+	"github.com/csiward/csiward/internal/wait"
 )
 
 const (
 	firstRetry = time.Second
 	maxRetry   = time.Minute
-	// shortenedWait is given to a writer that may be about to add the rest.
+	// shortenedWait is how long a file that has lost its end gets for its writer to add the rest.
 	shortenedWait = 2 * time.Second
 )
 
-// follower is what the broker remembers between looks at its files.
-type follower struct {
-	files watch.Files
+// reloadState is what the broker remembers between polls of the config and module files.
+type reloadState struct {
+	files filewatch.Files
 	// unfinished is the file that was last said to be open for writing.
 	unfinished string
 	// loadFailed is set if the file was rejected for a module that did not load.
 	loadFailed bool
-	// unsaved is set while the running file is on trial.
+	// unsaved is set while the running file gives a driver a name that is not confirmed yet.
 	unsaved bool
 	retryAt time.Time
-	backoff time.Duration
+	backoff wait.Backoff
 }
 
 // trigger is why the file is read again.
@@ -44,7 +44,7 @@ const (
 )
 
 func (b *broker) poll(ctx context.Context) {
-	f := &b.follower
+	f := &b.reloadState
 	if f.files.Changed() {
 		if path := f.files.Unfinished(); path == "" {
 			b.reload(ctx, changed)
@@ -54,20 +54,19 @@ func (b *broker) poll(ctx context.Context) {
 		}
 		return
 	}
-	b.judgeNames(ctx)
-	if time.Now().After(f.retryAt) {
+	b.confirmNames(ctx)
+	if b.pulled.Arrived() || time.Now().After(f.retryAt) {
 		b.retry(ctx)
-		f.backoff = min(max(2*f.backoff, firstRetry), maxRetry)
-		f.retryAt = time.Now().Add(f.backoff)
+		f.retryAt = time.Now().Add(f.backoff.Next(firstRetry, maxRetry))
 	}
 }
 
 // retry tries again whatever failed for a reason that may have passed.
 func (b *broker) retry(ctx context.Context) {
-	if b.follower.loadFailed {
+	if b.reloadState.loadFailed {
 		b.reload(ctx, retried)
 	}
-	running, rejected, unwritable := b.snapshot()
+	running, rejected := b.snapshot()
 	if broken := running.loaded.Broken(); broken > 0 {
 		if running.loaded = running.loaded.Mend(ctx); running.loaded.Broken() < broken {
 			b.apply(running, rejected)
@@ -75,15 +74,12 @@ func (b *broker) retry(ctx context.Context) {
 		}
 		running.loaded.Release()
 	}
-	if unwritable != nil {
-		b.persist(running)
-	}
 }
 
 // read reads the file, and from then on watches it and the modules it names.
-func (b *broker) read() (source.Source, error) {
-	f := &b.follower
-	f.files, f.unfinished, f.loadFailed = watch.Files{}, "", false
+func (b *broker) read() (Source, error) {
+	f := &b.reloadState
+	f.files, f.unfinished, f.loadFailed = filewatch.Files{}, "", false
 	if b.Inputs.File != "" {
 		f.files.Add(b.Inputs.File)
 	}
@@ -93,7 +89,7 @@ func (b *broker) read() (source.Source, error) {
 	}
 	for _, d := range s.Config.Drivers {
 		for _, p := range d.Policies {
-			if p.Use == "" && p.Mode != config.Off {
+			if _, pulled := p.Reference(); p.Wasm+p.Exec != "" && !pulled && p.Mode != config.Off {
 				f.files.Add(p.Wasm + p.Exec)
 			}
 		}
@@ -101,24 +97,28 @@ func (b *broker) read() (source.Source, error) {
 	return s, nil
 }
 
-func (b *broker) load(ctx context.Context, s source.Source) configuration {
+func (b *broker) load(ctx context.Context, s Source) configuration {
 	if b.SetThreads {
 		b.threads.fit(s.Config)
 	}
-	return configuration{Source: s, since: time.Now(), loaded: b.pool.Load(ctx, s.Config, load.Options{NodeName: b.NodeName, Copies: s.Copies})}
+	return configuration{Source: s, since: time.Now(), loaded: b.pool.Load(ctx, s.Config, modules.Options{NodeName: b.NodeName, Copies: s.Copies})}
 }
 
-// first returns what to start with, and why that is not the file if it is not.
-// A module that does not load is no reason: it is a broken policy.
-func (b *broker) first(ctx context.Context) (c configuration, rejected, err error) {
-	b.follower.retryAt = time.Now().Add(firstRetry)
+// loadFirst returns what to start with, and why that is not the file if it is not.
+// A module that does not load does not reject the file: it becomes a broken policy.
+func (b *broker) loadFirst(ctx context.Context) (c configuration, rejected, err error) {
+	b.reloadState.retryAt = time.Now().Add(firstRetry)
 	s, rejected := b.read()
 	if saved, err := b.dir.LastGood(); rejected == nil && err == nil {
-		rejected = s.CutOff(source.Source{Text: saved.Text})
+		rejected = s.CutOff(Source{Text: saved.Text})
 	}
 	if rejected == nil {
 		c = b.load(ctx, s)
-		problems := c.loaded.Problems(func(*load.Driver, *load.Policy) bool { return true })
+		problems := c.loaded.Problems(func(_ *modules.Driver, p *modules.Policy) bool {
+			awaited := !s.Config.Bypass && b.awaitsReplacement(p)
+			b.reloadState.loadFailed = b.reloadState.loadFailed || awaited
+			return !awaited
+		})
 		if len(problems) == 0 {
 			return c, nil, nil
 		}
@@ -129,9 +129,9 @@ func (b *broker) first(ctx context.Context) (c configuration, rejected, err erro
 		return configuration{}, rejected, err
 	}
 	if s.Kind == report.FromLastGood {
-		b.complain("THE CONFIG FILE IS BAD; starting from the last good config", rejected)
+		b.logProblems("THE CONFIG FILE IS BAD; starting from the last good config", rejected)
 	} else {
-		b.complain("THE CONFIG FILE IS BAD and no good one is saved; serving WITHOUT POLICIES", rejected)
+		b.logProblems("THE CONFIG FILE IS BAD and no good one is saved; serving WITHOUT POLICIES", rejected)
 	}
 	return b.load(ctx, s), rejected, nil
 }
@@ -139,11 +139,11 @@ func (b *broker) first(ctx context.Context) (c configuration, rejected, err erro
 // reload puts the file in force, or leaves what runs as it is.
 func (b *broker) reload(ctx context.Context, why trigger) {
 	if why != retried {
-		b.follower.backoff, b.follower.retryAt = 0, time.Now().Add(firstRetry)
+		b.reloadState.backoff, b.reloadState.retryAt = 0, time.Now().Add(firstRetry)
 	}
-	running, _, _ := b.snapshot()
+	running, _ := b.snapshot()
 	s, err := b.read()
-	if err == nil && why == changed && s.Shortens(running.Source) && !b.staysStill(ctx) {
+	if err == nil && why == changed && s.Shortens(running.Source) && !b.staysUnchanged(ctx) {
 		return
 	}
 	var next configuration
@@ -161,12 +161,12 @@ func (b *broker) reload(ctx context.Context, why trigger) {
 	}
 }
 
-// staysStill reports whether the config file is left alone for a while. If it
+// staysUnchanged reports whether the config file is left alone for a while. If it
 // is not, the next poll sees the change.
-func (b *broker) staysStill(ctx context.Context) bool {
-	before := watch.StampOf(b.Inputs.File)
-	for range shortenedWait / watch.Interval {
-		if !pause(ctx, watch.Interval) || b.follower.files.Changed() || watch.StampOf(b.Inputs.File) != before {
+func (b *broker) staysUnchanged(ctx context.Context) bool {
+	before := filewatch.StampOf(b.Inputs.File)
+	for range shortenedWait / filewatch.Interval {
+		if wait.Sleep(ctx, filewatch.Interval) != nil || b.reloadState.files.Changed() || filewatch.StampOf(b.Inputs.File) != before {
 			return false
 		}
 	}
@@ -175,7 +175,7 @@ func (b *broker) staysStill(ctx context.Context) bool {
 
 // admit loads s if it may replace what runs. A policy that is broken already
 // does not count against it, or the edit that works round it would be refused.
-func (b *broker) admit(ctx context.Context, s source.Source, running configuration) (configuration, error) {
+func (b *broker) admit(ctx context.Context, s Source, running configuration) (configuration, error) {
 	if err := s.CutOff(running.Source); err != nil {
 		return configuration{}, err
 	}
@@ -183,13 +183,18 @@ func (b *broker) admit(ctx context.Context, s source.Source, running configurati
 		return configuration{}, err
 	}
 	next := b.load(ctx, s)
-	problems := next.loaded.Problems(func(d *load.Driver, p *load.Policy) bool {
+	problems := next.loaded.Problems(func(d *modules.Driver, p *modules.Policy) bool {
+		_, pulled := p.Config.Reference()
+		if pulled && s.Config.Bypass {
+			return true // No policy acts, and a registry must not hold up a bypass.
+		}
 		for oldDriver, old := range running.loaded.All() {
-			if oldDriver.Listen == d.Listen && old.Config.Name == p.Config.Name && old.Broken() != nil {
+			if oldDriver.Listen == d.Listen && old.Config.Name == p.Config.Name && old.Broken() != nil &&
+				(!pulled || !running.Config.Bypass || p.Config.SkipOnError) {
 				return true
 			}
 		}
-		b.follower.loadFailed = true
+		b.reloadState.loadFailed = true
 		return false
 	})
 	if len(problems) > 0 {
@@ -200,7 +205,7 @@ func (b *broker) admit(ctx context.Context, s source.Source, running configurati
 }
 
 // checkNames refuses a name that would have a serving driver refused.
-func (b *broker) checkNames(s source.Source) error {
+func (b *broker) checkNames(s Source) error {
 	for _, c := range s.Config.Drivers {
 		for _, d := range b.configured() {
 			if slices.Equal(d.config().Instances, c.Instances) && d.renamedBy(c) {
@@ -218,12 +223,12 @@ func (b *broker) reject(err error, why trigger) {
 	b.rejected = err
 	b.mu.Unlock()
 	if why != retried || !known {
-		b.complain("THE CONFIG FILE IS BAD; the running config stays", err)
+		b.logProblems("THE CONFIG FILE IS BAD; the running config stays", err)
 		b.metrics.Reloaded(false)
 	}
 }
 
-func (b *broker) complain(message string, err error) {
+func (b *broker) logProblems(message string, err error) {
 	for _, problem := range problemLines(err) {
 		b.Log.Error(message, "problem", problem)
 	}

@@ -1,31 +1,31 @@
-// Package serve is the broker's own life: taking stateDir, starting, following
-// the config, and stopping.
+// Package serve runs the broker: it locks stateDir, starts the drivers' fronts,
+// reloads the config, and shuts down.
 package serve
 
 import (
 	"context"
-	"crypto/rand"
-	"io"
 	"log/slog"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
-	"github.com/csiward/csiward/broker/internal/admin"
-	"github.com/csiward/csiward/broker/internal/bypass"
-	"github.com/csiward/csiward/broker/internal/journal"
-	"github.com/csiward/csiward/broker/internal/load"
-	"github.com/csiward/csiward/broker/internal/mounts"
-	"github.com/csiward/csiward/broker/internal/report"
-	"github.com/csiward/csiward/broker/internal/source"
-	"github.com/csiward/csiward/broker/internal/state"
-	"github.com/csiward/csiward/broker/internal/telemetry"
-	"github.com/csiward/csiward/broker/internal/watch"
+	"github.com/csiward/csiward/broker/internal/config/filewatch"
+	"github.com/csiward/csiward/broker/internal/core/journal"
+	"github.com/csiward/csiward/broker/internal/core/mounts"
+	"github.com/csiward/csiward/broker/internal/ops/admin"
+	"github.com/csiward/csiward/broker/internal/ops/report"
+	"github.com/csiward/csiward/broker/internal/ops/telemetry"
+	"github.com/csiward/csiward/broker/internal/registry"
+	"github.com/csiward/csiward/broker/internal/serve/modules"
+	"github.com/csiward/csiward/broker/internal/statedir"
+	"github.com/csiward/csiward/broker/internal/statedir/bypass"
+	"github.com/csiward/csiward/internal/wait"
 )
 
 // Options are all that the broker is told from outside. None has a default.
 type Options struct {
-	Inputs      source.Inputs
+	Inputs      Inputs
 	MetricsPath string
 	NodeName    string
 	Version     string
@@ -43,40 +43,40 @@ type broker struct {
 	metrics *telemetry.Metrics
 	// background has every goroutine that must end before the journal closes.
 	background sync.WaitGroup
+	// wanted is nil until a config is in force.
+	wanted atomic.Pointer[wantedFiles]
 
 	// These are set before the phase leaves Starting for Serving.
-	dir      state.Dir
-	locked   bool
-	switches *bypass.Switches
-	books    *state.Books
-	spared   *state.Spared
-	mounts   *mounts.Table
-	pool     *load.Pool
+	dir          statedir.Dir
+	admin        *admin.Server
+	switches     *bypass.Switches
+	books        *statedir.Books
+	skippedCalls *statedir.SkippedCalls
+	mounts       *mounts.Table
+	pool         *modules.Pool
+	pulled       *registry.Cache
 
 	// These belong to the goroutine of Run.
-	endpoint telemetry.Endpoint
-	admin    *admin.Server
-	follower follower
-	threads  threads
-	// journalErr says why the journal is in memory although stateDir is locked.
-	journalErr error
+	endpoint    telemetry.Endpoint
+	reloadState reloadState
+	threads     threads
+	gcPercent   int
 
 	mu      sync.Mutex
 	phase   report.Phase
+	keeper  *statedir.Keeper
 	journal *journal.Journal
 	running configuration
 	// rejected says why the file is not what runs.
 	rejected error
-	// unwritable says why stateDir cannot be written.
-	unwritable error
 	// drivers includes those that have left the config and still finish calls.
 	drivers []*driver
 }
 
 // configuration is a source with its policies loaded.
 type configuration struct {
-	source.Source
-	loaded load.Loaded
+	Source
+	loaded modules.Loaded
 	since  time.Time
 }
 
@@ -87,7 +87,10 @@ func Run(ctx context.Context, o Options) error {
 	}
 	b := &broker{Options: o, started: time.Now(), phase: report.Starting}
 	b.metrics = telemetry.New(b.Status)
-	b.endpoint = telemetry.Endpoint{Handler: b.metrics.Handler(o.MetricsPath), Log: o.Log}
+	logs := b.metrics.QueueLog(o.Log)
+	defer logs.Flush()
+	b.Log = logs.Logger()
+	b.endpoint = telemetry.Endpoint{Handler: b.metrics.Handler(o.MetricsPath), Log: b.Log}
 
 	address, err := b.prepare()
 	if err != nil {
@@ -96,9 +99,8 @@ func Run(ctx context.Context, o Options) error {
 	b.Log.Info("starting", "version", o.Version, "stateDir", b.dir.Path())
 	b.endpoint.Listen(address)
 	defer b.endpoint.Listen("")
-	if lock := b.lock(ctx); lock != nil {
-		defer lock.Close() //nolint:errcheck // nothing was written to it
-	}
+	b.lock(ctx)
+	defer b.keeper.Unlock()
 	if ctx.Err() != nil {
 		return nil
 	}
@@ -107,7 +109,7 @@ func Run(ctx context.Context, o Options) error {
 	if err := b.openState(); err != nil {
 		return err
 	}
-	first, rejected, err := b.first(ctx)
+	first, rejected, err := b.loadFirst(ctx)
 	if err != nil || ctx.Err() != nil {
 		first.loaded.Release()
 		return err
@@ -131,54 +133,6 @@ func (b *broker) prepare() (httpEndpoint string, err error) {
 		}
 	}
 	return s.Config.HTTPEndpoint, nil
-}
-
-// lock waits until no other broker has stateDir. If there can be no lock, the
-// broker serves without one and writes nothing there.
-func (b *broker) lock(ctx context.Context) io.Closer {
-	lock, err := b.dir.Lock(ctx, func() {
-		b.enter(report.Waiting)
-		b.Log.Info("another broker holds the state directory; waiting to take over", "stateDir", b.dir.Path())
-	})
-	if ctx.Err() != nil {
-		return lock
-	}
-	b.enter(report.Starting)
-	if b.locked = err == nil; !b.locked {
-		b.mu.Lock()
-		defer b.mu.Unlock()
-		b.dir = b.dir.ReadOnly(err)
-	}
-	return lock
-}
-
-func (b *broker) openState() (err error) {
-	cacheDir := ""
-	if b.locked {
-		cacheDir = b.dir.Path("compiled")
-	}
-	b.pool, b.books, b.spared = load.NewPool(cacheDir, b.Log), b.dir.Books(), b.dir.Spared()
-	if b.mounts, err = mounts.Open(b.Log); err != nil {
-		return err
-	}
-	j := b.openJournal()
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	b.journal = j
-	return nil
-}
-
-// openJournal falls back on one in memory: a broker that knows less only undoes less.
-func (b *broker) openJournal() *journal.Journal {
-	if b.locked {
-		j, err := journal.Open(b.dir.Path("journal.db"), b.Log)
-		if err == nil {
-			return j
-		}
-		b.Log.Error("the journal is kept in memory only", "error", err)
-		b.journalErr = err
-	}
-	return journal.New(journal.Discard{}, nil, rand.Text(), b.Log)
 }
 
 // lingering returns a context that ends when it is time to stop.
@@ -205,11 +159,12 @@ func (b *broker) lingering(ctx context.Context) context.Context {
 // latter has its own goroutine, so that a slow load never holds up a bypass.
 func (b *broker) follow(ctx context.Context) {
 	b.background.Go(func() {
-		for pause(ctx, watch.Interval) {
+		for wait.Sleep(ctx, filewatch.Interval) == nil {
 			b.refreshBypass()
+			b.admin.ListenAbstract()
 		}
 	})
-	tick := time.NewTicker(watch.Interval)
+	tick := time.NewTicker(filewatch.Interval)
 	defer tick.Stop()
 	for {
 		select {
@@ -219,6 +174,7 @@ func (b *broker) follow(ctx context.Context) {
 			b.reload(ctx, asked)
 		case <-tick.C:
 			b.poll(ctx)
+			b.fitCollector(b.journal.Len())
 		}
 	}
 }
@@ -227,14 +183,13 @@ func (b *broker) stop() {
 	b.enter(report.Stopping)
 	for _, d := range b.allDrivers() {
 		d.retire()
-		d.cutAfter(b.ShutdownTimeout)
+		d.cancelCallsAfter(b.ShutdownTimeout)
 		// A driver that stopped with its pod comes back only once this broker has gone.
-		b.background.Go(func() { d.instances.CloseWhenDeserted(d.finishing) })
+		b.background.Go(func() { d.instances.CloseWhenAllGone(d.finishing) })
 	}
 	b.background.Wait()
-	if b.admin != nil {
-		b.admin.Close()
-	}
+	b.keeper.Stop()
+	b.admin.Close()
 	if b.mounts != nil {
 		b.mounts.Close()
 	}
@@ -250,14 +205,4 @@ func (b *broker) enter(phase report.Phase) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.phase = phase
-}
-
-// pause waits, and reports whether ctx is still live.
-func pause(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-ctx.Done():
-		return false
-	case <-time.After(d):
-		return true
-	}
 }

@@ -6,10 +6,10 @@ import (
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/config"
-	"github.com/csiward/csiward/broker/internal/instance"
-	"github.com/csiward/csiward/broker/internal/load"
-	"github.com/csiward/csiward/broker/internal/register"
-	"github.com/csiward/csiward/broker/internal/report"
+	"github.com/csiward/csiward/broker/internal/ops/report"
+	"github.com/csiward/csiward/broker/internal/serve/modules"
+	"github.com/csiward/csiward/broker/internal/transport/instance"
+	"github.com/csiward/csiward/broker/internal/transport/register"
 )
 
 // Status describes the broker. It waits for no driver and no module.
@@ -32,7 +32,7 @@ func (b *broker) ownStatus() report.Status {
 	s := report.Status{
 		Version: b.Version, Phase: b.phase, Started: b.started, Now: time.Now(),
 		Config:    report.Config{File: c.File, Source: c.Kind, Digest: c.Digest(), Loaded: c.since, Problems: problemLines(b.rejected)},
-		State:     report.State{Dir: b.dir.Path(), Problem: errorText(b.unwritable)},
+		State:     report.State{Dir: b.dir.Path(), Problem: errorText(b.stateProblem())},
 		BypassAll: c.Config != nil && c.Config.Bypass, Bypasses: b.switches.Rules(),
 		Drivers: []report.Driver{}, Running: []report.Running{},
 	}
@@ -48,8 +48,13 @@ func (d *driver) status() report.Driver {
 		Listen: d.listen, Front: report.FrontWaiting, Connected: d.instances.Connected(),
 		Instances: append([]instance.Status{}, d.instances.List()...), Policies: []report.Policy{},
 	}
+	s.Failing, s.MountsPastBroker = d.history.Failing(), int(d.pastBroker.Load())
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	s.FrontUnused = d.opened.expectsCall(time.Now()) && !d.history.Called()
+	if d.sight != nil && d.setup.SeesMounts {
+		s.Blind = d.sight.blind.Load()
+	}
 	s.Name, s.FrontProblem = cmp.Or(d.key, d.setup.Name), d.frontProblem
 	switch {
 	case d.retired():
@@ -59,7 +64,8 @@ func (d *driver) status() report.Driver {
 	}
 	if d.core != nil {
 		s.QueueDepth, s.Records = d.core.QueueDepth(), d.book.Len()
-		s.Kubernetes = d.cluster.Status()
+		s.Kubernetes, s.Unclaimed = d.cluster.Status(), d.core.Unclaimed()
+		s.SickMounts = d.watcher.Sick()
 	}
 	if d.registration != nil {
 		s.Registration = d.registration.State()
@@ -70,11 +76,13 @@ func (d *driver) status() report.Driver {
 	for _, p := range d.setup.Loaded {
 		s.Policies = append(s.Policies, d.policyStatus(p))
 	}
+	s.Held = d.held(s.Policies)
+	d.describeProfile(&s)
 	return s
 }
 
 // policyStatus describes p. The caller holds mu.
-func (d *driver) policyStatus(p *load.Policy) report.Policy {
+func (d *driver) policyStatus(p *modules.Policy) report.Policy {
 	c := p.Config
 	s := report.Policy{
 		Name: c.Name, Runtime: runtimeOf(c), Module: cmp.Or(c.Use, c.Wasm, c.Exec),

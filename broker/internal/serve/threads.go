@@ -10,8 +10,8 @@ import (
 // maxThreads is enough for Wasm, and keeps the broker small on a node with many cores.
 const maxThreads = 4
 
-// threads sets how many threads run Go code. One answers a call soonest, since handing
-// it from goroutine to goroutine then wakes no other. Only Wasm computes for long.
+// threads sets how many threads run Go code. A single thread gives the lowest latency,
+// since passing a call between goroutines wakes no other thread. Only Wasm needs more.
 type threads struct{ many bool }
 
 // fit never goes back to one: a module stays in use if the config that drops it is refused.

@@ -18,13 +18,16 @@ kind: ServiceAccount
 metadata: {name: stranger, namespace: {{.Name}}}
 {{end}}
 
+{{define "on nodes"}}{requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [
+        {key: kubernetes.io/hostname, operator: In, values: [{{range .}}{{.}}, {{end}}]}]}]}}{{end}}
+
 {{define "driver"}}
 apiVersion: storage.k8s.io/v1
 kind: CSIDriver
 metadata: {name: {{.Driver}}}
 spec:
   attachRequired: {{.Spec.Controller}}
-  podInfoOnMount: true
+  podInfoOnMount: {{not .Spec.NoPodInfo}}
   requiresRepublish: {{.Spec.Republish}}
   volumeLifecycleModes: [Persistent, Ephemeral]
 ---
@@ -54,6 +57,9 @@ spec:
       annotations: {release: "{{.Spec.Release}}"}
     spec:
       serviceAccountName: node
+      {{- with .Spec.Nodes}}
+      affinity: {nodeAffinity: {{template "on nodes" .}}}
+      {{- end}}
       {{- if .Spec.SlowStart}}
       initContainers:
         - name: pull
@@ -71,19 +77,26 @@ spec:
           args:
             - --endpoint=unix:///csi/{{if .Spec.Surge}}$(POD_NAME){{else}}csi{{end}}.sock
             - --name={{.Driver}}
-            - --node-id={{.Spec.NodeID}}
+            - --node-id={{if .Spec.Nodes}}machine-$(NODE){{else}}{{.Spec.NodeID}}{{end}}
             - --instance=release-{{.Spec.Release}}
             - --backend=/backend
             - --control=/backend/$(POD_NAME).sock
+            - --cues=/backend/cues.yaml
             - --without=VOLUME_ACCESSIBILITY_CONSTRAINTS
+            - --habits={{.Spec.Habits}}
           {{- end}}
-          env: [{name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]
+          env:
+            - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
+            - {name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
           securityContext: {privileged: true}
           volumeMounts:
             - {name: sockets, mountPath: /csi}
             - {name: backend, mountPath: /backend}
             - {name: pods, mountPath: /var/lib/kubelet/pods, mountPropagation: Bidirectional}
             - {name: plugins, mountPath: /var/lib/kubelet/plugins, mountPropagation: Bidirectional}
+            {{- if .Spec.FsType}}
+            - {name: dev, mountPath: /dev}
+            {{- end}}
         {{- if not .Spec.NoRegistrar}}
         - name: node-driver-registrar
           image: localhost/csi-node-driver-registrar:1
@@ -100,7 +113,14 @@ spec:
         - {name: pods, hostPath: {path: /var/lib/kubelet/pods}}
         - {name: plugins, hostPath: {path: /var/lib/kubelet/plugins}}
         - {name: registration, hostPath: {path: /var/lib/kubelet/plugins_registry}}
+        {{- if .Spec.FsType}}
+        - {name: dev, hostPath: {path: /dev}}
+        {{- end}}
 {{end}}
+
+{{/* The lease outlasts a busy machine's pauses, and the attacher's timeout of 15 s for a call. */}}
+{{define "election"}}{{if .Spec.Replicas}}--leader-election, --leader-election-retry-period=2s,
+            --leader-election-renew-deadline=16s, --leader-election-lease-duration=20s{{end}}{{end}}
 
 {{define "controller"}}
 apiVersion: v1
@@ -114,6 +134,7 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims, events], verbs: ["*"]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments, volumeattachments/status], verbs: [get, list, watch, patch]}
   - {apiGroups: ["", storage.k8s.io], resources: [nodes, csinodes, storageclasses], verbs: [get, list, watch]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -125,51 +146,98 @@ apiVersion: storage.k8s.io/v1
 kind: StorageClass
 metadata: {name: {{.Name}}}
 provisioner: {{.Driver}}
+{{- if .Spec.Nodes}}
+parameters: {share: data} # a tmpfs would not take its data to another node
+{{- else if .Spec.FsType}}
+parameters: {csi.storage.k8s.io/fstype: {{.Spec.FsType}}}
+{{- end}}
 ---
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: controller, namespace: {{.Name}}}
 spec:
   selector: {matchLabels: {app: controller}}
-  strategy: {type: Recreate} # the sidecars elect no leader
+  {{- with .Spec.Replicas}}
+  replicas: {{len .}}
+  {{- end}}
+  strategy: {type: Recreate} # a single replica elects no leader
   template:
     metadata: {labels: {app: controller}}
     spec:
       serviceAccountName: controller
+      {{- with .Spec.Replicas}}
+      affinity:
+        nodeAffinity: {{template "on nodes" .}}
+        podAntiAffinity:
+          requiredDuringSchedulingIgnoredDuringExecution: [{topologyKey: kubernetes.io/hostname, labelSelector: {matchLabels: {app: controller}}}]
+      initContainers:
+        - name: standby
+          image: localhost/busybox:1
+          command: [sh, -c, "until [ $NODE = {{index . 0}} -o -e /backend/elected ]; do sleep 0.5; done"]
+          env: [{name: NODE, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}]
+          volumeMounts: [{name: backend, mountPath: /backend}]
+      {{- end}}
       containers:
         - name: driver
           image: localhost/faultdriver:1
           args:
             - --endpoint=unix:///csi/csi.sock
             - --name={{.Driver}}
-            - --instance=controller
+            - --instance={{if .Spec.Replicas}}$(POD_NAME){{else}}controller{{end}}
+            - --control=/backend/$(POD_NAME).sock
             - --backend=/backend
             - --without=VOLUME_ACCESSIBILITY_CONSTRAINTS,LIST_VOLUMES,LIST_VOLUMES_PUBLISHED_NODES,GET_VOLUME
+          env: [{name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]
           volumeMounts:
             - {name: sockets, mountPath: /csi}
             - {name: backend, mountPath: /backend}
         - name: csi-attacher
           image: localhost/csi-attacher:1
-          args: [--csi-address=/csi/csi.sock, --reconcile-sync=2s, --retry-interval-max=5s]
+          args: [--csi-address=/csi/csi.sock, --reconcile-sync=2s, --retry-interval-max=5s, {{template "election" .}}]
           volumeMounts: [{name: sockets, mountPath: /csi}]
         - name: csi-provisioner
           image: localhost/csi-provisioner:1
-          args: [--csi-address=/csi/csi.sock, --retry-interval-max=5s]
+          args: [--csi-address=/csi/csi.sock, --retry-interval-max=5s, {{template "election" .}}]
           volumeMounts: [{name: sockets, mountPath: /csi}]
       volumes:
         - {name: sockets, emptyDir: {}}
         - {name: backend, hostPath: {path: {{.Backend.Dir}}}}
 {{end}}
 
-{{define "app"}}
-{{- if .Claim}}
+{{define "claim"}}
 apiVersion: v1
 kind: PersistentVolumeClaim
 metadata: {name: {{.Claim}}, namespace: {{.Trial.Name}}}
 spec:
   storageClassName: {{.Trial.Name}}
   accessModes: [{{or .Mode "ReadWriteOnce"}}]
-  resources: {requests: {storage: 1Mi}}
+  resources: {requests: {storage: {{if .Trial.Spec.FsType}}320Mi{{else}}1Mi{{end}}}}
+{{end}}
+
+{{define "deployment"}}
+{{template "claim" .}}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: {name: {{.Name}}, namespace: {{.Trial.Name}}}
+spec:
+  selector: {matchLabels: {app: {{.Name}}}}
+  template:
+    metadata: {labels: {app: {{.Name}}}}
+    spec:
+      serviceAccountName: tenant
+      automountServiceAccountToken: false
+      containers:
+        - name: app
+          image: localhost/busybox:1
+          command: [sh, -c, "trap exit TERM; sleep 2147483647 & wait"]
+          volumeMounts: [{name: data, mountPath: /data}]
+      volumes: [{name: data, persistentVolumeClaim: {claimName: {{.Claim}}}}]
+{{end}}
+
+{{define "app"}}
+{{- if .Claim}}
+{{template "claim" .}}
 ---
 {{- end}}
 apiVersion: v1
@@ -177,6 +245,9 @@ kind: Pod
 metadata: {name: {{.Name}}, namespace: {{.Trial.Name}}}
 spec:
   serviceAccountName: {{or .Account "tenant"}}
+  {{- with .Node}}
+  nodeSelector: {kubernetes.io/hostname: {{.}}}
+  {{- end}}
   automountServiceAccountToken: false # so that every FailedMount is about the driver's volume
   containers:
     - name: app

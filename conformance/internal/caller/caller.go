@@ -9,6 +9,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/credentials/insecure"
 	"google.golang.org/grpc/status"
+
+	"github.com/csiward/csiward/conformance/internal/driver"
 )
 
 // Access modes, by their Kubernetes names.
@@ -27,6 +29,8 @@ type Volume struct {
 	Block   bool
 	Size    int64
 	Context map[string]string
+	// Device is the path that the attach has named in publish_context, if any.
+	Device string
 	// Snapshot is the ID of the snapshot to restore it from.
 	Snapshot   string
 	MountFlags []string
@@ -44,6 +48,13 @@ func (v Volume) Capability() *csi.VolumeCapability {
 		capability.AccessType = &csi.VolumeCapability_Block{Block: &csi.VolumeCapability_BlockVolume{}}
 	}
 	return capability
+}
+
+func (v Volume) publishContext() map[string]string {
+	if v.Device == "" {
+		return nil
+	}
+	return map[string]string{driver.DeviceKey: v.Device}
 }
 
 // Dial returns a connection to the socket at a path. It connects on first use.

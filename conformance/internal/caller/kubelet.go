@@ -32,11 +32,11 @@ type Pod struct {
 	Tokens   string
 }
 
-// belief is what kubelet thinks of a path. Only what it believes absent gets no teardown.
-type belief int
+// pathState is what kubelet believes about a path. It skips the teardown only of a path that it believes absent.
+type pathState int
 
 const (
-	absent belief = iota
+	absent pathState = iota
 	uncertain
 	mounted
 	// orphaned is a running pod's volume whose directory kubelet has deleted,
@@ -46,20 +46,23 @@ const (
 
 // Kubelet mounts volumes for pods, with a new connection for each pass. It is safe for concurrent use.
 type Kubelet struct {
+	// Conn, if set before the first pass, is used in place of new connections, which cost more than the calls.
+	Conn grpc.ClientConnInterface
+
 	socket, dir string
 	options     []grpc.DialOption
 
-	mu       sync.Mutex
-	beliefs  map[string]belief // by path
-	users    map[string]string // volume ID by pod name
-	failures map[string]int    // in a row, by volume ID
+	mu         sync.Mutex
+	pathStates map[string]pathState // by path
+	users      map[string]string    // volume ID by pod name
+	failures   map[string]int       // in a row, by volume ID
 }
 
 // NewKubelet returns a kubelet that calls the socket and keeps its volumes below dir.
 func NewKubelet(socket, dir string, options ...grpc.DialOption) *Kubelet {
 	return &Kubelet{
 		socket: socket, dir: dir, options: options,
-		beliefs: map[string]belief{}, users: map[string]string{}, failures: map[string]int{},
+		pathStates: map[string]pathState{}, users: map[string]string{}, failures: map[string]int{},
 	}
 }
 
@@ -101,13 +104,13 @@ func (k *Kubelet) stage(ctx context.Context, node csi.NodeClient, pod Pod) (path
 		return "", err
 	}
 	path = k.Staging(pod.Volume)
-	if k.belief(path) == mounted {
+	if k.pathState(path) == mounted {
 		return path, nil
 	}
 	return path, k.setUp(path, path, func() error {
 		_, err := node.NodeStageVolume(ctx, &csi.NodeStageVolumeRequest{
 			VolumeId: pod.Volume.ID, StagingTargetPath: path, VolumeCapability: pod.Volume.Capability(),
-			VolumeContext: pod.Volume.Context, Secrets: pod.Volume.Secrets,
+			VolumeContext: pod.Volume.Context, PublishContext: pod.Volume.publishContext(), Secrets: pod.Volume.Secrets,
 		})
 		return err
 	})
@@ -122,32 +125,37 @@ func (k *Kubelet) publish(ctx context.Context, node csi.NodeClient, pod Pod, sta
 	target := k.Target(pod)
 	return k.setUp(target, filepath.Dir(target), func() error {
 		_, err := node.NodePublishVolume(ctx, &csi.NodePublishVolumeRequest{
-			VolumeId: pod.Volume.ID, StagingTargetPath: staging, TargetPath: target,
+			VolumeId: pod.Volume.ID, StagingTargetPath: staging, TargetPath: target, PublishContext: pod.Volume.publishContext(),
 			VolumeCapability: pod.Volume.Capability(), VolumeContext: volumeContext, Readonly: pod.Readonly, Secrets: pod.Volume.Secrets,
 		})
 		return err
 	})
 }
 
-// setUp holds kubelet's rule: a final error means that nothing is at the path. A
-// volume that it has mounted stays so, but loses its directory unless that is a mount.
+// setUp applies kubelet's rule that a final error means that nothing is at the path. Unless the path
+// is a mount point it is then deleted, which some drivers rely on. A volume that it has already mounted stays mounted.
 func (k *Kubelet) setUp(path, dir string, call func() error) error {
 	if err := os.MkdirAll(dir, 0o750); err != nil {
 		return err
 	}
-	before := k.belief(path)
-	k.believe(path, max(before, uncertain))
+	before := k.pathState(path)
+	k.setPathState(path, max(before, uncertain))
 	err := call()
-	switch {
-	case err == nil:
-		k.believe(path, mounted)
-	case !Final(err):
-	case before < mounted:
-		k.believe(path, absent)
-	default:
-		if live, err := mounts.At(path); err == nil && !live {
-			k.believe(path, orphaned)
-		}
+	if err == nil {
+		k.setPathState(path, mounted)
+	}
+	if !Final(err) {
+		return err
+	}
+	live, lookErr := mounts.At(path)
+	bare := lookErr == nil && !live
+	if bare {
+		_ = os.Remove(path) // kubelet only logs that a directory has files in it
+	}
+	if before < mounted {
+		k.setPathState(path, absent)
+	} else if bare {
+		k.setPathState(path, orphaned)
 	}
 	return err
 }
@@ -156,24 +164,24 @@ func (k *Kubelet) setUp(path, dir string, call func() error) error {
 func (k *Kubelet) Delete(ctx context.Context, pod Pod) error {
 	target, staging := k.Target(pod), k.Staging(pod.Volume)
 	return k.withNode(func(node csi.NodeClient) error {
-		if k.belief(target) == orphaned {
+		if k.pathState(target) == orphaned {
 			return ErrTerminating
 		}
-		if k.belief(target) != absent {
+		if k.pathState(target) != absent {
 			if _, err := node.NodeUnpublishVolume(ctx, &csi.NodeUnpublishVolumeRequest{VolumeId: pod.Volume.ID, TargetPath: target}); err != nil {
 				return err
 			}
-			k.believe(target, absent)
+			k.setPathState(target, absent)
 		}
 		if err := os.Remove(filepath.Dir(target)); err != nil && !errors.Is(err, os.ErrNotExist) {
 			return fmt.Errorf("%w: %w", ErrTerminating, err)
 		}
-		if !k.leave(pod) || k.belief(staging) == absent {
+		if !k.leave(pod) || k.pathState(staging) == absent {
 			return nil
 		}
 		_, err := node.NodeUnstageVolume(ctx, &csi.NodeUnstageVolumeRequest{VolumeId: pod.Volume.ID, StagingTargetPath: staging})
 		if err == nil {
-			k.believe(staging, absent)
+			k.setPathState(staging, absent)
 		}
 		return err
 	})
@@ -183,8 +191,8 @@ func (k *Kubelet) Delete(ctx context.Context, pod Pod) error {
 func (k *Kubelet) Restart() {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	for path, old := range k.beliefs {
-		k.beliefs[path] = min(old, uncertain)
+	for path, old := range k.pathStates {
+		k.pathStates[path] = min(old, uncertain)
 	}
 	clear(k.failures)
 }
@@ -200,7 +208,7 @@ func (k *Kubelet) Backoff(volume Volume) time.Duration {
 	return min(500*time.Millisecond<<min(failures-1, 8), 122*time.Second)
 }
 
-// leave reports whether the pod was its volume's last.
+// leave removes the pod from its volume's users, and reports whether it was the last.
 func (k *Kubelet) leave(pod Pod) bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
@@ -208,19 +216,22 @@ func (k *Kubelet) leave(pod Pod) bool {
 	return !slices.Contains(slices.Collect(maps.Values(k.users)), pod.Volume.ID)
 }
 
-func (k *Kubelet) belief(path string) belief {
+func (k *Kubelet) pathState(path string) pathState {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	return k.beliefs[path]
+	return k.pathStates[path]
 }
 
-func (k *Kubelet) believe(path string, b belief) {
+func (k *Kubelet) setPathState(path string, b pathState) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	k.beliefs[path] = b
+	k.pathStates[path] = b
 }
 
 func (k *Kubelet) withNode(use func(csi.NodeClient) error) error {
+	if k.Conn != nil {
+		return use(csi.NewNodeClient(k.Conn))
+	}
 	conn, err := Dial(k.socket, k.options...)
 	if err != nil {
 		return err

@@ -1,5 +1,5 @@
-// Package command is the frame of a program that runs a rig: it plays the
-// rig's roles, and does its own work in a mount namespace.
+// Package command is the shared main function of the programs that run a rig. Such a program does its
+// work in a mount namespace, and runs itself again for each of the rig's roles, such as the driver.
 package command
 
 import (

@@ -32,11 +32,19 @@ const (
 	FailAfterMount Fault = "failAfterMount"
 	// FailAndCleanUp unmounts or empties a publish's target, even one in use, and answers the cue's error.
 	FailAndCleanUp Fault = "failAndCleanUp"
+	// FailResize fails the resize of a driver with the habit resizeAfterMount.
+	FailResize Fault = "failResize"
+	// SkipWork answers a stage, a publish or a detach OK, and does nothing.
+	SkipWork Fault = "skipWork"
+	// HangAfter does all the work, then waits like Hang.
+	HangAfter Fault = "hangAfter"
 	// WrongCode gives any error the cue's code and keeps its text.
 	WrongCode Fault = "wrongCode"
 	// Slow waits for the cue's time, or until the cues are replaced. A cancelled call
 	// loses its progress, and does not count towards Times.
 	Slow Fault = "slow"
+	// SlowAfterMount mounts, waits like Slow, then grows or fills the volume. A cancelled call leaves the mount as it is.
+	SlowAfterMount Fault = "slowAfterMount"
 	// Hang waits like Slow, but takes no notice of cancellation.
 	Hang Fault = "hang"
 	// BusyNode answers the cue's error while another matching call runs for the same node.
@@ -55,8 +63,8 @@ const (
 
 func faults() []Fault {
 	return []Fault{
-		Fail, FailAfter, FailAfterMount, FailAndCleanUp, WrongCode, Slow, Hang, BusyNode, OutOfMemory,
-		TrustMount, IgnoreReadonly, MisreadBlank, BindUnchecked,
+		Fail, FailAfter, FailAfterMount, FailAndCleanUp, FailResize, SkipWork, HangAfter, WrongCode, Slow, SlowAfterMount, Hang,
+		BusyNode, OutOfMemory, TrustMount, IgnoreReadonly, MisreadBlank, BindUnchecked,
 	}
 }
 

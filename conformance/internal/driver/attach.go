@@ -9,6 +9,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/csiward/csiward/conformance/internal/backend"
+	"github.com/csiward/csiward/conformance/internal/cue"
 )
 
 func (d *driver) ControllerPublishVolume(_ context.Context, req *csi.ControllerPublishVolumeRequest) (*csi.ControllerPublishVolumeResponse, error) {
@@ -43,14 +44,14 @@ func (d *driver) ControllerPublishVolume(_ context.Context, req *csi.ControllerP
 	})
 }
 
-func (d *driver) ControllerUnpublishVolume(_ context.Context, req *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
+func (d *driver) ControllerUnpublishVolume(ctx context.Context, req *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
 	if req.GetVolumeId() == "" {
 		return nil, missing("volume_id")
 	}
 	return &csi.ControllerUnpublishVolumeResponse{}, d.backend.Update(func(state *backend.State) error {
 		volume, ok := state.Volumes[req.GetVolumeId()]
 		switch {
-		case !ok:
+		case !ok, callOf(ctx).cued(cue.SkipWork) != nil:
 		case req.GetNodeId() == "":
 			clear(volume.Attachments)
 		default:

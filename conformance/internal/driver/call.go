@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"crypto/sha256"
 	"encoding/hex"
-	"errors"
 	"os"
 	"path"
 	"syscall"
@@ -24,7 +23,7 @@ import (
 // call is a running RPC. Handlers find it in their context.
 type call struct {
 	calllog.Call
-	hits []*hit
+	matches []*cueMatch
 }
 
 type callKey struct{}
@@ -35,8 +34,8 @@ func callOf(ctx context.Context) *call {
 }
 
 // cued returns the call's first cue for the fault, or nil.
-func (c *call) cued(fault cue.Fault) *hit {
-	for _, h := range c.hits {
+func (c *call) cued(fault cue.Fault) *cueMatch {
+	for _, h := range c.matches {
 		if h.Fault == fault {
 			return h
 		}
@@ -76,9 +75,9 @@ func (d *driver) perform(ctx context.Context, c *call, work func(context.Context
 		return err
 	}
 	defer release()
-	c.hits = d.script.take(&c.Call)
-	defer d.script.finish(&c.Call, c.hits)
-	for _, h := range c.hits {
+	c.matches = d.cueList.take(&c.Call)
+	defer d.cueList.finish(&c.Call, c.matches)
+	for _, h := range c.matches {
 		if err := d.before(ctx, h); err != nil {
 			return err
 		}
@@ -90,18 +89,22 @@ func (d *driver) perform(ctx context.Context, c *call, work func(context.Context
 	if h := c.cued(cue.FailAfter); h != nil && err == nil {
 		return h.Status().Err()
 	}
+	if h := c.cued(cue.HangAfter); h != nil && err == nil {
+		return d.wait(context.WithoutCancel(ctx), h)
+	}
 	if _, coded := status.FromError(err); !coded {
 		return status.Error(codes.Internal, err.Error())
 	}
 	return err
 }
 
-func (d *driver) before(ctx context.Context, h *hit) error {
+func (d *driver) before(ctx context.Context, h *cueMatch) error {
 	switch {
 	case h.Fault == cue.Fail, h.Fault == cue.BusyNode && h.runningOnNode > 1:
 		return h.Status().Err()
 	case h.Fault == cue.OutOfMemory && h.running > h.Limit:
-		return errors.Join(h.Status().Err(), syscall.Kill(os.Getpid(), syscall.SIGKILL))
+		_ = syscall.Kill(os.Getpid(), syscall.SIGKILL)
+		os.Exit(128 + int(syscall.SIGKILL)) // a container's first process cannot kill itself
 	case h.Fault == cue.Slow:
 		return d.wait(ctx, h)
 	case h.Fault == cue.Hang:
@@ -110,7 +113,7 @@ func (d *driver) before(ctx context.Context, h *hit) error {
 	return nil
 }
 
-func (d *driver) wait(ctx context.Context, h *hit) error {
+func (d *driver) wait(ctx context.Context, h *cueMatch) error {
 	var elapsed <-chan time.Time
 	if h.For > 0 {
 		elapsed = time.After(h.For)
@@ -122,7 +125,7 @@ func (d *driver) wait(ctx context.Context, h *hit) error {
 	case <-d.abandoned:
 		return status.Error(codes.Unavailable, "the driver is stopping")
 	}
-	h.refunded = ctx.Err() != nil
+	h.uncounted = ctx.Err() != nil
 	return status.FromContextError(ctx.Err()).Err()
 }
 

@@ -10,14 +10,12 @@ import (
 
 func (d *driver) controlHandler() http.Handler {
 	mux := http.NewServeMux()
-	mux.HandleFunc("PUT /cues", func(w http.ResponseWriter, r *http.Request) {
-		cues, err := cue.Read(r.Body)
-		if err != nil {
-			http.Error(w, err.Error(), http.StatusBadRequest)
-			return
+	mux.HandleFunc("PUT /cues", cueHandler(d.cueList.replace))
+	mux.HandleFunc("POST /cues", cueHandler(d.cueList.add))
+	mux.HandleFunc("POST /start-pod", func(w http.ResponseWriter, r *http.Request) {
+		if err := d.startPod(r.URL.Query().Get("target")); err != nil {
+			http.Error(w, err.Error(), http.StatusNotFound)
 		}
-		d.script.replace(cues)
-		w.WriteHeader(http.StatusNoContent)
 	})
 	mux.HandleFunc("GET /calls", func(w http.ResponseWriter, _ *http.Request) {
 		calls, err := calllog.Read(d.backend.Dir())
@@ -30,4 +28,16 @@ func (d *driver) controlHandler() http.Handler {
 		}
 	})
 	return mux
+}
+
+func cueHandler(apply func([]cue.Cue)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		cues, err := cue.Read(r.Body)
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusBadRequest)
+			return
+		}
+		apply(cues)
+		w.WriteHeader(http.StatusNoContent)
+	}
 }

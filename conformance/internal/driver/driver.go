@@ -1,5 +1,5 @@
 // Package driver is the fault driver: a complete CSI driver with real mounts that
-// keeps to the spec until a cue tells it otherwise.
+// keeps to the spec until a cue or a habit tells it otherwise.
 package driver
 
 import (
@@ -19,6 +19,7 @@ import (
 
 	"github.com/csiward/csiward/conformance/internal/backend"
 	"github.com/csiward/csiward/conformance/internal/calllog"
+	"github.com/csiward/csiward/conformance/internal/fuse"
 )
 
 const (
@@ -36,13 +37,16 @@ type driver struct {
 	options options
 	backend backend.Backend
 	log     *calllog.Log
-	script  *script
+	cueList *cueList
 	// abandoned is closed when a stop has waited long enough for slow and hung calls.
 	abandoned chan struct{}
 
 	mu      sync.Mutex
 	pending map[pendingKey]bool
-	devices map[string]*os.File // by target; a bind mount does not keep a loop device attached
+	devices map[string]*os.File     // by target; a bind mount does not keep a loop device attached
+	daemons map[string]*fuse.Daemon // by their mounts' source
+	// lateMounts has, by target, a channel that is closed once its last late mount was tried.
+	lateMounts map[string]chan struct{}
 }
 
 func serve(ctx context.Context, opts options, stderr io.Writer) error {
@@ -56,10 +60,14 @@ func serve(ctx context.Context, opts options, stderr io.Writer) error {
 	}
 	defer log.Close()
 	d := &driver{
-		options: opts, backend: store, log: log, script: newScript(opts.cues), abandoned: make(chan struct{}),
-		pending: map[pendingKey]bool{}, devices: map[string]*os.File{},
+		options: opts, backend: store, log: log, cueList: newCueList(opts.cues), abandoned: make(chan struct{}),
+		pending: map[pendingKey]bool{}, devices: map[string]*os.File{}, daemons: map[string]*fuse.Daemon{},
+		lateMounts: map[string]chan struct{}{},
 	}
 	if err := store.Update(d.addOwnNode); err != nil {
+		return err
+	}
+	if err := d.provideContent(); err != nil {
 		return err
 	}
 	if opts.control != "" {
@@ -88,7 +96,7 @@ func (d *driver) addOwnNode(state *backend.State) error {
 }
 
 func (d *driver) serveCSI(ctx context.Context, listener net.Listener) error {
-	server := grpc.NewServer(grpc.UnaryInterceptor(d.intercept), grpc.MaxRecvMsgSize(maxMessageBytes))
+	server := grpc.NewServer(grpc.UnaryInterceptor(d.intercept), grpc.MaxRecvMsgSize(maxMessageBytes), grpc.MaxConcurrentStreams(d.options.maxStreams))
 	csi.RegisterIdentityServer(server, d)
 	csi.RegisterControllerServer(server, d)
 	csi.RegisterGroupControllerServer(server, d)

@@ -14,6 +14,7 @@ import (
 	"syscall"
 
 	"github.com/csiward/csiward/conformance/internal/cue"
+	"github.com/csiward/csiward/conformance/internal/habit"
 )
 
 // Name is the driver's name unless --name gives another.
@@ -23,8 +24,11 @@ type options struct {
 	endpoint, control, backend string
 	name, instance, nodeID     string
 	maxVolumes                 int64
+	maxStreams                 uint32
 	without                    []string
 	cues                       []cue.Cue
+	habits                     habit.Set
+	habitErrors                map[habit.Habit]string
 }
 
 // Main runs an instance from its command line, until ctx ends or SIGTERM or SIGINT arrives.
@@ -42,7 +46,7 @@ func Main(ctx context.Context, args []string, stderr io.Writer) error {
 }
 
 func parse(args []string, stderr io.Writer) (options, error) {
-	var o options
+	o := options{habitErrors: map[habit.Habit]string{}}
 	flags := flag.NewFlagSet("faultdriver", flag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	flags.StringVar(&o.endpoint, "endpoint", "", "the CSI socket's `address` (required)")
@@ -52,7 +56,14 @@ func parse(args []string, stderr io.Writer) (options, error) {
 	flags.StringVar(&o.instance, "instance", "pid-"+strconv.Itoa(os.Getpid()), "this instance's name in the recorded calls")
 	flags.StringVar(&o.nodeID, "node-id", "node-a", "this node's ID")
 	flags.Int64Var(&o.maxVolumes, "max-volumes", 0, "the max_volumes_per_node to report")
+	flags.Func("max-streams", "the `number` of calls that one connection may have at once; no limit by default", func(text string) error {
+		limit, err := strconv.ParseUint(text, 10, 32)
+		o.maxStreams = uint32(limit)
+		return err
+	})
 	flags.Func("without", "`capabilities` to leave out, such as STAGE_UNSTAGE_VOLUME,LIST_VOLUMES", o.addWithout)
+	flags.Func("habits", "`habits` of real drivers to have, from "+strings.ReplaceAll(habit.Set(habit.All()).String(), ",", ", "), o.addHabits)
+	flags.Func("habit-error", "the `HABIT=TEXT` of the error of chmodAfterMount or resizeAfterMount; may be repeated", o.addHabitError)
 	flags.Func("cue", "one `cue`, such as '{fault: fail, method: Probe}'; may be repeated", func(text string) error {
 		return o.addCues(strings.NewReader("[" + text + "]"))
 	})
@@ -86,6 +97,28 @@ func (o *options) addWithout(list string) error {
 		}
 		o.without = append(o.without, name)
 	}
+	return nil
+}
+
+func (o *options) addHabits(list string) error {
+	habits, err := habit.Parse(list)
+	o.habits = append(o.habits, habits...)
+	if habits.Has(habit.NoStage) {
+		o.without = append(o.without, "STAGE_UNSTAGE_VOLUME")
+	}
+	if habits.Has(habit.NoAttach) {
+		o.without = append(o.without, "PUBLISH_UNPUBLISH_VOLUME", "PUBLISH_READONLY", "LIST_VOLUMES_PUBLISHED_NODES")
+	}
+	return err
+}
+
+func (o *options) addHabitError(pair string) error {
+	name, text, _ := strings.Cut(pair, "=")
+	h, err := habit.Named(name)
+	if err != nil || text == "" || (h != habit.ChmodAfterMount && h != habit.ResizeAfterMount) {
+		return errors.New("want chmodAfterMount=TEXT or resizeAfterMount=TEXT")
+	}
+	o.habitErrors[h] = text
 	return nil
 }
 

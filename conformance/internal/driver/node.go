@@ -37,13 +37,16 @@ func usage(unit csi.VolumeUsage_Unit, total, free uint64) *csi.VolumeUsage {
 	return &csi.VolumeUsage{Unit: unit, Total: int64(total), Available: int64(free), Used: int64(total - free)} //nolint:gosec // far below 2^63
 }
 
-// NodeExpandVolume grows a tmpfs. A loop device takes its image's new size when it is next attached.
-func (d *driver) NodeExpandVolume(_ context.Context, req *csi.NodeExpandVolumeRequest) (*csi.NodeExpandVolumeResponse, error) {
+// NodeExpandVolume grows a tmpfs or an XFS. A loop device takes its image's new size when it is next attached.
+func (d *driver) NodeExpandVolume(ctx context.Context, req *csi.NodeExpandVolumeRequest) (*csi.NodeExpandVolumeResponse, error) {
 	fs, block, err := d.inspect(req.GetVolumeId(), req.GetVolumePath())
 	if err != nil {
 		return nil, err
 	}
 	volume, err := d.volume(req.GetVolumeId())
+	if err == nil && !block && fs.Type == unix.XFS_SUPER_MAGIC && volume.Context[ShareKey] == "" && !d.options.habits.UsesShare() {
+		err = growXFS(ctx, req.GetVolumePath())
+	}
 	if err != nil || block || fs.Type != unix.TMPFS_MAGIC || volume.Context[ShareKey] != "" {
 		return &csi.NodeExpandVolumeResponse{}, err
 	}

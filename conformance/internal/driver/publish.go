@@ -14,6 +14,7 @@ import (
 
 	"github.com/csiward/csiward/conformance/internal/backend"
 	"github.com/csiward/csiward/conformance/internal/cue"
+	"github.com/csiward/csiward/conformance/internal/habit"
 	"github.com/csiward/csiward/conformance/internal/mounts"
 )
 
@@ -32,22 +33,31 @@ func (d *driver) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolu
 	case req.GetVolumeCapability() == nil:
 		return nil, missing("volume_capability")
 	}
-	c := callOf(ctx)
-	volume, err := d.publishable(c, req)
+	if err := d.checkPublish(req); err != nil {
+		return nil, err
+	}
+	c, target := callOf(ctx), req.GetTargetPath()
+	volume, err := d.publishable(req)
+	if err != nil || c.cued(cue.SkipWork) != nil || d.looksFresh(target) {
+		return &csi.NodePublishVolumeResponse{}, err
+	}
+	source, err := d.stageToBind(ctx, volume, req)
 	if err != nil {
 		return nil, err
 	}
 	if h := c.cued(cue.FailAndCleanUp); h != nil {
 		return nil, cmp.Or(d.empty(req.GetTargetPath()), h.Status().Err())
 	}
-	fs := newFilesystem(c, volume, req.GetVolumeCapability(), req.GetVolumeContext())
-	return &csi.NodePublishVolumeResponse{}, d.mountOnce(c, backend.Mount{VolumeID: fs.id, Readonly: fs.readonly},
-		func() error { return d.mountTarget(ctx, fs, req) },
-		func() error { return d.fill(req) })
+	fs := d.newFilesystem(c, volume, req, req.GetReadonly())
+	return &csi.NodePublishVolumeResponse{}, d.mountOnce(ctx, c, steps{
+		path: target, fs: fs, ownMount: source == "",
+		mount:  func() error { return d.mountTarget(ctx, fs, source, req) },
+		finish: func() error { return d.fill(fs, req) },
+	})
 }
 
 // publishable returns the volume if nothing stands against the publish.
-func (d *driver) publishable(c *call, req *csi.NodePublishVolumeRequest) (*backend.Volume, error) {
+func (d *driver) publishable(req *csi.NodePublishVolumeRequest) (*backend.Volume, error) {
 	if req.GetVolumeContext()[EphemeralKey] == "true" {
 		if req.GetVolumeCapability().GetBlock() != nil || req.GetVolumeCapability().GetMount().GetFsType() != "" {
 			return nil, status.Error(codes.InvalidArgument, "an inline volume is a tmpfs: leave out fs_type")
@@ -62,17 +72,29 @@ func (d *driver) publishable(c *call, req *csi.NodePublishVolumeRequest) (*backe
 	if err != nil {
 		return nil, err
 	}
-	if err := checkSingleWriter(state, req); err != nil {
-		return nil, err
+	return volume, checkSingleWriter(state, req)
+}
+
+// stageToBind returns the staged mount that a publish binds, or "" if the publish must mount the volume itself.
+func (d *driver) stageToBind(ctx context.Context, volume *backend.Volume, req *csi.NodePublishVolumeRequest) (string, error) {
+	if !d.mountsStage(req) || req.GetVolumeContext()[EphemeralKey] == "true" {
+		return "", nil
 	}
-	if !d.has(csi.NodeServiceCapability_RPC_STAGE_UNSTAGE_VOLUME) || req.GetVolumeCapability().GetBlock() != nil || c.cued(cue.BindUnchecked) != nil {
-		return volume, nil
+	c, path := callOf(ctx), d.stagedAt(req)
+	if d.does(habit.SelfRepair, habit.RemountMissingStage) {
+		if mounted, err := mounts.At(path); err != nil || (mounted && d.probe(path) == nil) {
+			return path, err
+		}
+		return path, d.stage(ctx, d.newFilesystem(c, volume, req, false), path)
 	}
-	staged, err := mounts.At(req.GetStagingTargetPath())
+	if c.cued(cue.BindUnchecked) != nil || d.does(habit.BindUnchecked) {
+		return path, nil
+	}
+	staged, err := mounts.At(path)
 	if err == nil && !staged {
 		err = status.Errorf(codes.FailedPrecondition, "volume %q is not staged at %q", req.GetVolumeId(), req.GetStagingTargetPath())
 	}
-	return volume, err
+	return path, err
 }
 
 func checkSingleWriter(state *backend.State, req *csi.NodePublishVolumeRequest) error {
@@ -94,42 +116,56 @@ func checkSingleWriter(state *backend.State, req *csi.NodePublishVolumeRequest) 
 	return nil
 }
 
-func (d *driver) mountTarget(ctx context.Context, fs filesystem, req *csi.NodePublishVolumeRequest) error {
+func (d *driver) mountTarget(ctx context.Context, fs filesystem, source string, req *csi.NodePublishVolumeRequest) error {
 	target := req.GetTargetPath()
-	if req.GetVolumeCapability().GetBlock() != nil {
+	switch {
+	case fs.block && d.does(habit.DeviceNode):
+		return d.makeDeviceNode(fs, target)
+	case fs.block && source == "":
 		return d.bindDevice(fs, target)
+	case fs.block:
+		return bindFile(source, target, fs.readonly)
+	case d.does(habit.Symlink):
+		return d.linkShare(fs, target)
 	}
 	if err := os.Mkdir(target, 0o750); err != nil && !errors.Is(err, os.ErrExist) {
 		return err
 	}
-	if req.GetVolumeContext()[PlainKey] == "true" {
+	if req.GetVolumeContext()[PlainKey] == "true" || d.does(habit.PlainDirectory) {
 		return nil
 	}
-	if req.GetStagingTargetPath() != "" {
-		return bind(req.GetStagingTargetPath(), target, fs.readonly)
+	if source != "" {
+		return d.nowOrLate(target, func() error { return bind(source, target, fs.readonly) })
 	}
-	if req.GetVolumeContext()[FillKey] == "true" {
+	if req.GetVolumeContext()[FillKey] == "true" || (d.does(habit.Refresh) && fs.share == "") {
 		// Like a secrets driver, it needs to write, and leaves read-only to the container runtime.
-		fs.readonly, fs.options = false, nil
+		fs.readonly, fs.flags = false, nil
 	}
-	if err := d.mountFilesystem(ctx, fs, target); err != nil {
-		return err
-	}
-	return grow(fs, target)
+	return d.nowOrLate(target, func() error {
+		if err := d.mountFilesystem(ctx, fs, target); err != nil {
+			return err
+		}
+		return grow(fs, target)
+	})
 }
 
 func (d *driver) bindDevice(fs filesystem, target string) error {
-	if err := os.WriteFile(target, nil, 0o600); err != nil {
-		return err
-	}
 	device, err := d.device(fs)
 	if err != nil {
 		return err
 	}
-	if err := bind(device.Name(), target, fs.readonly); err != nil {
+	if err := bindFile(device.Name(), target, fs.readonly); err != nil {
 		return errors.Join(err, device.Close())
 	}
 	return d.holdDevice(target, device)
+}
+
+func bindFile(source, target string, readonly bool) error {
+	// Unlike an open, mknod does not reach a device that is already bound there.
+	if err := syscall.Mknod(target, syscall.S_IFREG|0o600, 0); err != nil && !errors.Is(err, os.ErrExist) {
+		return &os.PathError{Op: "create", Path: target, Err: err}
+	}
+	return bind(source, target, readonly)
 }
 
 // holdDevice keeps a target's device attached in place of the last one; nil keeps none.
@@ -146,8 +182,8 @@ func (d *driver) holdDevice(target string, device *os.File) error {
 	return old.Close()
 }
 
-func (d *driver) fill(req *csi.NodePublishVolumeRequest) error {
-	if req.GetVolumeContext()[FillKey] != "true" {
+func (d *driver) fill(fs filesystem, req *csi.NodePublishVolumeRequest) error {
+	if req.GetVolumeContext()[FillKey] != "true" && (fs.block || !d.does(habit.Refresh)) {
 		return nil
 	}
 	content, err := os.ReadFile(d.backend.Content())
@@ -155,8 +191,11 @@ func (d *driver) fill(req *csi.NodePublishVolumeRequest) error {
 		return err
 	}
 	target := req.GetTargetPath()
-	if req.GetVolumeCapability().GetBlock() != nil {
+	if fs.block {
 		return d.fillDevice(target, content)
+	}
+	if d.options.habits.UsesShare() {
+		target = d.backend.Share(fs.share)
 	}
 	return errors.Join(
 		os.WriteFile(filepath.Join(target, ContentFile), content, 0o600), //nolint:gosec // in CSI the caller chooses the target
@@ -178,7 +217,8 @@ func (d *driver) fillDevice(target string, content []byte) error {
 
 // empty unmounts a target, and takes out what fill put in a plain directory.
 func (d *driver) empty(target string) error {
-	if err := d.unmount(target); err != nil {
+	// The files behind a symlink are the volume's own.
+	if err := d.unmount(target); err != nil || d.does(habit.Symlink) {
 		return err
 	}
 	for _, name := range []string{ContentFile, TokensFile} {
@@ -201,7 +241,11 @@ func (d *driver) NodeUnpublishVolume(_ context.Context, req *csi.NodeUnpublishVo
 	if err := d.empty(target); err != nil {
 		return nil, err
 	}
-	if err := os.Remove(target); err != nil && !errors.Is(err, os.ErrNotExist) {
+	remove := os.Remove
+	if d.does(habit.PlainDirectory) {
+		remove = os.RemoveAll
+	}
+	if err := remove(target); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, err
 	}
 	return &csi.NodeUnpublishVolumeResponse{}, d.holdDevice(target, nil)

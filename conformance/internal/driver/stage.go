@@ -2,10 +2,10 @@ package driver
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
-	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
@@ -16,8 +16,7 @@ import (
 
 	"github.com/csiward/csiward/conformance/internal/backend"
 	"github.com/csiward/csiward/conformance/internal/cue"
-	"github.com/csiward/csiward/conformance/internal/image"
-	"github.com/csiward/csiward/conformance/internal/loop"
+	"github.com/csiward/csiward/conformance/internal/habit"
 	"github.com/csiward/csiward/conformance/internal/mounts"
 )
 
@@ -39,26 +38,51 @@ const (
 type filesystem struct {
 	id       string
 	volume   *backend.Volume
+	block    bool
 	fsType   string
 	share    string
-	options  []string
+	device   string
+	flags    []string // as the caller gave them
 	readonly bool
 }
 
-func newFilesystem(c *call, volume *backend.Volume, capability *csi.VolumeCapability, volumeContext map[string]string) filesystem {
+// mountRequest is a stage or a publish.
+type mountRequest interface {
+	GetVolumeCapability() *csi.VolumeCapability
+	GetVolumeContext() map[string]string
+	GetPublishContext() map[string]string
+}
+
+// newFilesystem reads a request. The readonly argument is the field that only a publish has.
+func (d *driver) newFilesystem(c *call, volume *backend.Volume, req mountRequest, readonly bool) filesystem {
+	capability := req.GetVolumeCapability()
 	fs := filesystem{
-		id: c.VolumeID, volume: volume, fsType: capability.GetMount().GetFsType(), share: volumeContext[ShareKey],
-		// A password is for a mount helper, and the kernel would refuse it.
-		options: slices.DeleteFunc(slices.Clone(c.MountFlags), func(flag string) bool { return flag == "ro" || strings.HasPrefix(flag, "password=") }),
+		id: c.VolumeID, volume: volume, block: capability.GetBlock() != nil,
+		fsType: capability.GetMount().GetFsType(), share: req.GetVolumeContext()[ShareKey], flags: c.MountFlags,
+		device: req.GetPublishContext()[DeviceKey],
 	}
-	if (c.Readonly || slices.Contains(c.MountFlags, "ro")) && c.cued(cue.IgnoreReadonly) == nil {
-		fs.readonly, fs.options = true, append(fs.options, "ro")
+	if fs.share == "" && d.options.habits.UsesShare() {
+		fs.share = fs.id
 	}
+	asked := readonly || slices.Contains(fs.flags, "ro") || (d.does(habit.AddReadonly) && !writable(capability))
+	ignored := c.cued(cue.IgnoreReadonly) != nil || d.does(habit.IgnoreReadonly, habit.RequireReadonly)
+	fs.readonly = (asked && !ignored) || d.does(habit.ReadonlyImage)
 	return fs
 }
 
+// options returns the mount options for the kernel, which would refuse what is meant for a mount helper.
+func (fs filesystem) options(more ...string) []string {
+	options := slices.DeleteFunc(slices.Clone(fs.flags), func(flag string) bool {
+		return flag == "ro" || strings.HasPrefix(flag, "password=") || strings.HasPrefix(flag, "-")
+	})
+	if fs.readonly {
+		options = append(options, "ro")
+	}
+	return append(options, more...)
+}
+
 func (fs filesystem) isTmpfs() bool {
-	return fs.share == "" && (fs.fsType == "" || fs.fsType == "tmpfs")
+	return !fs.block && fs.share == "" && (fs.fsType == "" || fs.fsType == "tmpfs")
 }
 
 func (d *driver) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
@@ -68,15 +92,33 @@ func (d *driver) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeRe
 	case req.GetVolumeCapability() == nil:
 		return nil, missing("volume_capability")
 	}
+	if err := d.checkRequest(req); err != nil {
+		return nil, err
+	}
 	volume, err := d.volume(req.GetVolumeId())
-	if err != nil || req.GetVolumeCapability().GetBlock() != nil {
+	c := callOf(ctx)
+	if err != nil || !d.mountsStage(req) || c.cued(cue.SkipWork) != nil {
 		return &csi.NodeStageVolumeResponse{}, err
 	}
-	c, path := callOf(ctx), req.GetStagingTargetPath()
-	fs := newFilesystem(c, volume, req.GetVolumeCapability(), req.GetVolumeContext())
-	return &csi.NodeStageVolumeResponse{}, d.mountOnce(c, backend.Mount{VolumeID: fs.id, Readonly: fs.readonly, Staging: true},
-		func() error { return d.mountFilesystem(ctx, fs, path) },
-		func() error { return grow(fs, path) })
+	return &csi.NodeStageVolumeResponse{}, d.stage(ctx, d.newFilesystem(c, volume, req, false), d.stagedAt(req))
+}
+
+func (d *driver) stage(ctx context.Context, fs filesystem, path string) error {
+	return d.mountOnce(ctx, callOf(ctx), steps{
+		path: path, fs: fs, staging: true, ownMount: true,
+		mount: func() error {
+			if fs.block {
+				return d.bindDevice(fs, path)
+			}
+			if d.does(habit.StageInSubdirectory) {
+				if err := os.MkdirAll(path, 0o750); err != nil {
+					return err
+				}
+			}
+			return d.mountFilesystem(ctx, fs, path)
+		},
+		finish: func() error { return grow(fs, path) },
+	})
 }
 
 func (d *driver) NodeUnstageVolume(_ context.Context, req *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
@@ -86,38 +128,14 @@ func (d *driver) NodeUnstageVolume(_ context.Context, req *csi.NodeUnstageVolume
 	case req.GetStagingTargetPath() == "":
 		return nil, missing("staging_target_path")
 	}
-	return &csi.NodeUnstageVolumeResponse{}, d.unmount(req.GetStagingTargetPath())
-}
-
-// mountOnce is the two steps of a stage or publish. A repeat skips the first and does the second again.
-func (d *driver) mountOnce(c *call, wanted backend.Mount, mount, finish func() error) error {
-	mounted, err := mounts.At(c.Path)
-	if err != nil {
-		return err
+	path := d.stagedAt(req)
+	if err := d.unmount(path); err != nil || !d.does(habit.StageInSubdirectory) {
+		return &csi.NodeUnstageVolumeResponse{}, err
 	}
-	if mounted && c.cued(cue.TrustMount) != nil {
-		return nil
+	if err := os.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return nil, err
 	}
-	err = d.backend.Update(func(state *backend.State) error {
-		if old, known := state.Mounts[c.Path]; mounted && known && old != wanted {
-			return status.Errorf(codes.AlreadyExists, "%s has volume %q with readonly=%t", c.Path, old.VolumeID, old.Readonly)
-		}
-		state.Mounts[c.Path] = wanted
-		return nil
-	})
-	if err == nil && !mounted {
-		err = mount()
-	}
-	if err != nil {
-		return err
-	}
-	if h := c.cued(cue.FailAfterMount); h != nil {
-		if h.For > 0 {
-			_ = d.wait(context.Background(), h) // however the wait ends, the cue's error follows
-		}
-		return h.Status().Err()
-	}
-	return finish()
+	return &csi.NodeUnstageVolumeResponse{}, d.holdDevice(path, nil)
 }
 
 func (d *driver) unmount(path string) error {
@@ -131,13 +149,14 @@ func (d *driver) unmount(path string) error {
 }
 
 func (d *driver) mountFilesystem(ctx context.Context, fs filesystem, path string) error {
+	if err := d.checkArguments(fs.flags); err != nil {
+		return err
+	}
 	switch {
 	case fs.isTmpfs():
-		return mounts.Mount(fs.id, path, "tmpfs", append(fs.options, "size=64k")...)
-	case fs.share != "" && !filepath.IsLocal(fs.share):
-		return status.Errorf(codes.InvalidArgument, "share %q leaves the backend", fs.share)
+		return mounts.Mount(fs.id, path, "tmpfs", fs.options("size=64k")...)
 	case fs.share != "":
-		return bind(d.backend.Share(fs.share), path, fs.readonly)
+		return d.mountShare(fs, path)
 	case fs.fsType == "ext4" || fs.fsType == "xfs":
 		return d.mountImage(ctx, fs, path)
 	}
@@ -149,12 +168,12 @@ func grow(fs filesystem, path string) error {
 	if !fs.isTmpfs() {
 		return nil
 	}
-	return mounts.Mount(fs.id, path, "tmpfs", append(fs.options, "remount", "size="+strconv.FormatInt(fs.volume.CapacityBytes, 10))...)
+	return mounts.Mount(fs.id, path, "tmpfs", fs.options("remount", "size="+strconv.FormatInt(fs.volume.CapacityBytes, 10))...)
 }
 
 // mountImage follows mount-utils' rule: a disk that looks blank is formatted unless the mount is ro.
 func (d *driver) mountImage(ctx context.Context, fs filesystem, path string) error {
-	blocks, err := image.Blocks(d.backend.Image(fs.id))
+	blank, err := d.looksBlank(ctx, fs)
 	if err != nil {
 		return err
 	}
@@ -163,11 +182,12 @@ func (d *driver) mountImage(ctx context.Context, fs filesystem, path string) err
 		return err
 	}
 	defer device.Close()
-	force := "-F"
+	force, options := "-F", fs.options()
 	if fs.fsType == "xfs" {
-		force, fs.options = "-f", append(fs.options, "nouuid") // a clone has its origin's UUID
+		force, options = "-f", fs.options("nouuid") // a clone has its origin's UUID
 	}
-	if c := callOf(ctx); !fs.readonly && (len(blocks) == 0 || c.cued(cue.MisreadBlank) != nil) {
+	// A read-only image is made on first use, in place of being downloaded.
+	if c := callOf(ctx); (!fs.readonly || d.does(habit.ReadonlyImage)) && (blank || c.cued(cue.MisreadBlank) != nil) {
 		c.Formatted = true
 		// A format that was cut short would pass for a finished one.
 		mkfs := exec.CommandContext(context.WithoutCancel(ctx), "mkfs."+fs.fsType, "-q", force, device.Name())
@@ -175,11 +195,7 @@ func (d *driver) mountImage(ctx context.Context, fs filesystem, path string) err
 			return fmt.Errorf("mkfs.%s: %w: %s", fs.fsType, err, output)
 		}
 	}
-	return mounts.Mount(device.Name(), path, fs.fsType, fs.options...)
-}
-
-func (d *driver) device(fs filesystem) (*os.File, error) {
-	return loop.Attach(d.backend.Image(fs.id), fs.volume.Readonly || fs.volume.Attachments[d.options.nodeID].Readonly)
+	return mounts.Mount(device.Name(), path, fs.fsType, options...)
 }
 
 // bind works as mount-utils does, so its ro holds in the driver's own namespace only.

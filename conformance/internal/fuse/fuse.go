@@ -1,4 +1,4 @@
-// Package fuse is the daemon of an empty FUSE filesystem that can hang or die.
+// Package fuse is the daemon of a small FUSE filesystem that can hang or die.
 package fuse
 
 import (
@@ -12,41 +12,59 @@ import (
 	"github.com/csiward/csiward/conformance/internal/mounts"
 )
 
-// The protocol is that of linux/fuse.h, version 7.22.
-const (
-	opLookup, opForget, opGetattr = 1, 2, 3
-	opStatfs, opInit, opOpendir   = 17, 26, 27
-	opReaddir, opReleasedir       = 28, 29
-	opInterrupt, opBatchForget    = 36, 42
-
-	requestHeaderSize, replyHeaderSize = 40, 16
-)
-
 // Daemon serves one mount. The process that holds it must not use that mount itself.
 type Daemon struct {
-	mu   sync.Mutex
-	fd   int // -1 once dead
-	hung bool
+	start sync.Once
+
+	mu    sync.Mutex
+	fd    int // -1 once dead
+	hung  bool
+	files files
 }
 
-// Mount mounts the filesystem at dir and serves it.
+// Spec describes a filesystem.
+type Spec struct {
+	// Source names it in the mount table.
+	Source string
+	// Files is the directory whose files it shows. Without one it is empty, and creating a file gives ENOSYS.
+	Files    string
+	Readonly bool
+}
+
+// Mount mounts an empty filesystem at dir and serves it.
 func Mount(dir string) (*Daemon, error) {
+	d, err := Spec{Source: "faultdriver"}.Mount(dir)
+	if err == nil {
+		d.Start()
+	}
+	return d, err
+}
+
+// Mount mounts the filesystem at dir. Its users block until Start.
+func (s Spec) Mount(dir string) (*Daemon, error) {
 	fd, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC|unix.O_NONBLOCK, 0)
 	if err != nil {
 		return nil, fmt.Errorf("opening /dev/fuse: %w", err)
 	}
-	if err := mounts.Mount("faultdriver", dir, "fuse", fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other", fd)); err != nil {
+	options := []string{fmt.Sprintf("fd=%d,rootmode=40000,user_id=0,group_id=0,allow_other", fd)}
+	if s.Readonly {
+		options = append(options, "ro")
+	}
+	if err := mounts.Mount(s.Source, dir, "fuse", options...); err != nil {
 		return nil, errors.Join(err, unix.Close(fd))
 	}
-	d := &Daemon{fd: fd}
-	go func() {
-		request := make([]byte, 64<<10)
-		for d.serveOne(request) {
-			// The pause lets Hang and Kill take the lock.
-			_, _ = unix.Poll(nil, 1)
-		}
-	}()
-	return d, nil
+	return &Daemon{fd: fd, files: files{dir: s.Files}}, nil
+}
+
+// Start serves the filesystem until it is unmounted everywhere. A second Start does nothing.
+func (d *Daemon) Start() {
+	d.start.Do(func() {
+		go func() {
+			request := make([]byte, 64<<10)
+			for d.serveOne(request) {
+			}
+		}()
+	})
 }
 
 // Hang stops it reading requests, as SIGSTOP would. Users of the mount then block until they are killed.
@@ -60,6 +78,10 @@ func (d *Daemon) Hang() {
 func (d *Daemon) Kill() {
 	d.mu.Lock()
 	defer d.mu.Unlock()
+	d.close()
+}
+
+func (d *Daemon) close() {
 	if d.fd >= 0 {
 		_ = unix.Close(d.fd) // the descriptor is gone either way
 		d.fd = -1
@@ -70,13 +92,13 @@ func (d *Daemon) Kill() {
 func (d *Daemon) Blocking() bool {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.readable(0)
+	return d.poll(0)&unix.POLLIN != 0
 }
 
-func (d *Daemon) readable(milliseconds int) bool {
+func (d *Daemon) poll(milliseconds int) (events int16) {
 	fds := []unix.PollFd{{Fd: int32(d.fd), Events: unix.POLLIN}} //nolint:gosec // descriptors are small
-	_, err := unix.Poll(fds, milliseconds)
-	return err == nil && fds[0].Revents&unix.POLLIN != 0
+	_, _ = unix.Poll(fds, milliseconds)                          // a failed poll reports no events
+	return fds[0].Revents
 }
 
 func (d *Daemon) serveOne(request []byte) (more bool) {
@@ -85,49 +107,30 @@ func (d *Daemon) serveOne(request []byte) (more bool) {
 	if d.hung || d.fd < 0 {
 		return false
 	}
-	if !d.readable(20) {
+	// The wait is short because Hang and Kill need the lock.
+	if d.poll(50) == 0 {
 		return true
 	}
 	n, err := unix.Read(d.fd, request)
+	if errors.Is(err, unix.ENODEV) {
+		d.close()
+	}
 	if err != nil || n < requestHeaderSize {
-		return !errors.Is(err, unix.ENODEV)
+		return true
 	}
 	op := binary.NativeEndian.Uint32(request[4:])
 	if op == opForget || op == opBatchForget || op == opInterrupt {
 		return true
 	}
-	body, errno := answer(op)
-	reply := binary.NativeEndian.AppendUint32(nil, uint32(replyHeaderSize+len(body))) //nolint:gosec // about a hundred bytes
+	body, err := d.files.answer(op, binary.NativeEndian.Uint64(request[16:]), request[requestHeaderSize:n])
+	var errno unix.Errno
+	if err != nil {
+		body, errno = nil, unix.EIO
+		errors.As(err, &errno)
+	}
+	reply := binary.NativeEndian.AppendUint32(nil, uint32(replyHeaderSize+len(body))) //nolint:gosec // at most one read's size
 	reply = binary.NativeEndian.AppendUint32(reply, -uint32(errno))                   //nolint:gosec // the protocol wants it negated
 	reply = append(reply, request[8:16]...)
 	_, _ = unix.Write(d.fd, append(reply, body...)) // fails only if the asker has gone
 	return true
-}
-
-// answer lets the kernel cache nothing, so that every use of the mount needs the daemon.
-func answer(op uint32) ([]byte, unix.Errno) {
-	put := binary.NativeEndian.PutUint32
-	switch op {
-	case opInit:
-		body := make([]byte, 24)
-		put(body, 7)
-		put(body[4:], 22)
-		return body, 0
-	case opGetattr:
-		body := make([]byte, 104)
-		binary.NativeEndian.PutUint64(body[16:], 1) // inode
-		put(body[76:], unix.S_IFDIR|0o755)
-		put(body[80:], 2) // links
-		return body, 0
-	case opStatfs:
-		return make([]byte, 80), 0
-	case opOpendir:
-		return make([]byte, 16), 0
-	case opReaddir, opReleasedir:
-		return nil, 0
-	case opLookup:
-		return nil, unix.ENOENT
-	default:
-		return nil, unix.ENOSYS
-	}
 }

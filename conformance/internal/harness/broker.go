@@ -2,12 +2,14 @@ package harness
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
 	"net"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 )
 
@@ -20,12 +22,18 @@ type BrokerSpec struct {
 	Policies []string
 	// Settings are further keys of the driver, each on one line: "handover: sticky".
 	Settings []string
+	// StateDir, if set, takes the place of the rig's.
+	StateDir string
+	// Bypass sets bypass: true.
+	Bypass bool
 	// Blind leaves seesMounts off.
 	Blind bool
 	// Metrics turns the HTTP endpoint on, at a free port of the loopback address.
 	Metrics bool
 	// Flags are further flags of csiward serve.
-	Flags       []string
+	Flags []string
+	// Wrapper is a command that ends by executing its arguments, which are the broker's.
+	Wrapper     []string
 	Propagation Propagation
 }
 
@@ -58,7 +66,7 @@ func (r *Rig) StartBroker(ctx context.Context, spec BrokerSpec) (*Broker, error)
 
 // LaunchBroker starts a broker and does not wait for it.
 func (r *Rig) LaunchBroker(ctx context.Context, spec BrokerSpec) (*Broker, error) {
-	b := &Broker{Socket: r.Front(), ConfigFile: r.Path("config.yaml"), StateDir: r.StateDir(), rig: r}
+	b := &Broker{Socket: r.Front(), ConfigFile: r.Path("config.yaml"), StateDir: cmp.Or(spec.StateDir, r.StateDir()), rig: r}
 	var err error
 	if spec.Metrics {
 		if b.http, err = freeAddress(ctx); err != nil {
@@ -68,7 +76,7 @@ func (r *Rig) LaunchBroker(ctx context.Context, spec BrokerSpec) (*Broker, error
 	if err := b.Configure(spec); err != nil {
 		return nil, err
 	}
-	argv := append([]string{r.programs.Csiward, "serve", "--config", b.ConfigFile}, spec.Flags...)
+	argv := slices.Concat(spec.Wrapper, []string{r.programs.Csiward, "serve", "--config", b.ConfigFile}, spec.Flags)
 	b.Process, err = r.Start("broker", argv, spec.Propagation)
 	return b, err
 }
@@ -88,6 +96,9 @@ func (b *Broker) Configure(spec BrokerSpec) error {
 		return err
 	}
 	text := fmt.Appendf(nil, "version: 1\nstateDir: %q\n", b.StateDir)
+	if spec.Bypass {
+		text = append(text, "bypass: true\n"...)
+	}
 	if b.http != "" {
 		text = fmt.Appendf(text, "httpEndpoint: %q\n", b.http)
 	}
@@ -107,6 +118,9 @@ func (b *Broker) Command(ctx context.Context, args ...string) ([]byte, error) {
 	argv := append(append([]string{b.rig.programs.Csiward}, args...), "--state-dir", b.StateDir)
 	return b.rig.output(ctx, argv, NodeNamespace)
 }
+
+// HTTPAddress returns the host and port of a broker that was started with Metrics.
+func (b *Broker) HTTPAddress() string { return b.http }
 
 // Metrics returns the text of /metrics. The broker must have been started with Metrics.
 func (b *Broker) Metrics(ctx context.Context) (string, error) {

@@ -16,6 +16,7 @@ import (
 
 	"github.com/csiward/csiward/conformance/internal/backend"
 	"github.com/csiward/csiward/conformance/internal/calllog"
+	"github.com/csiward/csiward/internal/wait"
 )
 
 // Programs says what a rig runs.
@@ -92,7 +93,8 @@ func (r *Rig) Close() {
 
 // Wait polls until the condition holds, it fails, or ctx ends.
 func Wait(ctx context.Context, what string, condition func() (bool, error)) error {
-	for pause := 2 * time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+	var backoff wait.Backoff
+	for {
 		done, err := condition()
 		if done && err == nil {
 			return nil
@@ -100,7 +102,7 @@ func Wait(ctx context.Context, what string, condition func() (bool, error)) erro
 		if err = errors.Join(err, ctx.Err()); err != nil {
 			return fmt.Errorf("waiting for %s: %w", what, err)
 		}
-		time.Sleep(pause)
+		time.Sleep(backoff.Next(2*time.Millisecond, 100*time.Millisecond))
 	}
 }
 

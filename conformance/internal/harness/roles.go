@@ -6,9 +6,12 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 	"strconv"
 	"strings"
 	"syscall"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/csiward/csiward/conformance/internal/driver"
 )
@@ -42,7 +45,7 @@ func RunRole(ctx context.Context, role string, args []string, stdout, stderr io.
 	return fmt.Errorf("unknown role %q, or wrong arguments for it", role)
 }
 
-// execAsReceiver stops this namespace's mounts from reaching its parent, then becomes argv.
+// execAsReceiver stops this namespace's mounts from reaching its parent, then executes argv.
 func execAsReceiver(argv []string) error {
 	own, ownErr := os.Readlink("/proc/self/ns/mnt")
 	parent, parentErr := os.Readlink(fmt.Sprintf("/proc/%d/ns/mnt", os.Getppid()))
@@ -53,6 +56,11 @@ func execAsReceiver(argv []string) error {
 		return errors.New("refusing to change mounts outside a namespace of this process's own")
 	}
 	if err := syscall.Mount("", "/", "", syscall.MS_REC|syscall.MS_SLAVE, ""); err != nil {
+		return err
+	}
+	// The signal for the parent's death is set for one thread, which may not be the one that executes.
+	runtime.LockOSThread()
+	if err := unix.Prctl(unix.PR_SET_PDEATHSIG, uintptr(unix.SIGKILL), 0, 0, 0); err != nil {
 		return err
 	}
 	return syscall.Exec(argv[0], argv, os.Environ())

@@ -9,7 +9,9 @@ import (
 // Status is the part of `csiward status` that scripts read.
 type Status struct {
 	Drivers []struct {
-		Instances []Instance `json:"instances"`
+		Instances  []Instance  `json:"instances"`
+		Held       []Held      `json:"held"`
+		SickMounts []SickMount `json:"sickMounts"`
 	} `json:"drivers"`
 	Running []Running `json:"running"`
 }
@@ -20,6 +22,18 @@ type Instance struct {
 	State string `json:"state"`
 }
 
+// Held is a volume whose set-up calls a policy refuses.
+type Held struct {
+	VolumeID string `json:"volumeId"`
+}
+
+// SickMount is a published mount that is not well.
+type SickMount struct {
+	VolumeID  string `json:"volumeId"`
+	Path      string `json:"path"`
+	Condition string `json:"condition"`
+}
+
 // Running is a call that waits in the broker or runs at the driver.
 type Running struct {
 	Method     string  `json:"method"`
@@ -27,6 +41,9 @@ type Running struct {
 	State      string  `json:"state"`
 	AgeSeconds float64 `json:"ageSeconds"`
 }
+
+// Queued reports whether a policy keeps the call waiting.
+func (r Running) Queued() bool { return r.State == "queued" }
 
 // Status runs `csiward status`.
 func (b *Broker) Status(ctx context.Context) (status Status, err error) {

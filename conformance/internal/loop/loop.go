@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"path/filepath"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -34,6 +35,27 @@ func Attach(image string, readonly bool) (*os.File, error) {
 	}
 }
 
+// Find opens a writable device that the image backs already, or returns nil.
+func Find(image string) *os.File {
+	var want unix.Stat_t
+	files, _ := filepath.Glob("/sys/block/loop*/loop/backing_file") // the pattern is valid
+	for _, file := range files {
+		if backing, _ := os.ReadFile(file); string(backing) != image+"\n" || unix.Stat(image, &want) != nil {
+			continue
+		}
+		device, err := os.Open(filepath.Join("/dev", filepath.Base(filepath.Dir(filepath.Dir(file)))))
+		if err != nil {
+			continue
+		}
+		info, err := unix.IoctlLoopGetStatus64(int(device.Fd()))
+		if err == nil && info.Device == want.Dev && info.Inode == want.Ino && info.Flags&unix.LO_FLAGS_READ_ONLY == 0 {
+			return device
+		}
+		_ = device.Close() // it was only asked
+	}
+	return nil
+}
+
 func configureFree(config *unix.LoopConfig, mode int) (*os.File, error) {
 	control, err := os.OpenFile("/dev/loop-control", os.O_RDWR, 0)
 	if err != nil {
@@ -52,4 +74,9 @@ func configureFree(config *unix.LoopConfig, mode int) (*os.File, error) {
 		return nil, errors.Join(fmt.Errorf("configuring %s: %w", device.Name(), err), device.Close())
 	}
 	return device, nil
+}
+
+// Rescan gives the device the size that its image has now.
+func Rescan(device *os.File) error {
+	return unix.IoctlSetInt(int(device.Fd()), unix.LOOP_SET_CAPACITY, 0)
 }

@@ -32,10 +32,10 @@ func attachmentScenarios() []Scenario {
 }
 
 func detachedBehindBack(t *trial) Outcome {
-	t.machine(nodeB, 0)
+	t.addNode(nodeB, 0)
 	volume := t.volume("data", caller.Volume{})
 	t.must(t.attacher.Attach(t.ctx, volume, nodeB))
-	t.cloud(func(state *backend.State) { clear(state.Volumes[volume.ID].Attachments) })
+	t.editBackend(func(state *backend.State) { clear(state.Volumes[volume.ID].Attachments) })
 	reconcileLater := func() {
 		time.Sleep(2 * reassertEvery)
 		t.must(t.attacher.Reconcile(t.ctx))
@@ -62,7 +62,7 @@ func (t *trial) nodeInfo(socket string) *csi.NodeGetInfoResponse {
 
 func attachLimitTooHigh(t *trial) Outcome {
 	const slots = 5
-	t.machine(nodeA, slots)
+	t.addNode(nodeA, slots)
 	info := t.nodeInfo(t.socket())
 	failed := 0
 	// The scheduler fills the node up to the limit that it was told.

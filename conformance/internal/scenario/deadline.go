@@ -38,7 +38,7 @@ func slowFormatRestarts(t *trial) Outcome {
 		return len(formats().Where(func(c calllog.Call) bool { return codes.Code(c.Code) == codes.OK })) > 0
 	}
 	t.wait("the format to finish or restart", func() bool {
-		err := t.impatiently(func(ctx context.Context) error { return t.kubelet.Mount(ctx, pod) })
+		err := t.withCallerDeadline(func(ctx context.Context) error { return t.kubelet.Mount(ctx, pod) })
 		t.expect(!caller.Final(err), "a try got a final code: %v", err)
 		return finished() || len(formats()) >= 4
 	})
@@ -78,7 +78,7 @@ func callHangs(t *trial) Outcome {
 	t.cutOff(stage, mount)
 	aborted, expired := 0, 0
 	t.wait("the repeats", func() bool {
-		if err := t.impatiently(mount); status.Code(err) == codes.Aborted {
+		if err := t.withCallerDeadline(mount); status.Code(err) == codes.Aborted {
 			aborted++
 		} else {
 			t.expect(err != nil && !caller.Final(err), "a repeat got %v", err)

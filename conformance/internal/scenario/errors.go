@@ -26,7 +26,7 @@ func errorScenarios() []Scenario {
 }
 
 func fullNodeMiscoded(t *trial) Outcome {
-	t.machine(nodeA, 1)
+	t.addNode(nodeA, 1)
 	t.must(t.attacher.Attach(t.ctx, t.volume("first", caller.Volume{}), nodeA))
 	volume := t.volume("second", caller.Volume{})
 	t.cue(cue.Cue{Fault: cue.WrongCode, Method: attach, Code: cue.Code(codes.Internal)})

@@ -10,7 +10,7 @@ import (
 	"github.com/csiward/csiward/conformance/internal/harness"
 )
 
-// instances stands in for the policy of the faults that the broker cures with none.
+// instances is shown in place of a policy for the faults that the broker cures without one.
 const instances = "instances"
 
 func instanceScenarios() []Scenario {
@@ -42,19 +42,19 @@ func (t *trial) registry() string { return t.rig.Path("registry") }
 
 func (t *trial) beginUpdate() *update {
 	u := &update{trial: t, watcher: &caller.Watcher{Dir: t.registry()}}
-	u.stopOldRegistrar = u.announce()
+	u.stopOldRegistrar = u.awaitRegistration()
 	u.running = caller.Pod{Name: "running", Volume: t.volume("data", caller.Volume{})}
 	t.must(t.mount(u.running))
 	var err error
 	u.next, err = t.rig.StartDriver(t.ctx, harness.DriverSpec{Instance: "new", Socket: t.driver.Socket, Propagation: harness.Bidirectional})
 	t.must(err)
-	u.stopNewRegistrar = u.announce()
+	u.stopNewRegistrar = u.awaitRegistration()
 	return u
 }
 
-// announce waits until kubelet's calls go to the instance that started last. Without
-// a broker that takes a registrar, which it starts.
-func (u *update) announce() (stopRegistrar func()) {
+// awaitRegistration waits until kubelet's calls go to the instance that started last.
+// Without a broker, it starts a registrar for that instance.
+func (u *update) awaitRegistration() (stopRegistrar func()) {
 	stopRegistrar = func() {}
 	if u.broker == nil {
 		var err error
@@ -81,7 +81,7 @@ func (u *update) registered() bool {
 	return registered
 }
 
-// judge starts a pod and ends the running one, which the surviving instance must see to.
+// judge starts a new pod and deletes the running one. The surviving instance must serve both.
 func (u *update) judge(survivor string) Outcome {
 	pod := caller.Pod{Name: "newcomer", Volume: u.running.Volume}
 	err := u.mount(pod)

@@ -11,7 +11,7 @@ import (
 	"github.com/csiward/csiward/conformance/internal/cue"
 )
 
-const affordable = 4 // publishes at once
+const maxPublishes = 4 // publishes at once
 
 func limitScenarios() []Scenario {
 	return []Scenario{
@@ -20,14 +20,14 @@ func limitScenarios() []Scenario {
 			Fault: "The cloud takes one action per machine at a time",
 		},
 		{
-			Name: "burst-exhausts-memory", Policy: "limits", Settings: fmt.Sprintf("{concurrency: %d}", affordable), play: burstExhaustsMemory,
+			Name: "burst-exhausts-memory", Policy: "limits", Settings: fmt.Sprintf("{concurrency: %d}", maxPublishes), play: burstExhaustsMemory,
 			Fault: "A burst of mounts exhausts the driver's memory",
 		},
 	}
 }
 
 func oneActionPerMachine(t *trial) Outcome {
-	t.machine(nodeB, 0)
+	t.addNode(nodeB, 0)
 	t.cue(cue.Cue{Fault: cue.BusyNode, Method: attach, Message: "the machine has a pending action"}, cue.Cue{Fault: cue.Slow, Method: attach})
 	var attaches []*pending
 	for i, node := range []string{nodeA, nodeA, nodeA, nodeB, nodeB, nodeB} {
@@ -61,8 +61,8 @@ func returned(calls []*pending) (n int) {
 
 func burstExhaustsMemory(t *trial) Outcome {
 	const burst = 12
-	t.store("v1")
-	memory := cue.Cue{Fault: cue.OutOfMemory, Method: publish, Limit: affordable}
+	t.setContent("v1")
+	memory := cue.Cue{Fault: cue.OutOfMemory, Method: publish, Limit: maxPublishes}
 	t.cue(memory, cue.Cue{Fault: cue.Slow, Method: publish})
 	var mounts []*pending
 	for i := range burst {
@@ -78,11 +78,11 @@ func burstExhaustsMemory(t *trial) Outcome {
 	t.must(err)
 	t.expect(probe.GetReady().GetValue(), "Probe says not ready during the burst")
 	late := secretsPod("late")
-	t.expectCode(t.impatiently(func(ctx context.Context) error { return t.kubelet.Mount(ctx, late) }), codes.DeadlineExceeded, "a queued publish")
+	t.expectCode(t.withCallerDeadline(func(ctx context.Context) error { return t.kubelet.Mount(ctx, late) }), codes.DeadlineExceeded, "a queued publish")
 	t.wait("the broker to drop the expired publish", func() bool { return t.arrived(publish) == burst })
 	t.cue(memory)
 	failed, calls := failures(mounts), t.calls(publish)
-	t.expect(failed == 0 && calls.Peak() <= affordable, "%d mounts failed; %d ran at once", failed, calls.Peak())
+	t.expect(failed == 0 && calls.Peak() <= maxPublishes, "%d mounts failed; %d ran at once", failed, calls.Peak())
 	t.expect(len(calls.ForVolume(late.Volume.ID)) == 0, "an expired waiter was sent")
 	return cure("all %d mount, %d at a time", burst, calls.Peak())
 }

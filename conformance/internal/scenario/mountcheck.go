@@ -55,7 +55,7 @@ func emptyStagingBound(t *trial) Outcome {
 	t.must(mounts.Unmount(t.kubelet.Target(pod)))
 	t.must(mounts.Unmount(t.kubelet.Staging(volume)))
 	t.cue(cue.Cue{Fault: cue.BindUnchecked})
-	// The broker remembers the stage for the first pod. For the second it knows no more than after a reboot.
+	// The broker has a record of the stage for the first pod. For the second it has none, as after a reboot.
 	for _, name := range []string{"remembered", "forgotten"} {
 		if name == "forgotten" {
 			t.loseJournal()
@@ -71,7 +71,7 @@ func emptyStagingBound(t *trial) Outcome {
 }
 
 func mountNotPropagated(t *trial) Outcome {
-	t.store("hunter2")
+	t.setContent("hunter2")
 	pod := secretsPod("web")
 	err := t.mount(pod)
 	if err == nil {

@@ -30,12 +30,12 @@ func nodeIDScenarios() []Scenario {
 }
 
 func machineDeleted(t *trial) Outcome {
-	t.machine(nodeB, 0)
+	t.addNode(nodeB, 0)
 	volume, throttled, inUse := t.volume("data", caller.Volume{}), t.volume("logs", caller.Volume{}), t.volume("live", caller.Volume{})
 	t.must(t.attacher.Attach(t.ctx, volume, nodeB))
 	t.must(t.attacher.Attach(t.ctx, throttled, nodeB))
 	t.must(t.attacher.Attach(t.ctx, inUse, nodeA))
-	t.cloud(func(state *backend.State) {
+	t.editBackend(func(state *backend.State) {
 		delete(state.Nodes, nodeB)
 		clear(state.Volumes[volume.ID].Attachments)
 		clear(state.Volumes[throttled.ID].Attachments)
@@ -66,7 +66,7 @@ func nodeIDChanged(t *trial) Outcome {
 }
 
 func detachWithoutNode(t *trial) Outcome {
-	t.machine(nodeB, 0)
+	t.addNode(nodeB, 0)
 	volume := t.volume("shared", caller.Volume{Mode: caller.ReadWriteMany})
 	t.must(t.attacher.Attach(t.ctx, volume, nodeA))
 	t.must(t.attacher.Attach(t.ctx, volume, nodeB))
@@ -82,11 +82,11 @@ func detachWithoutNode(t *trial) Outcome {
 }
 
 func detachForOtherNode(t *trial) Outcome {
-	t.machine(nodeB, 0)
+	t.addNode(nodeB, 0)
 	volume := t.volume("data", caller.Volume{})
 	t.must(t.attacher.Attach(t.ctx, volume, nodeA))
 	t.expectCode(t.attacher.Attach(t.ctx, volume, nodeB), codes.FailedPrecondition, "the attach to B")
-	t.cloud(func(state *backend.State) { delete(state.Nodes, nodeB) })
+	t.editBackend(func(state *backend.State) { delete(state.Nodes, nodeB) })
 	missing := fail(detach, codes.NotFound, "instance i-0b not found")
 	missing.NodeID = new(nodeB)
 	t.cue(missing)

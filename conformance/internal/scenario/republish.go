@@ -30,7 +30,7 @@ func republishScenarios() []Scenario {
 }
 
 func refreshFailsOnce(t *trial) Outcome {
-	t.store("v1")
+	t.setContent("v1")
 	pod := secretsPod("web")
 	t.must(t.mount(pod))
 	final := false
@@ -42,7 +42,7 @@ func refreshFailsOnce(t *trial) Outcome {
 		}
 		final = final || caller.Final(err)
 		t.cue()
-		t.store(version)
+		t.setContent(version)
 		t.must(t.mount(pod))
 		t.expect(t.read(pod, driver.ContentFile) == version, "the next refresh did not reach the pod")
 		t.expect(len(t.calls(unpublish)) == 0, "the running pod's volume was unpublished")
@@ -64,7 +64,7 @@ func refreshFailsOnce(t *trial) Outcome {
 
 func refreshesCostCalls(t *trial) Outcome {
 	const refreshes = 20
-	t.store("v1")
+	t.setContent("v1")
 	pod := secretsPod("web")
 	pod.Tokens = `{"vault":{"token":"first"}}`
 	for range 1 + refreshes {

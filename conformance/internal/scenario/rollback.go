@@ -46,7 +46,7 @@ func (t *trial) startAfterHalfMount(pod caller.Pod, method, path, message string
 }
 
 func publishFailsToFill(t *trial) Outcome {
-	t.store("hunter2")
+	t.setContent("hunter2")
 	pod := secretsPod("web")
 	leftover := t.startAfterHalfMount(pod, publish, t.kubelet.Target(pod), "the secret store timed out")
 	content := t.read(pod, driver.ContentFile)
@@ -73,7 +73,7 @@ func stageFailsResize(t *trial) Outcome {
 
 func blockFailsAfterBind(t *trial) Outcome {
 	const header = "volume header"
-	t.store(header)
+	t.setContent(header)
 	pod := caller.Pod{Name: "db", Volume: t.volume("raw", caller.Volume{Block: true, Context: filled()})}
 	leftover := t.startAfterHalfMount(pod, publish, t.kubelet.Target(pod), "writing the header failed")
 	device, err := os.Open(t.kubelet.Target(pod))
@@ -89,7 +89,7 @@ func blockFailsAfterBind(t *trial) Outcome {
 }
 
 func repeatFailsOnLivePod(t *trial) Outcome {
-	t.store("hunter2")
+	t.setContent("hunter2")
 	pod := caller.Pod{Name: "web", Volume: t.volume("data", caller.Volume{Context: filled()})}
 	t.must(t.mount(pod))
 	t.loseJournal()
@@ -98,7 +98,7 @@ func repeatFailsOnLivePod(t *trial) Outcome {
 	err := t.mount(pod)
 	t.expect(err != nil, "the failed repeat got OK")
 	t.expect(len(t.calls(unpublish)) == 0 && t.read(pod, driver.ContentFile) == "hunter2", "the running pod lost its volume")
-	if t.stuck(pod) {
+	if t.deleteGetsStuck(pod) {
 		return harm("pod stays Terminating")
 	}
 	t.expect(!caller.Final(err), "the failed repeat got a final code: %v", err)

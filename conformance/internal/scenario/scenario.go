@@ -27,8 +27,8 @@ type Scenario struct {
 func All() []Scenario {
 	return slices.Concat(
 		rollbackScenarios(), retryScenarios(), readonlyScenarios(), republishScenarios(), nodeIDScenarios(),
-		attachmentScenarios(), errorScenarios(), deadlineScenarios(), limitScenarios(), mountcheckScenarios(),
-		instanceScenarios(),
+		attachmentScenarios(), errorScenarios(), deadlineScenarios(), limitScenarios(), mountcheckScenarios(), healthScenarios(),
+		diskcheckScenarios(), holdScenarios(), confirmScenarios(), listScenarios(), instanceScenarios(),
 	)
 }
 

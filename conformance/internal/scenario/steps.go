@@ -62,7 +62,7 @@ func secretsPod(name string) caller.Pod {
 
 func filled() map[string]string { return map[string]string{driver.FillKey: "true"} }
 
-func (t *trial) store(content string) {
+func (t *trial) setContent(content string) {
 	t.must(os.WriteFile(t.rig.Backend.Content(), []byte(content), 0o600))
 }
 
@@ -89,8 +89,8 @@ func (t *trial) mounted(path string) bool {
 
 func (t *trial) mount(pod caller.Pod) error { return t.kubelet.Mount(t.ctx, pod) }
 
-// stuck deletes the pod, and reports whether it stays Terminating with its mount leaked.
-func (t *trial) stuck(pod caller.Pod) bool {
+// deleteGetsStuck deletes the pod, and reports whether it stays Terminating with its mount leaked.
+func (t *trial) deleteGetsStuck(pod caller.Pod) bool {
 	err := t.kubelet.Delete(t.ctx, pod)
 	if errors.Is(err, caller.ErrTerminating) && t.mounted(t.kubelet.Target(pod)) {
 		return true
@@ -99,16 +99,16 @@ func (t *trial) stuck(pod caller.Pod) bool {
 	return false
 }
 
-// cloud changes the backend behind the driver's back.
-func (t *trial) cloud(change func(*backend.State)) {
+// editBackend changes the backend behind the driver's back.
+func (t *trial) editBackend(change func(*backend.State)) {
 	t.must(t.rig.Backend.Update(func(state *backend.State) error {
 		change(state)
 		return nil
 	}))
 }
 
-func (t *trial) machine(id string, slots int) {
-	t.cloud(func(state *backend.State) { state.Nodes[id] = backend.Node{Slots: slots} })
+func (t *trial) addNode(id string, slots int) {
+	t.editBackend(func(state *backend.State) { state.Nodes[id] = backend.Node{Slots: slots} })
 }
 
 func (t *trial) state() *backend.State {
@@ -145,17 +145,17 @@ func (t *trial) arrived(method string) int {
 	return len(t.calls(method))
 }
 
-// impatiently makes a call under the caller's deadline.
-func (t *trial) impatiently(call func(context.Context) error) error {
+// withCallerDeadline makes a call under the caller's deadline.
+func (t *trial) withCallerDeadline(call func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(t.ctx, callerDeadline)
 	defer cancel()
 	return call(ctx)
 }
 
-// cutOff makes an impatient call, again if the machine is so slow that it expires before the driver has it.
+// cutOff makes a call that must time out. It repeats the call if it expired before the driver got it.
 func (t *trial) cutOff(method string, call func(context.Context) error) {
 	t.wait("the driver to get "+method, func() bool {
-		err := t.impatiently(call)
+		err := t.withCallerDeadline(call)
 		t.expect(err != nil && !caller.Final(err), "%s was not cut off: %v", method, err)
 		return len(t.calls(method)) > 0
 	})

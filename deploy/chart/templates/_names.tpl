@@ -39,3 +39,26 @@ labels:
   {{- include "csiward.selector" . | nindent 2 }}
   app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
+
+{{/* Not empty if a diskcheck has a deviceKey, in any spelling that the broker takes. */}}
+{{- define "csiward.devices" -}}
+{{- range .Values.policies }}
+{{- $policy := regexReplaceAll "[-_ ]" (toJson . | lower) "" }}
+{{- if and (contains `"use":"diskcheck"` $policy) (regexMatch `"devicekey":("[^"]|[0-9])` $policy) }}yes{{ end }}
+{{- end }}
+{{- end }}
+
+{{/* The rights on pods that the policies need: "list", or "list evict". */}}
+{{- define "csiward.podRights" -}}
+{{- $list := false }}
+{{- $evict := false }}
+{{- range .Values.policies }}
+{{- $policy := regexReplaceAll "[-_ ]" (toJson . | lower) "" }}
+{{- if not (regexMatch `"mode":("off"|false)` $policy) }}
+{{- $health := or (eq $policy `"health"`) (contains `"use":"health"` $policy) }}
+{{- $list = or $list (and $health $.Values.kubernetes.events) }}
+{{- $evict = or $evict (and $health (regexMatch `"evict":"?(true|yes|on)` $policy)) (regexMatch `"grants":(\[[^\]]*)?"evict"` $policy) }}
+{{- end }}
+{{- end }}
+{{- if $evict }}list evict{{ else if $list }}list{{ end }}
+{{- end }}

@@ -21,7 +21,7 @@ spec:
       annotations: {{ toJson .Values.podAnnotations }}
     spec:
       serviceAccountName: {{ include "csiward.name" . }}
-      automountServiceAccountToken: {{ or .Values.kubernetes.events .Values.kubernetes.volumes }}
+      automountServiceAccountToken: {{ or .Values.kubernetes.events .Values.kubernetes.volumes (ne (include "csiward.podRights" .) "") }}
       priorityClassName: {{ .Values.priorityClassName | quote }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
@@ -44,6 +44,9 @@ spec:
           env:
             - {name: CSIWARD_STATE_DIR, value: /var/lib/csiward}
             - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+            {{- if .Values.modulesPullSecret }}
+            - {name: DOCKER_CONFIG, value: /etc/csiward-pull-secret}
+            {{- end }}
           ports:
             - {name: http, containerPort: {{ .Values.httpPort }}}
           readinessProbe:
@@ -57,8 +60,15 @@ spec:
             failureThreshold: 6
           resources: {{ toJson .Values.resources }}
           securityContext: {{ toJson .Values.securityContext }}
+          {{- if include "csiward.devices" . }}
+          # The runtime cannot make its usual /dev/termination-log in a read-only /dev.
+          terminationMessagePath: /termination-log
+          {{- end }}
           volumeMounts:
             - {name: config, mountPath: /etc/csiward, readOnly: true}
+            {{- if .Values.modulesPullSecret }}
+            - {name: pull-secret, mountPath: /etc/csiward-pull-secret, readOnly: true}
+            {{- end }}
             - {name: state, mountPath: /var/lib/csiward}
             - {name: registration, mountPath: /registration}
             # Without propagation this would keep alive any mount that the driver has below its socket directory.
@@ -66,6 +76,9 @@ spec:
             {{- if .Values.seesMounts }}
             - {name: pods, mountPath: {{ $pods }}, readOnly: true, mountPropagation: HostToContainer}
             - {name: plugins, mountPath: {{ $plugins }}, readOnly: true, mountPropagation: HostToContainer}
+            {{- end }}
+            {{- if include "csiward.devices" . }}
+            - {name: dev, mountPath: /dev, readOnly: true}
             {{- end }}
       volumes:
         - name: config
@@ -76,6 +89,10 @@ spec:
               # Optional, so that its loss breaks those policies and not the node's every mount.
               - configMap: {name: {{ quote . }}, optional: true}
               {{- end }}
+        {{- with .Values.modulesPullSecret }}
+        - name: pull-secret
+          secret: {secretName: {{ quote . }}, optional: true, items: [{key: .dockerconfigjson, path: config.json}]}
+        {{- end }}
         - name: state
           hostPath: {path: {{ include "csiward.stateDir" . | quote }}, type: DirectoryOrCreate}
         - name: registration
@@ -87,4 +104,8 @@ spec:
           hostPath: {path: {{ $pods }}, type: Directory}
         - name: plugins
           hostPath: {path: {{ $plugins }}, type: Directory}
+        {{- end }}
+        {{- if include "csiward.devices" . }}
+        - name: dev
+          hostPath: {path: /dev, type: Directory}
         {{- end }}

@@ -2,7 +2,8 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "csiward.metadata" . | nindent 2 }}
-{{- if or .Values.kubernetes.events .Values.kubernetes.volumes }}
+{{- $pods := include "csiward.podRights" . }}
+{{- if or .Values.kubernetes.events .Values.kubernetes.volumes $pods }}
 {{- $role := printf "%s:%s" .Release.Namespace (include "csiward.name" .) | quote }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -15,6 +16,12 @@ rules:
   {{- end }}
   {{- if .Values.kubernetes.volumes }}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
+  {{- end }}
+  {{- if $pods }}
+  - {apiGroups: [""], resources: [pods], verbs: [list]}
+  {{- end }}
+  {{- if contains "evict" $pods }}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

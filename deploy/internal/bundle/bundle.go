@@ -19,6 +19,8 @@ type Bundle struct {
 	// Modules are gzipped, under the names by which Config refers to them.
 	Modules map[string][]byte
 	Access  Access
+	// Devices is set if a policy needs the node's /dev.
+	Devices bool
 	// InImage are the modules that the image has to hold.
 	InImage []string
 	// PodPolicies match on keys that kubelet sends only with podInfoOnMount.
@@ -31,25 +33,18 @@ type Bundle struct {
 }
 
 // Access is what the broker uses the API server for.
-type Access struct{ Events, Volumes, Attachments bool }
+type Access struct{ Events, Volumes, Attachments, Pods, Evictions bool }
 
 // Any reports whether the broker uses the API server.
 func (a Access) Any() bool { return a != Access{} }
 
 // Default returns the config of a workload for which none is given.
-func Default(node bool) *Bundle {
-	if !node {
-		return &Bundle{Config: "policies: []\n"}
-	}
-	return &Bundle{Config: `policies:
-  - {use: rollback, mode: observe}
-  - {use: republish, mode: observe}
-  - {use: readonly, mode: observe}
-`}
+func Default() *Bundle {
+	return &Bundle{Config: "policies:\n  - {profile: auto, mode: observe}\n"}
 }
 
-// standIns tell what the file leaves to the flags from what it sets itself.
-func standIns(file string, seesMounts bool) broker.Config {
+// placeholderFlags gives each flag a value that no file has, which shows what the file sets itself.
+func placeholderFlags(file string, seesMounts bool) broker.Config {
 	return broker.Config{
 		File: file, SeesMounts: seesMounts,
 		Endpoint: "/csiward-inject/front", CSIAddress: "/csiward-inject/driver", StateDir: "/csiward-inject/state",
@@ -59,7 +54,7 @@ func standIns(file string, seesMounts bool) broker.Config {
 // Load checks a file as a node's or a controller's broker would load it, which
 // runs its Wasm modules, and packs it.
 func Load(ctx context.Context, file string, node bool) (*Bundle, error) {
-	outline, err := broker.ReadOutline(standIns(file, false))
+	outline, err := broker.ReadOutline(placeholderFlags(file, false))
 	if err != nil {
 		return nil, err
 	}
@@ -70,8 +65,8 @@ func Load(ctx context.Context, file string, node bool) (*Bundle, error) {
 	if d.Registers {
 		return nil, fmt.Errorf("%s has register, but the driver's own registrar stays in the pod; remove that key", file)
 	}
-	b := &Bundle{file: file, node: node, outline: outline, Access: Access{d.Events, d.Volumes, d.Attachments}}
-	if err := b.sort(d.Policies); err != nil {
+	b := &Bundle{file: file, node: node, outline: outline, Access: Access{Events: d.Events, Volumes: d.Volumes, Attachments: d.Attachments}}
+	if err := b.collectNeeds(d.Policies); err != nil {
 		return nil, err
 	}
 	if b.Warnings, err = b.validate(ctx, node); err != nil {
@@ -80,13 +75,18 @@ func Load(ctx context.Context, file string, node bool) (*Bundle, error) {
 	return b, b.pack(d.Policies)
 }
 
-// sort notes what each policy needs, and refuses what cannot be carried.
-func (b *Bundle) sort(policies []broker.PolicyOutline) error {
+// collectNeeds notes what each policy needs, and refuses a module that a ConfigMap cannot hold.
+func (b *Bundle) collectNeeds(policies []broker.PolicyOutline) error {
 	for _, p := range policies {
 		if module := p.Wasm + p.Exec; strings.HasPrefix(module, imageDir) {
 			b.InImage = append(b.InImage, module)
 		} else if p.Exec != "" {
-			return fmt.Errorf("%s: policy %s is a go-plugin program, which a ConfigMap cannot carry; %s", b.file, p.Name, byImage("exec", p.Exec))
+			return fmt.Errorf("%s: policy %s is a go-plugin program, which a ConfigMap cannot carry; %s", b.file, p.Name, imageAdvice("exec", p.Exec))
+		}
+		b.Devices = b.Devices || p.Devices
+		if b.node {
+			b.Access.Evictions = b.Access.Evictions || p.Evicts
+			b.Access.Pods = b.Access.Pods || p.Evicts || p.Watches && b.Access.Events
 		}
 		for key := range p.VolumeContext {
 			if isPodKey(key) && !slices.Contains(b.PodPolicies, p.Name) {
@@ -102,9 +102,9 @@ func isPodKey(key string) bool {
 	return ok && (strings.HasPrefix(key, "pod.") || key == "serviceAccount.name" || key == "ephemeral")
 }
 
-// validate passes over the absence of modules that only the image has.
+// validate checks the config, ignoring that modules which the image or a registry supplies may be out of reach here.
 func (b *Bundle) validate(ctx context.Context, seesMounts bool) (warnings []string, err error) {
-	report, _ := broker.Validate(ctx, standIns(b.file, seesMounts), nil)
+	report, _ := broker.Validate(ctx, placeholderFlags(b.file, seesMounts), nil)
 	var text bytes.Buffer
 	var found struct {
 		Problems, Warnings []struct{ Message, Text string }
@@ -113,7 +113,10 @@ func (b *Bundle) validate(ctx context.Context, seesMounts bool) (warnings []stri
 		return nil, err
 	}
 	for _, p := range found.Problems {
-		if !slices.ContainsFunc(b.InImage, func(module string) bool { return strings.Contains(p.Message, module) && isAbsent(module) }) {
+		switch {
+		case strings.HasPrefix(p.Message, "cannot pull "+registryScheme):
+			warnings = append(warnings, p.Text+"; so its settings are not checked")
+		case !slices.ContainsFunc(b.InImage, func(module string) bool { return strings.Contains(p.Message, module) && isAbsent(module) }):
 			err = errors.Join(err, errors.New(p.Text))
 		}
 	}
@@ -129,13 +132,13 @@ type Flags struct {
 	SeesMounts                               bool
 }
 
-// Fits returns an error if the file, whose values beat the flags, would make
-// the broker differ from its pod.
+// Fits returns an error if the file contradicts the sidecar's flags. The file would win, and the
+// broker would then not match its pod.
 func (b *Bundle) Fits(ctx context.Context, f Flags) error {
 	if b.file == "" {
 		return nil
 	}
-	unset, d := standIns("", false), b.outline.Drivers[0]
+	unset, d := placeholderFlags("", false), b.outline.Drivers[0]
 	for _, key := range []struct{ name, has, unset, flag string }{
 		{"listen", d.Listen, unset.Endpoint, f.Listen},
 		{"instances", strings.Join(d.Instances, ", "), unset.CSIAddress, f.Instance},
@@ -149,15 +152,15 @@ func (b *Bundle) Fits(ctx context.Context, f Flags) error {
 	if f.SeesMounts {
 		return nil
 	}
-	const blind = "the broker sees mounts only beside a registrar and a driver that has kubelet's pods directory with mountPropagation: Bidirectional"
+	const whyNoMounts = "the broker sees mounts only beside a registrar and a driver that has kubelet's pods directory with mountPropagation: Bidirectional"
 	if d.SeesMounts {
-		return fmt.Errorf("%s has seesMounts, but %s; remove that key", b.file, blind)
+		return fmt.Errorf("%s has seesMounts, but %s; remove that key", b.file, whyNoMounts)
 	}
 	if !b.node {
 		return nil
 	}
 	if _, err := b.validate(ctx, false); err != nil {
-		return fmt.Errorf("%s; use policies that need no mounts:\n%w", blind, err)
+		return fmt.Errorf("%s; use policies that need no mounts:\n%w", whyNoMounts, err)
 	}
 	return nil
 }

@@ -21,11 +21,15 @@ import (
 const (
 	// imageDir holds the modules that an image supplies.
 	imageDir = "/opt/csiward/"
+	// registryScheme marks the modules that the broker pulls itself.
+	registryScheme = "oci://"
 	// maxConfigMap is the API server's limit for the values of a ConfigMap.
 	maxConfigMap = 1 << 20
 	// maxApplied is its limit for annotations, in one of which client-side
 	// kubectl apply keeps a copy. The rest of that copy is under a KiB.
 	maxApplied = 255 << 10
+
+	gzipMagic = "\x1f\x8b"
 )
 
 var (
@@ -34,7 +38,7 @@ var (
 	notInWord    = regexp.MustCompile(`[\s_-]`)
 )
 
-func byImage(key, module string) string {
+func imageAdvice(key, module string) string {
 	there := imageDir + filepath.Base(module)
 	return fmt.Sprintf("supply it by image: build one FROM the csiward image with COPY %s %s, write %s: %s in the config, and give that image to --image",
 		filepath.Base(module), there, key, there)
@@ -56,7 +60,7 @@ func (b *Bundle) pack(policies []broker.PolicyOutline) error {
 	largest, largestSize := "", 0
 	for i, p := range policies {
 		module := p.Wasm + p.Exec
-		if module == "" {
+		if module == "" || strings.HasPrefix(module, registryScheme) {
 			continue
 		}
 		if len(entries) != len(policies) || moduleField(entries[i]) == nil {
@@ -66,7 +70,7 @@ func (b *Bundle) pack(policies []broker.PolicyOutline) error {
 			moduleField(entries[i]).SetText(module) // it may have been relative to the file
 			continue
 		}
-		size, err := b.carry(p, entries[i])
+		size, err := b.packModule(p, entries[i])
 		if err != nil {
 			return fmt.Errorf("%s: policy %s: %w", b.file, p.Name, err)
 		}
@@ -82,7 +86,7 @@ func (b *Bundle) pack(policies []broker.PolicyOutline) error {
 	return b.checkSize(largest)
 }
 
-func (b *Bundle) carry(p broker.PolicyOutline, entry *yamledit.Node) (size int, err error) {
+func (b *Bundle) packModule(p broker.PolicyOutline, entry *yamledit.Node) (size int, err error) {
 	zipped, err := gzipped(p.Wasm)
 	if err != nil {
 		return 0, err
@@ -116,7 +120,7 @@ func gzipped(file string) ([]byte, error) {
 		return nil, fmt.Errorf("%s is not a regular file of at most 64 MiB", file)
 	}
 	data, err := os.ReadFile(file)
-	if err != nil || bytes.HasPrefix(data, []byte("\x1f\x8b")) {
+	if err != nil || bytes.HasPrefix(data, []byte(gzipMagic)) {
 		return data, err
 	}
 	var out bytes.Buffer
@@ -132,7 +136,8 @@ func (b *Bundle) checkSize(largest string) error {
 		size, applied = size+len(module), applied+base64.StdEncoding.EncodedLen(len(module))
 	}
 	if size > maxConfigMap {
-		return fmt.Errorf("%s and its gzipped modules have %d bytes, and a ConfigMap holds 1 MiB. For the largest module, %s", b.file, size, byImage("wasm", largest))
+		return fmt.Errorf("%s and its gzipped modules have %d bytes, and a ConfigMap holds 1 MiB. Store the largest module in a registry "+
+			"with csiward policy push, or %s", b.file, size, imageAdvice("wasm", largest))
 	}
 	if applied > maxApplied {
 		b.Warnings = append(b.Warnings, fmt.Sprintf("%s makes a ConfigMap of %d KiB, and client-side kubectl apply stops at 256 KiB; use kubectl apply --server-side", b.file, applied>>10))
@@ -144,10 +149,10 @@ func (b *Bundle) checkSize(largest string) error {
 // value for a list of one.
 func policyEntries(documents *yamledit.Node) []*yamledit.Node {
 	for _, root := range documents.Children {
-		if drivers := listed(field(root, "drivers")); len(drivers) > 0 {
+		if drivers := asList(field(root, "drivers")); len(drivers) > 0 {
 			root = drivers[0]
 		}
-		if policies := listed(field(root, "policies")); len(policies) > 0 {
+		if policies := asList(field(root, "policies")); len(policies) > 0 {
 			return policies
 		}
 	}
@@ -170,7 +175,7 @@ func moduleField(entry *yamledit.Node) *yamledit.Node {
 	return field(entry, "exec")
 }
 
-func listed(n *yamledit.Node) []*yamledit.Node {
+func asList(n *yamledit.Node) []*yamledit.Node {
 	if n.Is(yamledit.Mapping) {
 		return []*yamledit.Node{n}
 	}

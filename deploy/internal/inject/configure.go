@@ -15,7 +15,7 @@ import (
 )
 
 // configure puts a workload's ConfigMap and RBAC in the stream, in place of earlier ones.
-func (r *run) configure(ctx context.Context, w *sidecar.Workload, at placed, config *bundle.Bundle) error {
+func (r *run) configure(ctx context.Context, w *sidecar.Workload, at listItem, config *bundle.Bundle) error {
 	r.used[config] = true
 	if err := config.Fits(ctx, w.Flags()); err != nil {
 		return err
@@ -30,11 +30,16 @@ func (r *run) configure(ctx context.Context, w *sidecar.Workload, at placed, con
 	if config.Access.Any() && w.ServiceAccount() == "default" {
 		r.note("warning: %s runs as the default service account, so other pods of its namespace get the broker's RBAC too; give it one of its own", w)
 	}
+	if config.Access.Evictions {
+		r.note("%s: its service account may now list and evict any pod of the cluster, since a policy evicts", w)
+	} else if config.Access.Pods {
+		r.note("%s: its service account may now list the cluster's pods, so that health's Events go on them", w)
+	}
 
 	earlier := r.owned(w)
 	deleteRBAC := w.DeleteRBAC(nodesOf(earlier))
 	for _, object := range w.Configure(config, namespace) {
-		i := slices.IndexFunc(earlier, func(p placed) bool { return p.object.Text("kind") == object.Text("kind") })
+		i := slices.IndexFunc(earlier, func(p listItem) bool { return p.object.Text("kind") == object.Text("kind") })
 		if i < 0 {
 			at.insertBefore(object)
 			continue
@@ -49,12 +54,32 @@ func (r *run) configure(ctx context.Context, w *sidecar.Workload, at placed, con
 		r.note("%s no longer needs its RBAC. kubectl apply deletes nothing, so run:", w)
 		r.note("  %s", deleteRBAC)
 	}
+	if w.SetDevices(config.Devices) && config.Devices {
+		r.note("%s: the sidecar gets the node's /dev, read-only, for diskcheck's deviceKey", w)
+	}
 	r.checkPodInfo(w, config)
+	r.fitMemory(w, config)
 	return nil
 }
 
-func (r *run) owned(w *sidecar.Workload) []placed {
-	return slices.DeleteFunc(slices.Clone(r.made), func(p placed) bool { return !w.Owns(p.object) })
+// fitMemory raises the sidecar's request to what the config needs, unless that alone would
+// restart the driver's pods: a new config is meant to reach running brokers.
+func (r *run) fitMemory(w *sidecar.Workload, config *bundle.Bundle) {
+	switch s, short := w.CheckMemory(config); {
+	case !short:
+	case s.Limit != "":
+		r.note("warning: %s: with this config the broker needs about %s of memory, and its limit is %s; raise the limit and the request", w, s.Needed, s.Limit)
+	case w.Restarts():
+		w.SetMemory(s.Needed)
+		r.note("%s: the sidecar's memory request is raised from %s to %s, for the config's modules", w, s.Requested, s.Needed)
+	default:
+		r.note("warning: %s: with this config the broker needs about %s of memory, and requests %s; raise that when it suits you, as it would restart the driver's pods",
+			w, s.Needed, s.Requested)
+	}
+}
+
+func (r *run) owned(w *sidecar.Workload) []listItem {
+	return slices.DeleteFunc(slices.Clone(r.generated), func(p listItem) bool { return !w.Owns(p.object) })
 }
 
 // accountNamespace finds the namespace in a chart that leaves it off its

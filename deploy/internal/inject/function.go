@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 
 	"github.com/csiward/csiward/deploy/internal/yamledit"
 )
@@ -39,6 +40,8 @@ func (o *Options) set(setting *yamledit.Node) error {
 		o.ControllerConfig = cmp.Or(o.ControllerConfig, text)
 	case "image":
 		o.Image = cmp.Or(o.Image, text)
+	case "pullSecret":
+		o.PullSecret = cmp.Or(o.PullSecret, text)
 	case "namespace":
 		o.Namespace = cmp.Or(o.Namespace, text)
 	case "httpPort":
@@ -47,14 +50,19 @@ func (o *Options) set(setting *yamledit.Node) error {
 			return fmt.Errorf("is %q; write a port, or 0 for no HTTP", text)
 		}
 		o.HTTPPort = cmp.Or(o.HTTPPort, &port)
-	case "remove":
-		remove, err := strconv.ParseBool(text)
+	case "driverContainer":
+		if len(o.DriverContainers) == 0 {
+			o.DriverContainers = strings.Split(text, ",")
+		}
+	case "remove", "strict":
+		on, err := strconv.ParseBool(text)
 		if err != nil {
 			return fmt.Errorf("is %q; write true or false", text)
 		}
-		o.Remove = o.Remove || remove
+		o.Remove = o.Remove || on && setting.Key == "remove"
+		o.Strict = o.Strict || on && setting.Key == "strict"
 	default:
-		return errors.New("is not a setting; use nodeConfig, controllerConfig, image, httpPort, namespace or remove")
+		return errors.New("is not a setting; use nodeConfig, controllerConfig, image, pullSecret, httpPort, namespace, driverContainer, strict or remove")
 	}
 	return nil
 }

@@ -9,6 +9,8 @@ import (
 	"regexp"
 	"slices"
 
+	"k8s.io/apimachinery/pkg/util/validation"
+
 	"github.com/csiward/csiward/deploy/internal/bundle"
 	"github.com/csiward/csiward/deploy/internal/sidecar"
 	"github.com/csiward/csiward/deploy/internal/wiring"
@@ -17,29 +19,29 @@ import (
 
 const defaultHTTPPort = 9810
 
-var (
-	imageForm     = regexp.MustCompile(`^[A-Za-z0-9\[][\w.:/@\[\]-]*$`)
-	namespaceForm = regexp.MustCompile(`^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$`)
-)
+var imageForm = regexp.MustCompile(`^[A-Za-z0-9\[][\w.:/@\[\]-]*$`)
 
 // Options are those of deploy.Inject.
 type Options struct {
 	NodeConfig, ControllerConfig string
 	Image, DefaultImage          string
 	HTTPPort                     *int
-	Namespace                    string
-	Remove                       bool
+	Namespace, PullSecret        string
+	DriverContainers             []string
+	Strict, Remove               bool
 }
 
 func (o Options) check() error {
 	switch {
-	case o.Remove && (o.NodeConfig+o.ControllerConfig+o.Image != "" || o.HTTPPort != nil):
-		return errors.New("--remove takes the sidecar out, so it goes with no config, --image or --http-port")
+	case o.Remove && (o.NodeConfig+o.ControllerConfig+o.Image+o.PullSecret != "" || o.HTTPPort != nil || len(o.DriverContainers) > 0):
+		return errors.New("--remove takes the sidecar out, so it goes with no config, --image, --pull-secret, --driver-container or --http-port")
 	case !o.Remove && !imageForm.MatchString(cmp.Or(o.Image, o.DefaultImage)):
 		return fmt.Errorf("--image %q is not an image's name; write one such as registry.example/csiward:1.0", o.Image)
 	case o.HTTPPort != nil && (*o.HTTPPort < 0 || *o.HTTPPort > 65535):
 		return fmt.Errorf("--http-port is %d; give a port up to 65535, or 0 for no HTTP", *o.HTTPPort)
-	case o.Namespace != "" && !namespaceForm.MatchString(o.Namespace):
+	case o.PullSecret != "" && len(validation.IsDNS1123Subdomain(o.PullSecret)) > 0:
+		return fmt.Errorf("--pull-secret %q is not a Secret's name; use lower-case letters, digits, dots and dashes", o.PullSecret)
+	case o.Namespace != "" && len(validation.IsDNS1123Label(o.Namespace)) > 0:
 		return fmt.Errorf("--namespace %q is not a namespace's name; use lower-case letters, digits and dashes", o.Namespace)
 	}
 	return nil
@@ -48,15 +50,20 @@ func (o Options) check() error {
 // run is one pass over one stream.
 type run struct {
 	Options
-	objects []placed
-	// made are the objects of an earlier run.
-	made []placed
+	objects []listItem
+	// generated are the ConfigMaps and RBAC objects that an earlier run added.
+	generated []listItem
 	// configs has the files that were given, by whether they are for nodes.
 	configs map[bool]*bundle.Bundle
 	used    map[*bundle.Bundle]bool
 	// found counts the workloads that have, had or were refused the sidecar.
 	found int
-	notes []string
+	// added is set once a workload has got the sidecar.
+	added bool
+	// containersFound has those of DriverContainers that some workload has.
+	containersFound map[string]bool
+	// refusals are the notes that Strict makes an error.
+	notes, refusals []string
 }
 
 // Run returns the changed manifests, and lines for the user.
@@ -74,8 +81,8 @@ func Run(ctx context.Context, manifests []byte, o Options) (out []byte, notes []
 	if err != nil {
 		return nil, nil, err
 	}
-	r := &run{Options: o, objects: objectsOf(file.Root), configs: map[bool]*bundle.Bundle{}, used: map[*bundle.Bundle]bool{}}
-	r.made = slices.DeleteFunc(slices.Clone(r.objects), func(p placed) bool { return !sidecar.IsMade(p.object) })
+	r := &run{Options: o, objects: objectsOf(file.Root), configs: map[bool]*bundle.Bundle{}, used: map[*bundle.Bundle]bool{}, containersFound: map[string]bool{}}
+	r.generated = slices.DeleteFunc(slices.Clone(r.objects), func(p listItem) bool { return !sidecar.IsGenerated(p.object) })
 	if err := r.loadConfigs(ctx); err != nil {
 		return nil, nil, err
 	}
@@ -84,12 +91,15 @@ func Run(ctx context.Context, manifests []byte, o Options) (out []byte, notes []
 			return nil, nil, err
 		}
 	}
-	r.sumUp()
+	r.summarize()
+	if err := r.verdict(); err != nil {
+		return nil, nil, err
+	}
 	out, err = file.Bytes()
 	return out, r.notes, err
 }
 
-// checkDocuments keeps the failure of an earlier command in a pipe from passing for success.
+// checkDocuments refuses input that holds no manifests, as when an earlier command in a pipe has failed.
 func checkDocuments(documents *yamledit.Node) error {
 	if !slices.ContainsFunc(documents.Children, func(d *yamledit.Node) bool { return d.Text("kind") != "" }) {
 		return errors.New("the input has no Kubernetes object; give the driver's manifests on standard input")
@@ -123,20 +133,22 @@ func (r *run) loadConfigs(ctx context.Context) (err error) {
 	return nil
 }
 
-func (r *run) visit(ctx context.Context, p placed) error {
+func (r *run) visit(ctx context.Context, p listItem) error {
 	if !sidecar.IsWorkload(p.object) {
 		return nil
 	}
 	w, err := sidecar.Open(p.object)
+	for _, name := range r.DriverContainers {
+		r.containersFound[name] = r.containersFound[name] || w.HasContainer(name)
+	}
 	switch {
 	case err != nil:
 	case r.Remove:
 		r.remove(w)
 	case w.Injected() && !w.HasSidecar():
-		err = errors.New("its sidecar is gone but its callers still point at it; run inject --remove first")
+		err = errors.New("its sidecar is gone, though its annotation records one; run inject --remove first")
 	case w.Injected():
-		r.found++
-		err = r.change(ctx, w, p, r.configs[w.IsNode()])
+		err = r.again(ctx, w, p)
 	default:
 		err = r.add(ctx, w, p)
 	}
@@ -146,16 +158,17 @@ func (r *run) visit(ctx context.Context, p placed) error {
 	return nil
 }
 
-func (r *run) add(ctx context.Context, w *sidecar.Workload, p placed) error {
-	warnings, unsure := w.Add(cmp.Or(r.Image, r.DefaultImage))
+func (r *run) add(ctx context.Context, w *sidecar.Workload, p listItem) error {
+	warnings, unsure := w.Add(cmp.Or(r.Image, r.DefaultImage), r.DriverContainers)
 	if errors.Is(unsure, wiring.ErrNoDriver) {
 		return nil
 	}
 	r.found++
 	if unsure != nil {
-		r.note("%s is left unchanged: %v", w, unsure)
+		r.refuse("%s is left unchanged: %v", w, unsure)
 		return nil
 	}
+	r.added = true
 	role := "controller"
 	if w.IsNode() {
 		role = "node"
@@ -164,18 +177,25 @@ func (r *run) add(ctx context.Context, w *sidecar.Workload, p placed) error {
 	for _, warning := range warnings {
 		r.note("warning: %s: %s", w, warning)
 	}
-	if r.HTTPPort == nil && !w.HostNetwork() {
+	switch {
+	case r.HTTPPort != nil:
+	case w.HostNetwork():
+		r.note("warning: %s has no metrics, since it uses the host's network; give --http-port a port that is free on the nodes", w)
+	default:
 		if err := w.SetHTTPPort(defaultHTTPPort); err != nil {
 			r.note("warning: %s has no metrics: %v", w, err)
 		}
 	}
-	return r.change(ctx, w, p, cmp.Or(r.configs[w.IsNode()], bundle.Default(w.IsNode())))
+	return r.change(ctx, w, p, cmp.Or(r.configs[w.IsNode()], bundle.Default()))
 }
 
 // change touches only what an option names. The config may be nil.
-func (r *run) change(ctx context.Context, w *sidecar.Workload, p placed, config *bundle.Bundle) error {
+func (r *run) change(ctx context.Context, w *sidecar.Workload, p listItem, config *bundle.Bundle) error {
 	if r.Image != "" {
 		w.SetImage(r.Image)
+	}
+	if r.PullSecret != "" {
+		w.SetPullSecret(r.PullSecret)
 	}
 	if r.HTTPPort != nil {
 		if err := w.SetHTTPPort(*r.HTTPPort); err != nil {
@@ -192,7 +212,7 @@ func (r *run) remove(w *sidecar.Workload) {
 	if !w.Injected() {
 		if w.HasSidecar() {
 			r.found++
-			r.note("%s is left unchanged: it has a container named csiward, but not the annotation in which inject records its changes", w)
+			r.refuse("%s is left unchanged: it has a container named csiward, but not the annotation in which inject records its changes", w)
 		}
 		return
 	}
@@ -212,12 +232,15 @@ func (r *run) remove(w *sidecar.Workload) {
 	w.Remove()
 }
 
-func (r *run) sumUp() {
+func (r *run) summarize() {
 	switch {
 	case r.found == 0 && r.Remove:
-		r.note("no workload has the sidecar, so nothing has changed")
+		r.refuse("no workload has the sidecar, so nothing has changed")
 	case r.found == 0:
-		r.note("no DaemonSet, Deployment or StatefulSet has a CSI driver, so nothing has changed")
+		r.refuse("no DaemonSet, Deployment or StatefulSet has a CSI driver, so nothing has changed")
+	case r.added && r.Image == "":
+		r.note("warning: the image %s names no registry, so only nodes that have it loaded can run it. On any other the broker "+
+			"does not start, and the driver gets no calls and is deregistered; give --image", r.DefaultImage)
 	}
 	if b := r.configs[true]; b != nil && !r.used[b] {
 		r.note("warning: --node-config is not used: no workload with a registrar has the sidecar")

@@ -7,21 +7,21 @@ import (
 	"github.com/csiward/csiward/deploy/internal/yamledit"
 )
 
-// placed is an object and the list that holds it: the file's documents, or a List's items.
-type placed struct{ object, list *yamledit.Node }
+// listItem is an object and the list that holds it: the file's documents, or a List's items.
+type listItem struct{ object, list *yamledit.Node }
 
-func objectsOf(list *yamledit.Node) (objects []placed) {
+func objectsOf(list *yamledit.Node) (objects []listItem) {
 	for _, object := range list.Items() {
 		if items := object.Get("items"); strings.HasSuffix(object.Text("kind"), "List") && items.Is(yamledit.List) {
 			objects = append(objects, objectsOf(items)...)
 		} else if object.Is(yamledit.Mapping) {
-			objects = append(objects, placed{object, list})
+			objects = append(objects, listItem{object, list})
 		}
 	}
 	return objects
 }
 
-func nodesOf(objects []placed) (nodes []*yamledit.Node) {
+func nodesOf(objects []listItem) (nodes []*yamledit.Node) {
 	for _, p := range objects {
 		nodes = append(nodes, p.object)
 	}
@@ -29,14 +29,14 @@ func nodesOf(objects []placed) (nodes []*yamledit.Node) {
 }
 
 // insertBefore has kubectl create an object before the workload that needs it.
-func (p placed) insertBefore(object *yamledit.Node) {
+func (p listItem) insertBefore(object *yamledit.Node) {
 	p.list.Children = slices.Insert(p.list.Children, slices.Index(p.list.Children, p.object), object)
 }
 
-func (p placed) remove() { p.list.Remove(p.object) }
+func (p listItem) remove() { p.list.Remove(p.object) }
 
 // update gives an earlier run's object its new content, and keeps its metadata.
-func (p placed) update(to *yamledit.Node) {
+func (p listItem) update(to *yamledit.Node) {
 	for _, key := range []string{"data", "binaryData", "rules", "subjects"} {
 		if content := to.Get(key); content != nil {
 			p.object.Set(key, content)

@@ -5,8 +5,10 @@ import (
 	"fmt"
 	"path"
 	"regexp"
+	"slices"
 	"strings"
 
+	"github.com/csiward/csiward/deploy/internal/bundle"
 	"github.com/csiward/csiward/deploy/internal/wiring"
 	"github.com/csiward/csiward/deploy/internal/yamledit"
 )
@@ -22,8 +24,10 @@ const (
 	configVolume  = "csiward-config"
 	stateVolume   = "csiward-state"
 	tokenVolume   = "csiward-token"
+	pullVolume    = "csiward-pull-secret"
 	podsVolume    = "csiward-pods"
 	stagingVolume = "csiward-staging"
+	devVolume     = "csiward-dev"
 
 	stateVariable = "CSIWARD_STATE_DIR"
 )
@@ -31,16 +35,17 @@ const (
 var plainName = regexp.MustCompile(`^[\w.-]+$`)
 
 func ownVolumes() []string {
-	return []string{configVolume, stateVolume, tokenVolume, podsVolume, stagingVolume}
+	return []string{configVolume, stateVolume, tokenVolume, pullVolume, podsVolume, stagingVolume, devVolume}
 }
 
 // Add gives the workload the sidecar, without HTTP or API access. With an error,
-// which may be [wiring.ErrNoDriver], it has changed nothing.
-func (w *Workload) Add(image string) (warnings []string, err error) {
+// which may be [wiring.ErrNoDriver], it has changed nothing. A container
+// with one of the names in drivers is taken for the driver.
+func (w *Workload) Add(image string, drivers []string) (warnings []string, err error) {
 	if w.HasSidecar() {
 		return nil, fmt.Errorf("it has a container named %s that inject did not add", containerName)
 	}
-	found, err := wiring.Read(w.spec)
+	found, err := wiring.Read(w.spec, drivers)
 	if err == nil {
 		err = w.checkRoom(found)
 	}
@@ -49,12 +54,15 @@ func (w *Workload) Add(image string) (warnings []string, err error) {
 	}
 	w.record = &record{
 		Version: recordVersion, Role: controllerRole, ID: objectName(containerName, w.object.Text("kind"), w.object.Text("metadata", "name")),
-		Socket: path.Base(found.Socket.Path), Front: found.Front, Callers: found.Callers, Defaulted: found.Defaulted,
+		Socket: path.Base(found.Socket.Path), Front: found.Front,
+	}
+	if name := found.Driver.Text("name"); slices.Contains(drivers, name) {
+		w.record.Driver = name
 	}
 	if found.Node {
 		w.record.Role = nodeRole
 	}
-	found.Redirect()
+	found.Redirect(&w.record.Redirection)
 	w.spec.Get("containers").Append(w.newContainer(found, image))
 	w.mountVolumes(found)
 	w.save()
@@ -97,10 +105,10 @@ func (w *Workload) newContainer(found *wiring.Wiring, image string) *yamledit.No
 			{Name: stateVariable, Value: stateDirOf(found)},
 			{Name: "NODE_NAME", ValueFrom: fieldSource{FieldRef: fieldRef{"spec.nodeName"}}},
 		},
-		Resources: resources{quantities{CPU: "10m", Memory: "64Mi"}},
+		Resources: resources{quantities{CPU: "10m", Memory: quantity(bundle.BaseMemory).String()}},
 		SecurityContext: securityContext{
 			RunAsUser: found.User, ReadOnlyRootFilesystem: true,
-			Capabilities: capabilities{[]string{"ALL"}}, SeccompProfile: typed{"RuntimeDefault"},
+			Capabilities: capabilities{[]string{"ALL"}}, SeccompProfile: typeOnly{"RuntimeDefault"},
 		},
 		LivenessProbe:  probe{command{[]string{"csiward", "health"}}, 30, 20, 5},
 		ReadinessProbe: probe{command{[]string{"csiward", "health", "--ready"}}, 10, 10, 3},
@@ -112,12 +120,12 @@ func (w *Workload) newContainer(found *wiring.Wiring, image string) *yamledit.No
 	}
 	// All containers get SIGTERM together, and a driver's preStop hook may wait
 	// for calls. But an init container gets it only once the others have ended.
-	if !found.Early {
+	if !found.IsInit {
 		c.Args = append(c.Args, "--linger")
 	}
 	// SELinux lets no confined container dial a privileged one's socket.
-	if wiring.IsTrue(found.Driver.Text("securityContext", "privileged")) {
-		c.SecurityContext.SELinuxOptions = typed{"spc_t"}
+	if found.Privileged {
+		c.SecurityContext.SELinuxOptions = typeOnly{"spc_t"}
 	}
 	node := yamledit.From(c)
 	for _, key := range []string{"runAsGroup", "runAsNonRoot", "seLinuxOptions"} {
@@ -131,8 +139,8 @@ func (w *Workload) newContainer(found *wiring.Wiring, image string) *yamledit.No
 	return node
 }
 
-// stateDirOf allows for kubelet making a host path writable by root alone. The
-// one directory of the node that another user is sure to write is the socket's.
+// stateDirOf chooses the state directory. kubelet creates a host path that only root can write, so
+// for any other user it lies in the socket's directory, which that user is sure to be able to write.
 func stateDirOf(found *wiring.Wiring) string {
 	if found.Node && found.User != 0 {
 		return path.Join(socketDir, strings.TrimSuffix(found.Front, ".sock")+"-state")
@@ -153,7 +161,7 @@ func (w *Workload) mountVolumes(found *wiring.Wiring) {
 	case !found.Node:
 		mount(volume{Name: stateVolume, EmptyDir: &struct{}{}}, volumeMount{MountPath: stateDir})
 	case stateDirOf(found) == stateDir:
-		// The socket tells apart workloads of one name, whose namespace a manifest need not give.
+		// The socket's path tells apart workloads of the same name, since a manifest may leave out the namespace.
 		dir := path.Join(stateDir, objectName(strings.ReplaceAll(w.object.Text("metadata", "name"), "/", "-"), shortHash(found.Socket.Host)))
 		mount(volume{Name: stateVolume, HostPath: hostPath{dir, "DirectoryOrCreate"}}, volumeMount{MountPath: stateDir})
 	}

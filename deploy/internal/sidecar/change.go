@@ -18,12 +18,14 @@ const (
 	httpFlag     = "--http-endpoint="
 	mountsFlag   = "--sees-mounts"
 	portName     = "csiward-http"
+	// portKey is the pod's annotation that tells Prometheus a port which is not declared.
+	portKey = "csiward/http-port"
 )
 
 // SetImage changes the sidecar's image.
 func (w *Workload) SetImage(image string) { w.container().Set("image", yamledit.String(image)) }
 
-// Image is the sidecar's.
+// Image returns the sidecar's image.
 func (w *Workload) Image() string { return w.container().Text("image") }
 
 // HostNetwork reports whether the pod shares the node's ports.
@@ -42,10 +44,10 @@ func (w *Workload) SetHTTPPort(number int) error {
 	case arg != nil:
 		arg.SetText(httpFlag + endpoint)
 	default:
-		list(c, "args").Append(yamledit.String(httpFlag + endpoint))
+		ensureList(c, "args").Append(yamledit.String(httpFlag + endpoint))
 	}
 	switch declared := c.Get("ports").Named(portName); {
-	// Declared on the host's network, it would keep the pod off a node where it is taken.
+	// On the host's network the port is not declared, or the pod could not run on a node where it is taken.
 	case number == 0 || w.HostNetwork():
 		if c.Get("ports").Remove(declared); len(c.Items("ports")) == 0 {
 			c.Remove(c.Get("ports"))
@@ -53,9 +55,27 @@ func (w *Workload) SetHTTPPort(number int) error {
 	case declared != nil:
 		declared.Set("containerPort", yamledit.From(number))
 	default:
-		list(c, "ports").Append(yamledit.From(port{portName, number}))
+		ensureList(c, "ports").Append(yamledit.From(port{portName, number}))
 	}
+	w.annotatePort(number)
 	return nil
+}
+
+func (w *Workload) annotatePort(number int) {
+	pod := w.podMetadata()
+	if number == 0 || !w.HostNetwork() {
+		unannotate(pod, portKey, w.record.EmptyPodAnnotations)
+		return
+	}
+	// Kubernetes refuses a template without metadata, since no selector could match it.
+	if !pod.Is(yamledit.Mapping) {
+		return
+	}
+	if was := emptySpelling(pod); was != nil {
+		w.record.EmptyPodAnnotations = was
+		w.save()
+	}
+	annotate(pod, portKey, strconv.Itoa(number))
 }
 
 func (w *Workload) portUser(number int) (name string) {
@@ -70,7 +90,7 @@ func (w *Workload) portUser(number int) (name string) {
 	return name
 }
 
-func list(n *yamledit.Node, key string) *yamledit.Node {
+func ensureList(n *yamledit.Node, key string) *yamledit.Node {
 	if present := n.Get(key); present.Is(yamledit.List) {
 		return present
 	}

@@ -42,7 +42,7 @@ func (w *Workload) Configure(b *bundle.Bundle, namespace string) []*yamledit.Nod
 		}))
 }
 
-// servesController also holds for a pod that has other callers beside its registrar.
+// servesController reports whether the pod gets controller calls. A node's pod does if it has callers besides the registrar.
 func (w *Workload) servesController() bool { return !w.IsNode() || len(w.record.Callers) > 1 }
 
 func rules(a bundle.Access, controller bool) (granted []rule) {
@@ -56,6 +56,12 @@ func rules(a bundle.Access, controller bool) (granted []rule) {
 	}
 	if a.Attachments {
 		granted = append(granted, rule{[]string{"storage.k8s.io"}, []string{"volumeattachments"}, follow})
+	}
+	if a.Pods {
+		granted = append(granted, rule{[]string{""}, []string{"pods"}, []string{"list"}})
+	}
+	if a.Evictions {
+		granted = append(granted, rule{[]string{""}, []string{"pods/eviction"}, []string{"create"}})
 	}
 	return granted
 }
@@ -71,8 +77,8 @@ func (w *Workload) configMapName() string {
 	return cmp.Or(w.spec.Get("volumes").Named(configVolume).Text("configMap", "name"), w.record.ID)
 }
 
-// IsMade reports whether Configure made the object.
-func IsMade(object *yamledit.Node) bool {
+// IsGenerated reports whether Configure made the object.
+func IsGenerated(object *yamledit.Node) bool {
 	return object.Get("metadata", "annotations", ownerKey) != nil
 }
 
@@ -116,5 +122,5 @@ func (w *Workload) HostStateDir() string {
 
 var notInName = regexp.MustCompile(`[^\w./:-]`)
 
-// shellWord makes a name safe to paste. No object can have a name that it alters.
+// shellWord makes a name safe to paste into a shell. It changes only names that Kubernetes would refuse.
 func shellWord(text string) string { return notInName.ReplaceAllString(text, "_") }

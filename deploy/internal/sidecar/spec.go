@@ -47,15 +47,15 @@ type securityContext struct {
 	AllowPrivilegeEscalation bool         `json:"allowPrivilegeEscalation"`
 	ReadOnlyRootFilesystem   bool         `json:"readOnlyRootFilesystem"`
 	Capabilities             capabilities `json:"capabilities"`
-	SeccompProfile           typed        `json:"seccompProfile"`
-	SELinuxOptions           typed        `json:"seLinuxOptions,omitzero"`
+	SeccompProfile           typeOnly     `json:"seccompProfile"`
+	SELinuxOptions           typeOnly     `json:"seLinuxOptions,omitzero"`
 }
 
 type capabilities struct {
 	Drop []string `json:"drop"`
 }
 
-type typed struct {
+type typeOnly struct {
 	Type string `json:"type"`
 }
 
@@ -88,6 +88,7 @@ type volume struct {
 	HostPath  hostPath        `json:"hostPath,omitzero"`
 	EmptyDir  *struct{}       `json:"emptyDir,omitempty"`
 	ConfigMap configMapSource `json:"configMap,omitzero"`
+	Secret    secretSource    `json:"secret,omitzero"`
 	Projected projected       `json:"projected,omitzero"`
 }
 
@@ -100,6 +101,12 @@ type configMapSource struct {
 	Name     string    `json:"name"`
 	Optional bool      `json:"optional,omitempty"`
 	Items    []keyPath `json:"items,omitempty"`
+}
+
+type secretSource struct {
+	Name     string    `json:"secretName"`
+	Optional bool      `json:"optional"`
+	Items    []keyPath `json:"items"`
 }
 
 type keyPath struct {

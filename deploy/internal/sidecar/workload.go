@@ -24,6 +24,8 @@ const (
 // Workload is a DaemonSet, a Deployment or a StatefulSet.
 type Workload struct {
 	object, spec *yamledit.Node
+	// opened is the pod's template before any change.
+	opened *yamledit.Node
 	// record is nil without the sidecar.
 	record *record
 }
@@ -38,13 +40,15 @@ type record struct {
 	// Socket and Front are the file names of the driver's socket and the broker's.
 	Socket string `json:"socket"`
 	Front  string `json:"front"`
-	// Callers were pointed at Front, and Defaulted were given a flag for that.
-	Callers   []string `json:"callers"`
-	Defaulted []string `json:"defaulted,omitempty"`
+	wiring.Redirection
+	// Driver is the driver's container, if the user named it.
+	Driver string `json:"driver,omitempty"`
 	// RBAC names the ClusterRole and its binding.
 	RBAC string `json:"rbac,omitempty"`
 	// EmptyAnnotations is how annotations were written, if as {} or as a null.
 	EmptyAnnotations *string `json:"emptyAnnotations,omitempty"`
+	// EmptyPodAnnotations is the same for those of the pod.
+	EmptyPodAnnotations *string `json:"emptyPodAnnotations,omitempty"`
 }
 
 const (
@@ -62,6 +66,7 @@ func IsWorkload(object *yamledit.Node) bool {
 // Open reads an object for which IsWorkload holds.
 func Open(object *yamledit.Node) (*Workload, error) {
 	w := &Workload{object: object, spec: object.Get("spec", "template", "spec")}
+	w.opened = object.Get("spec", "template").Copy()
 	written := object.Get("metadata", "annotations", recordKey)
 	if written == nil {
 		return w, nil
@@ -109,21 +114,25 @@ func (w *Workload) HostSocketDir() string {
 
 func (w *Workload) container() *yamledit.Node { return w.spec.Get("containers").Named(containerName) }
 
+func (w *Workload) podMetadata() *yamledit.Node { return w.object.Get("spec", "template", "metadata") }
+
+func (w *Workload) containers() []*yamledit.Node {
+	return slices.Concat(w.spec.Items("initContainers"), w.spec.Items("containers"))
+}
+
+// HasContainer reports whether the pod has a container of this name.
+func (w *Workload) HasContainer(name string) bool {
+	return slices.ContainsFunc(w.containers(), func(c *yamledit.Node) bool { return c.Text("name") == name })
+}
+
+// Restarts reports whether the pod has changed since Open, so that applying the workload replaces its pods.
+func (w *Workload) Restarts() bool { return !w.object.Get("spec", "template").Equal(w.opened) }
+
 func (w *Workload) save() {
 	metadata := w.object.Get("metadata")
-	annotations := metadata.Get("annotations")
-	if annotations != nil && len(annotations.Children) == 0 {
-		was := annotations.Value
-		if annotations.Is(yamledit.Mapping) {
-			was = "{}"
-		}
-		w.record.EmptyAnnotations = &was
-	}
-	if !annotations.Is(yamledit.Mapping) {
-		annotations = metadata.Set("annotations", &yamledit.Node{Kind: yamledit.Mapping})
-	}
+	w.record.EmptyAnnotations = cmp.Or(emptySpelling(metadata), w.record.EmptyAnnotations)
 	text, _ := json.Marshal(w.record) // it has only strings and a number
-	annotations.Set(recordKey, yamledit.String(string(text)))
+	annotate(metadata, recordKey, string(text))
 }
 
 // Remove restores an injected workload.
@@ -133,17 +142,9 @@ func (w *Workload) Remove() {
 		w.spec.Get("volumes").Remove(w.spec.Get("volumes").Named(name))
 	}
 	r := w.record
-	wiring.Restore(slices.Concat(w.spec.Items("initContainers"), w.spec.Items("containers")), r.Socket, r.Front, r.Defaulted)
-
-	annotations := w.object.Get("metadata", "annotations")
-	annotations.Remove(annotations.Get(recordKey))
-	switch was := r.EmptyAnnotations; {
-	case len(annotations.Children) > 0:
-	case was == nil:
-		w.object.Get("metadata").Remove(annotations)
-	case slices.Contains([]string{"", "~", "null", "Null", "NULL"}, *was):
-		annotations.Become(yamledit.Null(*was))
-	}
+	r.Restore(w.containers(), r.Socket, r.Front)
+	unannotate(w.podMetadata(), portKey, r.EmptyPodAnnotations)
+	unannotate(w.object.Get("metadata"), recordKey, r.EmptyAnnotations)
 	w.record = nil
 }
 

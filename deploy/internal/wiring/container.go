@@ -20,16 +20,18 @@ var (
 	probeEntries = []string{"livenessProbe", "readinessProbe", "startupProbe"}
 )
 
-// maxValue is far above any socket's path, and stops variables that double each other.
+// maxValue limits an expanded value, since nested variables can grow exponentially. No socket path is near it.
 const maxValue = 4096
 
-// container is one that runs for the pod's whole life.
+// container is a container that runs for the pod's whole life.
 type container struct {
 	node *yamledit.Node
 	name string
-	// early is set for an init container that keeps running.
-	early bool
-	env   map[string]value
+	// isInit is set for an init container that keeps running.
+	isInit bool
+	// isNamedDriver is set if the user says that it is the driver.
+	isNamedDriver bool
+	env           map[string]value
 	// words are its command line, with a shell's script taken apart.
 	words []value
 }
@@ -40,17 +42,17 @@ type value struct {
 	// unknown is set if a variable's value is not in the manifest.
 	unknown bool
 	// last is where its last characters are written.
-	last place
+	last textOffset
 }
 
-// place is an offset in a scalar.
-type place struct {
+// textOffset is an offset in a scalar.
+type textOffset struct {
 	node *yamledit.Node
 	end  int
 }
 
-func readContainer(node *yamledit.Node, early bool) *container {
-	c := &container{node: node, name: node.Text("name"), early: early, env: map[string]value{}}
+func readContainer(node *yamledit.Node, isInit bool) *container {
+	c := &container{node: node, name: node.Text("name"), isInit: isInit, env: map[string]value{}}
 	for _, variable := range node.Items("env") {
 		v := value{unknown: variable.Get("valueFrom").Is(yamledit.Mapping)}
 		if written := variable.Get("value"); variable.Text("value") != "" {
@@ -86,7 +88,7 @@ func (c *container) split(line []*yamledit.Node) (words []value) {
 
 // expand reads part of a scalar. A variable that a script assigns is unknown.
 func (c *container) expand(node *yamledit.Node, from, to int, variables *regexp.Regexp, assigned map[string]bool) value {
-	v := value{last: place{node, to}}
+	v := value{last: textOffset{node, to}}
 	written, at := node.Value[from:to], 0
 	for _, found := range variables.FindAllStringIndex(written, -1) {
 		reference := written[found[0]:found[1]]
@@ -123,8 +125,8 @@ func flag(words []value, name string) (values []value) {
 	return values
 }
 
-// everywhere returns a flag's values on the command line and in the probes.
-func (c *container) everywhere(name string) []value {
+// flagValues returns a flag's values on the command line and in the probes.
+func (c *container) flagValues(name string) []value {
 	values := flag(c.words, name)
 	for _, probe := range probeEntries {
 		values = append(values, flag(c.split(c.node.Items(probe, "exec", "command")), name)...)
@@ -137,6 +139,8 @@ func (c *container) has(name string) bool {
 		return strings.HasPrefix(w.text, "-") && strings.HasPrefix(strings.TrimLeft(w.text, "-"), name)
 	})
 }
+
+func (c *container) isPrivileged() bool { return IsTrue(c.node.Text("securityContext", "privileged")) }
 
 // image is the last part of the image's name, without tag or digest.
 func (c *container) image() string {

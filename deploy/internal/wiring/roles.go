@@ -29,26 +29,26 @@ func (c *container) names() string {
 	return names
 }
 
-// isProbe knows the containers whose failure restarts the driver.
+// isProbe reports whether the container is a liveness probe, whose failure restarts the driver.
 func (c *container) isProbe() bool {
-	return !c.makesMounts() && (strings.Contains(c.names(), "liveness") || c.dials() && c.has("probe-timeout") && !c.has(registrationFlag))
+	return !c.isNamedDriver && !c.makesMounts() && (strings.Contains(c.names(), "liveness") || c.dials() && c.has("probe-timeout") && !c.has(registrationFlag))
 }
 
 func (c *container) dials() bool { return len(flag(c.words, addressFlag)) > 0 }
 
-// isCaller asks for more than --csi-address, which a driver may have too.
+// isCaller reports whether the container is a CSI sidecar. --csi-address is not enough, as a driver may have it too.
 func (c *container) isCaller() bool {
-	if c.isProbe() || c.makesMounts() {
+	if c.isNamedDriver || c.isProbe() || c.makesMounts() {
 		return false
 	}
 	return c.has(registrationFlag) || callerImage.MatchString(c.image()) ||
 		c.dials() && (callerName.MatchString(c.names()) || c.has("leader-election"))
 }
 
-// servesCSI guesses, only to decide whether a pod without callers is worth a word.
+// servesCSI guesses whether the container is a driver. It only decides whether a pod without callers gets a note.
 func (c *container) servesCSI() bool {
 	_, named := c.env["CSI_ENDPOINT"]
-	return named || c.dials() || slices.ContainsFunc(c.words, func(w value) bool {
+	return c.isNamedDriver || named || c.dials() || slices.ContainsFunc(c.words, func(w value) bool {
 		return strings.Contains(w.text, "csi") && strings.HasSuffix(w.text, ".sock")
 	})
 }
@@ -73,11 +73,14 @@ func (p *pod) driver(socket Location) (*container, error) {
 	var best []*container
 	bestRank := -1
 	for _, c := range p.containers {
+		if c.isNamedDriver && !p.reaches(c, socket) {
+			return nil, fmt.Errorf("container %q does not mount the directory of the socket that the callers use, so it is not the driver; correct --driver-container", c.name)
+		}
 		if c.isCaller() || c.isProbe() || !p.reaches(c, socket) {
 			continue
 		}
 		rank := 0
-		for _, sign := range []bool{p.mentions(c, socket), c.makesMounts(), !c.dials()} {
+		for _, sign := range []bool{c.isNamedDriver, p.mentions(c, socket), c.makesMounts(), !c.dials()} {
 			if rank *= 2; sign {
 				rank++
 			}
@@ -94,10 +97,26 @@ func (p *pod) driver(socket Location) (*container, error) {
 	}
 	for _, other := range best[1:] {
 		if p.setting(other, "runAsUser") != p.setting(best[0], "runAsUser") {
-			return nil, fmt.Errorf("either %q or %q could be the driver, and they run as different users", best[0].name, other.name)
+			return nil, fmt.Errorf("either %q or %q could be the driver, and they run as different users; give one of them to --driver-container", best[0].name, other.name)
 		}
 	}
 	return best[0], nil
+}
+
+// mounter finds the container that makes the driver's mounts. One that listens on the socket and
+// does not have kubelet's pods directory can only be a proxy, for a container beside it that has.
+func (p *pod) mounter(driver *container, socket Location) *container {
+	for _, root := range kubeletRoots(driver, socket.Host) {
+		if _, has := p.locate(driver, path.Join("/", root, "pods")); has {
+			return driver
+		}
+	}
+	for _, c := range p.containers {
+		if pods, _ := p.kubeletDirs(c, socket.Host); pods.Host != "" && p.reaches(c, socket) {
+			return c
+		}
+	}
+	return driver
 }
 
 // setting is a key of the container's securityContext, or else of the pod's.

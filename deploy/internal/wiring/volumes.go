@@ -20,7 +20,7 @@ type Location struct {
 	shared bool
 }
 
-// same also knows one directory of the node under two volumes.
+// same reports whether both are one file, also where two hostPath volumes lead to it.
 func (l Location) same(other Location) bool {
 	return l.Host != "" && l.Host == other.Host || l.Volume == other.Volume && l.Path == other.Path
 }
@@ -76,7 +76,22 @@ func (c *container) makesMounts() bool {
 // stage. Where the driver's mounts do not reach the node, the node's view would
 // be false evidence, so that directory is left out.
 func (p *pod) kubeletDirs(driver *container, registered string) (pods, staging HostDir) {
-	var roots []string
+	shared := func(at string) HostDir {
+		if l, ok := p.locate(driver, at); ok && l.shared && l.Host != "" {
+			return HostDir{l.Host, at}
+		}
+		return HostDir{}
+	}
+	for _, root := range kubeletRoots(driver, registered) {
+		if pods = shared(path.Join("/", root, "pods")); pods.Host != "" {
+			return pods, shared(path.Join("/", root, "plugins/kubernetes.io/csi"))
+		}
+	}
+	return pods, staging
+}
+
+// kubeletRoots are the paths at which a container may have kubelet's root.
+func kubeletRoots(driver *container, registered string) (roots []string) {
 	if i := strings.LastIndex(registered, "/plugins/"); i >= 0 {
 		roots = append(roots, registered[:i])
 	}
@@ -88,16 +103,5 @@ func (p *pod) kubeletDirs(driver *container, registered string) (pods, staging H
 			roots = append(roots, at)
 		}
 	}
-	shared := func(at string) HostDir {
-		if l, ok := p.locate(driver, at); ok && l.shared && l.Host != "" {
-			return HostDir{l.Host, at}
-		}
-		return HostDir{}
-	}
-	for _, root := range roots {
-		if pods = shared(path.Join("/", root, "pods")); pods.Host != "" {
-			return pods, shared(path.Join("/", root, "plugins/kubernetes.io/csi"))
-		}
-	}
-	return pods, staging
+	return roots
 }

@@ -23,9 +23,11 @@ var ErrNoDriver = errors.New("it has no CSI driver")
 
 // Wiring is how a pod's callers reach its driver.
 type Wiring struct {
-	// Driver is its container, and Early is set if that is an init container.
+	// Driver is the container that listens on the socket, and IsInit is set if that is an init container.
 	Driver *yamledit.Node
-	Early  bool
+	IsInit bool
+	// Privileged is set if that container is, or the one that mounts for it.
+	Privileged bool
 	// User is the driver's, and root where none is declared.
 	User   int64
 	Socket Location
@@ -35,13 +37,15 @@ type Wiring struct {
 	Node bool
 	// Pods and Staging are kubelet's directories. Either may be unset.
 	Pods, Staging HostDir
-	// Callers are the names of the containers that Redirect changes, and
-	// Defaulted those of them that have no --csi-address yet.
-	Callers, Defaulted []string
-	Warnings           []string
+	// Callers are the names of the containers that Redirect changes.
+	Callers  []string
+	Warnings []string
 
-	moves     []place
+	moves []textOffset
+	// defaulted are the callers that have no --csi-address yet.
 	defaulted []*container
+	// served is the broker's socket, in a pod that has the broker already.
+	served *Location
 }
 
 type pod struct {
@@ -50,9 +54,10 @@ type pod struct {
 	volumes    map[string]*yamledit.Node
 }
 
-// Read changes nothing. Its error says what cannot be known for sure.
-func Read(spec *yamledit.Node) (*Wiring, error) {
-	p := readPod(spec)
+// Read works out a pod's wiring without changing the pod. Its error says what cannot be known for sure.
+// A container with one of the names in drivers is the driver, whatever it looks like.
+func Read(spec *yamledit.Node, drivers []string) (*Wiring, error) {
+	p := readPod(spec, drivers)
 	callers := slices.DeleteFunc(slices.Clone(p.containers), func(c *container) bool { return !c.isCaller() })
 	switch {
 	case len(callers) == 0 && !slices.ContainsFunc(p.containers, (*container).servesCSI):
@@ -75,7 +80,7 @@ func Read(spec *yamledit.Node) (*Wiring, error) {
 	return w, w.addDriver(p, driver)
 }
 
-func readPod(spec *yamledit.Node) *pod {
+func readPod(spec *yamledit.Node, drivers []string) *pod {
 	p := &pod{spec: spec, volumes: map[string]*yamledit.Node{}}
 	for _, c := range spec.Items("initContainers") {
 		if c.Text("restartPolicy") == "Always" {
@@ -85,6 +90,9 @@ func readPod(spec *yamledit.Node) *pod {
 	for _, c := range spec.Items("containers") {
 		p.containers = append(p.containers, readContainer(c, false))
 	}
+	for _, c := range p.containers {
+		c.isNamedDriver = c.name != "" && slices.Contains(drivers, c.name)
+	}
 	for _, volume := range spec.Items("volumes") {
 		p.volumes[volume.Text("name")] = volume
 	}
@@ -92,16 +100,19 @@ func readPod(spec *yamledit.Node) *pod {
 }
 
 func (w *Wiring) addCaller(p *pod, c *container) error {
-	if c.early && (c.node.Get("startupProbe") != nil || c.node.Get("lifecycle", "postStart") != nil) {
+	if c.isInit && (c.node.Get("startupProbe") != nil || c.node.Get("lifecycle", "postStart") != nil) {
 		return errors.New("has to start before ordinary containers do, and would wait for the broker for ever; move it to containers")
 	}
-	addresses := c.everywhere(addressFlag)
+	addresses := c.flagValues(addressFlag)
 	if !c.dials() {
-		if !c.node.Get("args").Is(yamledit.List) || slices.ContainsFunc(c.words, func(w value) bool { return shellOption.MatchString(w.text) }) {
+		// The standard images have an entrypoint and no default arguments, so new args displace none.
+		args := c.node.Get("args")
+		takesFlag := args.Is(yamledit.List) || args == nil || args.IsNull()
+		if !takesFlag || slices.ContainsFunc(c.words, func(w value) bool { return shellOption.MatchString(w.text) }) {
 			return errors.New("does not name the driver's socket; give it --csi-address")
 		}
 		addresses = append(addresses, value{text: defaultAddress})
-		w.defaulted, w.Defaulted = append(w.defaulted, c), append(w.Defaulted, c.name)
+		w.defaulted = append(w.defaulted, c)
 	}
 	for i, address := range addresses {
 		socket, ok := p.locate(c, address.filePath())
@@ -110,31 +121,37 @@ func (w *Wiring) addCaller(p *pod, c *container) error {
 			return errors.New("takes --csi-address from a variable whose value is not in the manifest; write the path out")
 		case !ok || address.filePath() == "" || socket.Path == ".":
 			return fmt.Errorf("calls %q, which is not a socket in one of its volumes", address.text)
+		case w.served != nil && socket.same(*w.served):
+			continue
+		case w.served != nil && !socket.same(w.Socket):
+			return fmt.Errorf("calls %q, which is neither the broker's socket nor the one that the broker calls", address.text)
 		case w.Front == "":
 			w.Socket, w.Front = socket, frontName(path.Base(socket.Path))
 		case !socket.same(w.Socket):
 			return fmt.Errorf("calls a second driver on %q, and one sidecar serves one; run a broker with both under drivers", address.text)
 		}
-		if err := w.move(address, !c.dials() && i == len(addresses)-1); err != nil {
+		if err := w.move(c, address, !c.dials() && i == len(addresses)-1); err != nil {
 			return err
 		}
 	}
-	w.Callers = append(w.Callers, c.name)
 	return w.addRegistration(c)
 }
 
 func (w *Wiring) addRegistration(c *container) error {
-	for _, registered := range c.everywhere(registrationFlag) {
+	for _, registered := range c.flagValues(registrationFlag) {
 		if registered.unknown {
 			return errors.New("takes its registration path from a variable whose value is not in the manifest; write the path out")
+		}
+		w.Node = true
+		if w.served != nil && registered.filePath() == w.served.Host {
+			continue
 		}
 		if w.Socket.Host == "" || registered.filePath() != w.Socket.Host {
 			return fmt.Errorf("registers %q, which is not where its hostPath volume puts the socket that it calls; make the two agree", registered.text)
 		}
-		if err := w.move(registered, false); err != nil {
+		if err := w.move(c, registered, false); err != nil {
 			return err
 		}
-		w.Node = true
 	}
 	if !w.Node && strings.Contains(c.image(), "node-driver-registrar") {
 		return errors.New("does not say what it registers; give it --kubelet-registration-path")
@@ -142,7 +159,7 @@ func (w *Wiring) addRegistration(c *container) error {
 	return nil
 }
 
-// frontName keeps apart the brokers of two sockets in one directory.
+// frontName names the broker's socket after the driver's, so that two drivers can share a directory.
 func frontName(socket string) string {
 	if socket == "csi.sock" {
 		return "csiward.sock"
@@ -151,7 +168,7 @@ func frontName(socket string) string {
 }
 
 // move notes where the socket's file name is written.
-func (w *Wiring) move(address value, implied bool) error {
+func (w *Wiring) move(c *container, address value, implied bool) error {
 	if moved := path.Join(path.Dir(address.filePath()), w.Front); len(moved) > MaxSocketPath {
 		return fmt.Errorf("would need the socket %q, of %d bytes, and a path can have at most %d; use a shorter directory", moved, len(moved), MaxSocketPath)
 	}
@@ -162,11 +179,12 @@ func (w *Wiring) move(address value, implied bool) error {
 	case !slices.Contains(w.moves, at):
 		w.moves = append(w.moves, at)
 	}
+	w.Callers = withName(w.Callers, c.name)
 	return nil
 }
 
 func (w *Wiring) addDriver(p *pod, driver *container) (err error) {
-	w.Driver, w.Early = driver.node, driver.early
+	w.Driver, w.IsInit = driver.node, driver.isInit
 	user := p.setting(driver, "runAsUser")
 	if user == "" && IsTrue(p.setting(driver, "runAsNonRoot")) {
 		return fmt.Errorf("the broker must run as the driver's user, which only the image of %q knows; set its runAsUser", driver.name)
@@ -174,8 +192,11 @@ func (w *Wiring) addDriver(p *pod, driver *container) (err error) {
 	if w.User, err = strconv.ParseInt(cmp.Or(user, "0"), 0, 64); err != nil {
 		return fmt.Errorf("runAsUser is %q, which is not a number", user)
 	}
+	w.Privileged = driver.isPrivileged()
 	if w.Node {
-		w.Pods, w.Staging = p.kubeletDirs(driver, w.Socket.Host)
+		mounter := p.mounter(driver, w.Socket)
+		w.Pods, w.Staging = p.kubeletDirs(mounter, w.Socket.Host)
+		w.Privileged = w.Privileged || mounter.isPrivileged()
 	}
 	taken := false
 	for _, c := range p.containers {
@@ -183,43 +204,12 @@ func (w *Wiring) addDriver(p *pod, driver *container) (err error) {
 		if c != driver && c.dials() && !c.isCaller() && !c.isProbe() {
 			w.Warnings = append(w.Warnings, fmt.Sprintf("container %q is no sidecar that csiward knows, and keeps its --csi-address; if it is a caller, point it at %q", c.name, w.Front))
 		}
+		if driver.isNamedDriver && !c.isCaller() && !c.isProbe() && p.mentions(c, w.Socket) && !p.mentions(driver, w.Socket) && cmp.Or(p.setting(c, "runAsUser"), "0") != cmp.Or(user, "0") {
+			w.Warnings = append(w.Warnings, fmt.Sprintf("container %q names the socket and runs as another user than the broker; if it is the one that listens, give it to --driver-container", c.name))
+		}
 	}
 	if taken {
 		return fmt.Errorf("it already uses a socket named %q", w.Front)
 	}
 	return nil
-}
-
-// Redirect points the callers and the registration at the front socket. Hooks
-// stay as they are: one that deletes the driver's socket is still needed.
-func (w *Wiring) Redirect() {
-	// From the end, so that a change leaves the other offsets right.
-	slices.SortStableFunc(w.moves, func(a, b place) int { return cmp.Compare(b.end, a.end) })
-	for _, at := range w.moves {
-		text := at.node.Value
-		at.node.SetText(strings.TrimSuffix(text[:at.end], path.Base(w.Socket.Path)) + w.Front + text[at.end:])
-	}
-	for _, c := range w.defaulted {
-		c.node.Get("args").Append(yamledit.String(addedFlag(w.Front)))
-	}
-}
-
-func addedFlag(front string) string {
-	return "--" + addressFlag + "=" + path.Join(path.Dir(defaultAddress), front)
-}
-
-// Restore undoes Redirect, also where containers were since added or reordered.
-func Restore(containers []*yamledit.Node, socket, front string, defaulted []string) {
-	for _, c := range containers {
-		for _, arg := range c.Items("args") {
-			if arg.Value == addedFlag(front) && slices.Contains(defaulted, c.Text("name")) {
-				c.Get("args").Remove(arg)
-			}
-		}
-		c.Scalars(func(n *yamledit.Node) {
-			if strings.Contains(n.Value, front) {
-				n.SetText(strings.ReplaceAll(n.Value, front, socket))
-			}
-		})
-	}
 }

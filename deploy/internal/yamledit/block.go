@@ -44,14 +44,14 @@ func encodable(n *Node) *yaml.Node {
 	case Mapping:
 		y.Kind = yaml.MappingNode
 	}
-	if n.origin != nil && n.origin.repeats == nil {
+	if n.origin != nil && n.origin.aliasOf == nil {
 		copyComments(y, n.origin.asRead)
 	}
 	for _, child := range n.Children {
 		if n.Kind == Mapping {
 			key := scalar(String(child.Key))
 			if child.origin != nil {
-				copyComments(key, child.origin.keyWas)
+				copyComments(key, child.origin.keyAsRead)
 			}
 			y.Content = append(y.Content, key)
 		}

@@ -86,6 +86,7 @@ func FuzzEdit(f *testing.F) {
 	for i, seed := range []string{"a:\n- b: [c, {d: e}]\n  f:\n", "a: &x {k: v}\nb: {<<: *x, c: *x}\n", "? a\n: |\n b\n---\n- - 'c'\n  -\n", `{"a": [1, {}]}`, "[a: b, ? c, !!str , &x ]"} {
 		f.Add(seed, uint8(i+1), uint8(i))
 	}
+	f.Add("[0: ,0#000000,0]", uint8(0), uint8(4))
 	f.Fuzz(func(t *testing.T, text string, which, how uint8) {
 		file, err := Parse([]byte(text))
 		if err != nil {

@@ -30,10 +30,10 @@ type File struct {
 	// but not moved. An empty document is null.
 	Root *Node
 
-	texts    map[*Node]string
-	first    *Node
-	json     bool
-	encoding encoding
+	texts  map[*Node]string
+	first  *Node
+	json   bool
+	format format
 }
 
 // Parse reads a file in UTF-8 or UTF-16, with any line ends.
@@ -45,7 +45,7 @@ func Parse(data []byte) (*File, error) {
 	if values(text) > maxValues {
 		return nil, fmt.Errorf("it has over %d lines, keys and items; give only the driver's manifests", maxValues)
 	}
-	f := &File{Root: &Node{Kind: List}, texts: map[*Node]string{}, encoding: saved}
+	f := &File{Root: &Node{Kind: List}, texts: map[*Node]string{}, format: saved}
 	texts := splitJSON(text)
 	if f.json = texts != nil; !f.json {
 		texts = splitYAML(text)
@@ -143,7 +143,7 @@ func (f *File) Bytes() ([]byte, error) {
 		}
 		out.WriteString(text)
 	}
-	return f.encoding.encode(out.String()), nil
+	return f.format.encode(out.String()), nil
 }
 
 func hasMarker(text string) bool {
@@ -156,12 +156,12 @@ func (f *File) text(document *Node) (string, error) {
 	if known && equal(document.origin, document) {
 		return text, nil
 	}
-	faithful := func(text string) bool {
+	roundTrips := func(text string) bool {
 		again, err := f.parse(text, new(int))
 		return err == nil && equal(again, document)
 	}
 	if known {
-		if text, ok := splice(text, document.origin, document); ok && faithful(text) {
+		if text, ok := splice(text, document.origin, document); ok && roundTrips(text) {
 			return text, nil
 		}
 	}
@@ -169,10 +169,10 @@ func (f *File) text(document *Node) (string, error) {
 	if f.json {
 		return text, nil
 	}
-	commented, _ := blockText(document, "") // a failure is not faithful
+	commented, _ := blockText(document, "") // after a failure, roundTrips is false
 	bare, _ := blockText(uncommented(document), "")
 	candidates := []string{commented + "\n", bare + "\n"}
-	if i := slices.IndexFunc(candidates, faithful); i >= 0 {
+	if i := slices.IndexFunc(candidates, roundTrips); i >= 0 {
 		return candidates[i], nil
 	}
 	return "", errors.New("a document cannot be written back with the same meaning; simplify its keys and tags")

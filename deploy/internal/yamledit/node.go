@@ -47,12 +47,12 @@ type source struct {
 	lead, gap  int
 	start, end int
 	flow       bool
-	// repeats is the node that an alias or a merged key stands for.
-	repeats *Node
+	// aliasOf is the node that an alias or a merged key stands for.
+	aliasOf *Node
 	merged  bool
 	// size counts the nodes and text below, with aliases expanded.
-	size           int
-	asRead, keyWas *yaml.Node
+	size              int
+	asRead, keyAsRead *yaml.Node
 }
 
 // String returns a new string.
@@ -60,6 +60,11 @@ func String(value string) *Node { return &Node{Value: value, tag: stringTag} }
 
 // Null returns a null that is spelled as given: null, ~ or nothing.
 func Null(spelling string) *Node { return &Node{Value: spelling, tag: nullTag} }
+
+// SpellsNull reports whether YAML reads the text, without quotes, as null.
+func SpellsNull(text string) bool {
+	return slices.Contains([]string{"", "~", "null", "Null", "NULL"}, text)
+}
 
 // From returns value as encoding/json writes it, which must be possible.
 func From[T any](value T) *Node {
@@ -179,6 +184,9 @@ func (n *Node) Scalars(visit func(*Node)) {
 		}
 	}
 }
+
+// Equal reports whether both have the same value.
+func (n *Node) Equal(other *Node) bool { return equal(n, other) }
 
 // equal compares values, whatever the order of keys.
 func equal(a, b *Node) bool {

@@ -122,7 +122,7 @@ func (r *reader) alias(y *yaml.Node, start int) (*Node, error) {
 		return nil, fmt.Errorf("line %d: aliases repeat more than %d MiB; write the values out", y.Line, maxAliased>>20)
 	}
 	n := *anchor
-	n.repeats, n.start, n.end = anchor, start, min(start+1+len(y.Value), len(r.text))
+	n.aliasOf, n.start, n.end = anchor, start, min(start+1+len(y.Value), len(r.text))
 	return &n, nil
 }
 
@@ -141,7 +141,7 @@ func (r *reader) list(n *Node, y *yaml.Node, depth int) error {
 		if err != nil {
 			return err
 		}
-		child.Key, child.keyWas, child.lead, child.gap = "", nil, lead, gap
+		child.Key, child.keyAsRead, child.lead, child.gap = "", nil, lead, gap
 		n.Children, n.end, n.size = append(n.Children, child), child.end, n.size+child.size
 	}
 	return nil
@@ -167,7 +167,7 @@ func (r *reader) mapping(n *Node, y *yaml.Node, depth int) error {
 		if err != nil {
 			return err
 		}
-		child.Key, child.keyWas, child.lead, child.gap = key.Value, key.asRead, lead, gap
+		child.Key, child.keyAsRead, child.lead, child.gap = key.Value, key.asRead, lead, gap
 		n.end, n.size = child.end, n.size+child.size+key.size
 		switch {
 		case key.tag != "!!merge":
@@ -195,7 +195,7 @@ func merge(n *Node, from []*Node) {
 		for _, child := range m.Children {
 			if m.Kind == Mapping && !has[child.Key] {
 				c := *child
-				c.repeats, c.merged, has[child.Key] = child, true, true
+				c.aliasOf, c.merged, has[child.Key] = child, true, true
 				n.Children = append(n.Children, &c)
 			}
 		}

@@ -19,15 +19,15 @@ type edit struct {
 type splicer struct {
 	text  string
 	edits []edit
-	// became has the new value of each node passed so far, for its aliases.
-	became map[*Node]*Node
-	failed bool
+	// newValues has the new value of each node passed so far, for its aliases.
+	newValues map[*Node]*Node
+	failed    bool
 }
 
 // splice returns false if the change cannot be made in place. Otherwise the
 // result still has to be checked.
 func splice(text string, old, now *Node) (string, bool) {
-	s := splicer{text: text, became: map[*Node]*Node{}}
+	s := splicer{text: text, newValues: map[*Node]*Node{}}
 	s.change(nil, old, now)
 	slices.SortStableFunc(s.edits, func(a, b edit) int { return cmp.Or(cmp.Compare(a.from, b.from), cmp.Compare(a.to, b.to)) })
 	var out strings.Builder
@@ -44,16 +44,16 @@ func splice(text string, old, now *Node) (string, bool) {
 
 func (s *splicer) edit(from, to int, text string) { s.edits = append(s.edits, edit{from, to, text}) }
 
-// stands reports whether an alias or a merged key will still give the value wanted.
-func (s *splicer) stands(old, now *Node) bool {
-	return equal(cmp.Or(s.became[old.repeats], old.repeats), now)
+// stillMatches reports whether an alias or a merged key will still give the value wanted.
+func (s *splicer) stillMatches(old, now *Node) bool {
+	return equal(cmp.Or(s.newValues[old.aliasOf], old.aliasOf), now)
 }
 
 func (s *splicer) change(parent, old, now *Node) {
-	s.became[old] = now
+	s.newValues[old] = now
 	switch {
-	case old.repeats != nil:
-		if !s.stands(old, now) {
+	case old.aliasOf != nil:
+		if !s.stillMatches(old, now) {
 			s.replace(parent, old, now)
 		}
 	case old.Kind != Scalar && old.Kind == now.Kind && slices.ContainsFunc(now.Children, func(c *Node) bool { return c.origin != nil && !c.origin.merged }):
@@ -125,8 +125,8 @@ func (s *splicer) children(old, now *Node) {
 		was := child.origin
 		kept[was] = true
 		switch {
-		case was != nil && was.merged && s.stands(was, child):
-			s.became[was] = child
+		case was != nil && was.merged && s.stillMatches(was, child):
+			s.newValues[was] = child
 		case was == nil || was.merged:
 			pending = append(pending, child)
 		default:
@@ -137,6 +137,10 @@ func (s *splicer) children(old, now *Node) {
 	}
 	s.insertAfter(old, last, pending)
 	written := slices.DeleteFunc(slices.Clone(old.Children), func(c *Node) bool { return c.merged })
+	if !slices.IsSortedFunc(written, func(a, b *Node) int { return cmp.Compare(a.lead, b.lead) }) {
+		s.failed = true // the reader has misjudged where a child ends
+		return
+	}
 	for i, child := range written {
 		switch {
 		case kept[child]:

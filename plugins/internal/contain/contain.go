@@ -1,5 +1,5 @@
 // Package contain holds the limits that the Wasm host and the go-plugin host
-// share, and the words for a module that breaks one.
+// share, and the errors for a module that breaks one.
 package contain
 
 import (
@@ -16,6 +16,7 @@ import (
 // Options are plugins.Options.
 type Options struct {
 	Config   *policy.Config
+	Wasm     string
 	SHA256   string
 	Timeout  time.Duration
 	Memory   int64
@@ -23,14 +24,31 @@ type Options struct {
 	Log      *slog.Logger
 }
 
-// MaxAnswer bounds an encoded manifest or decision.
-const MaxAnswer = 1 << 20
+const (
+	// MaxAnswer bounds an encoded manifest or decision.
+	MaxAnswer = 1 << 20
+	// FirstBackoff is the wait before the second restart in a row. The first does not wait.
+	FirstBackoff = 50 * time.Millisecond
+)
 
 // Failures that both hosts report.
 var (
 	ErrOversized = errors.New("the module's answer is over the limit of 1 MiB; make it smaller, or answer a list in pages")
 	ErrClosed    = errors.New("the module is closed")
 )
+
+// QuotedError is plugins.QuotedError.
+type QuotedError struct{ Label, Quote string }
+
+func (e *QuotedError) Error() string { return e.Label + e.Quote }
+
+// Reported is the error of a module that described its failure itself.
+func Reported(text string) error {
+	if quote, ok := strings.CutPrefix(text, "panic: "); ok {
+		return &QuotedError{Label: "panic: ", Quote: quote}
+	}
+	return &QuotedError{Quote: text}
+}
 
 // Timeout is the error of a decision that did not end in time.
 func Timeout(limit time.Duration) error {
@@ -40,7 +58,7 @@ func Timeout(limit time.Duration) error {
 // Message is a manifest or a decision.
 type Message interface{ UnmarshalVT(data []byte) error }
 
-// Decode reads a module's answer into message, and names it what in an error.
+// Decode reads a module's answer into message. what is "manifest" or "decision", for the error.
 func Decode(answer []byte, what string, message Message) error {
 	if err := message.UnmarshalVT(answer); err != nil {
 		return Malformed(what, err.Error())

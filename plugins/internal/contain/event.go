@@ -9,7 +9,7 @@ import (
 )
 
 // Encode returns an event's bytes. Protobuf strings are UTF-8, and a strict
-// guest refuses a whole event over one that is not, so those are mended.
+// guest refuses a whole event over one that is not, so invalid bytes are replaced.
 func Encode(e *policy.Event) ([]byte, error) {
 	valid := true
 	eachRawText(e, func(text *string) { valid = valid && utf8.ValidString(*text) })

@@ -6,21 +6,25 @@ import (
 	"log/slog"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"unicode"
 
 	"golang.org/x/time/rate"
+
+	"github.com/csiward/csiward/internal/printable"
 )
 
 const (
 	maxLine        = 1 << 10
 	linesPerSecond = 100
-	maxLastWords   = 8 // lines
+	maxExcerpt     = 8 // lines
 )
 
 // Log forwards one module's lines to the broker's log, at a bounded rate.
 type Log struct {
 	log             *slog.Logger
 	lines, warnings *rate.Limiter
+	dropped         atomic.Uint64
 }
 
 // NewLog returns a Log that writes to log; nil discards.
@@ -32,7 +36,7 @@ func NewLog(log *slog.Logger) *Log {
 	return &Log{log: log, lines: rate.NewLimiter(linesPerSecond, linesPerSecond), warnings: rate.NewLimiter(warningsPerSecond, 1)}
 }
 
-// Warn logs the host's own words.
+// Warn logs a message of the host's, which is never dropped.
 func (l *Log) Warn(message string, err error) { l.log.Warn(message, "error", err) }
 
 // Forward logs one line of the module's, and reports false if it was dropped.
@@ -41,8 +45,8 @@ func (l *Log) Forward(line string) bool {
 		l.log.Info("module log", "line", Line(line))
 		return true
 	}
-	if l.warnings.Allow() {
-		l.log.Warn("the module logs over the limit of 100 lines a second, and the rest is dropped; make it log less")
+	if dropped := l.dropped.Add(1); l.warnings.Allow() {
+		l.log.Warn("the module logs over the limit of 100 lines a second, and the rest is dropped; make it log less", "droppedSoFar", dropped)
 	}
 	return false
 }
@@ -50,16 +54,12 @@ func (l *Log) Forward(line string) bool {
 // Line makes a module's text into one printable line of bounded length. It
 // cuts the middle, since a panic's source line comes last.
 func Line(text string) string {
-	if len(text) > maxLine {
-		const cut, tail = " ... ", maxLine / 4
-		text = text[:maxLine-tail-len(cut)] + cut + text[len(text)-tail:]
-	}
 	return strings.TrimSpace(strings.Map(func(r rune) rune {
 		if unicode.IsControl(r) {
 			return ' '
 		}
 		return r
-	}, strings.ToValidUTF8(text, "?")))
+	}, printable.Clip(strings.ToValidUTF8(text, "?"), maxLine)))
 }
 
 // Output is a module's stdout or stderr. It forwards lines to the Log, and
@@ -70,7 +70,7 @@ type Output struct {
 	mu       sync.Mutex
 	partial  []byte
 	last     []string
-	crashing bool // last begins with a crash report, whose head says the most
+	crashing bool // last holds a crash report, so its first lines are kept rather than its last
 	dropped  bool
 }
 
@@ -104,42 +104,42 @@ func (o *Output) endLine() {
 		strings.HasPrefix(line, "fatal error: ") && line != "fatal error: stack overflow": // that follows the line with the limit
 		o.last, o.crashing = nil, true
 	}
-	if len(o.last) == maxLastWords && !o.crashing {
+	if len(o.last) == maxExcerpt && !o.crashing {
 		o.last = o.last[1:]
 	}
-	if len(o.last) < maxLastWords {
+	if len(o.last) < maxExcerpt {
 		o.last = append(o.last, line)
 	}
 }
 
-// Forget ends an unfinished line, and keeps what was written so far out of
+// Reset ends an unfinished line, and keeps what was written so far out of
 // later errors.
-func (o *Output) Forget() {
+func (o *Output) Reset() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.endLine()
 	o.last, o.crashing, o.dropped = nil, false, false
 }
 
-// Dropped reports whether the Log has refused a line since Forget.
+// Dropped reports whether the Log has refused a line since Reset.
 func (o *Output) Dropped() bool {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	return o.dropped
 }
 
-// LastWords returns the lines that best explain a failure, joined into one.
-func (o *Output) LastWords() string {
+// Excerpt returns the lines that best explain a failure, joined into one.
+func (o *Output) Excerpt() string {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.endLine()
 	return Line(strings.Join(o.last, " | "))
 }
 
-// Explain adds the last words, if there are any, to err.
-func (o *Output) Explain(err error) error {
-	if words := o.LastWords(); words != "" {
-		return fmt.Errorf("%w; its stderr: %s", err, words)
+// Annotate adds the excerpt, if there is one, to err.
+func (o *Output) Annotate(err error) error {
+	if excerpt := o.Excerpt(); excerpt != "" {
+		return fmt.Errorf("%w; %w", err, &QuotedError{Label: "its stderr: ", Quote: excerpt})
 	}
 	return err
 }

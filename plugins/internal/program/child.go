@@ -22,7 +22,7 @@ import (
 const pipeGrace = time.Second
 
 // child is the operating system's process, as a go-plugin runner. Unlike the
-// stock runner it ties the process to the broker's life, and bounds its output.
+// stock runner it ties the process to the broker's lifetime, and bounds its output.
 type child struct {
 	cmd            *exec.Cmd
 	dir            *socketDir
@@ -88,7 +88,7 @@ func (c *child) launch() error {
 	return nil
 }
 
-// kill signals the process group only once, so never a later owner of its ID.
+// kill signals the process group only once, so that it cannot hit a later process with the same ID.
 func (c *child) kill() {
 	c.mu.Lock()
 	defer c.mu.Unlock()
@@ -101,7 +101,7 @@ func (c *child) kill() {
 
 func (c *child) started() bool { return c.ID() != "" }
 
-func (c *child) gone() bool {
+func (c *child) hasExited() bool {
 	select {
 	case <-c.exited:
 		return true
@@ -117,10 +117,10 @@ func (c *child) awaitExit(ctx context.Context) bool {
 	case <-ctx.Done():
 	case <-time.After(2 * pipeGrace):
 	}
-	return c.gone()
+	return c.hasExited()
 }
 
-// signalled needs the child to have exited.
+// signalled may be called only after the child has exited.
 func (c *child) signalled() bool { return c.cmd.ProcessState.ExitCode() == -1 }
 
 func (c *child) ID() string {

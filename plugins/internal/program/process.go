@@ -19,8 +19,8 @@ import (
 	"github.com/csiward/csiward/plugins/policy"
 )
 
-// errUnread marks a call that the process never began, and so must not cost.
-var errUnread = errors.New("before it read the event")
+// errNotReceived marks a call that the process never began, so it is safe to send to the next process.
+var errNotReceived = errors.New("before it read the event")
 
 // process is one run of the program, and the connection to it.
 type process struct {
@@ -39,7 +39,7 @@ type process struct {
 func (p *process) admit() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.retired || p.child.gone() {
+	if p.retired || p.child.hasExited() {
 		return false
 	}
 	p.calls.Add(1)
@@ -66,7 +66,7 @@ func (p *process) decide(ctx context.Context, event []byte, timeout time.Duratio
 	// Not a deadline, which the program would be told of and could race.
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer time.AfterFunc(timeout, func() { cancel(p.overdue(timeout)) }).Stop()
+	defer time.AfterFunc(timeout, func() { cancel(p.timeoutError(timeout)) }).Stop()
 	decision := &policy.Decision{}
 	if err := p.invoke(ctx, rpc.Decide, event, "decision", decision); err != nil {
 		return nil, err
@@ -75,7 +75,7 @@ func (p *process) decide(ctx context.Context, event []byte, timeout time.Duratio
 	return decision, nil
 }
 
-func (p *process) overdue(timeout time.Duration) error {
+func (p *process) timeoutError(timeout time.Duration) error {
 	if p.child.stderr.Dropped() || p.child.stdout.Dropped() {
 		return fmt.Errorf("%w; it also logged over the limit of 100 lines a second", contain.Timeout(timeout))
 	}
@@ -110,19 +110,19 @@ func (p *process) explain(ctx context.Context, s *status.Status, read bool) erro
 	case s.Code() == codes.Unimplemented:
 		return fmt.Errorf("the program does not serve %s; %s", rpc.Service, howToMake)
 	case s.Code() != codes.Unavailable:
-		return errors.New(contain.Line(s.Message()))
+		return contain.Reported(contain.Line(s.Message()))
 	case !p.child.awaitExit(ctx):
-		return fmt.Errorf("the connection to the program broke (%s)", contain.Line(s.Message()))
+		return &contain.QuotedError{Label: "the connection to the program broke ", Quote: "(" + contain.Line(s.Message()) + ")"}
 	case !read && p.child.signalled():
-		return fmt.Errorf("%w, %w", p.died(), errUnread)
+		return fmt.Errorf("%w, %w", p.exitError(), errNotReceived)
 	default:
-		return p.died()
+		return p.exitError()
 	}
 }
 
-// died needs the child to have exited.
-func (p *process) died() error {
-	return p.child.stderr.Explain(fmt.Errorf("the program died (%s)", p.child.cmd.ProcessState))
+// exitError may be called only after the child has exited.
+func (p *process) exitError() error {
+	return p.child.stderr.Annotate(fmt.Errorf("the program died (%s)", p.child.cmd.ProcessState))
 }
 
 // rawCodec sends and receives *[]byte as they are.

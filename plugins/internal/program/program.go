@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/csiward/csiward/internal/wait"
 	"github.com/csiward/csiward/plugins/internal/contain"
 	"github.com/csiward/csiward/plugins/policy"
 )
@@ -27,7 +28,7 @@ type Module struct {
 	manifest            *policy.Manifest
 	timeout, startLimit time.Duration
 	log                 *contain.Log
-	life                *contain.Life
+	lifetime            *contain.Lifetime
 
 	mu       sync.Mutex
 	current  *process
@@ -53,8 +54,8 @@ func Open(ctx context.Context, path string, o contain.Options) (*Module, error) 
 	if m.current, m.manifest, err = m.start(ctx); err != nil {
 		return nil, err
 	}
-	m.life = contain.NewLife()
-	m.life.Go(m.supervise)
+	m.lifetime = contain.NewLifetime()
+	m.lifetime.Go(m.supervise)
 	return m, nil
 }
 
@@ -68,7 +69,7 @@ func (m *Module) Decide(ctx context.Context, e *policy.Event) (*policy.Decision,
 		return nil, err
 	}
 	decision, err := m.decide(ctx, input)
-	if errors.Is(err, errUnread) {
+	if errors.Is(err, errNotReceived) {
 		return m.decide(ctx, input)
 	}
 	return decision, err
@@ -79,15 +80,15 @@ func (m *Module) decide(ctx context.Context, event []byte) (*policy.Decision, er
 	if err != nil {
 		return nil, err
 	}
-	return m.life.Decide(ctx, func() (*policy.Decision, error) {
+	return m.lifetime.Decide(ctx, func() (*policy.Decision, error) {
 		defer p.calls.Done()
-		return p.decide(m.life, event, m.timeout)
+		return p.decide(m.lifetime, event, m.timeout)
 	})
 }
 
-// await returns a process that has counted this call among its own.
+// await waits for a process that accepts this call. The caller must call calls.Done on it.
 func (m *Module) await(ctx context.Context) (*process, error) {
-	if err := cmp.Or(context.Cause(m.life), ctx.Err()); err != nil {
+	if err := cmp.Or(context.Cause(m.lifetime), ctx.Err()); err != nil {
 		return nil, err
 	}
 	limit := time.After(m.timeout)
@@ -114,31 +115,34 @@ func (m *Module) await(ctx context.Context) (*process, error) {
 // supervise replaces each process that fails. The old one first finishes the
 // calls that it has, each of which its timeout bounds.
 func (m *Module) supervise() {
-	failures := 0
-	for p := m.current; p != nil; p = m.restart(failures) {
+	var backoff wait.Backoff
+	for p := m.current; p != nil; {
 		select {
 		case <-p.failed:
 		case <-p.child.exited:
-			m.log.Warn("restarting the module", p.died())
-		case <-m.life.Done():
+			m.log.Warn("restarting the module", p.exitError())
+		case <-m.lifetime.Done():
 		}
 		p.retire()
-		m.life.Go(func() {
-			p.calls.Wait()
-			p.stop()
+		old := p
+		m.lifetime.Go(func() {
+			old.calls.Wait()
+			old.stop()
 		})
 		if p.decided.Load() || time.Since(p.began) > maxBackoff {
-			failures = 0
+			backoff = 0
 		}
-		failures++
+		p = m.restart(backoff)
+		backoff.Next(contain.FirstBackoff, maxBackoff)
 	}
 }
 
 // restart returns the new current process, or nil once the module is closed.
-func (m *Module) restart(failures int) *process {
-	// A program that starts well is back in time for the calls that wait for it.
-	for wait := contain.Backoff(failures, min(m.timeout/4, maxBackoff)); m.life.Sleep(wait); wait = contain.Backoff(failures, maxBackoff) {
-		p, manifest, err := m.start(m.life)
+func (m *Module) restart(backoff wait.Backoff) *process {
+	// The first delay is capped so that waiting calls do not time out on a program that can start.
+	delay := min(time.Duration(backoff), m.timeout/4)
+	for ; wait.Sleep(m.lifetime, delay) == nil && m.lifetime.Err() == nil; delay = backoff.Next(contain.FirstBackoff, maxBackoff) {
+		p, manifest, err := m.start(m.lifetime)
 		if err == nil && len(manifest.GetProblems()) > len(m.manifest.GetProblems()) {
 			p.stop()
 			err = fmt.Errorf("it now refuses its settings (%s); run `csiward validate`", contain.Line(manifest.GetProblems()[0].GetMessage()))
@@ -152,16 +156,15 @@ func (m *Module) restart(failures int) *process {
 		if err == nil {
 			return p
 		}
-		if m.life.Err() == nil {
+		if m.lifetime.Err() == nil {
 			m.log.Warn("cannot restart the module", err)
 		}
-		failures++
 	}
 	return nil
 }
 
 // Close kills the program and waits until it has gone.
 func (m *Module) Close() error {
-	m.life.End()
+	m.lifetime.End()
 	return nil
 }

@@ -30,9 +30,12 @@ type socketDir struct {
 func newSocketDir(cacheDir string) (*socketDir, error) {
 	var cacheErr error
 	if cacheDir != "" {
+		cacheErr = checkDir(cacheDir)
+	}
+	if cacheDir != "" && cacheErr == nil {
 		var dir *socketDir
 		if dir, cacheErr = socketDirIn(cacheDir); cacheErr == nil {
-			sweep(cacheDir)
+			removeStaleDirs(cacheDir)
 			return dir, nil
 		}
 	}
@@ -64,8 +67,8 @@ func socketDirIn(parent string) (*socketDir, error) {
 	return d, nil
 }
 
-// sweep removes what a broker left that was killed in the middle of a start.
-func sweep(parent string) {
+// removeStaleDirs removes the socket folders left by a broker that was killed during a start.
+func removeStaleDirs(parent string) {
 	entries, _ := os.ReadDir(parent)
 	for _, entry := range entries {
 		ours, _ := filepath.Match(dirPattern, entry.Name())
@@ -97,5 +100,5 @@ func (d *socketDir) remove() {
 	if d.open != nil {
 		_ = d.open.Close()
 	}
-	_ = os.RemoveAll(d.path) // sweep gets another try
+	_ = os.RemoveAll(d.path) // removeStaleDirs gets another try
 }

@@ -41,19 +41,19 @@ func (m *Module) start(ctx context.Context) (*process, *policy.Manifest, error) 
 
 	p := &process{child: newChild(m.path, m.log), began: time.Now(), failed: make(chan struct{})}
 	p.client = plugin.NewClient(m.clientConfig(ctx, p.child, dir))
-	keep := context.AfterFunc(ctx, p.child.kill)
+	cancelKill := context.AfterFunc(ctx, p.child.kill)
 	manifest := &policy.Manifest{}
 	if err = p.connect(); err == nil {
 		err = p.invoke(ctx, rpc.Configure, m.config, "manifest", manifest)
 	}
-	if !keep() {
-		err = p.child.stderr.Explain(context.Cause(ctx))
+	if !cancelKill() {
+		err = p.child.stderr.Annotate(context.Cause(ctx))
 	}
 	if err != nil {
 		p.stop()
 		return nil, nil, err
 	}
-	p.child.stderr.Forget()
+	p.child.stderr.Reset()
 	return p, manifest, nil
 }
 
@@ -64,7 +64,7 @@ func (m *Module) clientConfig(ctx context.Context, c *child, dir *socketDir) *pl
 		AllowedProtocols: []plugin.Protocol{plugin.ProtocolGRPC},
 		AutoMTLS:         true,
 		SkipHostEnv:      true,
-		StartTimeout:     2 * m.startLimit, // ctx ends first, with better words
+		StartTimeout:     2 * m.startLimit, // ctx ends first, with a clearer error
 		Logger:           hclog.NewNullLogger(),
 		SyncStdout:       c.stdout,
 		SyncStderr:       c.stderr,
@@ -99,7 +99,7 @@ func (p *process) connect() error {
 		return fmt.Errorf("cannot run it (%w); it must be a program for this OS and CPU, static or with its libraries at hand, on a mount that allows exec; %s", err, howToMake)
 	case version == "":
 		<-p.child.exited
-		return p.child.stderr.Explain(fmt.Errorf("the program ended (%s) without a go-plugin handshake; its main must call module.Serve; %s", p.child.cmd.ProcessState, howToMake))
+		return p.child.stderr.Annotate(fmt.Errorf("the program ended (%s) without a go-plugin handshake; its main must call module.Serve; %s", p.child.cmd.ProcessState, howToMake))
 	case version != "1":
 		return contain.WrongABI(version)
 	default:

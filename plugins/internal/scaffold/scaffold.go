@@ -22,12 +22,12 @@ func partsOf(lang string) []part {
 	switch lang {
 	case "go", "golang":
 		return []part{
-			{"templates/both", "."}, {"templates/go", "."},
+			{"templates/common", "."}, {"templates/go", "."},
 			{"policy", "sdk/plugins/policy"}, {"module", "sdk/plugins/module"}, {"internal", "sdk/plugins/internal"},
 		}
 	case "rust", "rs":
 		return []part{
-			{"templates/both", "."}, {"templates/rust", "."},
+			{"templates/common", "."}, {"templates/rust", "."},
 			{"rust/Cargo.lock", "Cargo.lock"}, {"rust/Cargo.toml", "sdk/Cargo.toml"}, {"rust/src", "sdk/src"},
 		}
 	default:

@@ -16,23 +16,25 @@ import (
 	"time"
 
 	"github.com/tetratelabs/wazero"
+
+	"github.com/csiward/csiward/internal/wait"
 )
 
 const (
-	maxCached = 16 // modules; the least recently loaded go first
-	maxLocked = time.Minute
+	maxCached   = 16 // modules; the least recently loaded go first
+	maxLockWait = time.Minute
 )
 
 // entry is the cache's folder for one digest. wazero checks only part of what
-// it stores, and runs it as machine code, so a seal covers all of it.
+// it stores, and runs it as machine code, so our own checksum covers all of it.
 type entry struct{ dir string }
 
-func (e entry) codeDir() string  { return filepath.Join(e.dir, "code") }
-func (e entry) sealFile() string { return filepath.Join(e.dir, "seal") }
+func (e entry) codeDir() string      { return filepath.Join(e.dir, "code") }
+func (e entry) checksumFile() string { return filepath.Join(e.dir, "seal") }
 
-// compileCached may return code beside an error, if it could not keep it.
-func compileCached(ctx context.Context, module confined, cacheDir string) (*code, error) {
-	digest := sha256.Sum256(module.binary)
+// compileCached returns both code and an error if the module compiled but could not be cached.
+func compileCached(ctx context.Context, module []byte, cacheDir string) (*code, error) {
+	digest := sha256.Sum256(module)
 	e := entry{filepath.Join(cacheDir, "wasm", hex.EncodeToString(digest[:]))}
 	lock, err := e.lock(ctx)
 	if err != nil {
@@ -40,7 +42,7 @@ func compileCached(ctx context.Context, module confined, cacheDir string) (*code
 	}
 	defer func() { _ = lock.Close() }()
 	if !e.intact() {
-		if err := errors.Join(os.RemoveAll(e.codeDir()), os.RemoveAll(e.sealFile())); err != nil {
+		if err := errors.Join(os.RemoveAll(e.codeDir()), os.RemoveAll(e.checksumFile())); err != nil {
 			return nil, err
 		}
 	}
@@ -57,7 +59,7 @@ func compileCached(ctx context.Context, module confined, cacheDir string) (*code
 	}
 	_ = os.Chtimes(e.dir, time.Time{}, time.Now())
 	prune(filepath.Dir(e.dir))
-	return c, e.seal()
+	return c, e.writeChecksum()
 }
 
 // lock makes a second load of one module wait for the first one's code.
@@ -69,37 +71,35 @@ func (e entry) lock(ctx context.Context) (io.Closer, error) {
 	if err != nil {
 		return nil, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, maxLocked)
+	ctx, cancel := context.WithTimeout(ctx, maxLockWait)
 	defer cancel()
 	// A filesystem without locks still caches.
 	for errors.Is(syscall.Flock(int(dir.Fd()), syscall.LOCK_EX|syscall.LOCK_NB), syscall.EWOULDBLOCK) {
-		select {
-		case <-time.After(20 * time.Millisecond):
-		case <-ctx.Done():
-			return nil, errors.Join(fmt.Errorf("%s is locked: %w", e.dir, ctx.Err()), dir.Close())
+		if err := wait.Sleep(ctx, 20*time.Millisecond); err != nil {
+			return nil, errors.Join(fmt.Errorf("%s is locked: %w", e.dir, err), dir.Close())
 		}
 	}
 	return dir, nil
 }
 
 func (e entry) intact() bool {
-	sealed, err := os.ReadFile(e.sealFile())
+	stored, err := os.ReadFile(e.checksumFile())
 	if err != nil {
 		return false
 	}
 	sum, err := e.sum()
-	return err == nil && sum == string(sealed)
+	return err == nil && sum == string(stored)
 }
 
-func (e entry) seal() error {
+func (e entry) writeChecksum() error {
 	sum, err := e.sum()
 	if err != nil {
 		return err
 	}
-	if sealed, _ := os.ReadFile(e.sealFile()); string(sealed) == sum {
+	if stored, _ := os.ReadFile(e.checksumFile()); string(stored) == sum {
 		return nil
 	}
-	return os.WriteFile(e.sealFile(), []byte(sum), 0o600)
+	return os.WriteFile(e.checksumFile(), []byte(sum), 0o600)
 }
 
 // sum guards against damage, not against someone who can write the cache.
@@ -119,7 +119,7 @@ func (e entry) sum() (string, error) {
 	return hex.EncodeToString(sum.Sum(nil)), err
 }
 
-// prune does what it can: what it leaves costs only space.
+// prune removes all but the most recently loaded entries. It ignores errors, which cost only space.
 func prune(dir string) {
 	entries, _ := os.ReadDir(dir)
 	var infos []fs.FileInfo

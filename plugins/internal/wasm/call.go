@@ -13,14 +13,19 @@ import (
 	"github.com/tetratelabs/wazero/api"
 	"github.com/tetratelabs/wazero/experimental"
 
+	"github.com/csiward/csiward/internal/wait"
 	"github.com/csiward/csiward/plugins/internal/contain"
 )
 
-const maxLog = 64 << 10 // bytes in one call
+const (
+	maxLog = 64 << 10 // bytes in one call
+	// minCheckGap keeps the checks of a nearly spent timeout from using up a starved broker's CPU.
+	minCheckGap = 10 * time.Millisecond
+)
 
 var (
-	errOverdue = errors.New("overdue")
-	errFlood   = errors.New("the module logged over the limit of 64 KiB in one call; make it log less")
+	errTimeout  = errors.New("timed out")
+	errLogLimit = errors.New("the module logged over the limit of 64 KiB in one call; make it log less")
 )
 
 // call is one entry into a guest, and the state behind the guest's imports.
@@ -33,7 +38,7 @@ type call struct {
 	answered      bool
 	logged        int
 	slept         atomic.Int64
-	broken        error // the rule that the guest broke
+	violation     error // the limit or ABI rule that the guest broke
 }
 
 type callKey struct{}
@@ -44,46 +49,44 @@ func newCall(ctx context.Context, input []byte, log *contain.Log) *call {
 	return c
 }
 
-// within runs enter, and stops it after limit. A guest that by then has had
-// under a tenth of that time to itself is starved rather than stuck, and gets
-// until it has had the tenth, or four times the limit.
-func (c *call) within(limit time.Duration, enter func(context.Context) error) error {
-	const share, stretch = 10, 4
+// withTimeout runs enter, and cancels it once the guest has run or slept for limit.
+// Time spent waiting for a CPU does not count: that is no fault of the module.
+func (c *call) withTimeout(limit time.Duration, enter func(context.Context) error) error {
 	runtime.LockOSThread()
 	defer runtime.UnlockOSThread()
-	began, ran := time.Now(), threadClock()
+	ran := threadClock()
 	watch := time.AfterFunc(limit, func() {
-		for ran()+time.Duration(c.slept.Load()) < limit/share && time.Since(began)/stretch < limit {
-			select {
-			case <-time.After(limit / share):
-			case <-c.ctx.Done():
+		for {
+			left := limit - ran() - time.Duration(c.slept.Load())
+			if left <= 0 {
+				c.stop(errTimeout)
+				return
+			}
+			if wait.Sleep(c.ctx, max(left, minCheckGap)) != nil {
 				return
 			}
 		}
-		c.stop(errOverdue)
 	})
 	defer watch.Stop()
 	return enter(c.ctx)
 }
 
 func (c *call) sleep(d time.Duration) {
-	c.slept.Add(int64(min(d, time.Hour)))
-	select {
-	case <-time.After(d):
-	case <-c.ctx.Done():
-		panic(c.ctx.Err()) // unwinds the guest; wazero recovers
+	c.slept.Add(int64(min(max(d, 0), time.Hour)))
+	if err := wait.Sleep(c.ctx, d); err != nil {
+		panic(err) // unwinds the guest; wazero recovers
 	}
 }
 
 // abort unwinds the guest. A panic is how wazero lets a host function do that.
-func (c *call) abort(broken error) {
-	c.broken = broken
-	panic(broken)
+func (c *call) abort(violation error) {
+	c.violation = violation
+	panic(violation)
 }
 
-func (c *call) spendLog(size int) {
+func (c *call) countLogBytes(size int) {
 	if c.logged += size; c.logged > maxLog {
-		c.abort(errFlood)
+		c.abort(errLogLimit)
 	}
 }
 
@@ -97,12 +100,15 @@ func (c *call) writeOutput(buffer []byte) {
 }
 
 func (c *call) logLine(buffer []byte) {
-	c.spendLog(len(buffer) + len("\n"))
+	c.countLogBytes(len(buffer) + len("\n"))
 	c.log.Forward(string(buffer))
 }
 
-// withStops makes the host functions that are compiled under it unwind a guest whose call has ended.
-func withStops(ctx context.Context) context.Context {
+// withInterrupts makes each function that is compiled under ctx check, on entry,
+// whether its call has been cancelled. WithCloseOnContextDone checks only at
+// the head of a loop. A recursion that branches and has no loop would otherwise
+// run for ever, and block the whole broker at its next garbage collection.
+func withInterrupts(ctx context.Context) context.Context {
 	stop := experimental.FunctionListenerFunc(func(ctx context.Context, _ api.Module, _ api.FunctionDefinition, _ []uint64, _ experimental.StackIterator) {
 		if err := ctx.Err(); err != nil {
 			panic(err) // wazero recovers
@@ -112,7 +118,7 @@ func withStops(ctx context.Context) context.Context {
 		func(api.FunctionDefinition) experimental.FunctionListener { return stop }))
 }
 
-func offerImports(ctx context.Context, r wazero.Runtime) error {
+func instantiateImports(ctx context.Context, r wazero.Runtime) error {
 	host := r.NewHostModuleBuilder("csiward")
 	offer := func(name string, use func(*call, []byte)) {
 		function := func(ctx context.Context, guest api.Module, stack []uint64) {

@@ -7,11 +7,16 @@ import (
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"github.com/tetratelabs/wazero"
+	"github.com/tetratelabs/wazero/imports/wasi_snapshot_preview1"
+
+	"github.com/csiward/csiward/internal/wait"
 )
 
-func TestTheTimeoutStretchesOnlyForAGuestThatGotNoTime(t *testing.T) {
-	const limit = time.Hour // a tenth of it is more CPU than this test can use
-	starved := 4 * limit
+func TestTheTimeoutCountsOnlyTheGuestsOwnTime(t *testing.T) {
+	const limit, patience = time.Hour, 100 * time.Hour
+	starved := patience
 	if runtime.GOOS != "linux" {
 		starved = limit
 	}
@@ -24,12 +29,13 @@ func TestTheTimeoutStretchesOnlyForAGuestThatGotNoTime(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
 				call, began := newCall(t.Context(), nil, nil), time.Now()
+				defer call.stop(nil)
 				call.slept.Store(int64(c.slept))
-				err := call.within(limit, func(ctx context.Context) error {
-					<-ctx.Done()
+				err := call.withTimeout(limit, func(ctx context.Context) error {
+					_ = wait.Sleep(ctx, patience)
 					return context.Cause(ctx)
 				})
-				if took := time.Since(began); !errors.Is(err, errOverdue) || took != c.want {
+				if took := time.Since(began); errors.Is(err, errTimeout) != (c.want == limit) || took != c.want {
 					t.Errorf("got %v after %s, want %s", err, took, c.want)
 				}
 			})
@@ -48,5 +54,26 @@ func TestTheThreadClockCountsWork(t *testing.T) {
 	}
 	if ran() > time.Hour {
 		t.Error("the kernel gave no reading")
+	}
+}
+
+// One WASI call can fill the whole memory, so a row of them must not outlast the timeout.
+func TestWASIDoesNothingForACallThatHasEnded(t *testing.T) {
+	const module = "\x00asm\x01\x00\x00\x00" +
+		"\x01\x05\x01\x60\x00\x01\x7f" + // the type () -> i32
+		"\x02\x26\x01\x16wasi_snapshot_preview1\x0bsched_yield\x00\x00" +
+		"\x03\x02\x01\x00" + "\x07\x05\x01\x01f\x00\x01" + // the export f
+		"\x0a\x06\x01\x04\x00\x10\x00\x0b" // which calls the import
+	r := wazero.NewRuntime(t.Context())
+	defer r.Close(t.Context())
+	wasi_snapshot_preview1.MustInstantiate(withInterrupts(t.Context()), r)
+	guest, err := r.Instantiate(t.Context(), []byte(module))
+	if err != nil {
+		t.Fatal(err)
+	}
+	ended, end := context.WithCancel(t.Context())
+	end()
+	if _, err := guest.ExportedFunction("f").Call(ended); !errors.Is(err, context.Canceled) {
+		t.Errorf("got %v", err)
 	}
 }

@@ -8,7 +8,8 @@ import (
 )
 
 // threadClock starts counting the calling thread's time on a CPU. Any thread
-// may read the count. Where the kernel will not say, it reads as for ever.
+// may read the count. If the kernel gives no reading, the count is huge, so the
+// wall clock decides.
 func threadClock() func() time.Duration {
 	const perThreadSchedClock = 6
 	id := int32(^unix.Gettid()<<3 | perThreadSchedClock) //nolint:gosec // as pthread_getcpuclockid makes it; thread IDs have 22 bits

@@ -4,7 +4,7 @@ package wasm
 
 import "time"
 
-// threadClock falls back on the wall clock, so no guest counts as starved.
+// threadClock falls back on the wall clock.
 func threadClock() func() time.Duration {
 	began := time.Now()
 	return func() time.Duration { return time.Since(began) }

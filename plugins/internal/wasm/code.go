@@ -25,8 +25,8 @@ type code struct {
 	compiled wazero.CompiledModule
 }
 
-// compile takes no failure of the cache for a failure of the module.
-func compile(ctx context.Context, module confined, cacheDir string, log *contain.Log) (*code, error) {
+// compile falls back on compiling without the cache, with a warning, if the cache cannot be used.
+func compile(ctx context.Context, module []byte, cacheDir string, log *contain.Log) (*code, error) {
 	var (
 		c        *code
 		cacheErr error
@@ -58,13 +58,14 @@ func causeOr(ctx context.Context, err error) error {
 	return err
 }
 
-// compileInto takes over the cache.
-func compileInto(ctx context.Context, module confined, cache wazero.CompilationCache) (*code, error) {
-	config := wazero.NewRuntimeConfig().WithCloseOnContextDone(!module.metered).WithDebugInfoEnabled(false).WithCompilationCache(cache)
+// compileInto closes cache on failure. Otherwise closing the code does.
+func compileInto(ctx context.Context, module []byte, cache wazero.CompilationCache) (*code, error) {
+	config := wazero.NewRuntimeConfig().WithCloseOnContextDone(true).WithDebugInfoEnabled(false).WithCompilationCache(cache)
 	c := &code{cache: cache, runtime: wazero.NewRuntimeWithConfig(ctx, config)}
 	const maxWorkers = 4 // each holds a compiler's memory
 	var err error
-	c.compiled, err = c.runtime.CompileModule(experimental.WithCompilationWorkers(ctx, min(runtime.GOMAXPROCS(0), maxWorkers)), module.binary)
+	ctx = experimental.WithCompilationWorkers(withInterrupts(ctx), min(runtime.GOMAXPROCS(0), maxWorkers))
+	c.compiled, err = c.runtime.CompileModule(ctx, module)
 	if err != nil {
 		c.close()
 		return nil, err
@@ -76,11 +77,11 @@ func (c *code) link(ctx context.Context) error {
 	if err := checkExports(c.compiled); err != nil {
 		return err
 	}
-	ctx = withStops(ctx)
+	ctx = withInterrupts(ctx)
 	if _, err := wasi_snapshot_preview1.Instantiate(ctx, c.runtime); err != nil {
 		return err
 	}
-	if err := offerImports(ctx, c.runtime); err != nil {
+	if err := instantiateImports(ctx, c.runtime); err != nil {
 		return err
 	}
 	for _, f := range c.compiled.ImportedFunctions() {
@@ -122,7 +123,7 @@ func (c *code) initialMemory() int64 {
 	return int64(c.compiled.ExportedMemories()["memory"].Min()) * page
 }
 
-// close has no error to give: a runtime without open files closes cleanly.
+// close ignores errors: a runtime without open files closes cleanly.
 func (c *code) close() {
 	_ = c.runtime.Close(context.Background())
 	_ = c.cache.Close(context.Background())

@@ -23,13 +23,14 @@ var errTooLarge = errors.New("the module is over the limit of 64 MiB; drop its l
 
 // read returns the Wasm in the file at path. The pin is that of the file as it
 // lies on disk, so that sha256sum gives it.
-func read(path, pin string) ([]byte, error) {
-	data, err := readFile(path)
-	if err != nil {
-		return nil, err
+func read(path string, o contain.Options) (data []byte, err error) {
+	if data = []byte(o.Wasm); o.Wasm == "" {
+		if data, err = readFile(path); err != nil {
+			return nil, err
+		}
 	}
 	sum := sha256.Sum256(data)
-	if err := contain.CheckPin(pin, sum[:]); err != nil {
+	if err := contain.CheckPin(o.SHA256, sum[:]); err != nil {
 		return nil, err
 	}
 	if bytes.HasPrefix(data, []byte(gzipMagic)) {

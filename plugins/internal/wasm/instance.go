@@ -38,14 +38,14 @@ func (m *Module) start(ctx context.Context) (*instance, *policy.Manifest, error)
 	err = in.run(ctx, m.config, m.startLimit, "manifest", manifest, func(ctx context.Context) error {
 		return in.boot(ctx, m.code)
 	})
-	if errors.Is(err, errOverdue) {
-		err = in.stderr.Explain(fmt.Errorf("the module did not start within the limit of %s; look for an endless loop or a sleep in its init or configure", m.startLimit))
+	if errors.Is(err, errTimeout) {
+		err = in.stderr.Annotate(fmt.Errorf("the module did not start within the limit of %s; look for an endless loop or a sleep in its init or configure", m.startLimit))
 	}
 	if err != nil {
 		in.close()
 		return nil, nil, err
 	}
-	memory.settled = memory.size
+	memory.baseline = memory.size
 	return in, manifest, nil
 }
 
@@ -75,8 +75,8 @@ func (in *instance) decide(ctx context.Context, event []byte, timeout time.Durat
 		_, err := in.decideExport.Call(ctx, uint64(len(event)))
 		return err
 	})
-	if errors.Is(err, errOverdue) {
-		err = in.stderr.Explain(contain.Timeout(timeout))
+	if errors.Is(err, errTimeout) {
+		err = in.stderr.Annotate(contain.Timeout(timeout))
 	}
 	if err != nil {
 		return nil, err
@@ -90,16 +90,17 @@ func (in *instance) run(ctx context.Context, input []byte, limit time.Duration, 
 	c := newCall(ctx, input, in.log)
 	defer c.stop(nil)
 	in.call, in.memory.refused = c, false
-	err := c.within(limit, enter)
+	err := c.withTimeout(limit, enter)
 	in.call = nil
-	in.stdout.Forget()
+	in.stdout.Reset()
 	switch {
-	case err != nil || c.broken != nil:
+	// After a timeout wazero may close the instance even though the guest has just returned.
+	case err != nil || c.violation != nil || c.ctx.Err() != nil:
 		return in.explain(c, err)
 	case !c.answered:
-		return in.stderr.Explain(contain.Malformed(what, "write_output was never called"))
+		return in.stderr.Annotate(contain.Malformed(what, "write_output was never called"))
 	}
-	in.stderr.Forget()
+	in.stderr.Reset()
 	return contain.Decode(c.output, what, answer)
 }
 
@@ -109,22 +110,22 @@ func (in *instance) explain(c *call, err error) error {
 	switch {
 	case in.memory.refused:
 		return fmt.Errorf("the module reached its memory limit of %s; look for runaway recursion or allocation, or raise `memory`", in.memory.limit)
-	case c.broken != nil:
-		return c.broken
+	case c.violation != nil:
+		return c.violation
 	case c.ctx.Err() != nil:
 		return context.Cause(c.ctx)
-	case strings.HasPrefix(in.stderr.LastWords(), "panic: "):
-		return errors.New(in.stderr.LastWords())
+	case strings.HasPrefix(in.stderr.Excerpt(), "panic: "):
+		return contain.Reported(in.stderr.Excerpt())
 	case errors.As(err, &exit):
 		err = fmt.Errorf("the module exited with status %d instead of answering", exit.ExitCode())
 	default:
-		err = trap(err)
+		err = trapError(err)
 	}
-	return in.stderr.Explain(err)
+	return in.stderr.Annotate(err)
 }
 
-// trap words one of wazero's errors, which have no types to tell them by.
-func trap(err error) error {
+// trapError rewords an error of wazero's. It goes by the text, since wazero exports no types for traps.
+func trapError(err error) error {
 	cause, trace, _ := strings.Cut(err.Error(), "\nwasm stack trace:\n")
 	cause = contain.Line(strings.TrimPrefix(cause, "wasm error: "))
 	if function, _, _ := strings.Cut(trace, "("); function != "" {
@@ -154,6 +155,6 @@ type stream struct {
 }
 
 func (s stream) Write(p []byte) (int, error) {
-	s.instance.call.spendLog(len(p))
+	s.instance.call.countLogBytes(len(p))
 	return s.output.Write(p)
 }

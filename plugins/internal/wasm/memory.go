@@ -16,9 +16,9 @@ type memoryLimit struct {
 	used atomic.Int64
 }
 
-// crowded reports whether the instances together hold as much as a few may at
-// most. More of them would let a memory hog take the broker down.
-func (l *memoryLimit) crowded() bool { return l.used.Load() >= maxIdle*l.each }
+// totalReached reports whether the instances together use maxIdle times the limit
+// for one. Starting more would let a greedy module exhaust the broker's memory.
+func (l *memoryLimit) totalReached() bool { return l.used.Load() >= maxIdle*l.each }
 
 func (l *memoryLimit) String() string { return size(l.each) }
 
@@ -27,11 +27,11 @@ func size(bytes int64) string { return fmt.Sprintf("%.4g MiB", float64(bytes)/(1
 // memory is one instance's linear memory. It lies outside the Go heap, so that
 // growing copies nothing and a dropped instance's pages go back at once.
 type memory struct {
-	limit   *memoryLimit
-	mapped  []byte
-	size    int64
-	settled int64 // the size after configure
-	refused bool
+	limit    *memoryLimit
+	mapped   []byte
+	size     int64
+	baseline int64 // the size after configure
+	refused  bool
 }
 
 func (l *memoryLimit) reserve(initial int64) (*memory, error) {
@@ -66,6 +66,6 @@ func (m *memory) release() {
 	_ = syscall.Munmap(m.mapped) // fails only for what was never mapped
 }
 
-// bloated reports whether the instance has used up half of its room to grow.
+// nearLimit reports whether the instance has used up half of its room to grow.
 // Wasm memory never shrinks, and a slow leak must not fail some later call.
-func (m *memory) bloated() bool { return m.size-m.settled > (m.limit.each-m.settled)/2 }
+func (m *memory) nearLimit() bool { return m.size-m.baseline > (m.limit.each-m.baseline)/2 }

@@ -14,7 +14,7 @@ const (
 	defaultTimeout = 250 * time.Millisecond
 	defaultMemory  = 64 << 20
 	// minStartLimit bounds an instance's start, unless the timeout is longer.
-	// On a busy node a start can outlast a timeout that suits decisions.
+	// A start can take far longer than a timeout that suits decisions.
 	minStartLimit = 5 * time.Second
 )
 
@@ -27,17 +27,17 @@ type Module struct {
 	startLimit time.Duration
 	memory     *memoryLimit
 	log        *contain.Log
-	life       *contain.Life
+	lifetime   *contain.Lifetime
 	pool       *pool
 }
 
 // Open loads the module at path and configures its first instance.
 func Open(ctx context.Context, path string, o contain.Options) (*Module, error) {
-	binary, err := read(path, o.SHA256)
+	binary, err := read(path, o)
 	if err != nil {
 		return nil, err
 	}
-	module, err := prepare(binary)
+	module, err := limitTables(binary)
 	if err != nil {
 		return nil, err
 	}
@@ -58,7 +58,7 @@ func Open(ctx context.Context, path string, o contain.Options) (*Module, error) 
 		m.code.close()
 		return nil, err
 	}
-	m.manifest, m.life = manifest, contain.NewLife()
+	m.manifest, m.lifetime = manifest, contain.NewLifetime()
 	m.pool = newPool(m, first)
 	return m, nil
 }
@@ -76,20 +76,16 @@ func (m *Module) Decide(ctx context.Context, e *policy.Event) (*policy.Decision,
 	if err != nil {
 		return nil, err
 	}
-	return m.life.Decide(ctx, func() (*policy.Decision, error) {
-		decision, err := in.decide(m.life, input, m.timeout)
-		if err != nil || in.memory.bloated() {
-			m.pool.drop(in)
-		} else {
-			m.pool.put(in)
-		}
+	return m.lifetime.Decide(ctx, func() (*policy.Decision, error) {
+		decision, err := in.decide(m.lifetime, input, m.timeout)
+		m.pool.finish(in, err)
 		return decision, err
 	})
 }
 
 // Close stops the decisions that outlived their callers, and frees everything.
 func (m *Module) Close() error {
-	m.life.End()
+	m.lifetime.End()
 	m.pool.close()
 	m.code.close()
 	return nil

@@ -15,13 +15,16 @@ mod flags;
 #[cfg(target_arch = "wasm32")]
 pub mod guest;
 pub mod method;
+mod notes;
 mod settings;
+mod size;
 mod values;
 
 pub use abi::*;
 pub use flags::split_flags;
 pub use regex_lite::Regex;
 pub use settings::Settings;
+pub use size::parse_size;
 
 use std::ops::{Deref, DerefMut};
 
@@ -32,7 +35,7 @@ pub trait Policy: Sized + 'static {
 
     /// Answers one event; `None` lets the call go on. It must keep no state
     /// between calls: the broker runs several copies of a policy, and replaces
-    /// them at any time.
+    /// them at any time. Notes are its memory.
     fn decide(&self, event: &Event) -> Option<Decision>;
 }
 

@@ -1,7 +1,7 @@
 //! The getters of [`Settings`] for single values and lists of them.
 
 use crate::settings::{Item, fold, problem, setting, unknown};
-use crate::{Code, Problem, Regex, Setting, Settings, duration};
+use crate::{Code, Problem, Regex, Setting, Settings, duration, parse_size};
 use std::time::Duration;
 
 /// Turns a scalar's text into a value, or says what is wrong with it.
@@ -64,6 +64,21 @@ impl Settings {
     pub fn duration(&mut self, key: &str, default: Duration, help: &str) -> Duration {
         let described = setting(key, "duration", &duration::show(default), help);
         self.one(described, &parse_duration).unwrap_or(default)
+    }
+
+    /// Reads a number of bytes, such as 500Gi or 1Ti; see [`parse_size`]. The default
+    /// is written the same way. An empty one is 0, and is shown as unset.
+    pub fn size(&mut self, key: &str, default: &str, help: &str) -> i64 {
+        let bytes = parse_size(default);
+        assert!(
+            bytes.is_some() || default.is_empty(),
+            "the default of {key}, {default:?}, is not a size"
+        );
+        let want = "a size below 8Ei; write a number and a unit, such as 500Gi or 1Ti";
+        let value = self.one(setting(key, "size", default, help), &|text| {
+            parse_size(text).ok_or_else(|| not_a(text, want))
+        });
+        value.or(bytes).unwrap_or(0)
     }
 
     /// Reads a regular expression; `None` if unset. The syntax is that of

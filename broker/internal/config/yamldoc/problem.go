@@ -1,0 +1,53 @@
+package yamldoc
+
+import (
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/csiward/csiward/internal/printable"
+)
+
+// maxWord is how many bytes of a user's text are quoted, or compared for spelling.
+const maxWord = 160
+
+// Problem is one mistake. A mistake in a flag has no File or Line, and the flag as Key.
+type Problem struct {
+	File string `json:"file,omitempty"`
+	Line int    `json:"line,omitempty"`
+	// Column is set for a mistake inside a value, such as an expression.
+	Column int `json:"column,omitempty"`
+	// Key is the path to the value, such as drivers[0].listen.
+	Key string `json:"key,omitempty"`
+	// Message gives the cause and the fix.
+	Message string `json:"message"`
+}
+
+// String returns "file:line: key: message" as one line that is safe to print,
+// whatever the fields hold.
+func (p Problem) String() string {
+	place := p.File
+	if place != "" && p.Line > 0 {
+		place += ":" + strconv.Itoa(p.Line)
+		if p.Column > 0 {
+			place += ":" + strconv.Itoa(p.Column)
+		}
+	}
+	parts := slices.DeleteFunc([]string{place, p.Key, p.Message}, func(part string) bool { return part == "" })
+	return printable.Line(strings.Join(parts, ": "))
+}
+
+// Problems is an error with one line for each problem.
+type Problems []Problem
+
+func (ps Problems) Error() string {
+	lines := make([]string, len(ps))
+	for i, p := range ps {
+		lines[i] = p.String()
+	}
+	return strings.Join(lines, "\n")
+}
+
+// Quote returns a user's text for a message: in quotes, with all that is not
+// printable escaped, and cut short if it is very long.
+func Quote(text string) string { return strconv.Quote(printable.Clip(text, maxWord)) }

@@ -1,0 +1,205 @@
+// Package chain holds a driver's policies in order, and says which of them a
+// call concerns.
+package chain
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/csiward/csiward/broker/internal/config"
+	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/plugins"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// Policy is a configured use of a module.
+type Policy struct {
+	Name   string
+	Module plugins.Module
+	// Broken says why Module is nil. Such a policy fails, under its onError, for
+	// the methods that its match names; with none named, for all that change state.
+	Broken      error
+	Observe     bool
+	Match       config.Match
+	SkipOnError bool
+	Grants      []policy.Grant
+}
+
+// Moment is when a policy is asked.
+type Moment int
+
+// The moments.
+const (
+	Before Moment = iota
+	AfterSuccess
+	AfterFailure
+	// Watch is between calls, when the condition of a publish's mount has changed.
+	Watch
+	moments
+)
+
+// Facts is a set of facts.
+type Facts uint32
+
+// Has reports whether the fact is in the set.
+func (f Facts) Has(fact policy.Fact) bool { return f&(1<<fact) != 0 }
+
+// Link is a policy's interest in one method.
+type Link struct {
+	*Policy
+	hooks [moments][]hook
+	// ProbeMs is the longest that its hooks give a probe.
+	ProbeMs int64
+	// WatchMs is the shortest time that its hooks want between two looks; 0 if none watches.
+	WatchMs int64
+}
+
+// hook asks for some facts, for requests with these access modes or else for all.
+type hook struct {
+	modes []policy.AccessMode
+	facts Facts
+}
+
+// Wants reports whether the policy is asked at this moment, and with which facts.
+func (l *Link) Wants(at Moment, mode policy.AccessMode) (facts Facts, asked bool) {
+	for _, h := range l.hooks[at] {
+		if len(h.modes) == 0 || slices.Contains(h.modes, mode) {
+			facts, asked = facts|h.facts, true
+		}
+	}
+	return facts, asked
+}
+
+// Decide asks the policy. A malformed decision is an error like any other.
+func (l *Link) Decide(ctx context.Context, at Moment, e *policy.Event) (*policy.Decision, error) {
+	if l.Module == nil {
+		return nil, fmt.Errorf("it could not be loaded: %w", l.Broken)
+	}
+	d, err := l.Module.Decide(ctx, e)
+	if err != nil {
+		return nil, err
+	}
+	if err := wellFormed(d, at); err != nil {
+		return nil, fmt.Errorf("malformed decision: %w", err)
+	}
+	if err := l.wellFormedMemory(d, at, e.GetRequest().GetAccessMode()); err != nil {
+		return nil, fmt.Errorf("malformed decision: %w", err)
+	}
+	return d, nil
+}
+
+// Chain is never changed once made.
+type Chain struct {
+	names, enforcing []string
+	links            map[*method.Method][]*Link
+	bypassed         func(policyName, volumeID string) bool
+}
+
+// New chains the policies in order. bypassed, if not nil, is asked on every call.
+func New(policies []Policy, bypassed func(policyName, volumeID string) bool) *Chain {
+	if bypassed == nil {
+		bypassed = func(string, string) bool { return false }
+	}
+	c := &Chain{links: map[*method.Method][]*Link{}, bypassed: bypassed}
+	for _, p := range policies {
+		c.names = append(c.names, p.Name)
+		if !p.Observe {
+			c.enforcing = append(c.enforcing, p.Name)
+		}
+		for _, m := range method.All() {
+			if l := link(&p, m); l != nil {
+				c.links[m] = append(c.links[m], l)
+			}
+		}
+	}
+	return c
+}
+
+// link returns nil if the policy is never asked about the method.
+func link(p *Policy, m *method.Method) *Link {
+	if len(p.Match.Methods) > 0 && !slices.Contains(p.Match.Methods, m.Name) {
+		return nil
+	}
+	l := &Link{Policy: p}
+	if p.Module == nil {
+		if len(p.Match.Methods) > 0 || m.Changes() {
+			l.add(&policy.Hook{Before: true})
+		}
+	} else {
+		for _, asked := range p.Module.Manifest().GetHooks() {
+			if covers(asked, m) {
+				l.add(asked)
+				if asked.WatchMs > 0 && m.Name == policy.NodePublishVolume {
+					l.addWatch(asked)
+				}
+			}
+		}
+	}
+	if !slices.ContainsFunc(l.hooks[:], func(hooks []hook) bool { return len(hooks) > 0 }) {
+		return nil
+	}
+	return l
+}
+
+func covers(h *policy.Hook, m *method.Method) bool {
+	return slices.Contains(h.GetMethods(), m.Name) || slices.Contains(h.GetKinds(), m.Kind)
+}
+
+func (l *Link) add(asked *policy.Hook) {
+	h := hook{modes: asked.AccessModes}
+	l.ProbeMs = max(l.ProbeMs, asked.ProbeMs)
+	for _, fact := range asked.Facts {
+		if _, known := policy.Fact_name[int32(fact)]; known {
+			h.facts |= 1 << fact
+		}
+	}
+	if h.facts.Has(policy.Fact_STALENESS) {
+		h.facts |= 1 << policy.Fact_MOUNTS
+	}
+	if h.facts.Has(policy.Fact_SHARED_NOTES) {
+		h.facts |= 1 << policy.Fact_NOTES
+	}
+	for at, wanted := range [...]bool{asked.Before, asked.AfterSuccess, asked.AfterFailure} {
+		if wanted {
+			l.hooks[at] = append(l.hooks[at], h)
+		}
+	}
+}
+
+// Asks reports whether any policy is asked about the method.
+func (c *Chain) Asks(m *method.Method) bool { return len(c.links[m]) > 0 }
+
+// Reads reports whether a policy reads the fact before the method.
+func (c *Chain) Reads(m *method.Method, fact policy.Fact) bool {
+	return slices.ContainsFunc(c.links[m], func(l *Link) bool {
+		return slices.ContainsFunc(l.hooks[Before], func(h hook) bool { return h.facts.Has(fact) })
+	})
+}
+
+// Enforcing reports whether some enforcing policy is not bypassed for the volume.
+func (c *Chain) Enforcing(volumeID string) bool {
+	return slices.ContainsFunc(c.enforcing, func(name string) bool { return !c.bypassed(name, volumeID) })
+}
+
+// Has reports whether a policy of this name enforces or observes.
+func (c *Chain) Has(name string) bool { return slices.Contains(c.names, name) }
+
+// Enforces reports whether the policy of this name enforces, and is not bypassed for the volume.
+func (c *Chain) Enforces(name, volumeID string) bool {
+	return slices.Contains(c.enforcing, name) && !c.bypassed(name, volumeID)
+}
+
+// Bypassed reports whether the policy is bypassed for the volume at this moment.
+func (c *Chain) Bypassed(l *Link, volumeID string) bool { return c.bypassed(l.Name, volumeID) }
+
+// Select returns the policies that the call concerns, in order.
+func (c *Chain) Select(m *method.Method, r *policy.Request) []*Link {
+	var selected []*Link
+	for _, l := range c.links[m] {
+		if matches(l.Match, r) && !c.Bypassed(l, r.VolumeId) {
+			selected = append(selected, l)
+		}
+	}
+	return selected
+}

@@ -1,0 +1,40 @@
+package disks
+
+import (
+	"os"
+	"path/filepath"
+	"testing"
+)
+
+func TestTheNodesDiskIsFoundBelowAPartitionAndAMapping(t *testing.T) {
+	dir := t.TempDir()
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	for file, text := range map[string]string{
+		"sda/dev": "8:0", "sda/size": "2048", "sda/sda2/dev": "8:2", "sda/sda2/partition": "2", "sdb/dev": "8:16",
+		"dm-0/dev": "253:0", "dm-0/slaves/.keep": "", "dm-1/dev": "253:1", "dm-1/slaves/.keep": "", "block/.keep": "",
+	} {
+		must(os.MkdirAll(filepath.Dir(filepath.Join(dir, file)), 0o700))
+		must(os.WriteFile(filepath.Join(dir, file), []byte(text+"\n"), 0o600))
+	}
+	for link, to := range map[string]string{
+		"block/8:0": "sda", "block/8:2": "sda/sda2", "block/8:16": "sdb", "block/253:0": "dm-0", "block/253:1": "dm-1",
+		"dm-0/slaves/sda2": "sda/sda2", "dm-1/slaves/sda2": "sda/sda2",
+	} {
+		must(os.Symlink(filepath.Join(dir, to), filepath.Join(dir, link)))
+	}
+	s := sysfs(filepath.Join(dir, "block"))
+	// 253:1 is another logical volume of the node's volume group, as an LVM driver hands out.
+	for lower, want := range map[string]bool{"253:0": true, "8:2": true, "8:0": true, "253:1": false, "8:16": false, "9:9": false} {
+		if got := s.restsOn("253:0", lower); got != want {
+			t.Errorf("the root rests on %s: got %t", lower, got)
+		}
+	}
+	if got, gone := s.size("8:0"), s.size("9:9"); got != 1<<20 || gone != 0 {
+		t.Errorf("got the sizes %d and %d", got, gone)
+	}
+}

@@ -1,0 +1,169 @@
+package evidence
+
+import (
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/csiward/csiward/broker/internal/core/guard"
+	"github.com/csiward/csiward/broker/internal/core/journal"
+	"github.com/csiward/csiward/broker/internal/core/mounts"
+	"github.com/csiward/csiward/broker/internal/csi/call"
+	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// Call is the evidence on one call.
+type Call struct {
+	Source
+	*call.Call
+	// Key is the zero one for a call that the journal does not track.
+	Key journal.Key
+	// The operation sets these. Caller closes when the caller no longer waits, and NewCaller at the next NodeGetInfo.
+	Caller, NewCaller <-chan struct{}
+	MadeTarget        bool
+
+	// timedOut is why a look of this call timed out, if one did.
+	timedOut string
+}
+
+// Look says what is at the path now. A call makes many looks, so after one has
+// timed out it goes on without mount evidence, and waits only once (G11).
+func (c *Call) Look(path string) mounts.PathState {
+	if c.timedOut != "" {
+		return mounts.PathState{Why: c.timedOut}
+	}
+	state := c.Source.Look(path)
+	if state.TimedOut {
+		c.timedOut = "an earlier look of this call timed out: " + state.Why
+	}
+	return state
+}
+
+// For returns the evidence on a call.
+func (s Source) For(decoded *call.Call) Call {
+	if decoded.Method.Creates != "" {
+		return Call{Source: s, Call: decoded, Key: createKey(decoded.Method, decoded.Request.Name)}
+	}
+	return Call{Source: s, Call: decoded, Key: KeyOf(decoded.Method.Subject, decoded.Request)}
+}
+
+// KeyOf returns the key of the request's stage, publish or attachment.
+func KeyOf(subject method.Subject, r *policy.Request) journal.Key {
+	switch subject {
+	case method.Stage:
+		return journal.Key{Subject: subject, Volume: r.VolumeId, Location: filepath.Clean(r.StagingPath)}
+	case method.Publish:
+		return journal.Key{Subject: subject, Volume: r.VolumeId, Location: filepath.Clean(r.TargetPath)}
+	case method.Attach:
+		return journal.Key{Subject: subject, Volume: r.VolumeId, Location: r.NodeId}
+	default:
+		return journal.Key{}
+	}
+}
+
+// Record returns the call's own record, or the zero one.
+func (c *Call) Record() journal.Record { return c.Book.Get(c.Key) }
+
+// Recorded is the state as far as the journal tells it, without a look at the path.
+func (c *Call) Recorded() guard.State {
+	s := guard.State{Method: c.Method, Request: c.Request, Now: time.Now(), MadeTarget: c.MadeTarget}
+	s.CallerGone, s.NewCaller = closed(c.Caller), closed(c.NewCaller)
+	if c.Key.Subject == "" {
+		return s
+	}
+	s.Record = c.Record()
+	s.InDoubt = c.InDoubt(s.Record)
+	if c.fromEveryNode() {
+		s.InDoubt = slices.ContainsFunc(c.Records(), c.InDoubt)
+	}
+	if c.Method.Node {
+		s.Taken = slices.ContainsFunc(c.Book.OthersAtPath(c.Key), func(r journal.Record) bool {
+			return !r.Success.IsZero() || c.InDoubt(r)
+		})
+	}
+	return s
+}
+
+// State adds what is at the path now.
+func (c *Call) State() guard.State {
+	s := c.Recorded()
+	if c.Method.Subject == "" || !c.Method.Node {
+		return s
+	}
+	s.Path = c.Look(c.Key.Location)
+	if c.Method.Subject == method.Stage {
+		s.Published = c.Published(c.Key.Location, s.Path)
+	}
+	return s
+}
+
+// StateForHistory is State, except that the mount table is not read for a
+// repeat, whose history is known from the journal.
+func (c *Call) StateForHistory() guard.State {
+	if s := c.Recorded(); !s.Record.Success.IsZero() {
+		return s
+	}
+	return c.State()
+}
+
+// Records returns the records that the call is about: one, or for a detach
+// from every node all the volume's attachments.
+func (c *Call) Records() []journal.Record {
+	if c.fromEveryNode() {
+		return c.RecordsOf(c.Key.Volume, method.Attach)
+	}
+	if r := c.Record(); r.Exists() {
+		return []journal.Record{r}
+	}
+	return nil
+}
+
+func (c *Call) fromEveryNode() bool {
+	return c.Method.Subject == method.Attach && c.Key.Location == ""
+}
+
+// publishesOf returns the recorded publishes of the call's volume that may use the stage.
+func (c *Call) publishesOf(stagingPath string) []journal.Record {
+	return slices.DeleteFunc(c.RecordsOf(c.Request.VolumeId, method.Publish), func(r journal.Record) bool {
+		return r.StagingPath != "" && r.StagingPath != filepath.Clean(stagingPath)
+	})
+}
+
+// Published reports whether the stage may have a live publish: a recorded one,
+// or one that only the mount table knows of.
+func (c *Call) Published(stagingPath string, stage mounts.PathState) bool {
+	return c.InUse(stagingPath, func(mounts.PathState) bool { return false }) || stage.Mounted && c.Mounts.BoundElsewhere(stage)
+}
+
+// InUse reports whether the stage may have a recorded publish that is mounted and not dead.
+func (c *Call) InUse(stagingPath string, dead func(mounts.PathState) bool) bool {
+	return slices.ContainsFunc(c.publishesOf(stagingPath), func(r journal.Record) bool {
+		target := c.Look(r.Location)
+		return c.InDoubt(r) || target.Mounted && !dead(target) || !target.Evidence && !target.NoParent && !r.Success.IsZero()
+	})
+}
+
+// LivePublishes returns the recorded targets of the call's stage that are mounted now.
+func (c *Call) LivePublishes() []string {
+	if c.Request.StagingPath == "" {
+		return nil
+	}
+	var live []string
+	for _, r := range c.publishesOf(c.Request.StagingPath) {
+		if c.Look(r.Location).Mounted {
+			live = append(live, r.Location)
+		}
+	}
+	slices.Sort(live)
+	return live
+}
+
+func closed(c <-chan struct{}) bool {
+	select {
+	case <-c:
+		return true
+	default:
+		return false
+	}
+}

@@ -1,0 +1,103 @@
+package evidence
+
+import (
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/csiward/csiward/broker/internal/core/journal"
+	"github.com/csiward/csiward/broker/internal/csi/call"
+	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/broker/internal/csi/redact"
+)
+
+// ExplainedRecord is a record of the journal as explain shows it.
+type ExplainedRecord struct {
+	// Kind is stage, publish or attach.
+	Kind     string `json:"kind"`
+	VolumeID string `json:"volumeId"`
+	Path     string `json:"path,omitempty"`
+	NodeID   string `json:"nodeId,omitempty"`
+	// AttachedAs is the node ID that the driver was sent, if not NodeID.
+	AttachedAs string `json:"attachedAs,omitempty"`
+	PodUID     string `json:"podUid,omitempty"`
+	// State is in-doubt, tearing-down, succeeded, unfinished or failed; or
+	// earlier-boot for a stage whose mount a reboot has ended.
+	State       string    `json:"state"`
+	LastSuccess time.Time `json:"lastSuccess,omitzero"`
+	// Pinned lists the edits that every repeat gets.
+	Pinned []string `json:"pinned,omitempty"`
+	// Mount says in words what is at Path now.
+	Mount   string `json:"mount,omitempty"`
+	Mounted bool   `json:"mounted"`
+}
+
+// Explain returns the records whose volume ID, pod UID, allocation ID or path is the query.
+func (s Source) Explain(query string) []ExplainedRecord {
+	var found []ExplainedRecord
+	for _, r := range s.Book.All() {
+		shown := ExplainedRecord{Kind: string(r.Subject), VolumeID: r.Volume, Path: r.Location, AttachedAs: r.AttachedAs, LastSuccess: r.Success.At}
+		if r.Subject == method.Attach {
+			shown.Path, shown.NodeID = "", r.Location
+		}
+		shown.PodUID = call.PodUID(r.VolumeContext.Map(), shown.Path)
+		if query == "" || r.Volume == "" || query != r.Volume && query != shown.PodUID && filepath.Clean(query) != shown.Path && !call.IsAllocation(query, shown.Path) {
+			continue
+		}
+		shown.State, shown.Pinned = s.stateName(r), pinNames(r.Pins)
+		if shown.Path != "" {
+			shown.Mount, shown.Mounted = s.describeMount(shown.Path)
+		}
+		found = append(found, shown)
+	}
+	return found
+}
+
+func (s Source) stateName(r journal.Record) string {
+	switch {
+	case s.InDoubt(r):
+		return "in-doubt"
+	case r.Success.Closing:
+		return "tearing-down"
+	case !r.Success.IsZero():
+		return "succeeded"
+	case !r.Intent.IsZero():
+		return "unfinished"
+	case r.LeftMount:
+		return "earlier-boot"
+	default:
+		return "failed"
+	}
+}
+
+func pinNames(pins journal.Pins) []string {
+	var names []string
+	if pins.Readonly {
+		names = append(names, "readonly")
+	}
+	for _, flag := range pins.AddFlags {
+		names = append(names, "+"+flag)
+	}
+	for _, flag := range pins.RemoveFlags {
+		names = append(names, "-"+flag)
+	}
+	return names
+}
+
+func (s Source) describeMount(path string) (text string, mounted bool) {
+	switch at := s.Look(path); {
+	case !at.Evidence:
+		return "unknown: " + at.Why, false
+	case !at.Mounted:
+		return "nothing is mounted", false
+	case at.Top == nil:
+		return "a mount that another hides", true
+	default:
+		top := at.Top
+		text = top.FsType + " " + strings.Join(redact.Flags(top.Options), ",") + " on device " + top.Device
+		if top.Point != path {
+			text += " at " + top.Point
+		}
+		return text, true
+	}
+}

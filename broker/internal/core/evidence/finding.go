@@ -1,0 +1,83 @@
+package evidence
+
+import (
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/csiward/csiward/broker/internal/core/journal"
+	"github.com/csiward/csiward/broker/internal/core/mounts"
+	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// Published names a published mount.
+type Published struct {
+	Volume, Path string
+	// WasMounted is set if an earlier look found a mount at the path.
+	WasMounted bool
+}
+
+// Key returns the key of its record.
+func (p Published) Key() journal.Key {
+	return journal.Key{Subject: method.Publish, Volume: p.Volume, Location: filepath.Clean(p.Path)}
+}
+
+// Finding judges a published mount by a look with evidence, and by a probe if one was made.
+func (s Source) Finding(p Published, at mounts.PathState, answer mounts.Answer) *policy.Finding {
+	device := mounts.DeviceAt(p.Path, at)
+	switch {
+	case device.Lost:
+		return &policy.Finding{Condition: policy.Condition_FAILED, Cause: "its block device has been removed, or has no size any more"}
+	case device.Bytes > 0:
+		return &policy.Finding{Usage: &policy.Usage{Bytes: device.Bytes}}
+	}
+	f := &policy.Finding{}
+	if u := answer.Usage; u != (mounts.Usage{}) && answer.Health == policy.Health_HEALTHY {
+		f.Usage = &policy.Usage{Bytes: u.Bytes, FreeBytes: u.FreeBytes, AvailableBytes: u.AvailableBytes, Inodes: u.Inodes, FreeInodes: u.FreeInodes}
+	}
+	f.Condition, f.Cause = s.condition(p, at, answer)
+	return f
+}
+
+func (s Source) condition(p Published, at mounts.PathState, answer mounts.Answer) (_ policy.Condition, cause string) {
+	switch {
+	case !at.Mounted && s.shouldBeMounted(p, at):
+		return policy.Condition_GONE, "nothing is mounted at its path any more; a running container keeps its own mount, but one that restarts gets an empty directory"
+	case at.Top == nil:
+		return policy.Condition_WELL, ""
+	}
+	subject := fmt.Sprintf("its %s filesystem (device %s)", at.Top.FsType, at.Top.Device)
+	if strings.HasPrefix(at.Top.Device, "0:") {
+		subject = fmt.Sprintf("its %s mount", at.Top.FsType)
+	}
+	const seeLog = "; the kernel's log says why"
+	switch damage := s.Damage(p.Volume, at.Top); {
+	case answer.Dead():
+		return policy.Condition_DEAD, fmt.Sprintf("%s answers %s (%v), so its daemon or server has let go of it", subject, unix.ErrnoName(answer.Errno), answer.Errno)
+	case damage == policy.Damage_SHUT_DOWN:
+		return policy.Condition_FAILED, subject + " has shut down" + seeLog
+	case answer.Health == policy.Health_STALE && at.Top.FsType == "xfs" && answer.Errno == unix.EIO:
+		return policy.Condition_FAILED, subject + " has shut down and answers EIO" + seeLog
+	case answer.Health == policy.Health_STALE:
+		return policy.Condition_FAILED, fmt.Sprintf("%s answers %s (%v)%s", subject, unix.ErrnoName(answer.Errno), answer.Errno, seeLog)
+	case answer.Health == policy.Health_HUNG:
+		return policy.Condition_UNRESPONSIVE, subject + " does not answer"
+	case damage == policy.Damage_TURNED_READ_ONLY:
+		return policy.Condition_READ_ONLY, subject + " has turned read-only" + seeLog
+	}
+	return policy.Condition_WELL, ""
+}
+
+// shouldBeMounted is false for a driver that publishes plain directories or device
+// nodes, and for a target that a teardown has removed or is removing.
+func (s Source) shouldBeMounted(p Published, at mounts.PathState) bool {
+	r := s.Book.Get(p.Key())
+	if r.Success.IsZero() || r.Success.Closing || at.Content == mounts.Absent || at.Content == mounts.DeviceNode {
+		return false
+	}
+	stage := s.Book.Get(journal.Key{Subject: method.Stage, Volume: p.Volume, Location: r.StagingPath})
+	return p.WasMounted || r.LeftMount || stage.LeftMount && at.Content == mounts.Empty
+}

@@ -1,0 +1,41 @@
+package guard
+
+import (
+	"regexp"
+
+	"github.com/csiward/csiward/broker/internal/core/mounts"
+	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// nomadPath matches Nomad's paths: a target lies under per-alloc, and both it
+// and a staging path end in the usage, such as rw-file-system-single-node-writer.
+var nomadPath = regexp.MustCompile(`/per-alloc/|/r[ow]-(?:file-system|block-device)-[^/]*$`)
+
+// ForNomad reports whether the path is one of Nomad's.
+func ForNomad(path string) bool { return nomadPath.MatchString(path) }
+
+// Abandoned reports whether a Nomad task may start on whatever the call mounts (G4).
+// An agent that restarts takes any mount for finished, and sends no call that would show it.
+func Abandoned(s State) bool { return s.CallerGone && ForNomad(s.Record.Location) }
+
+// taskMayRun reports whether one may have started already. A new agent mounts nothing before it has had
+// an answer to NodeGetInfo. The old one starts no task on a publish that it gave up, but may use a stage for another.
+func taskMayRun(s State) bool {
+	return Abandoned(s) && (s.NewCaller || s.Method.Subject == method.Stage)
+}
+
+// BareTarget reports whether a first publish has left nothing but a directory
+// that it made (G3). Kubelet deletes that only after a final code, and some
+// drivers take it for finished work if it is still there.
+func BareTarget(s State) bool {
+	return s.Method.Subject == method.Publish && s.Request.AccessType != policy.AccessType_BLOCK &&
+		s.MadeTarget && OpenFirst(s) && !s.InDoubt && len(s.Record.Removing) == 0 &&
+		s.Path.Evidence && !s.Path.Mounted && s.Path.Content == mounts.Empty
+}
+
+// MountPending reports whether the mount of an OK that was failed may be on its
+// way, or has come since (G3, G4).
+func MountPending(s State) bool {
+	return s.Record.Intent.MountPending && s.Path.Evidence && s.Path.Content != mounts.Absent
+}

@@ -1,0 +1,81 @@
+// Package guard holds the guarantees as plain functions from what is known and
+// what a policy asks for to a verdict. It does no I/O. It is the only gate: an
+// operation carries out no part of a decision that has not passed here, and no
+// other package can make a [Refusal].
+//
+// Each field of a decision has its guard, or the reason why it needs none. A
+// test holds this table to the ABI.
+//
+//	Reason        harmless: it is only shown to people, scrubbed and clipped
+//	Edit          Edits, Repin
+//	Reject        AbandonsCreate, Reject
+//	Answer        Answer, KeepsIdentity
+//	Schedule      Schedule, AwaitDevice, KeepReply
+//	SendEach      SendEach
+//	Undo          Undo
+//	Restage       Restage, RestageTurn
+//	Retry         Retry, RetryDelay, RetryBudget, Edits, SendEach
+//	ReplaceError  Replace
+//	Fail          Fail
+//	EditReply     EditReply
+//	Pause         Pause
+//	AwaitMountMs  AwaitMount
+//	Hint          harmless: it only adds scrubbed words to an error, and changes no code
+//	Notes         Notes
+//	Count         harmless: it only adds to a metric, under names that the manifest bounds
+//	Evict         EvictAt, EvictNow, Evict
+package guard
+
+import (
+	"slices"
+	"time"
+
+	"github.com/csiward/csiward/broker/internal/core/journal"
+	"github.com/csiward/csiward/broker/internal/core/mounts"
+	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// Refusal says why something may not be done. Nil means that it may.
+type Refusal struct{ guarantee, reason string }
+
+// Guarantee is G2 to G12, or "limit" where one of the core's own caps refuses.
+func (r *Refusal) Guarantee() string { return r.guarantee }
+
+// Reason is for people.
+func (r *Refusal) Reason() string { return r.reason }
+
+func refuse(guarantee, reason string) *Refusal { return &Refusal{guarantee, reason} }
+
+// State is what is known of a call at one moment.
+type State struct {
+	Method  *method.Method
+	Request *policy.Request
+	Now     time.Time
+
+	// Record is the zero one if there is none.
+	Record journal.Record
+	// Taken is set if another volume has a success or a doubt at the same path.
+	Taken bool
+	// InDoubt is set if a living instance may still be running a stage, publish
+	// or attach of this record.
+	InDoubt bool
+	// Path is what is at the path of a stage, a publish or their opposites.
+	Path mounts.PathState
+	// Published is set for a stage that may have a live publish.
+	Published bool
+	// MadeTarget is set if the target was absent before one of this operation's attempts.
+	MadeTarget bool
+	// CallerGone is set once the caller no longer waits for this operation.
+	CallerGone bool
+	// NewCaller is set if a caller may have started since the operation began: NodeGetInfo has been called since, or never.
+	NewCaller bool
+}
+
+// Grants are what a policy has been granted.
+type Grants []policy.Grant
+
+// Has reports whether the grant is among them.
+func (g Grants) Has(grant policy.Grant) bool { return slices.Contains(g, grant) }
+
+func (s State) succeeded() bool { return !s.Record.Success.IsZero() }

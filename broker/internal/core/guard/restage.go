@@ -1,0 +1,60 @@
+package guard
+
+import (
+	"strings"
+
+	"github.com/csiward/csiward/broker/internal/core/mounts"
+	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// Stage is what is known of a publish's stage.
+type Stage struct {
+	Path mounts.PathState
+	// Held is set if the broker has its request; SameContext if that has the
+	// publish's publish_context, which names the device.
+	Held, SameContext bool
+	// Dead is set if its mount answers ENOTCONN or ESTALE.
+	Dead    bool
+	InDoubt bool
+	// Published is set if it may have a publish that is not dead.
+	Published bool
+}
+
+// Restage says whether a publish's stage may be sent again (G4). A driver may
+// unmount, check or format in a stage, so nothing may be using the old one.
+func Restage(m *method.Method, stage Stage) *Refusal {
+	switch {
+	case m.Name != policy.NodePublishVolume:
+		return refuse("G4", "only a publish can have its stage repeated")
+	case !stage.Path.Evidence:
+		return refuse("G4", "there is no mount evidence for the staging path: "+stage.Path.Why)
+	case stage.Path.Mounted && !stage.Dead:
+		return refuse("G4", "the stage is still mounted, and does not answer ENOTCONN or ESTALE")
+	case stage.Path.Mounted && blockBacked(stage.Path.Top):
+		return refuse("G4", "the stage still holds a block device")
+	case !stage.Held:
+		return refuse("G4", "the broker does not have the stage's request; one with secrets does not survive its restart, and one over 256 KiB is not kept")
+	case !stage.SameContext:
+		return refuse("G4", "publish_context has changed since the stage")
+	case stage.InDoubt:
+		return refuse("G4", "the stage is in doubt")
+	case stage.Published:
+		return refuse("G4", "the volume has a live publish")
+	default:
+		return nil
+	}
+}
+
+// blockBacked goes by the major number, which is 0 without a device, except for btrfs and ZFS.
+func blockBacked(m *mounts.Mount) bool {
+	return m == nil || !strings.HasPrefix(m.Device, "0:") || m.FsType == "btrfs" || m.FsType == "zfs"
+}
+
+// RestageTurn refuses a restage whose wait for the stage's turn ended in err (G2).
+func RestageTurn(err error) *Refusal {
+	if err != nil {
+		return refuse("G2", "the stage's turn could not be had: "+err.Error())
+	}
+	return nil
+}

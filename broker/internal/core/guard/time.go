@@ -1,0 +1,98 @@
+package guard
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/csiward/csiward/broker/internal/core/mounts"
+	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// These caps end an operation however a policy loops or waits (G9).
+const (
+	maxAttempts = 32
+	maxDelay    = 10 * time.Minute
+	maxPause    = time.Hour
+	maxOutlive  = 24 * time.Hour
+	maxAwait    = 2 * time.Minute
+	maxProbe    = time.Minute
+)
+
+// Limit stands in for a guarantee where one of the core's own caps refuses.
+const Limit = "limit"
+
+// Schedule says whether a call may be scheduled, and for how long it may outlive its caller.
+func Schedule(m *method.Method, s *policy.Schedule) (outlive time.Duration, refusal *Refusal) {
+	return capped(s.OutliveMs, maxOutlive), mayWait(m)
+}
+
+// Pause returns how long a queue is held back. The queue is the policy's own.
+func Pause(p *policy.Pause) time.Duration { return capped(p.ForMs, maxPause) }
+
+// RetryDelay returns how long a retry waits.
+func RetryDelay(r *policy.Retry) time.Duration { return capped(r.DelayMs, maxDelay) }
+
+// AwaitMount returns how long a success waits for its mount. Only a stage and a publish have one.
+func AwaitMount(m *method.Method, d *policy.Decision) time.Duration {
+	if !m.SetsUp() || !m.Node {
+		return 0
+	}
+	return capped(d.AwaitMountMs, maxAwait)
+}
+
+// ProbeLimit returns how long a mount has to answer a policy's probe.
+func ProbeLimit(ms int64) time.Duration {
+	if ms <= 0 {
+		return mounts.ProbeLimit
+	}
+	return capped(ms, maxProbe)
+}
+
+// Attempts is what an operation has done so far.
+type Attempts struct {
+	Count int
+	// History and UndoUnconfirmed are those of the latest attempt.
+	History         policy.History
+	UndoUnconfirmed bool
+	// Deadline is zero if the operation has none.
+	Deadline time.Time
+}
+
+// Retry says whether another attempt may start after the delay.
+func Retry(s State, done Attempts, delay time.Duration) *Refusal {
+	if refusal := mayWait(s.Method); refusal != nil {
+		return refusal
+	}
+	switch {
+	case done.Count >= maxAttempts:
+		return refuse(Limit, fmt.Sprintf("an operation has at most %d attempts", maxAttempts))
+	case !done.Deadline.IsZero() && delay >= done.Deadline.Sub(s.Now):
+		return refuse(Limit, "the next attempt would start after the deadline")
+	case done.UndoUnconfirmed:
+		return refuse("G4", "the undo was not confirmed")
+	case s.Method.SetsUp():
+		return OverLeftover(s, done.History)
+	default:
+		return nil
+	}
+}
+
+// RetryBudget refuses a retry that the driver's budget did not pay for.
+func RetryBudget(paid bool) *Refusal {
+	if !paid {
+		return refuse(Limit, "the driver's retry budget is used up")
+	}
+	return nil
+}
+
+func mayWait(m *method.Method) *Refusal {
+	if m.Kind == policy.Kind_IDENTITY {
+		return refuse("G2", "identity and capability calls never wait")
+	}
+	return nil
+}
+
+func capped(ms int64, most time.Duration) time.Duration {
+	return time.Duration(min(ms, most.Milliseconds())) * time.Millisecond
+}

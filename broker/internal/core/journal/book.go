@@ -1,0 +1,168 @@
+package journal
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	"github.com/csiward/csiward/broker/internal/csi/method"
+)
+
+// Book is one driver's records. Reads come from memory, and see a change at
+// once, whether or not it is on disk yet.
+type Book struct {
+	journal *Journal
+	driver  string
+
+	// Guarded by the journal's lock. Records change in place, so only copies leave it.
+	records  map[Key]*Record
+	byVolume index
+	byPath   index
+	// ordered is the keys of byVolume, sorted, or nil if one has been added since.
+	ordered []string
+	// draft is the record being changed. A local variable would cost an allocation for each change.
+	draft Record
+}
+
+type index map[string][]*Record
+
+func (x index) remove(name string, key Key) {
+	if x[name] = slices.DeleteFunc(x[name], func(r *Record) bool { return r.Key == key }); len(x[name]) == 0 {
+		delete(x, name)
+	}
+}
+
+// Len returns the number of records.
+func (b *Book) Len() int {
+	b.journal.mu.Lock()
+	defer b.journal.mu.Unlock()
+	return len(b.records)
+}
+
+// Get returns the key's record, or the zero one.
+func (b *Book) Get(key Key) Record {
+	b.journal.mu.Lock()
+	defer b.journal.mu.Unlock()
+	return b.get(key)
+}
+
+func (b *Book) get(key Key) Record {
+	if r := b.records[key]; r != nil {
+		return *r
+	}
+	return Record{}
+}
+
+// Volume returns the records of a volume.
+func (b *Book) Volume(id string) []Record {
+	b.journal.mu.Lock()
+	defer b.journal.mu.Unlock()
+	records := make([]Record, len(b.byVolume[id]))
+	for i, r := range b.byVolume[id] {
+		records[i] = *r
+	}
+	return records
+}
+
+// OthersAtPath returns the other stages and publishes at the key's path, for any volume.
+func (b *Book) OthersAtPath(key Key) (records []Record) {
+	b.journal.mu.Lock()
+	defer b.journal.mu.Unlock()
+	for _, other := range b.byPath[key.Location] {
+		if other.Key != key {
+			records = append(records, *other)
+		}
+	}
+	return records
+}
+
+// Idle returns the records that have not changed for so long.
+func (b *Book) Idle(atLeast time.Duration) (records []Record) {
+	b.journal.mu.Lock()
+	defer b.journal.mu.Unlock()
+	since := time.Now().Add(-atLeast)
+	for _, r := range b.records {
+		if !r.Touched.After(since) {
+			records = append(records, *r)
+		}
+	}
+	return records
+}
+
+// All returns every record, by volume and then by location.
+func (b *Book) All() []Record {
+	b.journal.mu.Lock()
+	records := make([]Record, 0, len(b.records))
+	for _, r := range b.records {
+		records = append(records, *r)
+	}
+	b.journal.mu.Unlock()
+	slices.SortFunc(records, func(x, y Record) int {
+		return cmp.Or(cmp.Compare(x.Volume, y.Volume), cmp.Compare(x.Location, y.Location))
+	})
+	return records
+}
+
+// Apply changes the key's record. After the commit, all that had to be stored of
+// that record is on disk, earlier changes included.
+func (b *Book) Apply(key Key, t Transition) Commit {
+	if !key.fits() {
+		return refused(errKeyTooLong)
+	}
+	b.journal.mu.Lock()
+	defer b.journal.mu.Unlock()
+	b.apply(key, t)
+	return b.journal.flush(entry{b, key})
+}
+
+func (b *Book) apply(key Key, t Transition) {
+	r, now := &b.draft, time.Now()
+	*r = b.get(key)
+	existed := r.Exists()
+	result := t.apply(r, now)
+	switch {
+	case result == unchanged, !existed && result != stored:
+		return
+	case result == deleted:
+		delete(b.records, key)
+		delete(b.journal.leases.firsts, entry{b, key})
+		b.byVolume.remove(key.Volume, key)
+		b.byPath.remove(key.Location, key)
+	default:
+		r.Key, r.Boot, r.Touched = key, b.journal.boot.ID, now
+		b.put(*r)
+	}
+	if result != inMemory {
+		b.journal.dirty[entry{b, key}] = true
+	}
+}
+
+// Flush returns the commit after which the key's earlier writes are on disk.
+func (b *Book) Flush(key Key) Commit {
+	b.journal.mu.Lock()
+	defer b.journal.mu.Unlock()
+	return b.journal.flush(entry{b, key})
+}
+
+func (b *Book) put(r Record) {
+	old := b.records[r.Key]
+	if old == nil {
+		b.add(new(r))
+		return
+	}
+	r.Key = old.Key // so that the indexes and the record share one copy of its text
+	*old = r
+	b.journal.leases.track(entry{b, r.Key}, old)
+}
+
+// add keeps r itself, which must be the first record of its key.
+func (b *Book) add(r *Record) {
+	if len(b.byVolume[r.Volume]) == 0 {
+		b.ordered = nil
+	}
+	b.records[r.Key], b.byVolume[r.Volume] = r, append(b.byVolume[r.Volume], r)
+	if r.Subject != method.Attach {
+		b.byPath[r.Location] = append(b.byPath[r.Location], r)
+	}
+	b.journal.leases.track(entry{b, r.Key}, r)
+}

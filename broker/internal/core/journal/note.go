@@ -1,0 +1,59 @@
+package journal
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/csiward/csiward/broker/internal/csi/method"
+)
+
+// Notes are records in a book of their own. A release that knows no notes never
+// opens that book, so it reads the rest of the journal as it always has.
+const (
+	notesSuffix                = "#notes"
+	noteSubject method.Subject = "note"
+)
+
+// Note is one value that a policy keeps between calls. It holds no secret.
+type Note struct {
+	Policy string `json:"policy"`
+	// Observed is set if the policy only observed when it set the note.
+	Observed bool `json:"observed,omitempty"`
+	// Kind is "volume" or "snapshot", and is empty for a shared note. ID is empty
+	// until the create of Name has succeeded.
+	Kind string `json:"kind,omitempty"`
+	ID   string `json:"id,omitempty"`
+	Name string `json:"name,omitempty"`
+
+	Key     string    `json:"key"`
+	Text    string    `json:"text,omitempty"`
+	Number  int64     `json:"number,omitempty"`
+	Summed  bool      `json:"summed,omitempty"`
+	Set     time.Time `json:"set"`
+	Expires time.Time `json:"expires"`
+}
+
+// RecordKey is the key of the note's record.
+func (n *Note) RecordKey() Key {
+	volume := n.Kind + " id " + n.ID
+	if n.ID == "" {
+		volume = n.Kind + " name " + n.Name
+	}
+	return Key{Subject: noteSubject, Volume: volume, Location: fmt.Sprintf("%q %t %s", n.Policy, n.Observed, n.Key)}
+}
+
+// Notes returns the book that holds the notes of this book's driver.
+func (b *Book) Notes() *Book { return b.journal.Book(b.driver + notesSuffix) }
+
+// PutNotes stores the notes, and removes those that are nil, all in one commit.
+func (b *Book) PutNotes(notes map[Key]*Note) (commit Commit) {
+	b.journal.mu.Lock()
+	defer b.journal.mu.Unlock()
+	for key, note := range notes {
+		b.apply(key, NoteChanged{note})
+		if b.journal.dirty[entry{b, key}] {
+			commit = b.journal.flush(entry{b, key})
+		}
+	}
+	return commit
+}

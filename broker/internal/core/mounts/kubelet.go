@@ -1,0 +1,71 @@
+package mounts
+
+import (
+	"encoding/json"
+	"io"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+)
+
+// maxVolData bounds what is read of a file that has a few hundred bytes.
+const maxVolData = 64 << 10
+
+// Target is a mount at one of kubelet's target paths.
+type Target struct {
+	// MountID tells it from an earlier mount at the same path.
+	MountID int
+	Path    string
+	Block   bool
+}
+
+// Targets returns the mounts at kubelet's target paths, whichever driver made them.
+func (t *Table) Targets() (found []Target) {
+	s, err := t.snapshot(time.Now().Add(lookTimeout))
+	if err != nil {
+		return nil
+	}
+	for _, l := range s.sorted {
+		above := filepath.Dir(filepath.Dir(l.point))
+		block := strings.HasSuffix(above, "/volumeDevices/publish")
+		if block || strings.HasSuffix(l.point, "/mount") && strings.HasSuffix(above, "/volumes/kubernetes.io~csi") {
+			found = append(found, Target{l.id, strings.Clone(l.point), block})
+		}
+	}
+	return found
+}
+
+// VolumeData is what kubelet has noted of a target.
+type VolumeData struct {
+	Driver string `json:"driverName"`
+	Volume string `json:"volumeHandle"`
+	// Written is when kubelet last began to publish there.
+	Written time.Time `json:"-"`
+}
+
+// VolumeData reads kubelet's vol_data.json for the target. It lies outside the mount.
+func (t *Table) VolumeData(target Target) (VolumeData, error) {
+	dir := filepath.Dir(target.Path)
+	if target.Block { // volumeDevices/publish/PV/POD has its file in volumeDevices/PV/data
+		dir = filepath.Join(dir, "..", "..", filepath.Base(dir), "data")
+	}
+	if t.lookers.hung(target.Path) {
+		return VolumeData{}, errHungParent
+	}
+	return bounded(&t.lookers, target.Path, time.Now().Add(lookTimeout), func() (data VolumeData, _ error) {
+		file, err := os.Open(filepath.Join(dir, "vol_data.json")) //nolint:gosec // beside a mount of kubelet's
+		if err != nil {
+			return data, err
+		}
+		defer file.Close()
+		if info, err := file.Stat(); err == nil {
+			data.Written = info.ModTime()
+		}
+		err = json.NewDecoder(io.LimitReader(file, maxVolData)).Decode(&data)
+		return data, err
+	})
+}
+
+// Compare orders targets by path.
+func (t Target) Compare(other Target) int { return strings.Compare(t.Path, other.Path) }

@@ -1,0 +1,174 @@
+package operation
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/csiward/csiward/broker/internal/core/chain"
+	"github.com/csiward/csiward/broker/internal/core/guard"
+	"github.com/csiward/csiward/broker/internal/core/journal"
+	"github.com/csiward/csiward/broker/internal/core/mounts"
+	"github.com/csiward/csiward/broker/internal/core/trace"
+	"github.com/csiward/csiward/broker/internal/csi/call"
+	"github.com/csiward/csiward/broker/internal/csi/wire"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// try makes one attempt.
+func (o *operation) try(ctx context.Context) wire.Result {
+	o.attempt++
+	o.nodes, o.sent, o.undo = nil, o.edits, notUndone
+	o.refreshed, o.judgedUnmounted = false, false
+	if o.sendEach != nil {
+		return o.detachEach(ctx)
+	}
+	result := o.sendOnce(ctx)
+	switch {
+	case result.Code() != policy.Code_ALREADY_EXISTS || o.Method.Kind != policy.Kind_CHANGE:
+		return result
+	case o.dropEdits():
+		o.enforced("unenforced", "G6", "the edited call got ALREADY_EXISTS, so it is sent again unedited; the edits are not in force")
+	case o.lostPins():
+		o.enforced("repinned", "G6", "a repeat with no record got ALREADY_EXISTS over a read-only mount, so it is sent again read-only")
+		o.regaining = true
+		defer func() { o.regaining = false }()
+	default:
+		return result
+	}
+	return o.sendOnce(ctx)
+}
+
+// lostPins reports whether the mount shows pins that the journal has lost.
+func (o *operation) lostPins() bool {
+	uneditedRepeat := o.Method.SetsUp() && o.history == policy.History_REPEAT && journal.PinsOf(o.sent).IsZero()
+	return o.ordered && uneditedRepeat && !guard.LostPins(o.known.State()).IsZero()
+}
+
+// dropEdits gives up all edits but a node ID and the pinned ones, and reports
+// whether the last request had others.
+func (o *operation) dropEdits() bool {
+	if o.sent.SizeVT() == 0 {
+		return false
+	}
+	rest := o.sent.CloneVT()
+	rest.NodeId = ""
+	if journal.PinsOf(rest).Equal(o.known.Recorded().Record.Pins) {
+		rest = journal.Pins{}.Into(rest)
+	}
+	o.edits = &policy.Edits{NodeId: o.edits.GetNodeId()}
+	return rest.SizeVT() > 0
+}
+
+func (o *operation) sendOnce(ctx context.Context) wire.Result {
+	if !o.Method.Changes() {
+		began := time.Now()
+		o.sent = o.edits
+		body := o.Edited(o.sent)
+		result := o.core.Instances.Forward(ctx, o.Method, body, forwarding(o.traced, o.preferred()))
+		o.traceSent(o.purpose, o.Method, "", result, began)
+		o.tapeSent(ctx, body, result)
+		if result.OK() && o.Method.Name == policy.NodeGetInfo {
+			o.core.nodeID.Store(&call.Reply(o.Method, result.Body).NodeId)
+		}
+		return result
+	}
+	return o.core.send(ctx, rpc{traced: o.traced, route: o.route, leased: func(lease wire.Lease) wire.Result {
+		if o.Method.SetsUp() {
+			return o.setUp(ctx, lease)
+		}
+		return o.change(ctx, lease, o.edits)
+	}})
+}
+
+// setUp sends a stage, a publish or an attach. Its history and edits are
+// settled here, at the last moment, since any wait may have changed them.
+func (o *operation) setUp(ctx context.Context, lease wire.Lease) wire.Result {
+	if err := o.awaitUndo(ctx); err != nil {
+		return unsent(err)
+	}
+	s := o.known.StateForHistory()
+	o.history = o.historyOf(s)
+	if o.doubted && !s.InDoubt && o.attempt == 1 && guard.OverLeftover(s, o.history) != nil {
+		result := ownError(policy.Code_UNAVAILABLE, "the instance that was running this call has just died and left something at the path")
+		result.Delivery = policy.Delivery_LOST // so that it is not moved on; the caller's repeat finds the leftover
+		return result
+	}
+	o.known.MadeTarget = o.known.MadeTarget || o.history == policy.History_FIRST && s.Path.Evidence && s.Path.Content == mounts.Absent
+	o.sent = o.pinned(s)
+	settle := o.recordIntent(s, lease.Instance())
+	// From here on no undo starts, but one may have since the first wait. If ctx
+	// ends meanwhile, nothing is sent.
+	_ = o.awaitUndo(ctx)
+	o.traced.Enter(trace.AtDriver)
+	result := o.call(ctx, lease, o.purpose, o.Method, o.Edited(o.sent))
+	settle(result)
+	return result
+}
+
+// pinned returns the edits that G6 gives this attempt.
+func (o *operation) pinned(s guard.State) *policy.Edits {
+	pins, settled := guard.Pinned(s, o.history)
+	if !settled {
+		return o.edits
+	}
+	if o.regaining && pins.IsZero() {
+		pins = guard.LostPins(s)
+	}
+	if o.editor != "" {
+		if refusal := guard.Repin(pins, journal.PinsOf(o.edits)); refusal != nil {
+			o.refused(o.editor, chain.Edit, refusal)
+			o.editor = ""
+		}
+	}
+	return pins.Into(o.edits)
+}
+
+func (o *operation) historyOf(s guard.State) policy.History {
+	history := guard.History(s)
+	if history == policy.History_FIRST && o.unjournaled {
+		return policy.History_HISTORY_UNKNOWN
+	}
+	return history
+}
+
+// change sends any other call that changes state.
+func (o *operation) change(ctx context.Context, lease wire.Lease, edits *policy.Edits) wire.Result {
+	o.sent = edits
+	o.stopProbes()
+	var settle func(wire.Result)
+	if o.Method.Creates != "" {
+		settle = o.recordCreate()
+	} else {
+		settle = o.recordTeardown(lease.Instance(), edits.GetNodeId())
+	}
+	o.traced.Enter(trace.AtDriver)
+	result := o.call(ctx, lease, o.purpose, o.Method, o.Edited(edits))
+	settle(result)
+	return result
+}
+
+// detachEach sends a detach under each node ID in turn. It is done when one got
+// OK and the others OK or a tolerated code; otherwise the first error that is
+// not tolerated stands, or else the first of all.
+func (o *operation) detachEach(ctx context.Context) wire.Result {
+	var done, failed, tolerated []wire.Result
+	for _, node := range o.sendEach.NodeIds {
+		result := o.core.send(ctx, rpc{traced: o.traced, route: o.route, leased: func(lease wire.Lease) wire.Result {
+			return o.change(ctx, lease, call.Merge(o.edits, &policy.Edits{NodeId: node}))
+		}})
+		o.nodes = append(o.nodes, &policy.NodeOutcome{NodeId: node, Code: result.Code(), Message: result.Status.Message()})
+		switch code := result.Code(); {
+		case result.OK():
+			done = append(done, result)
+		case !code.Final():
+			// It may still be at work, and must not be hidden behind a final error.
+			return result
+		case slices.Contains(o.sendEach.Tolerate, code):
+			tolerated = append(tolerated, result)
+		default:
+			failed = append(failed, result)
+		}
+	}
+	return slices.Concat(failed, done, tolerated)[0]
+}

@@ -1,0 +1,77 @@
+package operation
+
+import (
+	"context"
+	"errors"
+
+	"github.com/csiward/csiward/broker/internal/core/trace"
+	"github.com/csiward/csiward/broker/internal/core/turn"
+)
+
+func (o *operation) takeTurn(ctx context.Context) error {
+	o.stopProbes()
+	claims := claimsOf(o.Call)
+	if len(claims) == 0 {
+		return nil
+	}
+	if o.ordered {
+		if err := o.awaitTurn(ctx, claims); !errors.Is(err, errFreed) {
+			return err
+		}
+		o.ordered = false
+	}
+	o.turn = o.core.turns.Announce(claims)
+	o.core.flights.CancelOpposites(o.flightSubject())
+	return nil
+}
+
+// awaitTurn ends with errFreed once no policy enforces for the volume.
+func (o *operation) awaitTurn(ctx context.Context, claims []turn.Claim) (err error) {
+	o.traced.Enter(trace.AwaitingTurn)
+	opposed, arrived := o.core.flights.Arrive(o.flightSubject())
+	defer arrived()
+	volume := o.Request.VolumeId
+	held, done := o.core.holds.while(ctx, func() bool { return o.core.chain.Load().Enforcing(volume) })
+	defer done()
+	if o.turn, err = o.core.turns.Take(held, claims, opposed); err != nil && freed(held) {
+		return errFreed
+	}
+	if err == nil && o.Method.Teardown() {
+		// The call that it waited for may have made the record that it matches on.
+		o.Request = withRecord(o.Redacted(), o.known.Record())
+	}
+	return err
+}
+
+// widenForNodes takes the turns of the other node IDs that the plan sends to.
+func (o *operation) widenForNodes(ctx context.Context) error {
+	nodes := o.sendEach.GetNodeIds()
+	if len(nodes) == 0 && o.edits.GetNodeId() != "" {
+		nodes = []string{o.edits.GetNodeId()}
+	}
+	if len(nodes) == 0 {
+		return nil
+	}
+	o.traced.Enter(trace.AwaitingTurn)
+	return o.turn.Widen(ctx, attachClaims(o.Request.VolumeId, nodes...))
+}
+
+// admit waits for all that comes before an attempt: the turns of other node
+// IDs, then the queues. In that order no slot is held while a turn is awaited.
+func (o *operation) admit(ctx context.Context) (leave func(), err error) {
+	if err := o.widenForNodes(ctx); err != nil {
+		return nil, err
+	}
+	if len(o.queues) == 0 {
+		return func() {}, nil
+	}
+	o.traced.Enter(trace.Queued)
+	return o.core.queues.Enter(ctx, o.queues, o.priority)
+}
+
+// stopProbes kills the probes that would keep a teardown's mount busy.
+func (o *operation) stopProbes() {
+	if o.SeesMounts && o.Method.Teardown() && o.Method.Node {
+		o.core.Mounts.StopProbes(o.known.Key.Location)
+	}
+}

@@ -1,0 +1,155 @@
+package operation
+
+import (
+	"context"
+	"errors"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/csiward/csiward/broker/internal/core/flight"
+	"github.com/csiward/csiward/broker/internal/core/mounts"
+	"github.com/csiward/csiward/broker/internal/core/trace"
+	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/broker/internal/csi/wire"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+func (o *operation) flightSubject() flight.Subject {
+	location := o.known.Key.Location
+	if o.Method.Subject == "" && o.Request.TargetPath != "" {
+		location = filepath.Clean(o.Request.TargetPath)
+	}
+	return flight.Subject{Method: o.Method, Volume: o.Request.VolumeId, Location: location}
+}
+
+// join waits for a flight with the same arguments, if there is one.
+func (o *operation) join(ctx context.Context) (wire.Result, bool) {
+	if !slices.ContainsFunc(o.links, enforces) {
+		return wire.Result{}, false
+	}
+	wait := o.core.flights.Join(o.flightSubject(), o.flightArguments)
+	if wait == nil {
+		return wire.Result{}, false
+	}
+	if o.mountHasGone() {
+		o.core.flights.Supersede(o.flightSubject())
+	}
+	o.traced.Enter(trace.Joined)
+	result, ok := wait(ctx)
+	if !ok && ctx.Err() != nil {
+		return unsent(ctx.Err()), true
+	}
+	return result, ok
+}
+
+// mountHasGone reports whether a teardown finds its mount removed. One that hangs after
+// that point must not keep the repeats from the driver, or from a policy that could end them.
+func (o *operation) mountHasGone() bool {
+	if !o.Method.Teardown() || !o.Method.Node {
+		return false
+	}
+	s := o.known.State()
+	hadMount := o.Method.Subject == method.Publish || s.Record.LeftMount
+	return hadMount && s.Path.Evidence && !s.Path.Mounted && (s.Path.Content == mounts.Empty || s.Path.Content == mounts.Absent)
+}
+
+// endFlight gives the result to the calls that joined this one, and reports whether there are any.
+func (o *operation) endFlight(result wire.Result) (joined bool) {
+	if o.flight == nil {
+		return false
+	}
+	if !result.OK() {
+		// A call that joined has other secrets, so it could not scrub these from the text.
+		result = withMessage(result, result.Code(), o.scrub(result.Status.Message()))
+	}
+	return o.core.flights.End(o.flight, result)
+}
+
+// outliveCaller returns the context for the attempts. Under a schedule it lasts
+// until both the caller has gone and the schedule's time is up.
+func (o *operation) outliveCaller(caller context.Context) (context.Context, context.CancelFunc) {
+	// Waiting for the driver first keeps a call whose caller leaves meanwhile from being sent.
+	if o.outlive == 0 || o.awaitDriver(caller) != nil || caller.Err() != nil {
+		return caller, func() {}
+	}
+	limit := o.began.Add(o.outlive)
+	ctx, stop := o.core.detach(caller)
+	expire := context.CancelFunc(func() {})
+	if deadline, ok := caller.Deadline(); ok {
+		ctx, expire = context.WithDeadline(ctx, latest(deadline, limit))
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	timer := time.AfterFunc(time.Until(limit), func() {
+		select {
+		case <-caller.Done():
+			if deadline, ok := ctx.Deadline(); !ok || time.Now().Before(deadline) {
+				cancel(nil)
+			}
+		case <-ctx.Done():
+		}
+	})
+	end := func() {
+		timer.Stop()
+		cancel(nil)
+		expire()
+		stop()
+	}
+	if o.flight = o.core.flights.Start(o.flightSubject(), o.flightArguments(), cancel); o.flight == nil {
+		return caller, end
+	}
+	unwatch := o.watchFlight(caller)
+	return ctx, func() {
+		unwatch()
+		end()
+	}
+}
+
+// watchFlight ends the flight early: with its caller's connection where G7 says
+// so, and with its caller once no policy lets it outlive that any more (G11).
+func (o *operation) watchFlight(caller context.Context) (stop func()) {
+	f, flights := o.flight, &o.core.flights
+	disconnected, withdrawn := func() bool { return false }, func() bool { return false }
+	if o.Method.NeedsCaller() {
+		disconnected = context.AfterFunc(wire.Connection(caller), func() { flights.Cancel(f, flight.ErrNoCaller) })
+	}
+	remove := o.core.holds.add(o.anyEnforces(o.outlivers), func() {
+		flights.Withdraw(f)
+		withdrawn = context.AfterFunc(caller, func() { flights.Cancel(f, flight.ErrNoCaller) })
+	})
+	abandoned := context.AfterFunc(caller, func() { flights.Abandon(f) })
+	o.callerGone = caller.Done()
+	return func() {
+		abandoned()
+		remove()
+		disconnected()
+		withdrawn()
+	}
+}
+
+// cancelIfUnattended keeps an attach, a detach or a delete from being sent while no caller waits for it (G7).
+func (o *operation) cancelIfUnattended() {
+	select {
+	case <-o.callerGone:
+		if o.Method.NeedsCaller() && !o.core.flights.Joined(o.flight) {
+			o.core.flights.Cancel(o.flight, flight.ErrNoCaller)
+		}
+	default:
+	}
+}
+
+// abortIfCancelled gives ABORTED for a flight that was cancelled. A call that joined it did not ask for that.
+func abortIfCancelled(ctx context.Context, result wire.Result) wire.Result {
+	cause := context.Cause(ctx)
+	if result.OK() || result.Delivery == policy.Delivery_ANSWERED || !errors.Is(cause, flight.ErrOpposed) && !errors.Is(cause, flight.ErrNoCaller) {
+		return result
+	}
+	return withMessage(result, policy.Code_ABORTED, ownPrefix+cause.Error())
+}
+
+func latest(a, b time.Time) time.Time {
+	if a.After(b) {
+		return a
+	}
+	return b
+}

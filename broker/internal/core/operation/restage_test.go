@@ -1,0 +1,69 @@
+package operation_test
+
+import (
+	"testing"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/csiward/csiward/broker/internal/core/chain"
+	"github.com/csiward/csiward/broker/internal/core/mounts"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+func TestRestage(t *testing.T) {
+	withSecrets := func(r *rig) {
+		request := stage()
+		request.Secrets = map[string]string{"key": "hunter2"}
+		r.call(request, codes.OK)
+	}
+	for name, c := range map[string]struct {
+		then     func(r *rig)
+		restaged bool
+	}{
+		"the request is in memory":      {func(*rig) {}, true},
+		"the broker has restarted":      {func(r *rig) { r.crash() }, true},
+		"it had secrets":                {withSecrets, true},
+		"it had secrets, and a restart": {func(r *rig) { withSecrets(r); r.crash() }, false},
+		"it was huge": {func(r *rig) {
+			request := stage()
+			request.VolumeContext = map[string]string{"huge": string(make([]byte, 256<<10))}
+			r.call(request, codes.OK)
+		}, false},
+		"a publish is live": {func(r *rig) { r.call(publishAt("/other"), codes.OK) }, false},
+	} {
+		test(t, name, func(r *rig) {
+			r.use(r.builtin("mountcheck", `{"restage":true}`))
+			r.call(stage(), codes.OK)
+			c.then(r)
+			r.takeSent()
+			r.put(staging, holding(mounts.Empty))
+			r.call(publish(), codes.OK)
+			if c.restaged {
+				r.wantSent(staged, published)
+			} else {
+				r.wantSent(published)
+			}
+		})
+	}
+}
+
+func TestAFailedRestage(t *testing.T) {
+	for name, c := range map[string]struct {
+		reject *policy.Error
+		want   codes.Code
+		sent   []string
+	}{
+		"does not stop the publish":    {nil, codes.OK, []string{staged, published}},
+		"unless the policy rejects it": {&policy.Error{Code: policy.Code_UNAVAILABLE}, codes.Unavailable, []string{staged}},
+	} {
+		test(t, name, func(r *rig) {
+			r.use(r.builtin("mountcheck", ""), r.deciding(published, chain.Before, &policy.Decision{Restage: true, Reject: c.reject}))
+			r.call(stage(), codes.OK)
+			r.takeSent()
+			r.put(staging, holding(mounts.Empty))
+			r.script(cue{code: codes.Internal, idle: true})
+			r.call(publish(), c.want)
+			r.wantSent(c.sent...)
+		})
+	}
+}

@@ -1,0 +1,86 @@
+package operation
+
+import (
+	"context"
+	"time"
+
+	"github.com/csiward/csiward/broker/internal/core/tape"
+	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/broker/internal/csi/wire"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// secretsMark is how many bytes of the secrets' keyed hash the tape keeps.
+const secretsMark = 8
+
+func (o *operation) tapeVolume() string {
+	if o.Method.Name == policy.CreateVolume {
+		return o.Request.Name
+	}
+	return o.Request.VolumeId
+}
+
+// take is nil unless the call is being taped. It is found through the trace,
+// which a restage shares with its publish.
+func (o *operation) take() *tape.Take {
+	take, _ := o.traced.(*tape.Take)
+	return take
+}
+
+// startTape begins to record a call that has its turn. A read is recorded only if a policy is asked about it.
+func (o *operation) startTape(ctx context.Context) {
+	if o.core.Tape == nil || o.tapeVolume() == "" || !o.Method.Changes() && len(o.links) == 0 {
+		return
+	}
+	secrets := o.secretsDigest()
+	c := &tape.Call{Began: time.Now(), Secrets: secrets[:min(len(secrets), secretsMark)], Bypassed: o.Chain.BypassedFor(o.Request.VolumeId)}
+	if deadline, ok := ctx.Deadline(); ok {
+		c.Deadline = max(deadline.Sub(c.Began), time.Millisecond)
+	}
+	if o.Method.Subject != "" {
+		c.Past = o.tapePast(secrets)
+	}
+	take := tape.Start(o.Call, c, o.traced, o.known.Mounts)
+	o.traced, o.known.Mounts = take, take
+}
+
+func (o *operation) tapePast(secrets string) tape.Past {
+	r := o.known.Record()
+	past := tape.Past{Succeeded: r.Success.At, Pins: r.Pins, Attempted: r.Intent.First, InDoubt: o.known.InDoubt(r)}
+	if o.Method.Subject == method.Publish {
+		past.Staged = o.Request.StagingPath == "" || !o.core.Book.Get(o.stageKey()).Success.IsZero()
+	}
+	switch setUp := o.Request; {
+	case r.Success.IsZero():
+	case o.Method.Teardown():
+		past.SetUp, _ = (&policy.Request{ // it never fails
+			AccessMode: setUp.AccessMode, AccessType: setUp.AccessType, FsType: setUp.FsType, VolumeContext: setUp.VolumeContext, StagingPath: setUp.StagingPath,
+		}).MarshalVT()
+	default:
+		past.ArgumentsChanged, past.SecretsChanged = r.Success.Arguments != o.Arguments(), r.Success.Secrets != secrets
+	}
+	return past
+}
+
+// tapeSent adds the messages of the RPC that has just been traced.
+func (o *operation) tapeSent(ctx context.Context, request []byte, result wire.Result) {
+	if take := o.take(); take != nil {
+		take.Sent(request, result, o.Secrets, ctx.Err() != nil)
+	}
+}
+
+func (o *operation) tapeEvent(policyName string, e *policy.Event) {
+	if take := o.take(); take != nil {
+		take.Saw(policyName, e)
+	}
+}
+
+// endTape takes the result's message as it was scrubbed for the trace.
+func (o *operation) endTape(result wire.Result, message string) {
+	if take := o.take(); take != nil {
+		take.Finish(o.core.Tape, o.tapeVolume(), tape.Ending{
+			Result: result, Message: message, Succeeded: o.Method.Subject != "" && !o.known.Record().Success.IsZero(),
+			Instances: o.core.Instances,
+		})
+	}
+}

@@ -1,0 +1,142 @@
+package operation
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/csiward/csiward/broker/internal/core/chain"
+	"github.com/csiward/csiward/broker/internal/core/guard"
+	"github.com/csiward/csiward/broker/internal/core/journal"
+	"github.com/csiward/csiward/broker/internal/core/mounts"
+	"github.com/csiward/csiward/broker/internal/core/trace"
+	"github.com/csiward/csiward/broker/internal/core/turn"
+	"github.com/csiward/csiward/broker/internal/csi/wire"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// undoTimeout is an undo's own deadline: what kubelet gives a teardown.
+const undoTimeout = 2 * time.Minute
+
+// undoState is what became of the latest attempt's leftover.
+type undoState int
+
+const (
+	notUndone undoState = iota
+	undone
+	undoUnconfirmed
+)
+
+// repair does what the policies want done before the first attempt. If that
+// fails, the attempt is not made: the driver would answer it with a false OK.
+func (o *operation) repair(ctx context.Context) (result wire.Result, failed bool) {
+	if o.undoer != "" {
+		switch o.runUndo(ctx, o.undoer); {
+		case o.unjournaled:
+			// A sick disk must not fail the call (G11), so it goes on as it would with no broker.
+			o.undo = notUndone
+			o.apply(journal.FirstWithdrawn{})
+		case o.undo == undoUnconfirmed:
+			o.recordFailure(policy.Code_UNAVAILABLE) // or a restart would take the undo for unanswered
+			const wayOut = "; to send the call over it, run csiward bypass on with --volume and this volume's ID"
+			return ownError(policy.Code_UNAVAILABLE, "an earlier attempt left something at the path; "+o.undoFailure+wayOut), true
+		}
+	}
+	if o.restager.by != nil {
+		return o.restage(ctx)
+	}
+	return result, false
+}
+
+func (o *operation) undoIfAsked(ctx context.Context, v verdict) {
+	switch {
+	case len(v.undo) > 0:
+		o.runUndo(ctx, v.undo[0].by.Name)
+	case len(v.fail) > 0 && guard.Undo(o.known.State()) == nil:
+		o.runUndo(ctx, v.fail[0].by.Name)
+	}
+}
+
+// runUndo sends the driver its own teardown, if G4 allows it, and checks the
+// mount table afterwards. It is the only place where the broker removes anything.
+func (o *operation) runUndo(ctx context.Context, policyName string) {
+	defer o.core.undos.Announce(append(o.undoClaim(turn.Alone), o.claimAgainstNewCaller()...)).End()
+	refusal := guard.Undo(o.known.State())
+	if refusal != nil {
+		o.refused(policyName, chain.Undo, refusal)
+		return
+	}
+	ctx, stop := o.core.detach(ctx)
+	defer stop()
+	ctx, cancel := context.WithTimeout(ctx, undoTimeout)
+	defer cancel()
+	o.traced.Enter(trace.Undoing)
+	route := func() wire.Route {
+		route := o.route()
+		route.Prefer = o.instance // it knows what it has made
+		route.Undo = true
+		return route
+	}
+	result := o.core.send(ctx, rpc{route: route, leased: func(lease wire.Lease) (result wire.Result) {
+		result, refusal = o.sendUndo(ctx, lease)
+		return result
+	}})
+	if refusal != nil {
+		o.refused(policyName, chain.Undo, refusal)
+		return
+	}
+	o.confirmUndo(policyName, result)
+}
+
+func (o *operation) sendUndo(ctx context.Context, lease wire.Lease) (wire.Result, *guard.Refusal) {
+	records := o.known.Records()
+	err := o.await(o.applyToAll(records, journal.RemovalSent{Instance: lease.Instance()}))
+	o.unjournaled = o.unjournaled || err != nil
+	settle := func(result wire.Result) {
+		o.applyToAll(records, journal.RemovalEnded{Instance: lease.Instance(), Code: result.Code(), Delivery: result.Delivery})
+	}
+	// The waits for an instance and for the disk take time, so the guard is asked again.
+	o.core.Mounts.Refresh()
+	if refusal := guard.Undo(o.known.State()); refusal != nil || err != nil {
+		settle(unsent(context.Canceled))
+		// With no delivery, it is not offered to another instance.
+		return withMessage(wire.Result{}, policy.Code_UNAVAILABLE, "it was not sent, since the journal cannot be written"), refusal
+	}
+	o.core.Mounts.StopProbes(o.known.Key.Location)
+	result := o.call(ctx, lease, "undo", o.Method.Opposite, o.Teardown())
+	settle(result)
+	return result, nil
+}
+
+func (o *operation) undoClaim(group turn.Group) []turn.Claim {
+	return []turn.Claim{claim(string(o.known.Key.Subject), o.known.Key.Volume, o.known.Key.Location, group)}
+}
+
+// awaitUndo holds back an attempt that took no turn, as under bypass, while an
+// undo could still take its mount away after the OK.
+func (o *operation) awaitUndo(ctx context.Context) error {
+	if o.ordered {
+		return nil
+	}
+	passed, err := o.core.undos.Take(ctx, o.undoClaim(sharing), false)
+	if err == nil {
+		passed.End()
+	}
+	return err
+}
+
+func (o *operation) confirmUndo(policyName string, result wire.Result) {
+	s := o.known.State()
+	if result.OK() && guard.Undone(s) {
+		o.undo = undone
+		o.core.lastErrors.undone(o.known.Key)
+		o.apply(journal.Undone{TargetRemains: s.Path.Content == mounts.Empty})
+		return
+	}
+	o.undo, o.undoFailure = undoUnconfirmed, "answered OK, but the path is not clear"
+	if !result.OK() {
+		o.undoFailure = "failed with " + o.describeError(result)
+	}
+	o.undoFailure = fmt.Sprintf("policy %q: the undo (%s) %s", policyName, o.Method.Opposite.Name, o.undoFailure)
+	o.enforced("undo-unconfirmed", "G4", o.undoFailure)
+}

@@ -1,0 +1,114 @@
+package simulation
+
+import (
+	"time"
+
+	"google.golang.org/grpc/codes"
+
+	"github.com/csiward/csiward/broker/internal/core/journal"
+	"github.com/csiward/csiward/broker/internal/csi/wire"
+)
+
+// op is an operation, as far as the history has got.
+type op struct {
+	called
+	began, lastClosed, leftAt time.Duration
+	beganAt                   int
+	seesMounts                bool
+	// enforced is set if an enforcing policy covered the operation's whole life.
+	enforced              bool
+	callerLeft, unreached bool
+	// agentBack is set once a later NodeGetInfo has been answered.
+	agentBack bool
+	endedAt   int
+	decisions []decided
+	deciding  time.Duration
+	rpcs      []*rpc
+	// round holds the RPCs of the last attempt: several for a detach under several IDs.
+	round     []*rpc
+	roundOver bool
+	// since holds what was true at some moment since the last RPC ended: the
+	// broker may have looked at any of them.
+	since window
+	wrote bool
+	// madeTarget is set if the target may have been absent before one of its attempts.
+	madeTarget bool
+	// stageUnused is set if, at some moment, its stage was gone or dead and served no pod.
+	stageUnused bool
+	// neverEnforced is set if no enforcing policy covered any of its life.
+	neverEnforced bool
+	// diskWaits sums the times from getting an instance, last at routedAt, to sending.
+	diskWaits, routedAt time.Duration
+	// undoBeside is set if an undo was running then, which the operation may have waited for.
+	undoBeside bool
+}
+
+type window struct{ unmounted, healthy, leftover, settled, claimed, absent, bare, notBare bool }
+
+type rpc struct {
+	sent
+	end           closed
+	owner         *op
+	key           journal.Key
+	sentAt        int
+	at            time.Duration
+	repeat, first bool
+	// onAbsent is set if nothing was at the path when the RPC was sent.
+	onAbsent bool
+	// orphaned is set if the journal was lost while the driver may have been at work on it.
+	orphaned bool
+	// stored is what the disk held when the RPC was sent.
+	stored      journal.Record
+	unpinned    bool
+	firstOnDisk bool
+}
+
+func (r *rpc) ok() bool   { return r.end.answered && r.end.code == codes.OK }
+func (r *rpc) undo() bool { return r.request.method.Teardown() && !r.owner.request.method.Teardown() }
+
+// duty is something that the broker has learned and must not forget.
+type duty struct {
+	at time.Duration
+	// ahead is set if it had to be on disk before the broker acted.
+	ahead bool
+}
+
+// thing is one stage, publish or attachment.
+type thing struct {
+	doubts map[wire.InstanceID]duty
+	// undoing and closing are the instances that have not answered an undo, or any teardown.
+	undoing, closing map[wire.InstanceID]duty
+	success          *success
+	pin              *pin
+
+	// succeeded holds the arguments that the driver answered OK to in this boot.
+	succeeded []request
+	// claim is when a first attempt was last under way, if claimed.
+	claim   time.Duration
+	claimed bool
+	told    bool
+	// lateMount is set from a failed OK that had no mount to the next answer.
+	lateMount *duty
+	// wasMount is set if the driver answered OK with a mount here in an earlier boot.
+	wasMount, okMounted bool
+	// editAsked is set once a policy has asked for an edit, and edited once one may have been sent.
+	editAsked, edited bool
+	lastTeardown      int
+}
+
+type success struct {
+	duty
+	arguments request
+	rpc       *rpc
+	// mounted is set if the broker could see a mount.
+	mounted bool
+	// closing is set once a caller has asked for the teardown.
+	closing bool
+}
+
+type pin struct {
+	duty
+	setAt           int
+	succeeded       bool
+	arguments, sent request
+}

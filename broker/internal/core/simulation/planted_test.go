@@ -1,0 +1,155 @@
+//go:build planted
+
+package simulation
+
+import (
+	"encoding/json"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+// plant is a bug. It replaces old, which must occur once in file, with new, in
+// which BUG is true only in the run for this bug. So all share one build, and
+// the source tree is never changed.
+type plant struct{ rule, bug, file, old, new string }
+
+func plants() []plant {
+	return []plant{
+		{"G2", "an unpublish takes no turn", "operation/order.go",
+			"if len(claims) == 0 {", `if len(claims) == 0 || BUG && o.Method.Name == "NodeUnpublishVolume" {`},
+		{"G2", "a call in doubt moves to another instance", "operation/send.go",
+			"route.Doubts, o.core.Instances.Gone)\n", "route.Doubts, o.core.Instances.Gone)\nif BUG {\nroute.Doubts = nil\n}\n"},
+		{"G3", "a final error passes in doubt", "guard/codes.go", "case s.InDoubt:", "case s.InDoubt && !BUG:"},
+		{"G3", "a policy makes an error final", "guard/codes.go", "case !s.Final(from) && s.Final(to):", "case !s.Final(from) && s.Final(to) && !BUG:"},
+		{"G4", "an undo runs in doubt", "guard/undo.go", "case s.InDoubt:", "case s.InDoubt && !BUG:"},
+		{"G4", "a retry runs over a leftover", "guard/undo.go", "if history == policy.History_FIRST && Leftover(s) {", "if history == policy.History_FIRST && Leftover(s) && !BUG {"},
+		{"G3", "a bare target's code is made non-final", "guard/codes.go", "&& !to.Final() && BareTarget(s):", "&& !to.Final() && BareTarget(s) && !BUG:"},
+		{"G3", "a code is final while a mount may yet come", "guard/codes.go", "case MountPending(s):", "case MountPending(s) && !BUG:"},
+		{"G4", "a late mount is undone unjudged", "guard/undo.go", "case s.Path.Mounted && MountPending(s):", "case s.Path.Mounted && MountPending(s) && !BUG:"},
+		{"G4", "any empty target counts as first", "guard/undo.go", "|| s.Record.LeftMount):", "|| s.Record.LeftMount || BUG):"},
+		{"G4", "a Nomad task's mount is undone", "guard/undo.go", "case s.Path.Mounted && taskMayRun(s):", "case s.Path.Mounted && taskMayRun(s) && !BUG:"},
+		{"G4", "a Nomad agent starts beside an undo", "operation/arrivals.go", "if !guard.ForNomad(o.known.Key.Location) {", "if !guard.ForNomad(o.known.Key.Location) || BUG {"},
+		{"G4", "a block-backed stage is repeated", "guard/restage.go", "&& blockBacked(stage.Path.Top):", "&& blockBacked(stage.Path.Top) && !BUG:"},
+		{"G4", "a stage is repeated under a live publish", "guard/restage.go", "case stage.Published:", "case stage.Published && !BUG:"},
+		{"G5", "a teardown is OK over a mount", "guard/success.go", "case s.Path.Mounted:", "case s.Path.Mounted && !BUG:"},
+		{"G5", "a detach is OK without the grant", "guard/success.go", "if !grants.Has(policy.Grant_SUCCEED) {", "if !grants.Has(policy.Grant_SUCCEED) && !BUG {"},
+		{"G6", "rw can be added", "guard/edits.go", "case slices.ContainsFunc(words, loosens):", "case slices.ContainsFunc(words, loosens) && !BUG:"},
+		{"G6", "a restart forgets the pins", "journal/transition.go", "if r.Boot != boot &&", "if BUG {\nr.Pins = Pins{}\n}\nif r.Boot != boot &&"},
+		{"G7", "a node ID changes without the grant", "guard/edits.go", "case !grants.Has(policy.Grant_NODE_ID):", "case !grants.Has(policy.Grant_NODE_ID) && !BUG:"},
+		{"G7", "an alias loses the node ID", "../csi/call/edit.go",
+			"protoreflect.ValueOfString(e.NodeId)", `protoreflect.ValueOfString(map[bool]string{false: e.NodeId}[BUG])`},
+		{"G10", "nothing waits for the disk", "journal/writer.go", "if c.batch == nil {", "if c.batch == nil || BUG {"},
+		{"G10", "a clean shutdown keeps first intents", "journal/journal.go", "e.book.apply(e.key, FirstWithdrawn{})", "if !BUG {\ne.book.apply(e.key, FirstWithdrawn{})\n}"},
+		{"G11", "a call waits for a hung disk", "journal/writer.go", "case <-failed:\n\t\tcase <-timer.C:",
+			"case <-map[bool]chan struct{}{false: failed}[BUG]:\ncase <-map[bool]<-chan time.Time{false: timer.C, true: time.After(10 * time.Second)}[BUG]:"},
+		{"G11", "each wait for a slow disk has its own budget", "operation/disk.go", "o.waitedForDisk += time.Since(began)", "if !BUG {\no.waitedForDisk += time.Since(began)\n}"},
+		{"G11", "a lease goes to a disk that hangs already", "journal/writer.go", "ok && j.leaseDue() {", "ok && j.leaseDue() && !BUG {"},
+		{leaseRule, "an OK does not wait for the lease", "operation/disk.go", "if left == 0 {", "if left == 0 || BUG {"},
+		{leaseRule, "an unread journal is taken to hold no lease", "journal/lease.go", "if j.unread != nil {", "if j.unread != nil && !BUG {"},
+		{leaseRule, "an intent is first on disk while no policy enforces", "journal/lease.go", "!r.Intent.MemoryOnly", "(!r.Intent.MemoryOnly || BUG)"},
+		{liveMount, "a lease never runs out", "journal/lease.go", "|| end <= now ||", "|| end <= now && !BUG ||"},
+		{"G7", "a detach outlives its caller's connection", "operation/outlive.go", "if o.Method.NeedsCaller() {", "if o.Method.NeedsCaller() && !BUG {"},
+		{"G7", "a retry starts with no caller", "operation/outlive.go", "&& !o.core.flights.Joined(o.flight) {", "&& !o.core.flights.Joined(o.flight) && !BUG {"},
+		{"G3", "a rejection orphans a create", "guard/create.go", "&& s.Final(code) {", "&& s.Final(code) && !BUG {"},
+		{"G3", "a create is forgotten unheard", "operation/create_record.go", "c.reached && heard && ended", "c.reached && (heard || BUG) && ended"},
+		{"G6", "an answer changes the node ID", "guard/identity.go", "case policy.NodeGetInfo:", "case policy.NodeGetInfo:\nif BUG {\nreturn nil\n}"},
+		{"G6", "an answer renames the driver", "guard/identity.go", "info.GetName() != driver.Name {", "info.GetName() != driver.Name && !BUG {"},
+		{"G11", "a bypass frees no queued call", "operation/hold.go", "if len(o.links) == 0 {", "if len(o.links) == 0 || BUG {"},
+		{"G11", "a bypass cancels no call that has outlived its caller", "operation/outlive.go", "flights.Withdraw(f)", "if BUG {\nreturn\n}\nflights.Withdraw(f)"},
+		{"G12", "a pod is evicted without the grant", "guard/evict.go", "case !e.Grants.Has(policy.Grant_EVICT):", "case !e.Grants.Has(policy.Grant_EVICT) && !BUG:"},
+		{"G12", "the pod of a hung mount is evicted", "guard/evict.go", "case e.Condition != policy.Condition_DEAD:", "case e.Condition != policy.Condition_DEAD && !BUG:"},
+		{"G12", "a pod is evicted while the driver is away", "guard/evict.go", "case !e.DriverReady:", "case !e.DriverReady && !BUG:"},
+		{"G12", "another node's pod is evicted", "guard/evict.go", "|| pod.Node != node:", "|| pod.Node != node && !BUG:"},
+		{"G12", "a pending pod is evicted", "guard/evict.go", `case pod.Phase != "Running" ||`, `case pod.Phase != "Running" && !BUG ||`},
+		{"G12", "a bare pod is evicted", "guard/evict.go", "}, pod.Controller):", "}, pod.Controller) && !BUG:"},
+		{"G12", "pods are evicted side by side", "guard/evict.go", "if e.LastLeaving {", "if e.LastLeaving && !BUG {"},
+		{"G12", "a replacement is evicted at once", "guard/evict.go", "case e.Now.Before(last.Began.Add(replacementPause)):", "case e.Now.Before(last.Began.Add(replacementPause)) && !BUG:"},
+		{"G12", "the rounds never end", "guard/evict.go", "case round.Number > maxRounds:", "case round.Number > maxRounds && !BUG:"},
+		{"G12", "the mount is not asked again", "watch/evict.go", "e.Now, e.Condition = time.Now(), answered", "if !BUG {\ne.Now, e.Condition = time.Now(), answered\n}"},
+		{"G12", "a lost answer counts as no eviction", "watch/evict.go", "|| errors.Is(err, ErrRefused) {", "|| errors.Is(err, ErrRefused) || BUG && err != nil {"},
+		{watchRule, "a teardown leaves a probe running", "operation/targets.go", "l.cancel()\n", "if !BUG {\nl.cancel()\n}\n"},
+		{watchRule, "a mount is probed for an observer", "watch/examine.go", "if !l.Observe {", "if !l.Observe || BUG {"},
+		{liveMount, "no record counts as proof of first", "guard/undo.go", "case OpenFirst(s):", "case OpenFirst(s) || BUG && s.Path.Evidence:"},
+		{liveness, "a failed operation keeps its turn", "operation/operation.go", "if o.turn != nil {", "if o.turn != nil && (result.OK() || !BUG) {"},
+	}
+}
+
+func TestPlantedBugsAreCaught(t *testing.T) {
+	binary := buildPlanted(t)
+	simulate := func(bug int, args ...string) (string, error) {
+		tests := "Histories"
+		if bug >= 0 && (plants()[bug].rule == "G12" || plants()[bug].rule == watchRule) {
+			tests = "EvictionHistories"
+		}
+		cmd := exec.CommandContext(t.Context(), binary, append(args, "-test.run="+tests, "-test.failfast", "-rapid.shrinktime=0s")...)
+		cmd.Env = append(os.Environ(), fmt.Sprint("PLANTED_BUG=", bug))
+		out, err := cmd.CombinedOutput()
+		return string(out), err
+	}
+	if out, err := simulate(-1, "-rapid.checks=100"); err != nil {
+		t.Fatalf("with no bug switched on: %v\n%s", err, out)
+	}
+	for i, p := range plants() {
+		t.Run(p.rule+" "+p.bug, func(t *testing.T) {
+			out, err := simulate(i, "-rule="+p.rule)
+			_, caught, _ := strings.Cut(out, p.rule+" is broken at ")
+			if err == nil || caught == "" {
+				t.Fatalf("the checker misses it: %v\n%s", err, out)
+			}
+			_, summary, _ := strings.Cut(out, "[rapid] ")
+			summary, _, _ = strings.Cut(summary, "\n")
+			why, _, _ := strings.Cut(caught, "\n")
+			t.Logf("%s; %s", summary, why)
+		})
+	}
+}
+
+// buildPlanted builds the simulation over a core that has all the bugs, each behind its switch.
+func buildPlanted(t *testing.T) (binary string) {
+	sources := map[string]string{}
+	for i, p := range plants() {
+		path, err := filepath.Abs(filepath.Join("..", p.file))
+		if err != nil {
+			t.Fatal(err)
+		}
+		if sources[path] == "" {
+			text, err := os.ReadFile(path)
+			if err != nil {
+				t.Fatal(err)
+			}
+			sources[path] = string(text)
+		}
+		if n := strings.Count(sources[path], p.old); n != 1 {
+			t.Fatalf("%s has %q %d times, not once; plant %q anew", p.file, p.old, n, p.bug)
+		}
+		sources[path] = strings.Replace(sources[path], p.old, strings.ReplaceAll(p.new, "BUG", fmt.Sprintf(`(planted == "%d")`, i)), 1)
+		sources[filepath.Join(filepath.Dir(path), "planted.go")] = "package " + filepath.Base(filepath.Dir(p.file)) + `; import "os"; var planted = os.Getenv("PLANTED_BUG")`
+	}
+
+	dir := t.TempDir()
+	write := func(name string, content []byte) string {
+		path := filepath.Join(dir, name)
+		if err := os.WriteFile(path, content, 0o600); err != nil {
+			t.Fatal(err)
+		}
+		return path
+	}
+	overlay := struct{ Replace map[string]string }{map[string]string{}}
+	for path, text := range sources {
+		overlay.Replace[path] = write(fmt.Sprint(len(overlay.Replace), ".go"), []byte(text))
+	}
+	encoded, err := json.Marshal(overlay)
+	if err != nil {
+		t.Fatal(err)
+	}
+	binary = filepath.Join(dir, "planted.test")
+	build := exec.CommandContext(t.Context(), "go", "test", "-c", "-vet=off", "-overlay", write("overlay.json", encoded), "-o", binary, ".")
+	if out, err := build.CombinedOutput(); err != nil {
+		t.Fatalf("building with the planted bugs: %v\n%s", err, out)
+	}
+	return binary
+}

@@ -1,0 +1,132 @@
+// Package tape keeps each volume's latest calls exactly enough to run them
+// again as cases. It is held in memory, bounded, and free of the calls' secrets.
+package tape
+
+import (
+	"bytes"
+	"slices"
+	"time"
+
+	"github.com/csiward/csiward/broker/internal/core/journal"
+	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/broker/internal/csi/wire"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// Call is one operation, or several in a row that went the same way. Messages
+// are in protobuf's binary form, and redacted.
+type Call struct {
+	Method  *method.Method
+	Request []byte
+	// Secrets tells one set of secrets from another. It is the start of a hash whose key never leaves memory.
+	Secrets string
+	// Began is when the first of Times calls got its turn, and Last when the last did.
+	Began, Last time.Time
+	Times       int
+	// Deadline is the time that the caller had left; 0 if it had no deadline.
+	Deadline time.Duration
+	Bypassed []string
+
+	Past            Past
+	Target, Staging Place
+	// Facts holds what the policies were told of the cluster, attachments and deaths, as a policy.Facts.
+	Facts []byte
+	// Notes has what each policy read of its notes when it was first asked.
+	Notes []Notes
+
+	RPCs      []RPC
+	Decisions []Decision
+	// Refused are guarantees, and Broken is how a module failed.
+	Refused []string
+	Broken  string
+
+	Code    policy.Code
+	Message string
+	Reply   []byte
+	// Succeeded is set if the journal held a success for the call's place afterwards.
+	Succeeded bool
+}
+
+// Past is what the journal held when the call got its turn.
+type Past struct {
+	// Succeeded is when the call's place was last set up; zero if it is not on record.
+	Succeeded                        time.Time
+	ArgumentsChanged, SecretsChanged bool
+	Pins                             journal.Pins
+	// Attempted is set if an earlier first attempt is unfinished.
+	Attempted, InDoubt bool
+	// Staged is set if a publish's stage is on record, or it has none.
+	Staged bool
+	// SetUp is what a teardown's record told of its set-up, as a policy.Request.
+	SetUp []byte
+}
+
+// Place is what a look at a path found. The zero value means that nobody looked.
+type Place struct {
+	// State is one of the words for a place in a cases file.
+	State string
+	// The rest describes a mount. Point is set if it is below the path, and options are joined by commas.
+	Point, FsType, Device, ParentDevice, Options, SuperOptions string
+	// Elsewhere is set if its filesystem was seen mounted at another path too.
+	Elsewhere bool
+}
+
+// Notes is the fact that one policy read.
+type Notes struct {
+	Policy string
+	Fact   []byte
+}
+
+// RPC is one request to the driver, and its answer.
+type RPC struct {
+	Method *method.Method
+	// Request is nil if it was the caller's own.
+	Request, Reply []byte
+	Delivery       policy.Delivery
+	Code           policy.Code
+	Message        string
+	Took           time.Duration
+	// Died is set if the instance that never answered is gone, and CallerLeft if the RPC's context had ended.
+	Died, CallerLeft bool
+	Leaves           Place
+	// Disk is what the policies were told of the disk afterwards, as a policy.Disk.
+	Disk []byte
+
+	instance wire.InstanceID
+}
+
+// Decision is a decision that was not empty.
+type Decision struct{ Policy, Action string }
+
+// repeats reports whether running c again would stand for other too.
+func (c *Call) repeats(other *Call) bool {
+	sameNotes := func(a, b Notes) bool { return a.Policy == b.Policy && bytes.Equal(a.Fact, b.Fact) }
+	return c.Method == other.Method && c.Code == other.Code && c.Secrets == other.Secrets && bytes.Equal(c.Request, other.Request) &&
+		c.Past.Succeeded.IsZero() == other.Past.Succeeded.IsZero() && c.Target == other.Target && c.Staging == other.Staging &&
+		bytes.Equal(c.Facts, other.Facts) && c.Broken == other.Broken && slices.Equal(c.Bypassed, other.Bypassed) &&
+		slices.Equal(c.Decisions, other.Decisions) && slices.Equal(c.Refused, other.Refused) &&
+		slices.EqualFunc(c.RPCs, other.RPCs, sameRPC) && slices.EqualFunc(c.Notes, other.Notes, sameNotes)
+}
+
+// sameRPC ignores what a read answers, such as the bytes in use, which differs each time.
+func sameRPC(a, b RPC) bool {
+	return a.Method == b.Method && a.Code == b.Code && a.Message == b.Message && a.Delivery == b.Delivery && a.Died == b.Died &&
+		a.Leaves == b.Leaves && bytes.Equal(a.Disk, b.Disk) && bytes.Equal(a.Request, b.Request) && (!a.Method.Changes() || bytes.Equal(a.Reply, b.Reply))
+}
+
+func (c *Call) size() int {
+	const callOverhead, rpcOverhead, itemOverhead = 768, 256, 48
+	size := callOverhead + len(c.Request) + len(c.Facts) + len(c.Broken) + len(c.Message) + len(c.Reply) + len(c.Past.SetUp) +
+		c.Target.size() + c.Staging.size() + itemOverhead*(len(c.Bypassed)+len(c.Decisions)+len(c.Refused)+len(c.Notes))
+	for _, rpc := range c.RPCs {
+		size += rpcOverhead + len(rpc.Request) + len(rpc.Reply) + len(rpc.Message) + len(rpc.Disk) + rpc.Leaves.size()
+	}
+	for _, n := range c.Notes {
+		size += len(n.Fact)
+	}
+	return size
+}
+
+func (p Place) size() int {
+	return len(p.Point) + len(p.FsType) + len(p.Device) + len(p.ParentDevice) + len(p.Options) + len(p.SuperOptions)
+}

@@ -1,0 +1,248 @@
+package tape
+
+import (
+	"bytes"
+	"cmp"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"google.golang.org/protobuf/proto"
+
+	"github.com/csiward/csiward/broker/internal/core/chain"
+	"github.com/csiward/csiward/broker/internal/core/evidence"
+	"github.com/csiward/csiward/broker/internal/core/mounts"
+	"github.com/csiward/csiward/broker/internal/core/trace"
+	"github.com/csiward/csiward/broker/internal/csi/call"
+	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/broker/internal/csi/redact"
+	"github.com/csiward/csiward/broker/internal/csi/wire"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// Take records one operation. It stands in front of the operation's trace and
+// of its mount table, and keeps what passes by: it asks nothing of the driver
+// or the kernel itself. Only the operation's goroutine uses it.
+type Take struct {
+	trace.Operation
+	evidence.Mounts
+
+	decoded *call.Call
+	call    *Call
+	facts   policy.Facts
+}
+
+// Start begins a take. c holds what is known before any policy is asked.
+func Start(decoded *call.Call, c *Call, traced trace.Operation, table evidence.Mounts) *Take {
+	c.Method, c.Last, c.Times = decoded.Method, c.Began, 1
+	return &Take{Operation: traced, Mounts: table, decoded: decoded, call: c}
+}
+
+// Step records a step, and passes it on.
+func (t *Take) Step(s trace.Step) {
+	switch c := t.call; {
+	case s.Late: // the call is on the tape already
+	case s.Kind == trace.Sent && s.Action != "lookup":
+		c.RPCs = append(c.RPCs, RPC{
+			Method: method.Find(s.Method), Delivery: s.Delivery, Code: s.Code, Message: s.Message, Took: s.Took, instance: wire.InstanceID(s.Instance),
+		})
+	case s.Kind == trace.Decided:
+		c.Decisions = append(c.Decisions, Decision{s.Policy, s.Action})
+	case s.Kind == trace.Refused:
+		c.Refused = append(c.Refused, s.Guarantee)
+	case s.Kind == trace.Broke && c.Broken == "":
+		c.Broken = s.Reason
+	}
+	t.Operation.Step(s)
+}
+
+// Sent adds the messages of the RPC that was traced last. secrets are those of its request.
+func (t *Take) Sent(request []byte, result wire.Result, secrets redact.Secrets, callerLeft bool) {
+	rpc := &t.call.RPCs[len(t.call.RPCs)-1]
+	rpc.CallerLeft, rpc.Reply = callerLeft && !result.OK(), clean(rpc.Method.NewReply, result.Body, secrets)
+	if rpc.Method != t.call.Method || !bytes.Equal(request, t.decoded.Body) {
+		rpc.Request = clean(rpc.Method.NewRequest, request, secrets)
+	}
+}
+
+// clean returns a copy of a message without the call's secrets, wherever they stand in it.
+func clean(empty func() proto.Message, body []byte, secrets redact.Secrets) []byte {
+	if len(body) == 0 || !secrets.Any() {
+		return bytes.Clone(body)
+	}
+	m := empty()
+	if (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(body, m) != nil {
+		return nil
+	}
+	redact.Message(m)
+	redact.EditValues(m, func(_, value string) string {
+		if value == redact.Mask {
+			return value
+		}
+		return strings.ToValidUTF8(secrets.Scrub(value), "\uFFFD")
+	})
+	cleaned, _ := proto.MarshalOptions{Deterministic: true}.Marshal(m) // it was decoded, so it encodes
+	return cleaned
+}
+
+// Look records what is at the call's paths.
+func (t *Take) Look(path string) mounts.PathState {
+	state := t.Mounts.Look(path)
+	if place, after := t.placeOf(path); place != nil && (after || place.State == "") {
+		elsewhere := place.Elsewhere && state.Mounted
+		*place = t.describe(path, state)
+		place.Elsewhere = elsewhere
+	}
+	return state
+}
+
+// BoundElsewhere records that a mount at one of the call's paths is mounted at another too, which can forbid an undo.
+func (t *Take) BoundElsewhere(state mounts.PathState) bool {
+	bound := t.Mounts.BoundElsewhere(state)
+	for _, path := range []string{t.decoded.Request.TargetPath, t.decoded.Request.StagingPath} {
+		if place, _ := t.placeOf(path); bound && place != nil && state.Top != nil && state.Top.Point == cmp.Or(place.Point, path) {
+			place.Elsewhere = true
+		}
+	}
+	return bound
+}
+
+// placeOf returns where a look at the path belongs: with the latest RPC that
+// could change the path, or else with the facts before the call.
+func (t *Take) placeOf(path string) (place *Place, after bool) {
+	r, subject := t.decoded.Request, method.Publish
+	switch place = &t.call.Target; {
+	case r.TargetPath != "" && filepath.Clean(path) == filepath.Clean(r.TargetPath):
+	case r.StagingPath != "" && filepath.Clean(path) == filepath.Clean(r.StagingPath):
+		place, subject = &t.call.Staging, method.Stage
+	default:
+		return nil, false
+	}
+	for i := len(t.call.RPCs) - 1; i >= 0; i-- {
+		if rpc := &t.call.RPCs[i]; rpc.Method.Subject == subject && rpc.Delivery != policy.Delivery_UNSENT {
+			return &rpc.Leaves, true
+		}
+	}
+	return place, false
+}
+
+// describe copies its texts, since they are parts of a whole mount table.
+func (t *Take) describe(path string, state mounts.PathState) Place {
+	switch {
+	case !state.Evidence:
+		return Place{State: "unseen"}
+	case !state.Mounted:
+		return Place{State: [...]string{mounts.Filled: "filled", mounts.Empty: "empty", mounts.Absent: "absent", mounts.DeviceNode: "deviceNode"}[state.Content]}
+	case state.Top == nil:
+		return Place{State: "mounted"}
+	}
+	options := func(all []string) string {
+		joined := strings.Clone(strings.Join(all, ","))
+		if t.decoded.Secrets.Any() && t.decoded.Secrets.Within([]byte(joined)) {
+			return t.decoded.Secrets.Scrub(joined)
+		}
+		return joined
+	}
+	top := state.Top
+	place := Place{
+		State: "mounted", FsType: strings.Clone(top.FsType), Device: strings.Clone(top.Device), ParentDevice: strings.Clone(state.ParentDevice),
+		Options: options(top.Options), SuperOptions: options(top.SuperOptions),
+	}
+	if top.Point != path {
+		place.Point = strings.Clone(top.Point)
+	}
+	return place
+}
+
+// Saw records the facts of an event that neither the journal nor a look has shown.
+func (t *Take) Saw(policyName string, e *policy.Event) {
+	f := e.GetFacts()
+	t.probed(t.decoded.Request.TargetPath, f.GetTarget())
+	t.probed(t.decoded.Request.StagingPath, f.GetStaging())
+	if t.facts.PersistentVolume == nil {
+		t.facts.PersistentVolume = f.GetPersistentVolume()
+	}
+	if t.facts.Reported == nil {
+		t.facts.Reported = f.GetReported()
+	}
+	t.sawDisk(f.GetDisk())
+	if t.facts.Attachments == nil {
+		t.facts.Attachments = f.GetAttachments()
+	}
+	if t.facts.Deaths == nil {
+		// A death during the call is in its answers.
+		t.facts.Deaths = slices.DeleteFunc(slices.Clone(f.GetDeaths()), func(d *policy.Death) bool { return d.AtMs > t.call.Began.UnixMilli() })
+	}
+	if notes := f.GetNotes(); notes != nil && !slices.ContainsFunc(t.call.Notes, func(n Notes) bool { return n.Policy == policyName }) {
+		fact, _ := notes.MarshalVT() // it never fails
+		t.call.Notes = append(t.call.Notes, Notes{policyName, fact})
+	}
+}
+
+// sawDisk keeps a disk with the latest attempt, which may have mounted or grown it, or else with the facts before the call.
+func (t *Take) sawDisk(disk *policy.Disk) {
+	if disk == nil {
+		return
+	}
+	for i := len(t.call.RPCs) - 1; i >= 0; i-- {
+		if rpc := &t.call.RPCs[i]; rpc.Method == t.call.Method {
+			rpc.Disk, _ = disk.MarshalVT() // it never fails
+			return
+		}
+	}
+	t.facts.Disk = disk
+}
+
+func (t *Take) probed(path string, m *policy.Mount) {
+	if health := m.GetHealth(); health == policy.Health_STALE || health == policy.Health_HUNG {
+		if place, _ := t.placeOf(path); place != nil {
+			place.State = strings.ToLower(health.String())
+			if health == policy.Health_STALE && strings.HasPrefix(m.GetFsType(), "fuse") {
+				place.State = "dead"
+			}
+		}
+	}
+}
+
+// Ending is how an operation ended.
+type Ending struct {
+	Result wire.Result
+	// Message is the result's, scrubbed.
+	Message string
+	// Succeeded is as in Call.
+	Succeeded bool
+	// Instances say whether one that never answered has died.
+	Instances wire.Instances
+}
+
+// Finish puts the call on the tape, under its volume's ID or name. One that ended
+// before the driver or a policy had a say, as when its caller left, is not kept.
+func (t *Take) Finish(tape *Tape, volume string, end Ending) {
+	c, secrets := t.call, t.decoded.Secrets
+	if len(c.RPCs) == 0 && c.Broken == "" && !slices.ContainsFunc(c.Decisions, func(d Decision) bool { return d.Action == chain.Reject || d.Action == chain.Answer }) {
+		return
+	}
+	if len(t.decoded.Body) > maxCallBytes {
+		if len(volume) <= maxCallBytes {
+			tape.add(volume, "", nil)
+		}
+		return
+	}
+	if c.Request = t.decoded.RedactedBody(); secrets.Within(c.Request) {
+		c.Request = clean(c.Method.NewRequest, c.Request, secrets)
+	}
+	c.Code, c.Message, c.Succeeded = end.Result.Code(), end.Message, end.Succeeded
+	c.Reply = clean(c.Method.NewReply, end.Result.Body, secrets)
+	c.Facts, _ = t.facts.MarshalVT() // it never fails
+	for i, rpc := range c.RPCs {
+		c.RPCs[i].Died = rpc.Delivery == policy.Delivery_LOST && rpc.instance != "" && end.Instances.Gone(rpc.instance)
+	}
+	created := ""
+	if c.Method.Name == policy.CreateVolume && end.Result.OK() {
+		created = call.CreatedID(c.Method, end.Result.Body)
+	}
+	if c.size() > maxCallBytes {
+		c, created = nil, ""
+	}
+	tape.add(volume, created, c)
+}

@@ -1,0 +1,55 @@
+package call
+
+import (
+	"context"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/protobuf/proto"
+
+	"github.com/csiward/csiward/broker/internal/csi/redact"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// Messages are the CSI messages behind an event, without their secrets. They
+// are the fact MESSAGES for a policy in this process, which is spared the JSON.
+type Messages struct {
+	call  *Call
+	reply []byte
+}
+
+type messagesKey struct{}
+
+// WithMessages returns a context that carries the request, and the reply if there is one.
+func (c *Call) WithMessages(ctx context.Context, reply []byte) context.Context {
+	return context.WithValue(ctx, messagesKey{}, &Messages{c, reply})
+}
+
+// MessagesFrom returns nil if the context carries none.
+func MessagesFrom(ctx context.Context) *Messages {
+	m, _ := ctx.Value(messagesKey{}).(*Messages)
+	return m
+}
+
+// Request is shared, and must not be changed.
+func (m *Messages) Request() proto.Message { return m.call.redacted }
+
+// Reply decodes the driver's reply.
+func (m *Messages) Reply() (proto.Message, error) {
+	reply := m.call.Method.NewReply()
+	if err := proto.Unmarshal(m.reply, reply); err != nil {
+		return nil, err
+	}
+	redact.Message(reply)
+	return reply, nil
+}
+
+// WithCapacity returns r, or a copy that has the capacity which the call asks for.
+func (c *Call) WithCapacity(r *policy.Request) *policy.Request {
+	sized, ok := c.redacted.(interface{ GetCapacityRange() *csi.CapacityRange })
+	if !ok {
+		return r
+	}
+	r = r.CloneVT()
+	r.RequiredBytes, r.LimitBytes = sized.GetCapacityRange().GetRequiredBytes(), sized.GetCapacityRange().GetLimitBytes()
+	return r
+}

@@ -1,0 +1,177 @@
+// Package method is the one table of what the broker knows of each CSI method.
+package method
+
+import (
+	"slices"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
+	"google.golang.org/protobuf/reflect/protoregistry"
+
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// Method is one unary CSI method. Streams and unknown methods have none.
+type Method struct {
+	// Name is the bare name, and Path the gRPC one: /csi.v1.Node/NodeGetInfo.
+	Name, Path string
+	Kind       policy.Kind
+	// Node is set for the methods of the Node service.
+	Node bool
+	// Subject is the stage, publish or attachment that the call sets up or tears down, if any.
+	Subject Subject
+	// Opposite undoes this call, or is undone by it. Set where Subject is.
+	Opposite *Method
+	// Delete is set for calls that destroy data.
+	Delete bool
+	// Creates and Deletes say what the call makes or destroys, if anything.
+	Creates, Deletes Subject
+	// Cached is set for calls answered from the copy read on connecting.
+	Cached bool
+
+	request, reply protoreflect.MessageType
+}
+
+// Subject is a thing that one call makes and another removes.
+type Subject string
+
+// The subjects. The values are stored in the journal.
+const (
+	Stage   Subject = "stage"
+	Publish Subject = "publish"
+	Attach  Subject = "attach"
+
+	Volume        Subject = "volume"
+	Snapshot      Subject = "snapshot"
+	GroupSnapshot Subject = "group-snapshot"
+)
+
+type row struct {
+	kind                      policy.Kind
+	subject, creates, deletes Subject
+	cached                    bool
+}
+
+// rowOf sorts a method. What is not listed changes nothing.
+func rowOf(name string) row {
+	switch name {
+	case policy.Probe:
+		return row{kind: policy.Kind_IDENTITY}
+	case policy.GetPluginInfo, policy.GetPluginCapabilities, policy.ControllerGetCapabilities,
+		policy.GroupControllerGetCapabilities, policy.NodeGetCapabilities:
+		return row{kind: policy.Kind_IDENTITY, cached: true}
+	case policy.ListVolumes, policy.ListSnapshots, policy.ControllerListVolumeHealth:
+		return row{kind: policy.Kind_LIST}
+	case policy.NodeStageVolume:
+		return row{kind: policy.Kind_CHANGE, subject: Stage}
+	case policy.NodeUnstageVolume:
+		return row{kind: policy.Kind_TEARDOWN, subject: Stage}
+	case policy.NodePublishVolume:
+		return row{kind: policy.Kind_CHANGE, subject: Publish}
+	case policy.NodeUnpublishVolume:
+		return row{kind: policy.Kind_TEARDOWN, subject: Publish}
+	case policy.ControllerPublishVolume:
+		return row{kind: policy.Kind_CHANGE, subject: Attach}
+	case policy.ControllerUnpublishVolume:
+		return row{kind: policy.Kind_TEARDOWN, subject: Attach}
+	case policy.CreateVolume:
+		return row{kind: policy.Kind_CHANGE, creates: Volume}
+	case policy.DeleteVolume:
+		return row{kind: policy.Kind_CHANGE, deletes: Volume}
+	case policy.CreateSnapshot:
+		return row{kind: policy.Kind_CHANGE, creates: Snapshot}
+	case policy.DeleteSnapshot:
+		return row{kind: policy.Kind_CHANGE, deletes: Snapshot}
+	case policy.CreateVolumeGroupSnapshot:
+		return row{kind: policy.Kind_CHANGE, creates: GroupSnapshot}
+	case policy.DeleteVolumeGroupSnapshot:
+		return row{kind: policy.Kind_CHANGE, deletes: GroupSnapshot}
+	case policy.ControllerExpandVolume, policy.ControllerModifyVolume, policy.NodeExpandVolume:
+		return row{kind: policy.Kind_CHANGE}
+	default:
+		return row{kind: policy.Kind_READ}
+	}
+}
+
+var all, index = build()
+
+func build() ([]*Method, map[string]*Method) {
+	var methods []*Method
+	index := map[string]*Method{}
+	services := (*csi.ProbeRequest)(nil).ProtoReflect().Descriptor().ParentFile().Services()
+	for i := range services.Len() {
+		service := services.Get(i)
+		for j := range service.Methods().Len() {
+			if rpc := service.Methods().Get(j); !rpc.IsStreamingServer() && !rpc.IsStreamingClient() {
+				m := describe(service, rpc)
+				methods = append(methods, m)
+				index[m.Name], index[m.Path] = m, m
+			}
+		}
+	}
+	for _, m := range methods {
+		for _, other := range methods {
+			if m.Subject != "" && other.Subject == m.Subject && other != m {
+				m.Opposite = other
+			}
+		}
+	}
+	return methods, index
+}
+
+func describe(service protoreflect.ServiceDescriptor, rpc protoreflect.MethodDescriptor) *Method {
+	name := string(rpc.Name())
+	r := rowOf(name)
+	// Both lookups succeed: the types are registered by the file being walked.
+	request, _ := protoregistry.GlobalTypes.FindMessageByName(rpc.Input().FullName())
+	reply, _ := protoregistry.GlobalTypes.FindMessageByName(rpc.Output().FullName())
+	return &Method{
+		Name: name, Path: "/" + string(service.FullName()) + "/" + name, Node: service.Name() == "Node",
+		Kind: r.kind, Subject: r.subject, Delete: r.deletes != "", Creates: r.creates, Deletes: r.deletes,
+		Cached: r.cached, request: request, reply: reply,
+	}
+}
+
+// Find returns the method with this bare name or gRPC path, or nil.
+func Find(nameOrPath string) *Method { return index[nameOrPath] }
+
+// All returns the methods in the spec's order.
+func All() []*Method { return slices.Clone(all) }
+
+// Names returns the bare names in the spec's order.
+func Names() []string {
+	names := make([]string, len(all))
+	for i, m := range all {
+		names[i] = m.Name
+	}
+	return names
+}
+
+// Changes reports whether the call changes state.
+func (m *Method) Changes() bool { return m.Kind == policy.Kind_CHANGE || m.Teardown() }
+
+// Teardown reports whether the call is an unpublish, an unstage or a detach.
+func (m *Method) Teardown() bool { return m.Kind == policy.Kind_TEARDOWN }
+
+// SetsUp reports whether the call is a stage, a publish or an attach.
+func (m *Method) SetsUp() bool { return m.Subject != "" && !m.Teardown() }
+
+// NeedsCaller reports whether the call is an attach, a detach or a delete. Once
+// its caller has gone, another replica may have decided the opposite (G7).
+func (m *Method) NeedsCaller() bool { return m.Subject == Attach || m.Delete }
+
+// SurvivesBrokenPolicy reports whether the call goes on whatever a policy's onError says (G9).
+func (m *Method) SurvivesBrokenPolicy() bool { return m.Teardown() || m.Kind == policy.Kind_IDENTITY }
+
+// Has reports whether the request has a top-level field with one of the names.
+func (m *Method) Has(names ...protoreflect.Name) bool {
+	fields := m.request.Descriptor().Fields()
+	return slices.ContainsFunc(names, func(name protoreflect.Name) bool { return fields.ByName(name) != nil })
+}
+
+// NewRequest returns an empty request of this method.
+func (m *Method) NewRequest() proto.Message { return m.request.New().Interface() }
+
+// NewReply returns an empty reply of this method.
+func (m *Method) NewReply() proto.Message { return m.reply.New().Interface() }

@@ -1,5 +1,0 @@
-//go:build !linux
-
-package mounts
-
-func linkFree(string) bool { return false }

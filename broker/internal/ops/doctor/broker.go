@@ -1,0 +1,59 @@
+package doctor
+
+import (
+	"fmt"
+
+	"github.com/csiward/csiward/broker/internal/config"
+	"github.com/csiward/csiward/broker/internal/ops/report"
+)
+
+// broker checks what all drivers share.
+func (e *exam) broker(s report.Status) {
+	if s.State.Problem != "" {
+		e.find(report.StateDirSick, "The state directory cannot be written, so nothing is undone and a restart would lose the journal.",
+			"Free space on its disk, thaw or repair it, or fix its owner. The broker then catches up by itself; do not restart it.").
+			saw("%s: %s", s.State.Dir, s.State.Problem)
+	}
+	e.config(s.Config)
+	if s.BypassAll {
+		e.find(report.BypassOn, "The config bypasses every policy.", "Remove bypass: true from the config once it is no longer needed.").
+			saw("bypass: true is in %s", s.Config.File)
+	}
+	for _, rule := range s.Bypasses {
+		f := e.find(report.BypassOn, "A bypass is on, and lasts across restarts.", "Lift it once it is no longer needed:")
+		f.saw("%s, set %s", rule.Scope, e.ago(rule.Since))
+		f.Commands = []string{"csiward bypass off"}
+	}
+}
+
+func (e *exam) config(c report.Config) {
+	if len(c.Problems) == 0 {
+		return
+	}
+	summary := "The config file is bad, so an earlier config is in force."
+	if c.Source == report.NoPolicies {
+		summary = "The config file is bad, so the broker runs with no policies."
+	}
+	f := e.find(report.ConfigBad, summary, "Fix the file; the broker loads it by itself. Run csiward validate before the next rollout.")
+	f.Evidence = append(f.Evidence, c.Problems...)
+}
+
+// policies checks what the config asks of one driver.
+func (e *exam) policies() {
+	for _, p := range e.driver.Policies {
+		if p.Broken != "" && p.Mode != config.Off {
+			e.find(report.PolicyBroken, fmt.Sprintf("The module of policy %s does not load.", p.Name),
+				"Put a good file in its place, and the broker loads it. Under onError: reject its calls fail until then; this lets them through:").
+				saw("%s: %s", p.Module, p.Broken).run("csiward bypass on --policy", p.Name)
+		}
+	}
+	for _, warning := range e.driver.Warnings {
+		e.find(report.HarmfulSetting, "A setting harms this driver.", "Remove the setting, or use profile: auto, which leaves it out.").saw("%s", warning)
+	}
+	for _, k := range e.driver.Kubernetes {
+		if k.Problem != "" {
+			e.find(report.KubernetesDown, fmt.Sprintf("The option kubernetes.%s does not work, and calls go on without it.", k.Option),
+				"Add the RBAC rule, or restore the way to the API server. No restart is needed.").saw("%s", k.Problem)
+		}
+	}
+}

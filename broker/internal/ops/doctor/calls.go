@@ -1,0 +1,132 @@
+package doctor
+
+import (
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/csiward/csiward/broker/internal/core/trace"
+	"github.com/csiward/csiward/broker/internal/ops/history"
+	"github.com/csiward/csiward/broker/internal/ops/report"
+	"github.com/csiward/csiward/internal/printable"
+)
+
+const (
+	// maxSummarised is how much of an error a summary quotes.
+	maxSummarised = 300
+	// hiddenOften is how many hidden errors in a row are a finding. A policy may be meant to hide one.
+	hiddenOften = 3
+)
+
+// failing groups the failing calls by their error.
+func (e *exam) failing() {
+	for _, call := range e.driver.Failing {
+		if e.driver.isHeld(call) {
+			continue
+		}
+		text := printable.Clip(e.pattern(call.Message, call.Volume, call.Location), maxSummarised)
+		f := e.find(report.CallsFailing, strings.TrimSuffix(fmt.Sprintf("%s fails with %s: %s", call.Method, call.Code, text), ": "), e.nextFor(call))
+		if len(f.Evidence) == 0 && text != call.Message {
+			f.saw("in full: %s", call.Message)
+		}
+		when := e.ago(call.Last)
+		if call.Count > 1 {
+			when = "first " + e.ago(call.Since) + ", last " + when
+		}
+		f.saw("%s: %s, %s", where(call.Volume, call.Location), times(call.Count), when)
+		f.affects(call.Volume, call.Location).explain(call.Volume)
+		for _, c := range e.curesFor(call) {
+			e.prescribe(f, c)
+		}
+	}
+}
+
+func (e *exam) nextFor(call history.Failing) string {
+	for _, s := range call.Steps {
+		if s.Kind == trace.Decided && !s.Observed && (s.Action == "reject" || s.Action == "fail") || s.Kind == trace.Broke && !s.Observed && s.Action == "reject" {
+			return fmt.Sprintf("Policy %s fails these calls. Fix what it names, or bypass it for the volume.", s.Policy)
+		}
+	}
+	if !e.driver.answers() {
+		return "Bring the driver back first, since the callers then repeat these calls."
+	}
+	return "Look for the cause in the driver's log. A later error often follows from the first, which explain shows."
+}
+
+// pattern replaces each word that is particular to one call or node with a star,
+// so that one error has one text for all volumes.
+func (e *exam) pattern(message, volume string, at history.Location) string {
+	words := strings.Fields(message)
+	for i, word := range words {
+		if particular(word, volume, at.Node, at.Target, at.StagingPath, at.Snapshot, at.PodUID, e.node) {
+			words[i] = "*"
+		}
+	}
+	return strings.Join(words, " ")
+}
+
+// particular reports whether the word holds a digit, or one of the names as a whole.
+func particular(word string, names ...string) bool {
+	if strings.ContainsAny(word, "0123456789") {
+		return true
+	}
+	isLetter := func(b byte) bool { return 'a' <= b|0x20 && b|0x20 <= 'z' }
+	for _, name := range names {
+		before, after, found := strings.Cut(word, name)
+		if name != "" && found && (before == "" || !isLetter(before[len(before)-1])) && (after == "" || !isLetter(after[0])) {
+			return true
+		}
+	}
+	return false
+}
+
+func isSlow(r history.Running) bool { return r.AgeSeconds >= SlowAfter.Seconds() }
+
+// slow reports the calls that take long, unless the driver's silence explains them.
+func (e *exam) slow() {
+	for _, r := range e.running {
+		if isSlow(r) && e.driver.answers() {
+			f := e.find(report.CallsSlow, fmt.Sprintf("%s has been running for over a minute, and is %s.", r.Method, r.State), nextForSlow(r.State))
+			e.sawRunning(f, r).explain(r.Volume)
+		}
+	}
+}
+
+func (e *exam) sawRunning(f finding, r history.Running) finding {
+	age := report.Span(time.Duration(r.AgeSeconds * float64(time.Second)))
+	if r.Volume == "" {
+		return f.saw("%s has waited %s", r.Method, age)
+	}
+	return f.saw("%s of %s has waited %s", r.Method, where(r.Volume, r.Location), age).affects(r.Volume, r.Location)
+}
+
+func nextForSlow(state trace.State) string {
+	switch state {
+	case trace.AtDriver, trace.Undoing, trace.Joined:
+		return "The driver is alive and has not answered this call. Read its log; restarting it ends the call."
+	case trace.AwaitingTurn:
+		return "It waits for an older call of the same volume. Look at that one."
+	case trace.Queued:
+		return "Raise the policy's limit, or look for the slow calls that hold its slots."
+	default:
+		return "See what it waits for."
+	}
+}
+
+// incidents reports what went wrong in calls that may have ended in OK.
+func (e *exam) incidents() {
+	for _, i := range e.driver.Incidents {
+		var f finding
+		switch {
+		case i.Kind == trace.Broke:
+			f = e.find(report.ModuleFailing, fmt.Sprintf("The module of policy %s fails, so onError decides its calls.", i.Policy),
+				"Fix the module, or raise its timeout or memory. Until then this takes it out:").run("csiward bypass on --policy", i.Policy)
+		case i.Kind == trace.Hid && i.Call.Count >= hiddenOften:
+			f = e.find(report.ErrorsHidden, fmt.Sprintf("%s fails with %s, and policy %s answers OK.", i.Call.Method, i.Code, i.Policy),
+				"Pods keep what was mounted, which grows stale. Look for the cause in the driver's log.").explain(i.Volume)
+		default:
+			continue
+		}
+		f.saw("%s: %s, last %s: %s", where(i.Volume, i.Call.Location), times(i.Call.Count), e.ago(i.Call.Last), i.Text).affects(i.Volume, i.Call.Location)
+	}
+}

@@ -1,0 +1,97 @@
+package doctor
+
+import (
+	"cmp"
+	"strings"
+
+	"github.com/csiward/csiward/broker/internal/ops/report"
+	"github.com/csiward/csiward/broker/internal/transport/instance"
+)
+
+// answers reports whether the driver is there to take calls. If not, its calls fail or wait for that reason alone.
+func (d Driver) answers() bool { return d.Connected && !d.frozen() }
+
+func (d Driver) frozen() bool { return d.Silent != "" || len(d.Unresponsive()) > 0 }
+
+// connection checks the way from the broker to the driver.
+func (e *exam) connection() {
+	d := e.driver
+	switch frozen := d.Unresponsive(); {
+	case d.frozen():
+		f := e.find(report.DriverUnresponsive, "The driver accepts connections and answers nothing.",
+			"Its process is stopped, starved or deadlocked. Save its log and restart its container; callers then repeat their calls.")
+		for _, i := range frozen {
+			f.saw("%s has answered nothing for %s", i.Address, report.Span(e.now.Sub(i.UnresponsiveSince)))
+		}
+		if len(frozen) == 0 {
+			f.saw("%s did not answer GetPluginInfo within %s", d.Silent, AnswerLimit)
+		}
+		for _, r := range e.running {
+			e.sawRunning(f, r)
+		}
+	case !d.Connected:
+		f := e.find(report.DriverAway, "No instance of the driver takes calls.",
+			"See why the driver's container does not run, and that it listens where --csi-address or instances says.")
+		for _, i := range d.Instances {
+			f.saw("%s is %s: %s", i.Address, i.State, cmp.Or(i.Reason, "it has not answered yet"))
+		}
+		if len(d.Instances) == 0 {
+			f.saw("there is no socket at %s", strings.Join(d.Config.Instances, " or "))
+		}
+	}
+	for _, i := range d.Instances {
+		if i.State == instance.Refused && d.Connected {
+			e.find(report.InstanceRefused, "An instance of the driver is refused, and another takes the calls.",
+				"If it is an upgrade, it must keep the driver's name, node ID and topology. If it is another driver, narrow the addresses.").
+				saw("%s: %s", i.Address, i.Reason)
+		}
+	}
+}
+
+const pointAtBroker = "Point kubelet's registration and the sidecars' --csi-address at the broker's socket. " +
+	"If the driver's own manifest was applied again, csiward inject repairs it."
+
+// callers checks the way from the callers to the broker.
+func (e *exam) callers() {
+	d := e.driver
+	if d.FrontProblem != "" {
+		e.find(report.FrontClosed, "The broker cannot open the socket that callers dial.",
+			"Stop the other process on that socket, or let the broker write to its folder. The broker keeps trying.").
+			saw("%s: %s", d.Listen, d.FrontProblem)
+	}
+	if d.Front == report.FrontOpen && d.Registration != "" && !d.Registered {
+		e.find(report.NotRegistered, "kubelet has not registered the driver, so no pod here gets its volumes.",
+			"Remove node-driver-registrar where the broker has register, and check register.dir and register.path. The broker keeps trying.").
+			saw("%s", d.Registration)
+	}
+	if d.FrontUnused {
+		e.find(report.PastBroker, "No call has come through the broker, so callers seem to dial the driver itself.", pointAtBroker).
+			saw("the driver and the broker started together, and registrars and sidecars call at their start; none has called %s", d.Listen)
+	}
+}
+
+// evidence checks that the broker can see the driver's mounts.
+func (e *exam) evidence() {
+	const lost = " Nothing is undone, checked or probed."
+	switch d := e.driver; {
+	case d.Blind != nil:
+		e.find(report.NoMountEvidence, "seesMounts is set, but the broker cannot see the driver's mounts."+lost, d.Blind.Fix).
+			saw("%s: %s", d.Blind.Path, d.Blind.Why)
+	case d.OnNode && !d.Config.SeesMounts:
+		e.find(report.NoMountEvidence, "The driver mounts volumes here, and seesMounts is not set."+lost,
+			"Give the broker kubelet's directory at the same path, with mountPropagation: HostToContainer, and add --sees-mounts. csiward inject does both.").
+			saw("stages or publishes have come through %s", d.Listen)
+	case d.CutShort:
+		e.find(report.NoMountEvidence, "Not all mounts could be probed in time.", "The node is overloaded, or many mounts hang. Run doctor again.").
+			saw("%d had been probed when the time ran out", len(d.Survey))
+	}
+}
+
+func (e *exam) unclaimed() {
+	for _, u := range e.driver.Unclaimed {
+		f := e.find(report.UnclaimedCreate, "The driver created something whose ID no caller has heard.",
+			"If its claim still exists, the caller asks again and this ends. Otherwise delete it at the storage backend.")
+		f.saw("%s %s was created as %s, and last asked for %s", u.Kind, u.Name, u.ID, e.ago(u.LastCall))
+		f.Volumes = append(f.Volumes, report.Affected{VolumeID: u.ID})
+	}
+}

@@ -1,0 +1,144 @@
+package doctor
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/csiward/csiward/broker/internal/core/watch"
+	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/broker/internal/ops/history"
+	"github.com/csiward/csiward/broker/internal/ops/report"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// Troubled is a call that is failing or slow.
+type Troubled struct {
+	Volume string
+	Method *method.Method
+	history.Location
+}
+
+// Path is where the call mounts or unmounts.
+func (t Troubled) Path() string { return cmp.Or(t.Target, t.StagingPath) }
+
+// TroubledMounts returns those of the calls that stage, publish or tear either down. Their paths belong in Driver.Paths.
+func TroubledMounts(failing []history.Failing, running []history.Running) (calls []Troubled) {
+	add := func(volume, name string, at history.Location) {
+		if m := method.Find(name); m != nil && m.Node && m.Subject != "" && volume != "" {
+			calls = append(calls, Troubled{volume, m, at})
+		}
+	}
+	for _, f := range failing {
+		add(f.Volume, f.Method, f.Location)
+	}
+	for _, r := range running {
+		if isSlow(r) {
+			add(r.Volume, r.Method, r.Location)
+		}
+	}
+	return calls
+}
+
+// mounts reports each sick mount once: as one that needs an unmount, or else by its condition.
+func (e *exam) mounts() {
+	reported := map[string]bool{}
+	for _, call := range TroubledMounts(e.driver.Failing, e.running) {
+		reported[call.Path()] = reported[call.Path()] || e.needsUnmount(call, e.driver.Paths[call.Path()])
+	}
+	for _, m := range e.sickMounts() {
+		if !reported[m.Path] {
+			e.sick(m)
+		}
+	}
+}
+
+// needsUnmount reports a mount that the driver has tried to remove or replace, and cannot. Only the call's
+// own path counts: with a dead stage gone from under a publish, the driver would bind an empty directory.
+func (e *exam) needsUnmount(call Troubled, path Path) bool {
+	var f finding
+	switch {
+	case !e.driver.answers():
+		return false // the call fails for another reason, and the driver may yet repair the mount
+	case path.Dead != "":
+		f = e.find(report.NeedsUnmount, "The driver cannot get past a dead mount.",
+			"Unmount it, as root on the node itself; the caller's next repeat then goes through. The broker never unmounts.")
+	case path.Hung && call.Method.Teardown():
+		f = e.find(report.NeedsUnmount, "The driver cannot remove a mount that hangs.",
+			"Bring its server or daemon back if you can. Otherwise unmount it, as root on the node itself; data that it has not written yet may be lost.")
+	default:
+		return false
+	}
+	f.saw("%s of %s: %s", call.Method.Name, where(call.Volume, call.Location), cmp.Or(path.Dead, "the mount does not answer"))
+	// -l does not wait for the mount's users, and -c keeps umount itself from touching the mount.
+	f.affects(call.Volume, call.Location).run("umount -l -c", path.MountPoint)
+	return true
+}
+
+// sickMounts joins the survey with what the watch knows: since when, and of mounts that the survey had to leave out.
+func (e *exam) sickMounts() (sick []watch.Mount) {
+	watched := slices.Clone(e.driver.SickMounts)
+	for _, m := range e.driver.Survey {
+		if i := slices.IndexFunc(watched, func(w watch.Mount) bool { return w.Path == m.Path }); i >= 0 {
+			if watched[i].Condition == m.Condition {
+				m.Since, m.Eviction = watched[i].Since, watched[i].Eviction
+			}
+			watched = slices.Delete(watched, i, i+1)
+		}
+		if m.Condition != watch.Well {
+			sick = append(sick, m)
+		}
+	}
+	return append(sick, watched...)
+}
+
+func (e *exam) sick(m watch.Mount) {
+	summary, next := "A pod's filesystem has failed.", "The kernel's log says why. Mend the disk, then delete all the volume's pods on this node, so that it is mounted anew."
+	switch m.Condition {
+	case watch.ConditionName(policy.Condition_DEAD):
+		summary, next = "A pod's mount is dead.", "Once the driver runs, delete all the volume's pods on this node, so that it is mounted anew."
+	case watch.ConditionName(policy.Condition_UNRESPONSIVE):
+		summary, next = "A pod's mount does not answer.", "Bring its server or daemon back. The mount may hold data that is not written yet, so do not unmount it first."
+	case watch.ConditionName(policy.Condition_GONE):
+		summary, next = "A pod's mount has gone from the node.", "Delete the pod before one of its containers restarts, so that it is mounted anew."
+	case watch.ConditionName(policy.Condition_READ_ONLY):
+		summary = "A pod's filesystem has turned read-only."
+	}
+	at, cause := history.Location{Target: m.Path, PodUID: m.PodUID}, m.Cause
+	if !m.Since.IsZero() {
+		cause += "; found " + e.ago(m.Since)
+	}
+	if m.Eviction != "" {
+		cause += "; " + m.Eviction
+	}
+	f := e.find(report.MountSick, summary, next).saw("%s: %s", where(m.VolumeID, at), cause).affects(m.VolumeID, at)
+	if m.Condition == watch.ConditionName(policy.Condition_DEAD) {
+		e.prescribe(f, cure{use: "health", settings: "{evict: true}", does: "reports such a mount as it happens, and with evict replaces its pod"})
+	} else {
+		e.prescribe(f, cure{use: "health", does: "reports such a mount as it happens"})
+	}
+	e.prescribe(f, cure{use: "mountcheck", does: "keeps new pods from starting on it"})
+}
+
+// passedBy reports the mounts that kubelet has made without a call through the broker.
+func (e *exam) passedBy() {
+	for _, m := range e.driver.PastBroker {
+		at := history.Location{Target: m.Path, PodUID: m.PodUID}
+		e.find(report.PastBroker, "Pods get their volumes with no call through the broker, so no policy protects them.", pointAtBroker).
+			saw("%s was mounted %s, and no publish has come through %s since", where(m.VolumeID, at), e.ago(m.Since), e.driver.Listen).affects(m.VolumeID, at)
+	}
+}
+
+func (e *exam) held() {
+	for _, h := range e.driver.Held {
+		e.find(report.VolumeHeld, "Policy "+h.Policy+" holds volumes, so their pods do not start.",
+			"Mend the cause, and then release the volume. A hold also ends by itself.").
+			saw("%s, held %s and for another %s: %s", h.Volume(), e.ago(h.Since), report.Span(h.Until.Sub(e.now)), h.Cause).
+			affects(h.Volume(), history.Location{}).run("csiward release", h.Volume())
+	}
+}
+
+// isHeld reports whether the call fails because its volume is held.
+func (d Driver) isHeld(call history.Failing) bool {
+	m := method.Find(call.Method)
+	return m != nil && (m.SetsUp() || m.Name == policy.CreateVolume) && slices.ContainsFunc(d.Held, func(h report.Held) bool { return h.Volume() == call.Volume })
+}

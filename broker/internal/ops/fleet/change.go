@@ -1,0 +1,168 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/csiward/csiward/broker/internal/ops/report"
+)
+
+// Change is a bypass or a release. broker.FleetChange describes the fields.
+type Change struct {
+	Subject, Volume, Policy string
+	All, DryRun             bool
+	Confirm                 func(question string, brokers int) error
+}
+
+// plan is the brokers that a change goes to.
+type plan struct {
+	brokers []*broker
+	// volumes gives what a broker knows the subject's volumes by. A change for every volume has one "".
+	volumes  func(*broker) []string
+	warnings []string
+}
+
+// Bypass stops policies acting, or lets them act again.
+func (f Fleet) Bypass(ctx context.Context, on bool, c Change) (r report.FleetChange[report.Bypass], err error) {
+	word, matches := "on", (*volume).concerns
+	if !on {
+		// The volume may have moved since, and left a bypass behind on its old node.
+		word, matches = "off", (*volume).servedBy
+	}
+	kind, name := "", c.Volume
+	if c.Subject != "" {
+		if kind, name, err = parseSubject(c.Subject); err != nil {
+			return r, err
+		}
+		if kind == "" || c.Volume != "" {
+			return r, fmt.Errorf("cannot take %q; give one of pod/NAME, pvc/NAME, pv/NAME and --volume ID", c.Subject)
+		}
+	}
+	wide := name == "" && len(f.Nodes) == 0
+	if c.All && !wide {
+		return r, errors.New("--all stands for every volume on every node, so it goes with no pod, claim, volume or --node")
+	}
+	if wide && f.Context == "" {
+		// What is confirmed for one cluster must not reach another, if the context is switched meanwhile.
+		f.Context = f.kubectl().CurrentContext(ctx)
+	}
+	p, err := f.plan(ctx, kind, name, matches)
+	if err == nil && wide && !c.DryRun {
+		err = f.confirm(word, c, p)
+	}
+	if err != nil {
+		return r, err
+	}
+	return carryOut(f, c, p, func(b *broker, volume string) (report.Bypass, error) {
+		return run[report.Bypass](ctx, f, b, slices.Concat([]string{"bypass", word}, flag("policy", c.Policy), flag("volume", volume))...)
+	})
+}
+
+func (f Fleet) confirm(word string, c Change, p plan) error {
+	policies := "every policy"
+	if c.Policy != "" {
+		policies = "the policy " + c.Policy
+	}
+	what := "stop " + policies
+	if word == "off" {
+		what = "lift every bypass of " + policies
+	}
+	what = fmt.Sprintf("would %s, for every volume, on all %d brokers", what, len(p.brokers))
+	if f.Context != "" {
+		what += " of the context " + f.Context
+	}
+	if !c.All {
+		return fmt.Errorf("this %s. Name a pod, a claim, a volume or a --node, or give --all if you mean that", what)
+	}
+	if c.Confirm == nil {
+		return nil
+	}
+	return c.Confirm("This "+what+".", len(p.brokers))
+}
+
+// Release clears a volume's notes in every broker of its driver, since a note stays on a node that the volume has left.
+func (f Fleet) Release(ctx context.Context, c Change) (r report.FleetChange[report.Release], err error) {
+	kind, name, err := parseSubject(c.Subject)
+	if err != nil {
+		return r, err
+	}
+	p, err := f.plan(ctx, kind, name, (*volume).servedBy)
+	if err != nil {
+		return r, err
+	}
+	return carryOut(f, c, p, func(b *broker, volume string) (report.Release, error) {
+		return run[report.Release](ctx, f, b, slices.Concat([]string{"release"}, flag("policy", c.Policy), []string{"--", volume})...)
+	})
+}
+
+func flag(name, value string) []string {
+	if value == "" {
+		return nil
+	}
+	return []string{"--" + name + "=" + value}
+}
+
+func (f Fleet) plan(ctx context.Context, kind, name string, matches func(*volume, *broker) bool) (p plan, err error) {
+	if kind == "" {
+		p.volumes = func(*broker) []string { return []string{name} }
+		p.brokers, err = f.chosen(ctx)
+		for _, b := range p.brokers {
+			if f.Driver != "" && len(b.workload.drivers) == 0 {
+				b.down = cmp.Or(b.down, "it has not named its driver, so it was left alone; choose it by -n and --node, without --driver")
+			}
+		}
+		return p, err
+	}
+	s, err := f.resolve(ctx, kind, name)
+	if err != nil {
+		return p, err
+	}
+	for _, v := range s.volumes {
+		if v.Note != "" {
+			s.warnings = append(s.warnings, fmt.Sprintf("claim %s: %s", v.Claim, v.Note))
+		}
+	}
+	if p.brokers, err = f.brokersOf(ctx, s, matches); err == nil && len(p.brokers) == 0 {
+		err = fmt.Errorf("no broker has a part in a volume of %s; kubectl csiward explain %[1]s says why", kind+"/"+name)
+	}
+	p.warnings, p.volumes = s.warnings, func(b *broker) (keys []string) {
+		for _, v := range s.volumes {
+			if matches(v, b) {
+				keys = append(keys, v.key(b))
+			}
+		}
+		return keys
+	}
+	return p, err
+}
+
+func carryOut[T report.Outcome](f Fleet, c Change, p plan, do func(*broker, string) (T, error)) (r report.FleetChange[T], err error) {
+	r = report.FleetChange[T]{DryRun: c.DryRun, Warnings: p.warnings}
+	r.Brokers, r.Reach = askAll(f, p.brokers, func(b *broker) (report.Changes[T], error) {
+		changes := report.Changes[T]{Volumes: slices.DeleteFunc(p.volumes(b), func(id string) bool { return id == "" }), Outcomes: []T{}}
+		for _, volume := range p.volumes(b) {
+			if c.DryRun {
+				break
+			}
+			outcome, err := do(b, volume)
+			// A node and a controller seldom have the same policies, so this is an error only if all say it.
+			if err != nil && strings.HasPrefix(err.Error(), "there is no policy") {
+				changes.Skipped = err.Error()
+				break
+			}
+			if err != nil {
+				return changes, err
+			}
+			changes.Outcomes = append(changes.Outcomes, outcome)
+		}
+		return changes, nil
+	})
+	if len(r.Unanswered) == 0 && !slices.ContainsFunc(r.Brokers, func(a report.Answer[report.Changes[T]]) bool { return a.Report.Skipped == "" }) {
+		return r, fmt.Errorf("nothing changed: in %s, as in all the others, %s", r.Brokers[0].Pod, r.Brokers[0].Report.Skipped)
+	}
+	return r, nil
+}

@@ -1,0 +1,42 @@
+package report
+
+import (
+	"cmp"
+	"time"
+)
+
+// Held is a volume, or a name being created, whose set-up calls a policy refuses.
+type Held struct {
+	// Name is set in place of VolumeID while the volume is being created.
+	VolumeID string    `json:"volumeId,omitempty"`
+	Name     string    `json:"name,omitempty"`
+	Policy   string    `json:"policy"`
+	Cause    string    `json:"cause"`
+	Since    time.Time `json:"since"`
+	Until    time.Time `json:"until"`
+}
+
+// Volume is what csiward release takes.
+func (h Held) Volume() string { return cmp.Or(h.VolumeID, h.Name) }
+
+// HeldVolumes counts a volume once, however many policies hold it.
+func (d Driver) HeldVolumes() int {
+	volumes := map[string]bool{}
+	for _, h := range d.Held {
+		volumes[h.Volume()] = true
+	}
+	return len(volumes)
+}
+
+func (d Driver) printHeld(p *page, now time.Time) {
+	const most = 20
+	for _, h := range d.Held[:min(most, len(d.Held))] {
+		p.line("  HELD: %s, by policy %s, for another %s: %s", h.Volume(), h.Policy, span(h.Until.Sub(now)), h.Cause)
+	}
+	if len(d.Held) > most {
+		p.line("  and %d more; -o json lists them", len(d.Held)-most)
+	}
+	if len(d.Held) > 0 {
+		p.line("  To try a held volume again now, run: csiward release VOLUME")
+	}
+}

@@ -1,0 +1,177 @@
+package catalog
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"io"
+	"log/slog"
+	"os"
+	"strings"
+
+	"github.com/csiward/csiward/broker/internal/config"
+	"github.com/csiward/csiward/broker/internal/config/yamldoc"
+	"github.com/csiward/csiward/plugins"
+	"github.com/csiward/csiward/plugins/policy"
+	"github.com/csiward/csiward/policies"
+)
+
+// abi is the only version that the runtimes load.
+const abi = 1
+
+// Description is what a module says of itself, given some settings.
+type Description struct {
+	Name    string  `json:"name"`
+	Version string  `json:"version,omitempty"`
+	Summary string  `json:"summary"`
+	Runtime Runtime `json:"runtime"`
+	ABI     int     `json:"abi"`
+	// File, Size and SHA256 are of the file as it lies on disk.
+	File        string    `json:"file,omitempty"`
+	Size        int64     `json:"size,omitempty"`
+	SHA256      string    `json:"sha256,omitempty"`
+	Hooks       []Hook    `json:"hooks"`
+	Grants      []string  `json:"grants"`
+	NeedsMounts bool      `json:"needsMounts"`
+	Settings    []Setting `json:"settings"`
+	// Problems are with the settings given; the hooks may then be incomplete.
+	Problems []string `json:"problems"`
+	Warnings []string `json:"warnings"`
+}
+
+// Hook is a set of events that the module asks for.
+type Hook struct {
+	Methods []string `json:"methods"`
+	Kinds   []string `json:"kinds"`
+	When    []string `json:"when"`
+	Facts   []string `json:"facts"`
+	// AccessModes, if any, are the only ones that it is asked about.
+	AccessModes []string `json:"accessModes,omitempty"`
+}
+
+// Setting is one key. That of a nested object has dots: rules[].to.
+type Setting struct {
+	Key     string   `json:"key"`
+	Type    string   `json:"type"`
+	List    bool     `json:"list"`
+	Default string   `json:"default,omitempty"`
+	Choices []string `json:"choices,omitempty"`
+	Help    string   `json:"help"`
+}
+
+// Listing is the built-ins, each with no settings.
+type Listing struct {
+	Policies []Description `json:"policies"`
+}
+
+// List describes every built-in.
+func List(ctx context.Context) (Listing, error) {
+	var l Listing
+	for _, name := range policies.Names() {
+		d, err := Inspect(ctx, name, "", nil)
+		if err != nil {
+			return l, err
+		}
+		l.Policies = append(l.Policies, d)
+	}
+	return l, nil
+}
+
+// Inspect runs a module's configure with seesMounts and these settings, in YAML.
+func Inspect(ctx context.Context, name, settings string, log *slog.Logger) (Description, error) {
+	config := &policy.Config{SeesMounts: true}
+	doc := yamldoc.Parse("--settings", []byte(settings))
+	if len(doc.Root.Entries()) > 0 {
+		config.SettingsJson = doc.Root.JSON()
+	}
+	if err := doc.Err(); err != nil {
+		return Description{}, err
+	}
+	source, err := Find(ctx, name)
+	if err != nil {
+		return Description{}, err
+	}
+	module, err := source.Open(ctx, plugins.Options{Config: config, Log: log})
+	if err != nil {
+		return Description{}, err
+	}
+	defer module.Close()
+	d := describe(module.Manifest())
+	if d.Runtime = source.Runtime; d.Runtime != Builtin {
+		d.File = source.Name
+		d.Size, d.SHA256, err = measure(source)
+	}
+	return d, err
+}
+
+func measure(s Source) (size int64, digest string, err error) {
+	f := io.NopCloser(strings.NewReader(s.pulled))
+	if s.pulled == "" {
+		if f, err = os.Open(s.Name); err != nil {
+			return 0, "", err
+		}
+	}
+	defer f.Close()
+	sum := sha256.New()
+	size, err = io.Copy(sum, f)
+	return size, hex.EncodeToString(sum.Sum(nil)), err
+}
+
+func describe(m *policy.Manifest) Description {
+	return Description{
+		Name: m.Name, Version: m.Version, Summary: m.Summary, ABI: abi, NeedsMounts: m.NeedsMounts,
+		Hooks: each(m.Hooks, describeHook), Grants: each(m.Grants, grantName), Settings: describeSettings("", m.Settings),
+		Problems: each(m.Problems, describeProblem), Warnings: append([]string{}, m.Warnings...),
+	}
+}
+
+func grantName(grant policy.Grant) string {
+	if name := config.GrantName(grant); name != "" {
+		return name
+	}
+	return "unknown grant " + grant.String()
+}
+
+func describeHook(h *policy.Hook) Hook {
+	hook := Hook{
+		Methods: append([]string{}, h.GetMethods()...), When: []string{},
+		Kinds: each(h.GetKinds(), policy.Kind.String), Facts: each(h.GetFacts(), policy.Fact.String),
+		AccessModes: each(h.GetAccessModes(), policy.AccessMode.String),
+	}
+	for i, wanted := range []bool{h.GetBefore(), h.GetAfterSuccess(), h.GetAfterFailure(), h.GetWatchMs() > 0} {
+		if wanted {
+			hook.When = append(hook.When, []string{"before", "after-success", "after-failure", "watch"}[i])
+		}
+	}
+	return hook
+}
+
+func describeSettings(prefix string, settings []*policy.Setting) []Setting {
+	all := []Setting{}
+	for _, s := range settings {
+		key := prefix + s.GetKey()
+		all = append(all, Setting{key, s.GetType(), s.GetList(), s.GetDefault(), s.GetChoices(), s.GetHelp()})
+		if s.GetList() {
+			key += "[]"
+		}
+		all = append(all, describeSettings(key+".", s.GetFields())...)
+	}
+	return all
+}
+
+func describeProblem(p *policy.Problem) string {
+	message := p.GetMessage()
+	if p.GetWord() != "" || len(p.GetValid()) > 0 {
+		message = yamldoc.Unknown(message, p.GetWord(), p.GetValid())
+	}
+	return yamldoc.Problem{Key: strings.Join(p.GetPath(), "."), Message: message}.String()
+}
+
+// each never returns nil, which JSON would show as null.
+func each[A, B any](from []A, convert func(A) B) []B {
+	to := make([]B, len(from))
+	for i, item := range from {
+		to[i] = convert(item)
+	}
+	return to
+}

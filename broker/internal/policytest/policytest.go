@@ -1,0 +1,148 @@
+// Package policytest runs cases through the real runtimes and the real
+// core with its guards. Only the driver, the mount table, the cluster and the
+// clock are scripted.
+package policytest
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"regexp"
+	"slices"
+	"time"
+
+	"github.com/csiward/csiward/broker/internal/config/yamldoc"
+	"github.com/csiward/csiward/broker/internal/core/chain"
+	"github.com/csiward/csiward/broker/internal/core/deaths"
+	"github.com/csiward/csiward/broker/internal/core/journal"
+	"github.com/csiward/csiward/broker/internal/core/notes"
+	"github.com/csiward/csiward/broker/internal/core/operation"
+	"github.com/csiward/csiward/broker/internal/core/trace"
+	"github.com/csiward/csiward/broker/internal/policytest/cases"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// Run runs the file's cases, or those whose names match only, on a module or a
+// config. Its error is for something that cannot be read, never for a case that fails.
+func Run(ctx context.Context, moduleOrConfig, file string, only *regexp.Regexp) (Results, error) {
+	tested, err := findSubject(ctx, moduleOrConfig)
+	if err != nil {
+		return Results{}, err
+	}
+	all, err := cases.Read(file)
+	if err != nil {
+		return Results{}, err
+	}
+	if only != nil {
+		if all = slices.DeleteFunc(all, func(c *cases.Case) bool { return !only.MatchString(c.Name) }); len(all) == 0 {
+			return Results{}, fmt.Errorf("no case in %s has a name that matches %s; check the pattern", file, yamldoc.Quote(only.String()))
+		}
+	}
+	results := Results{Module: tested.Name, Runtime: tested.Runtime, File: file}
+	for _, c := range all {
+		log := &transcript{}
+		l, err := tested.load(ctx, c, slog.New(logLines{log}))
+		if err != nil {
+			return Results{}, err
+		}
+		results.Cases = append(results.Cases, runCase(ctx, c, l, log))
+		if err := cmp.Or(l.close(), ctx.Err()); err != nil {
+			return Results{}, err
+		}
+	}
+	results.count()
+	return results, nil
+}
+
+// caseRun is one case with its core and its scripted driver, mounts and clock.
+type caseRun struct {
+	// Case is the call that is being made.
+	*cases.Case
+	loaded
+	// began is the real time from which the call's ages count.
+	began      time.Time
+	clock      clock
+	core       *operation.Core
+	driver     *driver
+	mountTable *mountTable
+	transcript *transcript
+
+	// enabled is set during the call itself, and not while its facts are arranged.
+	enabled bool
+	steps   []trace.Step
+	asked   asked
+	// leave ends the caller's context.
+	leave context.CancelFunc
+}
+
+func runCase(ctx context.Context, c *cases.Case, l loaded, log *transcript) Result {
+	if len(l.problems) > 0 || c.Method == nil {
+		failures := check(c, outcome{invalid: l.problems})
+		return Result{Name: c.Name, Line: c.Line, Passed: len(failures) == 0, Failures: failures, Transcript: log.take()}
+	}
+	s := &caseRun{Case: c, loaded: l, began: time.Now(), mountTable: newMountTable(), transcript: log}
+	s.clock.start, s.driver = cmp.Or(c.Facts.Now, s.began), newDriver(c, s.mountTable)
+	s.driver.answering = s.answering
+	records := journal.New(journal.Discard{}, nil, "boot", slog.New(slog.DiscardHandler))
+	defer records.Close()
+	book := records.Book("driver")
+	config := operation.Config{
+		Instances: s.driver, Book: book, Notes: notes.Open(book, s.clock.now), Mounts: s.mountTable, Observer: s, Cluster: cluster{s}, Sleep: s.sleep,
+		Await: s.await, Background: func(work func()) { work() }, Deaths: deaths.New(s.driver, nil, s.clock.now),
+	}
+	if slices.ContainsFunc(c.Calls(), func(call *cases.Case) bool { return call.Facts.FormerNode != nil }) {
+		config.VolumeAttachments = cluster{s}
+	}
+	config.Disks = statedDisks{s}
+	s.core = operation.New(config)
+	defer s.core.Drain(ctx)
+	scripted := slices.Clone(l.policies)
+	for i, p := range scripted {
+		scripted[i].Module = scriptedModule{p.Module, s}
+	}
+	bypassed := func(name, _ string) bool { return s.enabled && slices.Contains(s.Bypassed, name) }
+	s.core.Use(operation.Setup{Chain: chain.New(scripted, bypassed), SeesMounts: l.seesMounts})
+	return s.runCalls(ctx)
+}
+
+// makeCall makes the call itself.
+func (s *caseRun) makeCall(ctx context.Context) outcome {
+	s.driver.answers, s.driver.got, s.steps, s.asked = slices.Clone(s.Answers), nil, nil, asked{}
+	s.enabled = true
+	defer func() { s.enabled = false }()
+	ctx, s.leave = context.WithCancel(ctx)
+	defer s.leave()
+	if s.Deadline > 0 {
+		ctx = caller{ctx, s}
+	}
+	result := s.core.Unary(ctx, s.Method, encode(s.Request))
+	s.logEnd(result)
+	s.watch(ctx)
+	return outcome{requests: s.driver.got, result: result, steps: s.steps, asked: s.asked, notes: s.notesNow()}
+}
+
+// cluster is what the broker has read from Kubernetes.
+type cluster struct{ caseRun *caseRun }
+
+func (c cluster) PersistentVolume(string) *policy.PersistentVolume {
+	return c.caseRun.Facts.PersistentVolume
+}
+
+// Attachments are the former node's, which are being deleted, and the others on record.
+func (c cluster) Attachments(volumeID string) (entries []*policy.Attachment, known bool) {
+	former := cmp.Or(c.caseRun.Facts.FormerNode, &policy.FormerNode{})
+	for _, id := range former.NodeIds {
+		entries = append(entries, &policy.Attachment{VolumeId: volumeID, NodeId: id, NodeName: former.Name, Deleting: true})
+	}
+	for _, r := range c.caseRun.core.Book.Volume(volumeID) {
+		if !slices.Contains(former.NodeIds, r.Location) {
+			entries = append(entries, &policy.Attachment{VolumeId: r.Volume, NodeId: r.Location})
+		}
+	}
+	return entries, true
+}
+
+func (c cluster) FormerNode(string, string) (*policy.FormerNode, time.Time) {
+	return c.caseRun.Facts.FormerNode, c.caseRun.began
+}

@@ -1,0 +1,214 @@
+package replay
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"gopkg.in/yaml.v3"
+
+	"github.com/csiward/csiward/broker/internal/core/tape"
+	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/broker/internal/csi/redact"
+	"github.com/csiward/csiward/broker/internal/policytest/cases"
+	y "github.com/csiward/csiward/broker/internal/policytest/csiyaml"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// nodeDevice is the node's own disk in a case.
+const nodeDevice = "8:1"
+
+// writeFacts states a call's past only for the first of a case.
+func writeFacts(c tape.Call, first bool) *yaml.Node {
+	n, seen := y.Mapping(), &policy.Facts{}
+	_ = seen.UnmarshalVT(c.Facts) // the tape encoded it
+	if first {
+		y.Set(n, "now", y.Plain(c.Began.UTC().Format("2006-01-02T15:04:05.000Z")))
+		writePast(n, c)
+		if len(seen.Deaths) > 0 {
+			y.Set(n, "deaths", listOf(seen.Deaths, writeDeath))
+		}
+		if entries := seen.Attachments.GetEntries(); len(entries) > 0 {
+			y.Set(n, "attachments", listOf(entries, func(a *policy.Attachment) *yaml.Node { return writeAttachment(a, c.Began) }))
+		}
+	}
+	y.Set(n, "target", writePlace(c.Target))
+	y.Set(n, "staging", writePlace(c.Staging))
+	writeCluster(n, c.Method, seen)
+	notes := y.Mapping()
+	for _, of := range c.Notes {
+		y.Set(notes, of.Policy, writeNotes(of, c.Began))
+	}
+	y.Set(n, "notes", filled(notes))
+	return n
+}
+
+func writePast(n *yaml.Node, c tape.Call) {
+	past := c.Past
+	if c.Method.Subject == method.Publish && !past.Staged {
+		y.Set(n, "staged", y.Plain("false"))
+	}
+	switch {
+	case !past.Succeeded.IsZero():
+		y.Set(n, "lastSuccess", age(c.Began, past.Succeeded))
+		y.Set(n, "lastRequest", filled(writeLastRequest(c)))
+		pins := y.Mapping()
+		y.Set(pins, "readonly", flag(past.Pins.Readonly))
+		y.Set(pins, "addMountFlags", texts(past.Pins.AddFlags))
+		y.Set(pins, "removeMountFlags", texts(past.Pins.RemoveFlags))
+		y.Set(n, "pinned", filled(pins))
+	case c.Method.Teardown():
+		y.Set(n, "history", y.Plain("unknown"))
+	}
+	switch {
+	case !c.Method.SetsUp():
+	case past.InDoubt:
+		y.Set(n, "lastAttempt", y.Plain("lost"))
+	case past.Attempted && c.Method.Node:
+		attempt := y.Mapping()
+		y.Set(attempt, "code", code(policy.Code_INTERNAL))
+		y.Set(attempt, "leaves", y.Plain("mounted")) // so that its record stays; the place says what is there now
+		y.Set(n, "lastAttempt", oneLine(attempt))
+	}
+}
+
+func writeDeath(d *policy.Death) *yaml.Node {
+	switch {
+	case d.Method == "" || d.Recovered:
+		return y.Plain(string(cases.Elsewhere))
+	case d.Alone:
+		return y.Plain(string(cases.Alone))
+	default:
+		return y.Plain(string(cases.Shared))
+	}
+}
+
+func age(now, then time.Time) *yaml.Node { return cmp.Or(duration(now.Sub(then)), y.Plain("0s")) }
+
+// writeLastRequest tells a teardown what its record held. Of a repeat's last
+// request the journal knows only whether it was another, so a stand-in differs.
+func writeLastRequest(c tape.Call) *yaml.Node {
+	n, setUp := y.Mapping(), &policy.Request{}
+	if c.Past.ArgumentsChanged {
+		y.Set(n, "volumeContext", oneLine(y.Entries(map[string]string{"csiward.io/earlier": "arguments"})))
+	}
+	if c.Past.SecretsChanged {
+		y.Set(n, "secrets", oneLine(y.Entries(map[string]string{"earlier": redact.Mask})))
+	}
+	if !c.Method.Teardown() || setUp.UnmarshalVT(c.Past.SetUp) != nil {
+		return n
+	}
+	if _, known := policy.AccessMode_name[int32(setUp.AccessMode)]; known && setUp.AccessMode != 0 {
+		y.Set(n, "accessMode", y.Plain(setUp.AccessMode.String()))
+	}
+	if setUp.AccessType == policy.AccessType_BLOCK {
+		y.Set(n, "accessType", y.Plain("block"))
+	}
+	y.Set(n, "fsType", text(setUp.FsType))
+	if c.Method.Subject == method.Publish {
+		y.Set(n, "stagingPath", cmp.Or(text(setUp.StagingPath), y.Plain("null")))
+	}
+	for key, value := range setUp.VolumeContext {
+		setUp.VolumeContext[key] = masked(key, value)
+	}
+	y.Set(n, "volumeContext", filled(y.Entries(setUp.VolumeContext)))
+	return n
+}
+
+func writePlace(p tape.Place) *yaml.Node {
+	if p.FsType == "" {
+		return text(p.State)
+	}
+	// Whether a mount is of its parent's device must stay true on the case's own node.
+	switch p.Device {
+	case p.ParentDevice:
+		p.Device = nodeDevice
+	case nodeDevice:
+		p.Device = p.ParentDevice
+	}
+	options := func(joined string) *yaml.Node {
+		return texts(policy.SplitFlags([]string{masked("", strings.Join(redact.Flags([]string{joined}), ""))}))
+	}
+	n := y.Mapping()
+	y.Set(n, "state", text(p.State))
+	y.Set(n, "fsType", text(p.FsType))
+	y.Set(n, "device", text(p.Device))
+	y.Set(n, "mountPoint", text(p.Point))
+	y.Set(n, "options", options(p.Options))
+	y.Set(n, "superOptions", options(p.SuperOptions))
+	y.Set(n, "mountedElsewhere", flag(p.Elsewhere))
+	return oneLine(n)
+}
+
+func writeAttachment(a *policy.Attachment, now time.Time) *yaml.Node {
+	n, confirmed := y.Mapping(), y.Plain("never")
+	if a.ConfirmedMs != 0 {
+		confirmed = age(now, time.UnixMilli(a.ConfirmedMs))
+	}
+	y.Set(n, "nodeId", text(a.NodeId))
+	y.Set(n, "attachedAs", text(a.AttachedAs))
+	y.Set(n, "confirmed", confirmed)
+	return oneLine(n)
+}
+
+func writeCluster(n *yaml.Node, m *method.Method, seen *policy.Facts) {
+	if pv := seen.PersistentVolume; pv != nil {
+		written := y.Mapping()
+		y.Set(written, "name", text(pv.Name))
+		y.Set(written, "storageClass", text(pv.StorageClass))
+		y.Set(written, "claimNamespace", text(pv.ClaimNamespace))
+		y.Set(written, "claimName", text(pv.ClaimName))
+		y.Set(written, "labels", filled(y.Entries(pv.Labels)))
+		y.Set(n, "persistentVolume", written)
+	}
+	y.Set(n, "disk", writeDisk(seen.Disk))
+	if reported := seen.Reported; reported.GetFailed() {
+		y.Set(n, "reported", oneLine(y.Entries(map[string]string{"code": policy.Code_UNAVAILABLE.String()})))
+	} else if reported != nil {
+		y.Set(n, "reported", cmp.Or(texts(reported.NodeIds), y.List()))
+	}
+	if former := seen.Attachments.GetFormerNode(); former != nil && m.Name == policy.ControllerUnpublishVolume {
+		written := y.Mapping()
+		y.Set(written, "name", text(former.Name))
+		y.Set(written, "nodeIds", texts(former.NodeIds))
+		y.Set(written, "doubt", text(former.Doubt))
+		y.Set(written, "pending", flag(former.Pending))
+		y.Set(n, "formerNode", written)
+	}
+}
+
+func writeNotes(of tape.Notes, now time.Time) *yaml.Node {
+	fact := &policy.Notes{}
+	_ = fact.UnmarshalVT(of.Fact) // the tape encoded it
+	var all []*yaml.Node
+	add := func(notes map[string]*policy.Note, shared bool) {
+		for _, key := range slices.Sorted(maps.Keys(notes)) {
+			n, note := y.Mapping(), notes[key]
+			y.Set(n, "key", text(key))
+			y.Set(n, "text", text(note.Text))
+			y.Set(n, "number", number(note.Number))
+			y.Set(n, "summed", flag(note.Summed))
+			y.Set(n, "shared", flag(shared))
+			y.Set(n, "age", duration(now.Sub(time.UnixMilli(note.SetMs))))
+			y.Set(n, "keep", duration(time.Duration(note.ExpiresMs-note.SetMs)*time.Millisecond))
+			all = append(all, oneLine(n))
+		}
+	}
+	add(fact.Volume, false)
+	add(fact.Shared, true)
+	for _, key := range slices.Sorted(maps.Keys(fact.Totals)) {
+		others := fact.Totals[key]
+		if own := fact.Volume[key]; own.GetSummed() {
+			others -= own.Number
+		}
+		if n := y.Mapping(); others > 0 {
+			y.Set(n, "key", text(key))
+			y.Set(n, "number", number(others))
+			y.Set(n, "elsewhere", flag(true))
+			all = append(all, oneLine(n))
+		}
+	}
+	return y.List(all...)
+}

@@ -1,0 +1,138 @@
+package policytest
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/csiward/csiward/broker/internal/config"
+	"github.com/csiward/csiward/broker/internal/config/yamldoc"
+	"github.com/csiward/csiward/broker/internal/core/chain"
+	"github.com/csiward/csiward/broker/internal/policytest/cases"
+	"github.com/csiward/csiward/broker/internal/policytest/catalog"
+	"github.com/csiward/csiward/broker/internal/serve/modules"
+	"github.com/csiward/csiward/plugins"
+	"github.com/csiward/csiward/plugins/policy"
+	"github.com/csiward/csiward/policies"
+)
+
+// configRuntime stands in the results for a config's whole chain.
+const configRuntime catalog.Runtime = "config"
+
+// subject is what the cases test: one module, or a config.
+type subject struct {
+	catalog.Source
+	// load starts fresh modules for one case, so that no case depends on another.
+	load func(ctx context.Context, c *cases.Case, log *slog.Logger) (loaded, error)
+}
+
+// loaded is a case's chain.
+type loaded struct {
+	policies   []chain.Policy
+	seesMounts bool
+	// named is set if the transcript must say which policy it speaks of.
+	named bool
+	// problems say why the chain cannot run.
+	problems []yamldoc.Problem
+	close    func() error
+}
+
+func findSubject(ctx context.Context, name string) (subject, error) {
+	if slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name))) {
+		return configSubject(name)
+	}
+	source, err := catalog.Find(ctx, name)
+	return subject{source, func(ctx context.Context, c *cases.Case, log *slog.Logger) (loaded, error) {
+		module, err := source.Open(ctx, plugins.Options{
+			Config: &policy.Config{SettingsJson: c.SettingsJSON, SeesMounts: c.SeesMounts}, Timeout: c.Timeout, Log: log,
+		})
+		if err != nil {
+			return loaded{}, err
+		}
+		return alone(c, module, source.Runtime == catalog.Builtin), nil
+	}}, err
+}
+
+// alone makes a module the only policy.
+func alone(c *cases.Case, module plugins.Module, builtin bool) loaded {
+	p := chain.Policy{Name: cmp.Or(module.Manifest().GetName(), "module"), Module: module, Grants: c.Grants}
+	if builtin {
+		p.Grants = slices.Concat(c.Grants, module.Manifest().GetGrants())
+	}
+	l := loaded{policies: []chain.Policy{p}, seesMounts: c.SeesMounts, close: module.Close}
+	for _, problem := range chain.Check(p, c.SeesMounts) {
+		if problem.Word != "" || len(problem.Valid) > 0 {
+			problem.Message = yamldoc.Unknown(problem.Message, problem.Word, problem.Valid)
+		}
+		l.problems = append(l.problems, c.Locate(problem.Path, problem.Message))
+	}
+	return l
+}
+
+func configSubject(file string) (subject, error) {
+	text, err := config.Read(file)
+	if err != nil {
+		return subject{}, err
+	}
+	if yamldoc.Parse(file, text).Root.Get("cases") != nil {
+		return subject{}, fmt.Errorf("%s holds cases; name the module first, or the config, and then the cases", file)
+	}
+	return subject{catalog.Source{Name: file, Runtime: configRuntime}, func(ctx context.Context, c *cases.Case, log *slog.Logger) (loaded, error) {
+		const misplaced = "is for a test of one module; write it in the config"
+		if c.SettingsJSON != "" {
+			return loaded{}, config.Problems{c.Locate([]string{"settings"}, misplaced)}
+		}
+		if len(c.Grants) > 0 {
+			return loaded{}, config.Problems{c.Locate([]string{"grants"}, misplaced)}
+		}
+		// The case stands in for the command line. No socket is opened.
+		flags := config.Flags{Endpoint: "/csiward-test/front.sock", CSIAddress: "/csiward-test/driver.sock", SeesMounts: c.SeesMounts}
+		whole, err := config.Parse(file, text, flags, policies.Names())
+		if err != nil {
+			return loaded{}, err
+		}
+		d, err := driverOf(c, whole.Drivers)
+		if err != nil {
+			return loaded{}, config.Problems{c.Locate(nil, err.Error())}
+		}
+		return loadDriver(ctx, c, d, log)
+	}}, nil
+}
+
+// driverOf picks the entry of a config's drivers that a case is for.
+func driverOf(c *cases.Case, all []config.Driver) (config.Driver, error) {
+	fitting := slices.DeleteFunc(slices.Clone(all), func(d config.Driver) bool {
+		if c.Listen != "" {
+			return len(all) > 1 && d.Listen != filepath.Clean(strings.TrimPrefix(c.Listen, "unix://"))
+		}
+		return len(all) > 1 && d.Name != c.Driver.Name
+	})
+	if len(fitting) != 1 {
+		return config.Driver{}, errors.New("the config has several drivers; pick one with listen: and one of " +
+			strings.Join(each(all, func(d config.Driver) string { return d.Listen }), ", "))
+	}
+	return fitting[0], nil
+}
+
+// loadDriver loads a driver's policies as the broker does.
+func loadDriver(ctx context.Context, c *cases.Case, d config.Driver, log *slog.Logger) (loaded, error) {
+	for i := range d.Policies {
+		d.Policies[i].Timeout = max(d.Policies[i].Timeout, c.Timeout)
+	}
+	all := modules.NewPool(catalog.CacheDir(), log).Load(ctx, &config.Config{Drivers: []config.Driver{d}}, modules.Options{NodeName: c.NodeName})
+	all[0] = all[0].Resolve(ctx, c.Driver.Name, c.NodeName)
+	problems := all.Problems(func(*modules.Driver, *modules.Policy) bool { return false })
+	if len(problems) > 0 && c.Expect.Invalid == "" {
+		all.Release()
+		return loaded{}, problems // they would fail every case alike
+	}
+	return loaded{policies: all[0].Chain(), seesMounts: d.SeesMounts, named: true, problems: problems, close: func() error {
+		all.Release()
+		return nil
+	}}, nil
+}

@@ -1,0 +1,253 @@
+package modules
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"iter"
+	"slices"
+	"sync"
+
+	"github.com/csiward/csiward/broker/internal/config"
+	"github.com/csiward/csiward/broker/internal/core/chain"
+	"github.com/csiward/csiward/broker/internal/registry"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// parallelLoads keeps one module that hangs from adding its timeout to all others.
+const parallelLoads = 4
+
+// Options say how to load a config.
+type Options struct {
+	// NodeName decides enforceOn.
+	NodeName string
+	// Copies maps the paths of Wasm modules to the files to load in their place.
+	Copies map[string]string
+	// Off loads the policies with mode: off too.
+	Off bool
+}
+
+// Loaded is a config's drivers, in its order, with their policies loaded.
+type Loaded []*Driver
+
+// Driver is a configured driver with its policies loaded.
+type Driver struct {
+	config.Driver
+	Loaded []*Policy
+	// Resolved is nil until [Driver.Resolve].
+	Resolved *Resolved
+	pool     *Pool
+}
+
+// Policy is a configured policy and how its loading went.
+type Policy struct {
+	Config *config.Policy
+	// Mode is the one on this node.
+	Mode config.Mode
+	// Digest is the SHA-256 of the module's file.
+	Digest string
+	// Failure is set if the module could not be loaded at all.
+	Failure *config.Problem
+	// Problems are those that the loaded module found, or has, with its config.
+	Problems, Warnings config.Problems
+	// Fresh is set if the module was loaded for this config, and not reused.
+	Fresh bool
+
+	module *sharedModule
+	file   string
+}
+
+// Load loads every policy that it can. Release the result, whatever is in it.
+func (p *Pool) Load(ctx context.Context, c *config.Config, o Options) Loaded {
+	loaded := make(Loaded, len(c.Drivers))
+	for i, d := range c.Drivers {
+		loaded[i] = &Driver{Driver: d, pool: p}
+		for j := range d.Policies {
+			pc := &d.Policies[j]
+			loaded[i].Loaded = append(loaded[i].Loaded, &Policy{Config: pc, Mode: pc.ModeOn(o.NodeName), file: cmp.Or(o.Copies[pc.Wasm], pc.Wasm, pc.Exec)})
+		}
+	}
+	loaded.load(ctx, func(p *Policy) bool { return o.Off || p.Mode != config.Off })
+	return loaded
+}
+
+// Mend returns a copy with the broken policies loaded again. The others keep
+// their modules, whatever has become of their files.
+func (l Loaded) Mend(ctx context.Context) Loaded {
+	reloaded := make(Loaded, len(l))
+	for i, d := range l {
+		reloaded[i] = &Driver{Driver: d.Driver, pool: d.pool}
+		for _, old := range d.Loaded {
+			p := *old
+			p.Fresh, p.module = false, nil
+			if old.module != nil && old.Broken() == nil {
+				p.module = d.pool.retain(old.module.key)
+			}
+			reloaded[i].Loaded = append(reloaded[i].Loaded, &p)
+		}
+	}
+	reloaded.load(ctx, func(p *Policy) bool { return p.Broken() != nil })
+	return reloaded
+}
+
+func (l Loaded) load(ctx context.Context, wanted func(*Policy) bool) {
+	var loads sync.WaitGroup
+	slots := make(chan struct{}, parallelLoads)
+	for d, p := range l.All() {
+		if wanted(p) {
+			slots <- struct{}{}
+			loads.Go(func() {
+				defer func() { <-slots }()
+				d.load(ctx, p)
+			})
+		}
+	}
+	loads.Wait()
+}
+
+func (d *Driver) load(ctx context.Context, p *Policy) {
+	c := p.Config
+	p.Failure, p.Problems, p.Warnings = nil, nil, nil
+	key := moduleKey{
+		listen: d.Listen, name: c.Name, use: c.Use, pin: c.SHA256,
+		settings: c.SettingsJSON, seesMounts: d.SeesMounts, timeout: c.Timeout, memory: c.Memory,
+		secrets: slices.Contains(c.Grants, policy.Grant_SECRETS),
+	}
+	field := "use"
+	var pulled registry.Artifact
+	var err error
+	switch ref, fromRegistry := c.Reference(); {
+	case fromRegistry:
+		if pulled, err = d.pool.Pull(ctx, ref); err != nil {
+			p.Failure = new(c.Problem([]string{"wasm"}, err.Error(), "", nil))
+			return
+		}
+		field, key.wasm, key.digest = "wasm", c.Wasm, pulled.Digest()
+	case c.Wasm != "":
+		field, key.wasm, key.digest = "wasm", p.file, d.pool.digests.of(p.file)
+	case c.Exec != "":
+		field, key.exec, key.digest = "exec", p.file, d.pool.digests.of(p.file)
+	case c.Rules != nil:
+		field, key.rules = "rules", c.Rules.JSON
+	}
+	p.Digest = key.digest
+
+	p.module, p.Fresh, err = d.pool.acquire(ctx, key, code{c.Rules, pulled.Wasm})
+	if problems, ok := errors.AsType[config.Problems](err); ok {
+		p.Problems = problems
+		return
+	}
+	if err != nil {
+		p.Failure = new(c.Problem([]string{field}, err.Error(), "", nil))
+		return
+	}
+	for _, problem := range chain.Check(p.chainPolicy(), d.SeesMounts) {
+		p.Problems = append(p.Problems, c.Problem(problem.Path, problem.Message, problem.Word, problem.Valid))
+	}
+	if c.Use == "" && !c.SkipOnError && chain.IgnoresOnError(p.chainPolicy()) {
+		p.Warnings = append(p.Warnings, c.Problem([]string{"onError"}, "reject has no effect, since teardown, identity and capability calls "+
+			"go on when a policy fails, and this one is asked about no others; write onError: skip", "", nil))
+	}
+	for _, warning := range p.module.Manifest().GetWarnings() {
+		p.Warnings = append(p.Warnings, c.Problem(nil, warning, "", nil))
+	}
+}
+
+// Broken says why the policy cannot run, if it cannot.
+func (p *Policy) Broken() error {
+	switch {
+	case p.Failure != nil:
+		return config.Problems{*p.Failure}
+	case len(p.Problems) > 0:
+		return p.Problems
+	default:
+		return nil
+	}
+}
+
+// Version is the one that the module gives.
+func (p *Policy) Version() string {
+	if p.module == nil {
+		return ""
+	}
+	return p.module.Manifest().GetVersion()
+}
+
+func (p *Policy) chainPolicy() chain.Policy {
+	c := p.Config
+	entry := chain.Policy{
+		Name: c.Name, Broken: p.Broken(), Observe: p.Mode == config.Observe,
+		Match: c.Match, SkipOnError: c.SkipOnError, Grants: c.Grants,
+	}
+	if entry.Broken == nil {
+		entry.Module = p.module.Module
+		if c.Use != "" {
+			entry.Grants = slices.Concat(c.Grants, entry.Module.Manifest().GetGrants())
+		}
+	}
+	return entry
+}
+
+// Chain returns the policies that are not off, for chain.New.
+func (d *Driver) Chain() []chain.Policy {
+	var entries []chain.Policy
+	for _, p := range d.Loaded {
+		if p.Mode != config.Off {
+			entries = append(entries, p.chainPolicy())
+		}
+	}
+	return entries
+}
+
+// Release gives up the driver's modules, once. No call may be using its chain.
+func (d *Driver) Release() {
+	for _, p := range d.Loaded {
+		if p.module != nil {
+			d.pool.release(p.module)
+		}
+	}
+}
+
+// Release releases every driver.
+func (l Loaded) Release() {
+	for _, d := range l {
+		d.Release()
+	}
+}
+
+// All yields every policy with its driver.
+func (l Loaded) All() iter.Seq2[*Driver, *Policy] {
+	return func(yield func(*Driver, *Policy) bool) {
+		for _, d := range l {
+			for _, p := range d.Loaded {
+				if !yield(d, p) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// Broken counts the policies that cannot run.
+func (l Loaded) Broken() int {
+	n := 0
+	for _, p := range l.All() {
+		if p.Broken() != nil {
+			n++
+		}
+	}
+	return n
+}
+
+// Problems returns the mistakes in the config, and the failures to load that
+// are not excused.
+func (l Loaded) Problems(excused func(*Driver, *Policy) bool) config.Problems {
+	var problems config.Problems
+	for d, p := range l.All() {
+		if p.Failure != nil && !excused(d, p) {
+			problems = append(problems, *p.Failure)
+		}
+		problems = append(problems, p.Problems...)
+	}
+	return problems
+}

@@ -1,0 +1,122 @@
+package serve
+
+import (
+	"cmp"
+	"context"
+	"math"
+	"os"
+	"time"
+
+	"github.com/csiward/csiward/broker/internal/config"
+	"github.com/csiward/csiward/broker/internal/core/journal"
+	"github.com/csiward/csiward/broker/internal/core/mounts"
+	"github.com/csiward/csiward/broker/internal/ops/admin"
+	"github.com/csiward/csiward/broker/internal/ops/report"
+	"github.com/csiward/csiward/broker/internal/registry"
+	"github.com/csiward/csiward/broker/internal/serve/modules"
+	"github.com/csiward/csiward/broker/internal/statedir"
+)
+
+const journalFile = "journal.db"
+
+// wantedFiles is what the running config wants in stateDir.
+type wantedFiles struct {
+	policies []string
+	pulled   []registry.Reference
+	// lastGood is nil if the config is not good enough to fall back on.
+	lastGood *statedir.LastGood
+	// lastGoodSaved belongs to the keeper's goroutine.
+	lastGoodSaved bool
+}
+
+// lock waits until no other broker has stateDir. If there can be no lock, the
+// broker serves without one, and writes nothing there until it has it.
+func (b *broker) lock(ctx context.Context) {
+	b.admin = admin.NewServer(b.dir, b, b.Log)
+	keeper := b.dir.Keep(ctx, func() {
+		b.enter(report.Waiting)
+		b.Log.Info("another broker holds the state directory; waiting to take over", "stateDir", b.dir.Path())
+	}, b.saveState, b.Log)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.keeper = keeper; ctx.Err() == nil {
+		b.phase = report.Starting
+	}
+}
+
+// openState waits for no read of stateDir for more than a second, and for none after one has hung.
+func (b *broker) openState() (err error) {
+	b.fitCollector(math.MaxInt) // until the journal's size is known
+	j := journal.Open(b.dir.Path(journalFile), b.keeper.Locked, b.Log)
+	b.books, b.skippedCalls = b.dir.Books(), b.dir.SkippedCalls()
+	b.pool = modules.NewPool(b.dir.Path("compiled"), b.Log)
+	b.pulled = registry.NewCache(b.dir)
+	b.pool.Pull = b.pulled.Get
+	b.pool.CacheAnswers = func() bool { return b.keeper.Locked() == nil && b.keeper.Save() }
+	patience := time.Second
+	if b.keeper.Locked() != nil {
+		patience /= 10
+	}
+	j.AwaitOpen(patience)
+	b.fitCollector(j.Len())
+	b.mu.Lock()
+	b.journal = j
+	b.mu.Unlock()
+	b.mounts, err = mounts.Open(b.Log)
+	return err
+}
+
+// want has the keeper save what belongs to c, from its next round on.
+func (b *broker) want(c configuration) {
+	wanted := &wantedFiles{policies: policyNames(c.loaded), pulled: references(c.Config)}
+	b.pulled.Keep(wanted.pulled)
+	b.reloadState.unsaved = b.hasUnconfirmedName(c)
+	if c.Kind == report.FromFile && c.loaded.Broken() == 0 && !b.reloadState.unsaved {
+		wanted.lastGood = &statedir.LastGood{File: c.File, Text: c.Text, Wasm: map[string]string{}}
+		for _, p := range c.loaded.All() {
+			if _, pulled := p.Config.Reference(); p.Config.Wasm != "" && !pulled && p.Mode != config.Off {
+				wanted.lastGood.Wasm[p.Config.Wasm] = p.Digest
+			}
+		}
+	}
+	b.wanted.Store(wanted)
+}
+
+// persist saves what belongs to c. A disk that hangs holds it up for a second at most.
+func (b *broker) persist(c configuration) {
+	b.want(c)
+	b.admin.ListenAbstract()
+	b.keeper.Save()
+}
+
+// saveState makes stateDir agree with the broker, whatever has become of it. Only the
+// keeper calls it, since it can hang with the disk. A failure fails no call.
+func (b *broker) saveState() error {
+	wanted := b.wanted.Load()
+	if wanted == nil {
+		return nil // the broker is still starting
+	}
+	if _, err := os.Stat(b.dir.Path(journalFile)); err != nil {
+		b.journal.Check()
+	}
+	err := cmp.Or(b.admin.Listen(), b.switches.Save(), b.books.Save(), b.skippedCalls.Save(), b.dir.SavePolicyNames(wanted.policies))
+	if pulledErr := b.pulled.Save(wanted.pulled); pulledErr != nil {
+		return cmp.Or(err, pulledErr) // A last good config must not lack its modules.
+	}
+	if wanted.lastGood == nil || wanted.lastGoodSaved && b.dir.HasLastGood() {
+		return err
+	}
+	goodErr := b.dir.SaveLastGood(*wanted.lastGood)
+	if wanted.lastGoodSaved = goodErr == nil; wanted.lastGoodSaved {
+		b.dir.SweepPulled(sums(wanted.pulled))
+	}
+	return cmp.Or(err, goodErr)
+}
+
+// stateProblem says why stateDir cannot be written, if it cannot. The caller holds mu.
+func (b *broker) stateProblem() error {
+	if b.journal == nil {
+		return nil
+	}
+	return cmp.Or(b.keeper.Problem(), b.journal.Problem())
+}

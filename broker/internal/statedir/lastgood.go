@@ -1,0 +1,80 @@
+package statedir
+
+import (
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+)
+
+const (
+	lastGoodFile = "last-good.json"
+	modulesDir   = "modules"
+)
+
+// LastGood is the last config file that loaded whole.
+type LastGood struct {
+	// File is where it was read, and what its relative paths start from.
+	File string `json:"file"`
+	Text []byte `json:"text"`
+	// Wasm maps the path of each Wasm module in use to the SHA-256 of its file.
+	Wasm map[string]string `json:"wasm,omitempty"`
+}
+
+// LastGood returns the saved config, or fs.ErrNotExist.
+func (d Dir) LastGood() (LastGood, error) { return Load[LastGood](d, lastGoodFile) }
+
+// SavedWasm returns the path of the copy of a Wasm module of the last good config.
+func (d Dir) SavedWasm(digest string) string { return d.Path(modulesDir, digest) }
+
+// SaveLastGood saves the config with copies of its Wasm modules. The copies
+// are written first and the old ones removed last, so that a crash at any
+// point leaves one whole config.
+func (d Dir) SaveLastGood(g LastGood) error {
+	var names []string
+	for path, digest := range g.Wasm {
+		if err := d.copyWasm(path, digest); err != nil {
+			return err
+		}
+		names = append(names, digest)
+	}
+	if err := Save(d, lastGoodFile, g); err != nil {
+		return err
+	}
+	d.sweep(modulesDir, func(e fs.DirEntry) bool { return !slices.Contains(names, e.Name()) })
+	return nil
+}
+
+// HasLastGood reports whether the saved config's file is there.
+func (d Dir) HasLastGood() bool {
+	_, err := os.Stat(d.Path(lastGoodFile))
+	return err == nil
+}
+
+func (d Dir) copyWasm(path, digest string) error {
+	if _, err := readDigest(d.SavedWasm(digest), digest); err == nil {
+		return nil
+	}
+	data, err := readDigest(path, digest)
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(d.Path(modulesDir), 0o700); err != nil {
+		return err
+	}
+	return d.write(filepath.Join(modulesDir, digest), data)
+}
+
+func readDigest(path, digest string) ([]byte, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	if sum := sha256.Sum256(data); hex.EncodeToString(sum[:]) != digest {
+		return nil, fmt.Errorf("%s has changed since it was loaded", path)
+	}
+	return data, nil
+}

@@ -1,0 +1,73 @@
+package instance
+
+import (
+	"slices"
+
+	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/broker/internal/csi/wire"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// Some drivers register a service that they have not set up, such as the
+// controller in a node's process, and crash on any call to it. No caller makes
+// such a call, so the broker must not make it twice.
+
+// askCapabilities sends one of the broker's own capability calls, unless it has
+// crashed the driver before. A skipped call is still forwarded if a caller makes it.
+func (s *Set) askCapabilities(c *connection, m *method.Method) wire.Result {
+	s.mu.Lock()
+	skipped := s.skips(m.Name)
+	s.mu.Unlock()
+	if skipped {
+		return wire.Result{Delivery: policy.Delivery_UNSENT}
+	}
+	result := c.askWithin(c.ctx, m, requiredCallLimit)
+	if result.Delivery == policy.Delivery_LOST && !c.usable() && s.ctx.Err() == nil && m.Name != policy.GetPluginCapabilities {
+		s.startSkipping(m)
+	}
+	return result
+}
+
+// skips needs s.mu.
+func (s *Set) skips(name string) bool { return slices.Contains(s.skippedCalls, name) }
+
+// startSkipping records that the call crashed the instance, unless the driver has answered it before.
+func (s *Set) startSkipping(m *method.Method) {
+	s.changeSkipped(func() bool {
+		if _, answered := s.announced[m]; answered || s.skips(m.Name) {
+			return false
+		}
+		s.log.Warn("the driver stopped during a call of the broker's own; from now on only callers make it", "method", m.Name)
+		s.skippedCalls = append(s.skippedCalls, m.Name)
+		return true
+	})
+}
+
+// stopSkipping is for a call that the driver has answered after all.
+func (s *Set) stopSkipping(m *method.Method) {
+	s.changeSkipped(func() bool {
+		was := s.skips(m.Name)
+		s.skippedCalls = slices.DeleteFunc(s.skippedCalls, func(name string) bool { return name == m.Name })
+		return was
+	})
+}
+
+// changeSkipped reports a change in the background, since saving it may hang on a sick disk.
+func (s *Set) changeSkipped(change func() (changed bool)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if change() {
+		go s.reportSkipped()
+	}
+}
+
+func (s *Set) reportSkipped() {
+	s.notifying.Lock()
+	defer s.notifying.Unlock()
+	s.mu.Lock()
+	skippedCalls, tell := slices.Clone(s.skippedCalls), s.config.OnSkippedCalls
+	s.mu.Unlock()
+	if tell != nil {
+		tell(skippedCalls)
+	}
+}

@@ -1,0 +1,272 @@
+package broker_test
+
+import (
+	"flag"
+	"fmt"
+	"log/slog"
+	"os"
+	"reflect"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/csiward/csiward/broker/internal/config"
+	"github.com/csiward/csiward/broker/internal/config/profile"
+	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/broker/internal/serve/modules"
+	"github.com/csiward/csiward/plugins/policy"
+	"github.com/csiward/csiward/policies"
+)
+
+var update = flag.Bool("update", false, "rewrite the table of profiles in docs/drivers.md")
+
+// resolved loads a config as a broker does once the driver has answered with this name.
+func resolved(t *testing.T, text, driver string, seesMounts bool) *modules.Driver {
+	t.Helper()
+	flags := config.Flags{Endpoint: "/example/front.sock", CSIAddress: "/example/driver.sock", SeesMounts: seesMounts}
+	c, err := config.Parse("config.yaml", []byte(text), flags, policies.Names())
+	must(t, err)
+	loaded := modules.NewPool("", slog.New(slog.DiscardHandler)).Load(t.Context(), c, modules.Options{NodeName: "node"})
+	d := loaded[0].Resolve(t.Context(), driver, "node")
+	t.Cleanup(d.Release)
+	for _, p := range d.Loaded {
+		must(t, p.Broken())
+	}
+	return d
+}
+
+func eachProfile(t *testing.T, check func(t *testing.T, p *profile.Profile, driver string)) {
+	for _, p := range profile.All() {
+		driver := "unknown.example"
+		if len(p.Drivers) > 0 {
+			driver = p.Drivers[0]
+		}
+		t.Run(p.Name, func(t *testing.T) { check(t, p, driver) })
+	}
+}
+
+const auto = "policies: [{profile: auto}]\n"
+
+func TestEveryProfileIsChosenByItsDriverAndLoadsWhole(t *testing.T) {
+	eachProfile(t, func(t *testing.T, p *profile.Profile, driver string) {
+		for _, pattern := range p.Drivers {
+			if name := strings.Replace(pattern, "*", "rook-ceph", 1); profile.Of(name) != p {
+				t.Errorf("%s does not get this profile", name)
+			}
+		}
+		d := resolved(t, auto, driver, true)
+		if r := d.Resolved; r.Profile != p || len(r.LeftOut) > 0 || len(r.Harms) > 0 || len(r.Brought) == 0 {
+			t.Errorf("got profile %s with %v, left out %v, harms %v", r.Profile.Name, r.Brought, r.LeftOut, r.Harms)
+		}
+		blind := resolved(t, auto, driver, false)
+		for _, loaded := range slices.Concat(d.Loaded, blind.Loaded) {
+			if len(loaded.Warnings) > 0 {
+				t.Errorf("%s warns: %v", loaded.Config.Name, loaded.Warnings)
+			}
+		}
+		var want []string
+		for _, wanted := range p.Policies() {
+			if !wanted.NeedsMounts {
+				want = append(want, wanted.Name)
+			}
+		}
+		if !slices.Equal(blind.Resolved.Brought, want) {
+			t.Errorf("without seesMounts it brings %v, but the file promises %v; set needsMounts", blind.Resolved.Brought, want)
+		}
+	})
+}
+
+func TestEveryProfileGivesItsReasonsAndItsSource(t *testing.T) {
+	eachProfile(t, func(t *testing.T, p *profile.Profile, _ string) {
+		if s := p.Source; p.Name != profile.Generic &&
+			(s == nil || s.Repository == "" || s.Version == "" || s.Commit == "" || len(s.Files) == 0 || len(p.Drivers) == 0 || len(p.Habits) == 0) {
+			t.Error("it needs drivers, habits, and all keys of source")
+		}
+		reasons := []string{p.Title + "."}
+		for _, wanted := range p.Policies() {
+			reasons = append(reasons, wanted.Why)
+		}
+		for _, harm := range p.Harms {
+			reasons = append(reasons, harm.Why)
+		}
+		for _, reason := range reasons {
+			if len(reason) < 2 || !strings.HasSuffix(reason, ".") || strings.Contains(reason, "\n") {
+				t.Errorf("%q is not a sentence on one line", reason)
+			}
+		}
+	})
+}
+
+func TestNoProfileRefusesWhatAnOperatorMayIntend(t *testing.T) {
+	forbidden := []profile.Harm{
+		{Use: "limits"}, {Use: "attachlimit"},
+		{Use: "readonly", With: map[string]string{"force": "any"}},
+		{Use: "health", With: map[string]string{"evict": "any"}},
+		{Use: "diskcheck", With: map[string]string{"deviceKey": "any"}},
+		{Use: "diskcheck", With: map[string]string{"identity": "refuse"}},
+	}
+	eachProfile(t, func(t *testing.T, _ *profile.Profile, driver string) {
+		for _, p := range resolved(t, auto, driver, true).Loaded {
+			if p.Config.Use == "readonly" && p.Mode != config.Observe {
+				t.Error("readonly enforces")
+			}
+			for _, harm := range forbidden {
+				if harm.Applies(p.Config.Use, p.Config.SettingsJSON) {
+					t.Errorf("it brings %s", harm.Subject())
+				}
+			}
+		}
+	})
+}
+
+func configure(use, settings string) (policy.Policy, *policy.Manifest) {
+	p := policies.New(use)
+	return p, policy.Configure(p, &policy.Config{SettingsJson: settings, SeesMounts: true, Methods: method.Names()}, func(string) {})
+}
+
+// A misspelt key or word would be a warning that is never given.
+func TestEveryProfilesHarmsNameRealSettings(t *testing.T) {
+	eachProfile(t, func(t *testing.T, p *profile.Profile, _ string) {
+		for _, harm := range p.Harms {
+			if harm.Use == "" && harm.What != "" {
+				continue
+			}
+			if policies.New(harm.Use) == nil {
+				t.Fatalf("there is no built-in %q", harm.Use)
+			}
+			_, manifest := configure(harm.Use, "")
+			for _, settings := range []map[string]string{harm.With, harm.Without} {
+				for path, value := range settings {
+					s := settingAt(manifest.GetSettings(), path)
+					if s == nil || value != "any" && len(s.GetChoices()) > 0 && !slices.Contains(s.GetChoices(), value) {
+						t.Errorf("%s has no setting %s: %s", harm.Use, path, value)
+					}
+				}
+			}
+		}
+	})
+}
+
+func settingAt(settings []*policy.Setting, path string) *policy.Setting {
+	key, rest, nested := strings.Cut(path, ".")
+	for _, s := range settings {
+		if s.GetKey() == key && nested {
+			return settingAt(s.GetFields(), rest)
+		} else if s.GetKey() == key {
+			return s
+		}
+	}
+	return nil
+}
+
+func TestEveryProfileRetriesItsDriversPassingErrorsOnly(t *testing.T) {
+	eachProfile(t, func(t *testing.T, p *profile.Profile, driver string) {
+		d := resolved(t, auto, driver, true)
+		for i, sample := range slices.Concat(p.PassingErrors, p.LastingErrors) {
+			code, ok := policy.ParseCode(sample.Code)
+			if !ok || method.Find(sample.Method) == nil {
+				t.Fatalf("%v has an unknown method or code", sample)
+			}
+			retried := slices.ContainsFunc(d.Loaded, func(loaded *modules.Policy) bool {
+				c := loaded.Config
+				if c.Use != "retry" || len(c.Match.Methods) > 0 && !slices.Contains(c.Match.Methods, sample.Method) {
+					return false
+				}
+				retry, _ := configure(c.Use, c.SettingsJSON)
+				return retry.Decide(&policy.Event{
+					Phase: policy.Phase_AFTER, Method: sample.Method, Attempt: 1,
+					Outcome: &policy.Outcome{Code: code, Message: sample.Message, Delivery: policy.Delivery_ANSWERED},
+				}).GetRetry() != nil
+			})
+			if passing := i < len(p.PassingErrors); retried != passing {
+				t.Errorf("%v: retried is %t", sample, retried)
+			}
+		}
+	})
+}
+
+func TestEveryProfileIsShownAsAConfigThatDoesTheSame(t *testing.T) {
+	describe := func(d *modules.Driver) (all []config.Policy) {
+		for _, p := range d.Loaded {
+			c := p.Config
+			all = append(all, config.Policy{Name: c.Name, Use: c.Use, SettingsJSON: c.SettingsJSON, Mode: c.Mode, Match: c.Match, SkipOnError: c.SkipOnError})
+		}
+		return all
+	}
+	eachProfile(t, func(t *testing.T, p *profile.Profile, driver string) {
+		if got, want := describe(resolved(t, p.Text(), driver, false)), describe(resolved(t, auto, driver, true)); !reflect.DeepEqual(got, want) {
+			t.Errorf("%s\ngives %+v\nwant  %+v", p.Text(), got, want)
+		}
+		if text := p.Only(false).Text(); resolved(t, text, driver, false).SeesMounts {
+			t.Errorf("a controller cannot run\n%s", text)
+		}
+	})
+}
+
+func TestTheDriversPageHasEveryProfileAsItIs(t *testing.T) {
+	const path, start, end = "../docs/drivers.md", "-update -->\n", "<!-- End of the table -->"
+	page, err := os.ReadFile(path)
+	must(t, err)
+	before, rest, _ := strings.Cut(string(page), start)
+	_, after, found := strings.Cut(rest, end)
+	if !found {
+		t.Fatalf("%s has lost the comments around its table", path)
+	}
+	table := "\n| Driver | What its profile does | What harms it | Evidence |\n|---|---|---|---|\n"
+	for _, p := range profile.All() {
+		table += tableRow(p)
+	}
+	switch want := before + start + table + "\n" + end + after; {
+	case *update:
+		must(t, os.WriteFile(path, []byte(want), 0o600))
+	case string(page) != want:
+		t.Errorf("%s differs from the profiles; run go test ./broker -run Profile -update", path)
+	}
+}
+
+func tableRow(p *profile.Profile) string {
+	driver := []string{fmt.Sprintf("**%s**", p.Title), fmt.Sprintf("profile [%s](../policies/profiles/%[1]s.yaml)", p.Name)}
+	for _, name := range p.Drivers {
+		driver = append(driver, "`"+name+"`")
+	}
+	var does, harms []string
+	for i, part := range [][]profile.Policy{p.Both, p.Node, p.Controller} {
+		var names []string
+		for _, wanted := range part {
+			names = append(names, "`"+wanted.Name+"`"+settingsOf(wanted))
+		}
+		if names != nil {
+			does = append(does, []string{"", "Nodes: ", "Controllers: "}[i]+strings.Join(names, ", "))
+		}
+	}
+	for _, harm := range p.Harms {
+		harms = append(harms, harm.Subject()+". "+harm.Why)
+	}
+	if harms == nil {
+		harms = []string{"Nothing known."}
+	}
+	evidence := []string{"Tested on every habit."}
+	if s := p.Source; s != nil {
+		evidence = []string{fmt.Sprintf("%s %s (%s)", s.Repository, s.Version, s.Commit), strings.TrimSpace(p.Evidence() + ". " + p.Ran)}
+	} else {
+		harms = []string{"See the [exceptions](#exceptions)."}
+	}
+	row := "|"
+	for _, cell := range [][]string{driver, does, harms, evidence} {
+		row += " " + strings.ReplaceAll(strings.Join(cell, "<br>"), "|", `\|`) + " |"
+	}
+	return row + "\n"
+}
+
+// settingsOf names what sets a policy apart from the built-in's default, short enough for a table.
+func settingsOf(p profile.Policy) string {
+	switch {
+	case p.Observe:
+		return " (observes)"
+	case p.Settings == "" || p.Name != p.Use:
+		return ""
+	case strings.HasPrefix(string(p.Settings), "{except:"):
+		return " (with `except`)"
+	}
+	return " (" + strings.Trim(string(p.Settings), "{}") + ")"
+}

@@ -1,0 +1,89 @@
+package driver
+
+import (
+	"sync"
+
+	"github.com/csiward/csiward/conformance/internal/calllog"
+	"github.com/csiward/csiward/conformance/internal/cue"
+)
+
+// cueList holds the current cues and counts their use.
+type cueList struct {
+	mu       sync.Mutex
+	entries  []*entry
+	replaced chan struct{}
+}
+
+type entry struct {
+	cue.Cue
+	used, running int
+	runningOn     map[string]int // by node ID
+}
+
+// cueMatch is a cue that applies to one call.
+type cueMatch struct {
+	cue.Cue
+	entry *entry
+	// running and runningOnNode count the calls under this cue at arrival, this one included.
+	running, runningOnNode int
+	replaced               <-chan struct{}
+	uncounted              bool
+}
+
+func newCueList(cues []cue.Cue) *cueList {
+	s := &cueList{replaced: make(chan struct{})}
+	s.replace(cues)
+	return s
+}
+
+// replace sets new cues, and releases every call that an earlier cue holds.
+func (s *cueList) replace(cues []cue.Cue) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	close(s.replaced)
+	s.replaced, s.entries = make(chan struct{}), nil
+	s.appendEntries(cues)
+}
+
+// add puts cues after the current ones, which keep their counts and the calls that they hold.
+func (s *cueList) add(cues []cue.Cue) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.appendEntries(cues)
+}
+
+func (s *cueList) appendEntries(cues []cue.Cue) {
+	for _, c := range cues {
+		s.entries = append(s.entries, &entry{Cue: c, runningOn: map[string]int{}})
+	}
+}
+
+// take returns the cues for a call in their listed order. The caller hands them to finish.
+func (s *cueList) take(call *calllog.Call) []*cueMatch {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	var matches []*cueMatch
+	for _, e := range s.entries {
+		if !e.Matches(call.Method, call.VolumeID, call.NodeID) || (e.Times > 0 && e.used >= e.Times) {
+			continue
+		}
+		e.used++
+		e.running++
+		e.runningOn[call.NodeID]++
+		matches = append(matches, &cueMatch{Cue: e.Cue, entry: e, running: e.running, runningOnNode: e.runningOn[call.NodeID], replaced: s.replaced})
+		call.Faults = append(call.Faults, e.Fault)
+	}
+	return matches
+}
+
+func (s *cueList) finish(call *calllog.Call, matches []*cueMatch) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, h := range matches {
+		h.entry.running--
+		h.entry.runningOn[call.NodeID]--
+		if h.uncounted {
+			h.entry.used--
+		}
+	}
+}

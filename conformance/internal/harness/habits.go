@@ -1,0 +1,35 @@
+package harness
+
+import (
+	"context"
+	"net"
+	"net/http"
+	"net/url"
+
+	"gopkg.in/yaml.v3"
+
+	"github.com/csiward/csiward/conformance/internal/cue"
+)
+
+// AddCues gives the instance more cues, and leaves its current ones as they are.
+func (d *Driver) AddCues(ctx context.Context, cues ...cue.Cue) error {
+	text, err := yaml.Marshal(cues)
+	if err != nil {
+		return err
+	}
+	return d.post(ctx, "/cues", text)
+}
+
+// StartPod stands for the start of the pod at the target: it waits for a late mount, and starts a FUSE daemon that is in the pod.
+func (d *Driver) StartPod(ctx context.Context, target string) error {
+	return d.post(ctx, "/start-pod?target="+url.QueryEscape(target), nil)
+}
+
+func (d *Driver) post(ctx context.Context, path string, body []byte) error {
+	transport := &http.Transport{
+		DisableKeepAlives: true,
+		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, d.control) },
+	}
+	_, err := exchange(ctx, transport, http.MethodPost, "http://localhost"+path, body)
+	return err
+}

@@ -1,0 +1,66 @@
+// Package printable keeps the text of callers, drivers and modules from acting on
+// a terminal: what cannot be printed is written as an escape.
+package printable
+
+import (
+	"fmt"
+	"io"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf16"
+	"unicode/utf8"
+)
+
+// Line returns text as one printable line.
+func Line(text string) string {
+	var line strings.Builder
+	for len(text) > 0 {
+		r, size := utf8.DecodeRuneInString(text)
+		if unicode.IsPrint(r) && (r != utf8.RuneError || size > 1) {
+			line.WriteRune(r)
+		} else {
+			quoted := strconv.Quote(text[:size])
+			line.WriteString(quoted[1 : len(quoted)-1])
+		}
+		text = text[size:]
+	}
+	return line.String()
+}
+
+// Clip shortens text to at most limit bytes by dropping its middle, since a
+// driver's error tends to end with its cause. The result is valid UTF-8, as
+// protobuf requires, and shares no memory with text, so it keeps no large message alive.
+func Clip(text string, limit int) string {
+	const gap = "…"
+	text = strings.ToValidUTF8(text, "\uFFFD")
+	if len(text) <= limit {
+		return strings.Clone(text)
+	}
+	half := (limit - len(gap)) / 2
+	return strings.ToValidUTF8(text[:half], "") + gap + strings.ToValidUTF8(text[len(text)-half:], "")
+}
+
+// JSON returns a writer for encoded JSON that also escapes the unprintable
+// characters that JSON allows in a string. Each Write must hold whole characters.
+func JSON(w io.Writer) io.Writer { return jsonWriter{w} }
+
+type jsonWriter struct{ to io.Writer }
+
+func (w jsonWriter) Write(encoded []byte) (int, error) {
+	escaped := make([]byte, 0, len(encoded))
+	for _, r := range string(encoded) {
+		// The encoder has escaped the controls in strings; those left are layout.
+		if r < ' ' || unicode.IsPrint(r) {
+			escaped = utf8.AppendRune(escaped, r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			escaped = fmt.Appendf(escaped, `\u%04x`, unit)
+		}
+	}
+	if _, err := w.to.Write(escaped); err != nil {
+		return 0, err
+	}
+	return len(encoded), nil
+}

@@ -1,0 +1,94 @@
+//go:build long
+
+package plugins_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"path/filepath"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/csiward/csiward/plugins"
+)
+
+func TestTheGoScaffoldBuildsOfflineAndIsSmall(t *testing.T) {
+	t.Setenv("GOPROXY", "off")
+	t.Setenv("GOFLAGS", "-mod=readonly")
+	dir := scaffold(t, "go")
+	build(t, dir, "m.wasm", false, 4_000_000)
+	checkScaffolded(t, plugins.OpenWasm, build(t, dir, "m.wasm.gz", false, 1<<20))
+	checkScaffolded(t, plugins.OpenExec, build(t, dir, "m-plugin", true, 64<<20))
+
+	before := read(t, filepath.Join(dir, "m.wasm"))
+	write(t, filepath.Join(dir, "typo.go"), []byte("package main\n\nvar _ = missing\n"), 0o600)
+	wantError(t, plugins.Build(t.Context(), dir, plugins.BuildOptions{Output: filepath.Join(dir, "m.wasm")}), "typo.go:3", "undefined: missing")
+	if !slices.Equal(before, read(t, filepath.Join(dir, "m.wasm"))) {
+		t.Error("a failed build changed the output")
+	}
+}
+
+func TestAHangEndsAtTheTimeout(t *testing.T) {
+	eachHost(t, func(t *testing.T, h host) {
+		m := h.open(t, plugins.Options{Timeout: 300 * time.Millisecond})
+		for _, how := range []string{"loop", "sleep"} {
+			before := recovers(t, m)
+			wantError(t, <-askLater(t.Context(), m, how, "1h"), "no decision within its timeout of 300ms", "raise `timeout`")
+			if recovers(t, m) == before {
+				t.Errorf("after a %s, the instance that hung still decides", how)
+			}
+		}
+	})
+}
+
+func TestAHangInConfigureEndsAtTheStartLimit(t *testing.T) {
+	limits := map[string]string{"wasm": "5s", "exec": "10s"}
+	eachHost(t, func(t *testing.T, h host) {
+		t.Parallel()
+		_, err := h.opener(t.Context(), h.unruly(t), plugins.Options{CacheDir: shared, Config: settings(`{"start":"sleep","arg":"1h"}`)})
+		wantError(t, err, "did not start within the limit of "+limits[h.name], "configure")
+	})
+}
+
+func TestACallerThatGoesCostsNoInstance(t *testing.T) {
+	eachHost(t, func(t *testing.T, h host) {
+		var log logs
+		m := h.open(t, plugins.Options{Log: log.logger()})
+		before := ask(t, m, "id", "")
+		ctx, cancel := context.WithCancel(t.Context())
+		result := askLater(ctx, m, "sleep", "2s")
+		log.await(t, "sleeping", 1)
+		cancel()
+		if err := <-result; !errors.Is(err, context.Canceled) {
+			t.Fatalf("got %v", err)
+		}
+		log.await(t, "awake", 1)
+		eventually(t, "the same instance decides again", func() bool { return ask(t, m, "id", "") == before })
+	})
+}
+
+func TestAWasmStartIsNotPartOfTheTimeout(t *testing.T) {
+	m := wasmHost.open(t, plugins.Options{Timeout: 250 * time.Millisecond, Config: settings(`{"start":"sleep","arg":"500ms"}`)})
+	wantError(t, <-askLater(t.Context(), m, "exit", ""), "status 3")
+	ask(t, m, "id", "")
+}
+
+func TestADamagedCacheIsMended(t *testing.T) {
+	cache, path := t.TempDir(), validTiny().file(t)
+	open(t, plugins.OpenWasm, path, plugins.Options{CacheDir: cache})
+	file := cachedCode(t, cache)[0]
+	good := read(t, file)
+	for at := 0; at < len(good); at += 7 {
+		bad := slices.Clone(good)
+		bad[at] ^= 0xff
+		for _, damaged := range [][]byte{bad, good[:at]} {
+			write(t, file, damaged, 0o600)
+			m := open(t, plugins.OpenWasm, path, plugins.Options{CacheDir: cache})
+			if ask(t, m, "", "") != "ok" || !bytes.Equal(read(t, file), good) {
+				t.Fatalf("damage at byte %d stayed", at)
+			}
+		}
+	}
+}

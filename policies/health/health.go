@@ -1,0 +1,83 @@
+// Package health reports mounts that fall sick under running pods, and has the pod of a dead one evicted.
+package health
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+type health struct {
+	stats, evict bool
+	after        time.Duration
+}
+
+// New returns the health policy.
+func New() policy.Policy { return &health{} }
+
+func (p *health) Configure(s *policy.Setup) *policy.Manifest {
+	every := s.Duration("every", 10*time.Second, "How often the published mounts are looked at.")
+	if every < time.Second || every > time.Hour {
+		s.Problem("every", "is out of range; write a duration from 1s to 1h")
+	}
+	p.stats = s.Bool("stats", false, "Answer NodeGetVolumeStats for a driver that cannot.")
+	p.evict = s.Bool("evict", false, "Evict a controller's pod whose mount is dead, so that its replacement mounts the volume anew.")
+	p.after = s.Duration("after", 30*time.Second, "How long a mount must have been dead before its pod is evicted.")
+
+	finding, publish := []policy.Fact{policy.Fact_FINDING}, []string{policy.NodePublishVolume}
+	questions := []string{policy.NodeGetVolumeHealth}
+	if p.stats {
+		questions = append(questions, policy.NodeGetVolumeStats)
+	}
+	m := &policy.Manifest{
+		Name: "health", Summary: "Reports mounts that fall sick under running pods, and can evict the pod of a dead one.", NeedsMounts: true,
+		Hooks: []*policy.Hook{
+			{Methods: publish, WatchMs: every.Milliseconds(), Facts: finding},
+			{Methods: []string{policy.NodeGetCapabilities}, AfterSuccess: true},
+			{Methods: questions, Before: true, Facts: finding},
+		},
+	}
+	if p.evict {
+		m.Grants = []policy.Grant{policy.Grant_EVICT}
+		m.Hooks = append(m.Hooks, &policy.Hook{Methods: publish, Before: true, Facts: []policy.Fact{policy.Fact_STALENESS}})
+	}
+	return m
+}
+
+func (p *health) Decide(e *policy.Event) *policy.Decision {
+	switch {
+	case e.GetPhase() == policy.Phase_WATCH:
+		return p.changed(e.GetFacts().GetFinding())
+	case e.GetMethod() == policy.NodePublishVolume:
+		return restage(e)
+	case e.GetMethod() == policy.NodeGetCapabilities:
+		return p.advertise(e)
+	default:
+		return answer(e)
+	}
+}
+
+func (p *health) changed(f *policy.Finding) *policy.Decision {
+	switch {
+	case f.GetCondition() == policy.Condition_WELL:
+		return policy.Report("the mount is well again")
+	case f.GetCondition() != policy.Condition_DEAD:
+		return policy.Report(f.GetCause())
+	case !p.evict:
+		return policy.Report(f.GetCause() + "; the pod needs a restart")
+	}
+	return &policy.Decision{
+		Evict:  &policy.Evict{AfterMs: p.after.Milliseconds()},
+		Reason: fmt.Sprintf("%s; the pod is to be evicted if that lasts for %s", f.GetCause(), p.after),
+	}
+}
+
+// restage gives an evicted pod's replacement a live stage. Kubelet keeps the dead one while any pod on the node wants the volume.
+func restage(e *policy.Event) *policy.Decision {
+	facts := e.GetFacts()
+	if facts.GetTarget().GetMounted() || facts.GetStaging().GetHealth() != policy.Health_STALE || !facts.GetStage().GetRestageAllowed() {
+		return nil
+	}
+	return &policy.Decision{Restage: true, Reason: "the staging mount at " + e.GetRequest().GetStagingPath() + " is dead"}
+}

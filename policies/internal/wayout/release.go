@@ -1,0 +1,15 @@
+package wayout
+
+import (
+	"cmp"
+
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// ReleaseCommand clears the notes of the event's volume, or of the name being created.
+func ReleaseCommand(e *policy.Event) string {
+	return "csiward release " + quote(cmp.Or(e.GetRequest().GetVolumeId(), e.GetRequest().GetName()))
+}
+
+// Release names the command that ends a hold.
+func Release(e *policy.Event) string { return "to try again now, run: " + ReleaseCommand(e) }

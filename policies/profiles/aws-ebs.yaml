@@ -1,0 +1,62 @@
+title: Amazon EBS
+drivers: [ebs.csi.aws.com]
+source: {repository: kubernetes-sigs/aws-ebs-csi-driver, version: v1.64.0, commit: 429e202e, files: [pkg/driver/node.go, pkg/cloud/cloud.go]}
+habits: [trustMount, resizeAfterMount, bindUnchecked, remountDead]
+habitErrors:
+  resizeAfterMount: 'Could not resize volume "vol-1" ("/dev/nvme1n1"):  exit status 1'
+both:
+  - use: retry
+    why: ABORTED is the driver's lock on a volume, and passes when the other call ends.
+node:
+  - use: retry
+    name: retry-late-device
+    why: The device can appear a moment after the attach has returned.
+    settings: {codes: [NotFound], message: no device path for device, attempts: 5, backoff: 1s}
+  - use: rollback
+    needsMounts: true
+    why: A repeat trusts the mount that a crash left. A failed resize is left alone, since the volume works at its old size.
+    settings:
+      except: {codes: [Internal], message: Could not resize volume|need to be resized}
+  - use: mountcheck
+    needsMounts: true
+    why: A publish binds the staging path without checking that it is still a mount.
+    settings: {restage: true}
+  - use: diskcheck
+    needsMounts: true
+    why: Each volume is a disk of its own, so one that shows another volume's or the node's is a mistake.
+  - use: hold
+    why: The driver checks and formats filesystems in its own container, so one volume can run it out of memory for all.
+    settings: {for: 15m}
+  - use: confirm
+    needsMounts: true
+    why: An expansion grows the filesystem to the size that the node sees, and does not compare that with the size asked for.
+  - use: health
+    needsMounts: true
+    why: A filesystem that fails or turns read-only under a running pod makes no call fail.
+  - use: republish
+    why: A repeat that fails must not make kubelet forget a mount that is in use.
+  - use: readonly
+    observe: true
+    why: The driver mounts a ReadOnlyMany volume writable unless the pod says readOnly.
+controller:
+  - use: deadline
+    why: The driver may wait over 10 minutes for a detach, and its attacher waits 6.
+    settings: {timeout: 20m}
+  - use: attachments
+    why: The driver cannot list its attachments, so nothing repairs a disk that was detached by hand.
+harms:
+  - use: diskcheck
+    with: {deviceKey: any}
+    why: The attach names a path such as /dev/xvdaa, which an NVMe disk does not have, so each first mount would wait in vain.
+  - use: limits
+    with: {perNode: any}
+    why: One detach may take over 10 minutes, and the node's attaches would wait behind it.
+  - use: rollback
+    without: {except: any}
+    why: A resize that always fails would hold the pod, which otherwise starts at the old size.
+passingErrors:
+  - {method: NodeStageVolume, code: NotFound, message: 'Failed to find device path /dev/xvdaa. no device path for device "/dev/xvdaa" volume "vol-1" found'}
+  - {method: NodeStageVolume, code: Aborted, message: An operation with the given volume="vol-1" is already in progress}
+lastingErrors:
+  - {method: NodeStageVolume, code: NotFound, message: Failed to find device path /dev/xvdaa. refusing to mount /dev/nvme1n1 because it claims to be vol2 but should be vol1}
+  - {method: ControllerPublishVolume, code: ResourceExhausted, message: Attachment limit exceeded for volume "vol-1" on node "i-1"}

@@ -1,0 +1,39 @@
+title: Azure Blob
+drivers: [blob.csi.azure.com]
+source: {repository: kubernetes-sigs/blob-csi-driver, version: v1.27.9, commit: 0744a60b3, files: [pkg/blob/nodeserver.go]}
+habits: [noAttach, noBlock, fuse, flagsAsArguments, addReadonly, bindUnchecked, trustMount]
+variants:
+  NFS protocol: [noAttach, noBlock, chmodAfterMount, bindUnchecked, trustMount]
+  workload identity: [noAttach, noBlock, fuse, emptyStage, flagsAsArguments, addReadonly, trustMount]
+both:
+  - use: retry
+    why: ABORTED is the driver's lock on a volume, and passes when the other call ends.
+node:
+  - use: retry
+    name: retry-dead-mount
+    why: The driver unmounts a mount that it cannot read and fails that call. The next one mounts afresh.
+    settings: {codes: [Internal], message: ^Could not mount target}
+  - use: mountcheck
+    needsMounts: true
+    why: A publish binds the staging path without checking that it is still a live mount.
+    settings: {restage: true}
+  - use: health
+    needsMounts: true
+    why: A FUSE daemon that dies under a running pod makes no call fail.
+  - use: republish
+    why: Kubelet repeats the publish every minute, and one that fails must not make it forget the mount.
+harms:
+  - use: readonly
+    without: {stageFlag: "false"}
+    why: Mount flags are words of blobfuse's command line, where a bare ro fails the stage.
+  - use: mountcheck
+    with: {stage: mount}
+    why: Under workload identity the stage mounts nothing, on purpose.
+  - use: rollback
+    without: {except: any}
+    why: With the NFS protocol, a chmod that always fails would hold the pod, which otherwise starts at the repeat.
+passingErrors:
+  - {method: NodeStageVolume, code: Internal, message: 'Could not mount target "/stage": transport endpoint is not connected'}
+  - {method: NodeStageVolume, code: Aborted, message: An operation with the given Volume ID rg#account#container already exists}
+lastingErrors:
+  - {method: NodeStageVolume, code: Internal, message: 'Mount failed with error: exit status 1, output: authentication failed'}

@@ -1,0 +1,53 @@
+title: Azure Disk
+drivers: [disk.csi.azure.com]
+source: {repository: kubernetes-sigs/azuredisk-csi-driver, version: v1.34.5, commit: d983d613b, files: [pkg/azuredisk/nodeserver.go]}
+habits: [trustMount, resizeAfterMount, bindUnchecked]
+habitErrors:
+  resizeAfterMount: 'NodeStageVolume: could not resize volume /dev/sdc (/stage):  exit status 1'
+both:
+  - use: retry
+    why: ABORTED is the driver's lock on a volume, and passes when the other call ends.
+node:
+  - use: retry
+    name: retry-dead-mount
+    why: The driver unmounts a mount that it cannot read and fails that call. The next one mounts afresh.
+    settings: {codes: [Internal], message: ^could not mount target}
+  - use: rollback
+    needsMounts: true
+    why: A repeat trusts the mount that a crash left. A failed resize is left alone, since the volume works at its old size.
+    settings:
+      except: {codes: [Internal], message: could not resize volume}
+  - use: mountcheck
+    needsMounts: true
+    why: A publish binds the staging path without checking that it is still a mount.
+    settings: {restage: true}
+  - use: diskcheck
+    needsMounts: true
+    why: Each volume is a disk of its own, so one that shows another volume's or the node's is a mistake.
+  - use: hold
+    why: The driver checks and formats filesystems in its own container, so one volume can run it out of memory for all.
+    settings: {for: 15m}
+  - use: health
+    needsMounts: true
+    why: A filesystem that fails or turns read-only under a running pod makes no call fail.
+  - use: republish
+    why: A repeat that fails must not make kubelet forget a mount that is in use.
+  - use: readonly
+    observe: true
+    why: The driver mounts a ReadOnlyMany volume writable unless the pod says readOnly.
+controller:
+  - use: attachments
+    why: By default the driver does not list its attachments, so nothing repairs a disk that was detached by hand.
+harms:
+  - use: limits
+    with: {perNode: any}
+    why: The driver batches a node's attaches into one update of the machine, and the limit would split the batch.
+  - use: rollback
+    without: {except: any}
+    why: A resize that always fails would hold the pod, which otherwise starts at the old size.
+passingErrors:
+  - {method: NodeStageVolume, code: Internal, message: 'could not mount target "/stage": input/output error'}
+  - {method: NodeStageVolume, code: Aborted, message: An operation with the given Volume ID disk-1 already exists}
+lastingErrors:
+  # The driver has already polled for two minutes, which is all the time that kubelet gives.
+  - {method: NodeStageVolume, code: Internal, message: failed to find disk on lun 1. timed out waiting for the condition}

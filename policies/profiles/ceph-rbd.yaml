@@ -1,0 +1,34 @@
+title: Ceph RBD
+# Rook and OpenShift put a namespace before the name.
+drivers: [rbd.csi.ceph.com, "*.rbd.csi.ceph.com"]
+source: {repository: ceph/ceph-csi, version: v3.12.2, commit: 52fcb7b00, files: [internal/rbd/nodeserver.go]}
+habits: [noAttach, stageInSubdirectory, trustMount, undoFailedMount, bindUnchecked, addReadonly]
+both:
+  - use: retry
+    why: ABORTED is the driver's lock on a volume, and passes when the other call ends.
+node:
+  - use: rollback
+    needsMounts: true
+    why: The driver undoes its own failed stage, but a repeat trusts the mount that a crash left.
+  - use: mountcheck
+    needsMounts: true
+    why: A publish binds the staging path without checking that it is still a mount.
+    settings: {restage: true}
+  - use: diskcheck
+    needsMounts: true
+    why: Each volume is a disk of its own, so one that shows another volume's or the node's is a mistake.
+  - use: hold
+    why: The driver checks and formats filesystems in its own container, so one volume can run it out of memory for all.
+    settings: {for: 15m}
+  - use: confirm
+    needsMounts: true
+    why: An expansion grows the filesystem to the size that the node sees, and does not compare that with the size asked for.
+  - use: health
+    needsMounts: true
+    why: A filesystem that fails or turns read-only under a running pod makes no call fail.
+  - use: republish
+    why: A repeat that fails must not make kubelet forget a mount that is in use.
+passingErrors:
+  - {method: NodeStageVolume, code: Aborted, message: an operation with the given Volume ID 0001-a already exists}
+lastingErrors:
+  - {method: NodeStageVolume, code: Internal, message: rbd image pool/csi-vol-1 is still being used}

@@ -1,0 +1,28 @@
+title: CephFS
+# Rook and OpenShift put a namespace before the name.
+drivers: [cephfs.csi.ceph.com, "*.cephfs.csi.ceph.com"]
+source: {repository: ceph/ceph-csi, version: v3.12.2, commit: 52fcb7b00, files: [internal/cephfs/nodeserver.go, internal/cephfs/fuserecovery.go]}
+habits: [noAttach, noBlock, fuse, selfRepair, trustMount, addReadonly]
+variants:
+  kernel client: [noAttach, noBlock, trustMount, addReadonly]
+both:
+  - use: retry
+    why: ABORTED is the driver's lock on a volume, and passes when the other call ends.
+node:
+  - use: mountcheck
+    needsMounts: true
+    why: A publish restores a lost FUSE stage by itself, but fails for good on a lost kernel mount.
+    settings: {restage: true}
+  - use: health
+    needsMounts: true
+    why: A share that hangs or goes stale under a running pod makes no call fail.
+  - use: republish
+    why: A repeat that fails must not make kubelet forget a mount that is in use.
+harms:
+  - use: republish
+    with: {minInterval: any}
+    why: A publish is when the driver restores a dead FUSE mount, and it would be skipped.
+passingErrors:
+  - {method: NodeStageVolume, code: Aborted, message: an operation with the given Volume ID 0001-a already exists}
+lastingErrors:
+  - {method: NodePublishVolume, code: Internal, message: staging path /stage for volume 0001-a is not a mountpoint}

@@ -1,0 +1,30 @@
+title: csi-rclone
+drivers: [csi-rclone]
+source: {repository: wunderio/csi-rclone, version: v3.0.1, commit: 52bf6f3, files: [pkg/rclone/nodeserver.go]}
+ran: It ran with rclone 1.73 on a local S3 server.
+habits: [noStage, noAttach, noBlock, fuse, lateMount, ignoreReadonly, trustMount]
+node:
+  - use: retry
+    why: A call that was cut off by a restart of the driver is sent again. None of its own errors passes by itself.
+    settings: {codes: [Unavailable]}
+  - use: mountcheck
+    needsMounts: true
+    why: The driver answers OK before rclone has mounted, and also when it never will. The pod would write to the node's disk.
+    settings: {settle: 30s}
+  - use: health
+    needsMounts: true
+    why: A FUSE daemon that dies under a running pod makes no call fail.
+  - use: republish
+    why: A repeat that fails must not make kubelet forget a mount that is in use.
+harms:
+  - use: readonly
+    without: {verify: "false"}
+    why: The driver ignores readonly, so no pod would start on a ReadOnlyMany volume.
+  - use: mountcheck
+    with: {settle: 0s}
+    why: The mount appears after the driver's OK, so every publish would fail.
+  - use: deadline
+    without: {timeout: any}
+    why: An unpublish waits up to an hour for uploads, which is longer than the default timeout.
+lastingErrors:
+  - {method: NodePublishVolume, code: Internal, message: "mounting failed: exit status 1 cmd: 'rclone' remote: ':s3:bucket'"}

@@ -1,0 +1,45 @@
+title: Google Persistent Disk
+drivers: [pd.csi.storage.gke.io]
+source: {repository: kubernetes-sigs/gcp-compute-persistent-disk-csi-driver, version: v1.26.4, commit: b560165c, files: [pkg/gce-pd-csi-driver/node.go]}
+habits: [trustMount, resizeAfterMount, bindUnchecked, addReadonly]
+habitErrors:
+  resizeAfterMount: "error when resizing volume disk-1 from device '/dev/sdb' at path '/stage': exit status 1"
+node:
+  - use: retry
+    why: ABORTED is the driver's lock on a volume. Controllers are left alone, since the driver has a back-off of its own there.
+  - use: retry
+    name: retry-late-device
+    why: The device can appear a moment after the attach has returned.
+    settings: {codes: [Internal], message: Error when getting device path, attempts: 5, backoff: 1s}
+  - use: rollback
+    needsMounts: true
+    why: A repeat trusts the mount that a crash left. Its own errors after the mount are left alone, since the volume works without resizing or tuning.
+    settings:
+      except: {codes: [Internal]}
+  - use: mountcheck
+    needsMounts: true
+    why: A publish binds the staging path without checking that it is still a mount.
+    settings: {restage: true}
+  - use: diskcheck
+    needsMounts: true
+    why: Each volume is a disk of its own, so one that shows another volume's or the node's is a mistake.
+  - use: hold
+    why: The driver checks and formats filesystems in its own container, so one volume can run it out of memory for all.
+    settings: {for: 15m}
+  - use: health
+    needsMounts: true
+    why: A filesystem that fails or turns read-only under a running pod makes no call fail.
+  - use: republish
+    why: A repeat that fails must not make kubelet forget a mount that is in use.
+controller:
+  - use: lists
+    why: The first page of a listing fetches every disk and machine, and that work is lost when the attacher gives up.
+harms:
+  - use: rollback
+    without: {except: any}
+    why: A resize that always fails would hold the pod, which otherwise starts at the old size.
+passingErrors:
+  - {method: NodeStageVolume, code: Internal, message: 'Error when getting device path: error verifying GCE PD ("disk-1") is attached'}
+  - {method: NodeStageVolume, code: Aborted, message: An operation with the given Volume ID disk-1 already exists}
+lastingErrors:
+  - {method: ControllerPublishVolume, code: Unavailable, message: ControllerPublish not permitted on node "node-1" due to backoff condition}

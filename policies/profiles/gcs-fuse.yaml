@@ -1,0 +1,28 @@
+title: Cloud Storage FUSE
+drivers: [gcsfuse.csi.storage.gke.io]
+source: {repository: GoogleCloudPlatform/gcs-fuse-csi-driver, version: v1.24.4, commit: 5fcdc04a, files: [pkg/csi_driver/node.go, pkg/csi_mounter/csi_mounter.go]}
+habits: [noStage, noAttach, noBlock, daemonInPod, trustMount]
+both:
+  - use: retry
+    why: ABORTED is the driver's lock or its rate limit. Its UNAVAILABLE is read from a file, and would be the same again.
+    settings: {codes: [Aborted]}
+node:
+  - use: republish
+    why: A repeat that fails must not make kubelet forget a mount that is in use.
+harms:
+  - use: health
+    why: The mount answers only while the pod's own sidecar runs, so each pod would be reported as it starts and stops.
+  - use: mountcheck
+    without: {probe: 0s}
+    why: The mount answers only once the pod's own sidecar runs, so each new pod would wait for a probe that cannot succeed.
+  - use: republish
+    with: {minInterval: any}
+    why: A republish tells the sidecar to exit, so Jobs would end late.
+  - use: republish
+    with: {onFailure: succeed}
+    why: A failed republish is the driver's only report of its sidecar's errors.
+passingErrors:
+  - {method: NodePublishVolume, code: Aborted, message: 'NodePublishVolume request is aborted due to rate limit: context canceled'}
+lastingErrors:
+  - {method: NodePublishVolume, code: FailedPrecondition, message: failed to find the sidecar container in Pod spec}
+  - {method: NodePublishVolume, code: Unavailable, message: 'benign error: signal: terminated'}

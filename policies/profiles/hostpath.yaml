@@ -1,0 +1,25 @@
+title: Hostpath
+drivers: [hostpath.csi.k8s.io]
+source: {repository: kubernetes-csi/csi-driver-host-path, version: v1.18.0, commit: 1f2b2e64, files: [pkg/hostpath/nodeserver.go, pkg/hostpath/controllerserver.go]}
+ran: It ran with its default flags, so without attach.
+habits: [emptyStage, hostBind, trustMount]
+both:
+  - use: retry
+    why: A call that was cut off by a restart of the driver is sent again. None of its own errors passes by itself.
+    settings: {codes: [Unavailable]}
+node:
+  - use: mountcheck
+    needsMounts: true
+    why: A bind that stays in the driver's namespace would give the pod an empty directory. Volumes are directories of the node, on purpose.
+    settings: {expect: mount}
+  - use: republish
+    why: A repeat that fails must not make kubelet forget a mount that is in use.
+harms:
+  - use: mountcheck
+    without: {expect: mount}
+    why: Volumes are directories of the node, so a publish fails wherever they share kubelet's filesystem.
+  - use: mountcheck
+    with: {stage: mount}
+    why: The stage mounts nothing, on purpose.
+lastingErrors:
+  - {method: NodePublishVolume, code: FailedPrecondition, message: volume "1234" must be staged before publishing}

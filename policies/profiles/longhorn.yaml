@@ -1,0 +1,35 @@
+title: Longhorn
+drivers: [driver.longhorn.io]
+source: {repository: longhorn/longhorn-manager, version: v1.12.1, commit: 5ddaa369f, files: [csi/node_server.go]}
+habits: [selfRepair, trustMount, remountDead]
+both:
+  - use: retry
+    why: The driver answers ABORTED while a volume or its share is getting ready.
+node:
+  - use: retry
+    name: retry-not-attached
+    why: The driver answers INVALID_ARGUMENT until its own record shows the attach.
+    settings: {codes: [InvalidArgument], message: hasn't been attached yet, attempts: 5, backoff: 1s}
+  - use: mountcheck
+    needsMounts: true
+    why: No pod starts on a dead mount. There is no restage, because a publish stages again by itself.
+  - use: diskcheck
+    needsMounts: true
+    why: Each volume is a disk of its own, so one that shows another volume's or the node's is a mistake.
+  - use: hold
+    why: The driver checks and formats filesystems in its own container, so one volume can run it out of memory for all.
+    settings: {for: 15m}
+  - use: republish
+    why: A repeat that fails must not make kubelet forget a mount that is in use.
+harms:
+  - use: health
+    with: {evict: "true"}
+    why: Longhorn restarts the pods of a sick volume by itself, and the two would each restart them.
+  - use: republish
+    with: {minInterval: any}
+    why: A publish is when the driver repairs a dead stage, and it would be skipped.
+passingErrors:
+  - {method: NodeStageVolume, code: InvalidArgument, message: volume pvc-1 hasn't been attached yet}
+  - {method: NodeStageVolume, code: Aborted, message: volume pvc-1 is not ready for workloads}
+lastingErrors:
+  - {method: NodeStageVolume, code: NotFound, message: volume pvc-1 not found}

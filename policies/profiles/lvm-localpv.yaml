@@ -1,0 +1,28 @@
+title: OpenEBS LVM LocalPV
+drivers: [local.csi.openebs.io]
+source: {repository: openebs/lvm-localpv, version: v1.5.0, commit: f3276f4, files: [pkg/lvm/mount.go]}
+habits: [noStage, noAttach, trustMount]
+both:
+  - use: retry
+    why: A call that was cut off by a restart of the driver is sent again.
+    settings: {codes: [Unavailable]}
+node:
+  - use: retry
+    name: retry-not-ready
+    why: A new volume's record can be marked ready a moment after the first publish.
+    settings: {codes: [Internal], message: volume is not ready to be mounted, attempts: 5, backoff: 1s}
+  - use: diskcheck
+    needsMounts: true
+    why: Each volume is a disk of its own, so one that shows another volume's or the node's is a mistake.
+  - use: hold
+    why: The driver checks and formats filesystems in its own container, so one volume can run it out of memory for all.
+    settings: {for: 15m}
+  - use: health
+    needsMounts: true
+    why: A filesystem that fails or turns read-only under a running pod makes no call fail.
+  - use: republish
+    why: A repeat that fails must not make kubelet forget a mount that is in use.
+passingErrors:
+  - {method: NodePublishVolume, code: Internal, message: 'verifyMount: volume is not ready to be mounted'}
+lastingErrors:
+  - {method: NodePublishVolume, code: Internal, message: 'verifyMount: volume is owned by different node'}

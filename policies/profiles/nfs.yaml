@@ -1,0 +1,30 @@
+title: NFS
+drivers: [nfs.csi.k8s.io]
+source: {repository: kubernetes-csi/csi-driver-nfs, version: v4.13.4, commit: d3b27c00, files: [pkg/nfs/nodeserver.go]}
+habits: [noStage, noAttach, noBlock, trustMount, chmodAfterMount]
+habitErrors:
+  chmodAfterMount: read-only file system
+both:
+  - use: retry
+    why: ABORTED is the driver's lock on a volume, and passes when the other call ends.
+node:
+  - use: mountcheck
+    needsMounts: true
+    why: The driver trusts any mount at the target, also a stale one.
+  - use: health
+    needsMounts: true
+    why: A share that hangs or goes stale under a running pod makes no call fail.
+  - use: republish
+    why: A repeat that fails must not make kubelet forget a mount that is in use.
+  - use: readonly
+    observe: true
+    why: The driver mounts a ReadOnlyMany volume writable unless the pod says readOnly.
+harms:
+  - use: rollback
+    without: {except: any}
+    why: With mountPermissions, chmod fails on a read-only mount and only the repeat succeeds. An undo would hold the pod for good.
+passingErrors:
+  - {method: NodePublishVolume, code: Aborted, message: An operation with the given Volume ID server#share already exists}
+lastingErrors:
+  # The mount goes on, so a retry would start a second one.
+  - {method: NodePublishVolume, code: Internal, message: 'mount volume server:/share to /target timeout after 110s'}

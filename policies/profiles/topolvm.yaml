@@ -1,0 +1,38 @@
+title: TopoLVM
+drivers: [topolvm.io, topolvm.cybozu.com]
+source: {repository: topolvm/topolvm, version: v0.41.0, commit: 83e3dcee, files: [internal/driver/node.go]}
+habits: [noStage, noAttach, trustMount, chmodAfterMount]
+variants:
+  before v0.33: [noStage, noAttach, trustMount, chmodAfterMount, deviceNode]
+habitErrors:
+  chmodAfterMount: 'chmod 2777 failed: target=/target, error=chmod /target: read-only file system'
+both:
+  - use: retry
+    why: A call that was cut off by a restart of the driver is sent again. None of its own errors passes by itself.
+    settings: {codes: [Unavailable]}
+node:
+  - use: rollback
+    needsMounts: true
+    why: A publish that mounts and then fails would keep a deleted pod Terminating. A failed chmod is left alone, since the repeat skips it.
+    settings:
+      except: {codes: [Internal], message: chmod 2777 failed}
+  - use: diskcheck
+    needsMounts: true
+    why: Each volume is a disk of its own, so one that shows another volume's or the node's is a mistake.
+  - use: hold
+    why: The driver checks and formats filesystems in its own container, so one volume can run it out of memory for all.
+    settings: {for: 15m}
+  - use: health
+    needsMounts: true
+    why: A filesystem that fails or turns read-only under a running pod makes no call fail.
+  - use: republish
+    why: A repeat that fails must not make kubelet forget a mount that is in use.
+harms:
+  - use: rollback
+    without: {except: any}
+    why: The driver's chmod fails on a read-only mount, and only the repeat succeeds. An undo would hold the pod for good.
+  - use: readonly
+    with: {force: "true"}
+    why: The driver's chmod fails on each mount that is made read-only.
+lastingErrors:
+  - {method: NodePublishVolume, code: NotFound, message: 'failed to find LV: 1234'}
