@@ -41,7 +41,8 @@ start_cluster() {
   start kube-controller-manager --kubeconfig kubeconfig --leader-elect=false --secure-port 0 \
     --service-account-private-key-file sa.key --root-ca-file api.crt --flex-volume-plugin-dir /var/lib/kubelet/volumeplugins \
     --node-monitor-grace-period 10m
-  start kube-scheduler --kubeconfig kubeconfig --leader-elect=false --secure-port 0
+  # The scheduler can miss the binding of a pod's claim, and by default looks again only after five minutes.
+  start kube-scheduler --kubeconfig kubeconfig --leader-elect=false --secure-port 0 --pod-max-in-unschedulable-pods-duration 10s
   supervise_kubelet >/var/log/kubelet.log 2>&1 &
   await kubectl wait --for condition=Ready node/node
   await kubectl get serviceaccount default
