@@ -81,8 +81,12 @@ func plants() []plant {
 func TestPlantedBugsAreCaught(t *testing.T) {
 	binary := buildPlanted(t)
 	simulate := func(bug int, args ...string) (string, error) {
-		tests := "Histories"
-		if bug >= 0 && (plants()[bug].rule == "G12" || plants()[bug].rule == watchRule) {
+		// The eviction histories are the longest, and judge only these two rules.
+		tests := "^Test(Controller)?Histories"
+		switch {
+		case bug < 0:
+			tests = "Histories"
+		case plants()[bug].rule == "G12" || plants()[bug].rule == watchRule:
 			tests = "EvictionHistories"
 		}
 		cmd := exec.CommandContext(t.Context(), binary, append(args, "-test.run="+tests, "-test.failfast", "-rapid.shrinktime=0s")...)
