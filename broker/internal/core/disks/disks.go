@@ -103,9 +103,11 @@ func (s *Source) findOthers(d *policy.Disk, volume, path string) {
 
 // madeNodes returns the raw block targets that show the device and are no mounts, as mknod makes them.
 func (s *Source) madeNodes(device string, mounted []string) (targets []string) {
-	for _, r := range s.Book.All() {
-		raw := r.Subject == method.Publish && r.AccessType == policy.AccessType_BLOCK && !r.Success.IsZero()
-		if raw && !slices.Contains(mounted, r.Location) && nodeDevice(r.Location) == device {
+	raw := func(r *journal.Record) bool {
+		return r.Subject == method.Publish && r.AccessType == policy.AccessType_BLOCK && !r.Success.IsZero()
+	}
+	for _, r := range s.Book.Where(raw) {
+		if !slices.Contains(mounted, r.Location) && nodeDevice(r.Location) == device {
 			targets = append(targets, r.Location)
 		}
 	}

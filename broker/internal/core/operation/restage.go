@@ -22,12 +22,16 @@ type restagePlan struct {
 
 // mayRestage asks the guard. dead says whether a mount answers ENOTCONN or ESTALE.
 func (o *operation) mayRestage(dead func(mounts.PathState) bool) *guard.Refusal {
-	key, held := o.stageKey(), o.heldStage().call
-	stage := guard.Stage{Path: o.known.Look(key.Location), InDoubt: o.known.InDoubt(o.core.Book.Get(key)), Held: held != nil}
+	key := o.stageKey()
+	stage := guard.Stage{Path: o.known.Look(key.Location), InDoubt: o.known.InDoubt(o.core.Book.Get(key))}
 	stage.Dead = stage.Path.Mounted && dead(stage.Path)
-	if stage.Held && (!stage.Path.Mounted || stage.Dead) {
-		stage.SameContext = maps.Equal(held.Request.PublishContext, o.Request.PublishContext)
-		stage.Published = o.known.InUse(key.Location, dead)
+	// The guard refuses a live stage whatever else holds, so its request is not decoded for each publish.
+	if !stage.Path.Mounted || stage.Dead {
+		if held := o.heldStage().call; held != nil {
+			stage.Held = true
+			stage.SameContext = maps.Equal(held.Request.PublishContext, o.Request.PublishContext)
+			stage.Published = o.known.InUse(key.Location, dead)
+		}
 	}
 	return guard.Restage(o.Method, stage)
 }

@@ -3,5 +3,5 @@ package call
 // MayHoldSecrets reports whether the request has a secret, or a field that this
 // copy of the spec does not know and that could be one.
 func (c *Call) MayHoldSecrets() bool {
-	return c.Secrets.Digest(nil) != "" || len(c.redacted.ProtoReflect().GetUnknown()) > 0
+	return c.Secrets.Any() || len(c.redacted.ProtoReflect().GetUnknown()) > 0
 }
