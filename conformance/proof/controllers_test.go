@@ -37,13 +37,6 @@ func (n *node) runningAtDriver(method string) int {
 	return len(n.received().To(method).Where(calllog.Call.Running))
 }
 
-func (n *node) run(args ...string) string {
-	n.t.Helper()
-	out, err := n.broker.Command(n.ctx, args...)
-	n.must(err)
-	return string(out)
-}
-
 func attachTo(ctx context.Context, conn grpc.ClientConnInterface, volume caller.Volume) error {
 	_, err := csi.NewControllerClient(conn).ControllerPublishVolume(ctx,
 		&csi.ControllerPublishVolumeRequest{VolumeId: volume.ID, NodeId: nodeID, VolumeCapability: volume.Capability()})
@@ -106,7 +99,7 @@ func TestACreateThatNoCallerHeardIsReportedAndNeverRejected(t *testing.T) {
 		return err
 	}
 	reported := func() bool {
-		return strings.Contains(n.run("status"), "UNCLAIMED: volume late was created as vol-late")
+		return strings.Contains(n.command("status"), "UNCLAIMED: volume late was created as vol-late")
 	}
 
 	n.cue(cue.Cue{Fault: cue.Slow, Method: create})
@@ -144,8 +137,8 @@ func TestBypassAndReloadFreeQueuedCalls(t *testing.T) {
 	t.Parallel()
 	limits := harness.BrokerSpec{Policies: []string{"{use: limits, settings: {concurrency: 1}}", "{use: deadline}"}}
 	for name, free := range map[string]func(n *node, spec harness.BrokerSpec){
-		"bypass on":       func(n *node, _ harness.BrokerSpec) { n.run("bypass", "on") },
-		"a narrow bypass": func(n *node, _ harness.BrokerSpec) { n.run("bypass", "on", "--policy", "limits") },
+		"bypass on":       func(n *node, _ harness.BrokerSpec) { n.command("bypass", "on") },
+		"a narrow bypass": func(n *node, _ harness.BrokerSpec) { n.command("bypass", "on", "--policy", "limits") },
 		"a higher limit": func(n *node, spec harness.BrokerSpec) {
 			spec.Policies = []string{"{use: limits, settings: {concurrency: 5}}", "{use: deadline}"}
 			n.must(n.broker.Configure(spec))
@@ -169,7 +162,7 @@ func TestBypassAndReloadFreeQueuedCalls(t *testing.T) {
 			ctx, cancel := context.WithTimeout(n.ctx, time.Minute)
 			defer cancel()
 			result := begin(func() error { return attachTo(ctx, n.conn, queued) })
-			n.wait("the second attach to be queued", func() bool { return hasLine(n.run("status"), queued.ID, "queued") })
+			n.wait("the second attach to be queued", func() bool { return hasLine(n.command("status"), queued.ID, "queued") })
 			free(n, spec)
 			n.must(result())
 			if strings.HasPrefix(name, "bypass") {

@@ -306,7 +306,7 @@ func TestAStagedFilesystemTurnsReadOnly(t *testing.T) {
 				}
 				n.expectRefused(writer, `policy "mountcheck"`, "ext4", "has "+name, "csiward bypass on --volume "+first.Volume.ID)
 				n.must(n.mount(caller.Pod{Name: "reader", Volume: first.Volume, Readonly: true}))
-				n.run("bypass", "on", "--volume", first.Volume.ID)
+				n.command("bypass", "on", "--volume", first.Volume.ID)
 				n.must(n.mount(writer))
 			})
 		})
@@ -327,7 +327,7 @@ func TestObserveSaysWouldFailOnlyIfNoMountComes(t *testing.T) {
 	if hasLine(n.broker.Output(), "would fail", late.Volume.ID) {
 		t.Error("the log says that a late mount would fail")
 	}
-	if story := n.run("explain", never.Volume.ID); !hasLine(story, "mountcheck", "would fail") {
+	if story := n.command("explain", never.Volume.ID); !hasLine(story, "mountcheck", "would fail") {
 		t.Errorf("explain says:\n%s", story)
 	}
 }

@@ -199,3 +199,10 @@ func build(t *testing.T, dir, pkg string, env []string, flags ...string) string 
 	}
 	return file
 }
+
+func (n *node) command(args ...string) string {
+	n.t.Helper()
+	output, err := n.broker.Command(n.ctx, args...)
+	n.must(err)
+	return string(output)
+}

@@ -26,13 +26,6 @@ func (n *node) createIn(namespace, name string) (id string, code codes.Code) {
 	return reply.GetVolume().GetVolumeId(), status.Code(err)
 }
 
-func (n *node) command(args ...string) string {
-	n.t.Helper()
-	output, err := n.broker.Command(n.ctx, args...)
-	n.must(err)
-	return string(output)
-}
-
 func TestTheQuotaExampleAdmitsExactlyItsLimit(t *testing.T) {
 	t.Parallel()
 	const limit, calls = 5, 3000

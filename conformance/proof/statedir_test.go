@@ -107,13 +107,6 @@ func (n *diskNode) abort() (cure func()) {
 	return nil
 }
 
-func (n *diskNode) command(args ...string) string {
-	n.t.Helper()
-	output, err := n.broker.Command(n.ctx, args...)
-	n.must(err)
-	return string(output)
-}
-
 func (n *diskNode) stateProblem() string {
 	n.t.Helper()
 	var status struct{ State struct{ Problem string } }

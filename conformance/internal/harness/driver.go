@@ -53,11 +53,16 @@ func (d *Driver) Cue(ctx context.Context, cues ...cue.Cue) error {
 	if err != nil {
 		return err
 	}
+	return d.send(ctx, http.MethodPut, "/cues", text)
+}
+
+// send makes a request on the control socket.
+func (d *Driver) send(ctx context.Context, method, path string, body []byte) error {
 	transport := &http.Transport{
 		DisableKeepAlives: true,
 		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, d.control) },
 	}
-	_, err = exchange(ctx, transport, http.MethodPut, "http://localhost/cues", text)
+	_, err := exchange(ctx, transport, method, "http://localhost"+path, body)
 	return err
 }
 

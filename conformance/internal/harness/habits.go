@@ -2,7 +2,6 @@ package harness
 
 import (
 	"context"
-	"net"
 	"net/http"
 	"net/url"
 
@@ -17,19 +16,10 @@ func (d *Driver) AddCues(ctx context.Context, cues ...cue.Cue) error {
 	if err != nil {
 		return err
 	}
-	return d.post(ctx, "/cues", text)
+	return d.send(ctx, http.MethodPost, "/cues", text)
 }
 
 // StartPod stands for the start of the pod at the target: it waits for a late mount, and starts a FUSE daemon that is in the pod.
 func (d *Driver) StartPod(ctx context.Context, target string) error {
-	return d.post(ctx, "/start-pod?target="+url.QueryEscape(target), nil)
-}
-
-func (d *Driver) post(ctx context.Context, path string, body []byte) error {
-	transport := &http.Transport{
-		DisableKeepAlives: true,
-		DialContext:       func(ctx context.Context, _, _ string) (net.Conn, error) { return dial(ctx, d.control) },
-	}
-	_, err := exchange(ctx, transport, http.MethodPost, "http://localhost"+path, body)
-	return err
+	return d.send(ctx, http.MethodPost, "/start-pod?target="+url.QueryEscape(target), nil)
 }

@@ -12,7 +12,6 @@ import (
 // BenchmarkOpen reads 100,000 publishes.
 func BenchmarkOpen(b *testing.B) {
 	const records = 100_000
-	unlocked := func() error { return nil }
 	path, changes := filepath.Join(b.TempDir(), "journal"), make([]Change, records)
 	for i := range changes {
 		id := fmt.Sprintf("pvc-%036d", i)
@@ -22,11 +21,11 @@ func BenchmarkOpen(b *testing.B) {
 			Details: Details{StagingPath: "/var/lib/kubelet/plugins/kubernetes.io/csi/" + id + "/globalmount", VolumeContext: ContextOf(map[string]string{"name": id})},
 		}}
 	}
-	if err := (&file{path: path, locked: unlocked}).Commit(changes); err != nil {
+	if err := (&file{path: path, locked: unshared}).Commit(changes); err != nil {
 		b.Fatal(err)
 	}
 	for b.Loop() {
-		j := Open(path, unlocked, quiet)
+		j := Open(path, unshared, quiet)
 		j.AwaitOpen(time.Minute)
 		if got, err := j.Book("d").Len(), j.Close(); got != records || err != nil {
 			b.Fatalf("%d records, %v", got, err)

@@ -4,7 +4,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/protobuf/proto"
 
@@ -20,18 +19,16 @@ func (readyAt) At(string, string, mounts.PathState) *policy.Disk { return nil }
 func (at readyAt) Ready(string) bool                             { return !time.Now().Before(time.Time(at)) }
 
 func TestACallWaitsForItsDeviceWithinBounds(t *testing.T) {
-	stage := &csi.NodeStageVolumeRequest{VolumeId: volume, StagingTargetPath: staging, VolumeCapability: capability()}
-	unstage := &csi.NodeUnstageVolumeRequest{VolumeId: volume, StagingTargetPath: staging}
 	for name, c := range map[string]struct {
 		request             proto.Message
 		device              string
 		limit, ready, waits time.Duration
 	}{
-		"until it is there":         {stage, "/dev/sdb", 20 * time.Second, 5 * time.Second, 5 * time.Second},
-		"until the limit":           {stage, "/dev/sdb", 20 * time.Second, forever, 20 * time.Second},
-		"half of the caller's time": {stage, "/dev/sdb", time.Hour, forever, 30 * time.Second},
-		"not for another path":      {stage, "/dev/../mnt/nfs", time.Hour, forever, 0},
-		"not in a teardown":         {unstage, "/dev/sdb", time.Hour, forever, 0},
+		"until it is there":         {stage(), "/dev/sdb", 20 * time.Second, 5 * time.Second, 5 * time.Second},
+		"until the limit":           {stage(), "/dev/sdb", 20 * time.Second, forever, 20 * time.Second},
+		"half of the caller's time": {stage(), "/dev/sdb", time.Hour, forever, 30 * time.Second},
+		"not for another path":      {stage(), "/dev/../mnt/nfs", time.Hour, forever, 0},
+		"not in a teardown":         {unstage(), "/dev/sdb", time.Hour, forever, 0},
 	} {
 		test(t, name, func(r *rig) {
 			began := time.Now()

@@ -14,6 +14,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/core/mounts"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/csi/wire"
+	"github.com/csiward/csiward/internal/wait"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -100,7 +101,7 @@ func (n *node) Call(ctx context.Context, m *method.Method, body []byte) wire.Res
 		n.kill()
 		return wire.Result{Status: status.New(codes.Unavailable, "connection closed"), Delivery: policy.Delivery_LOST}
 	}
-	if sleepOrEnd(ctx, c.takes) != nil {
+	if wait.Sleep(ctx, c.takes) != nil {
 		return wire.Result{Status: status.FromContextError(ctx.Err()), Delivery: policy.Delivery_LOST}
 	}
 	reply, _ := proto.Marshal(c.reply)
@@ -148,7 +149,7 @@ func (n *node) Look(path string) mounts.PathState {
 
 func (n *node) Probe(ctx context.Context, _ mounts.PathState, limit time.Duration) mounts.Answer {
 	if n.health == policy.Health_HUNG {
-		_ = sleepOrEnd(ctx, limit)
+		_ = wait.Sleep(ctx, limit)
 	}
 	n.lock.Lock()
 	defer n.lock.Unlock()
@@ -166,12 +167,3 @@ func (n *node) Settle(context.Context, wire.InstanceID) {}
 func (n *node) Release()                                {}
 func (n *node) StopProbes(string)                       {}
 func (n *node) Refresh()                                {}
-
-func sleepOrEnd(ctx context.Context, d time.Duration) error {
-	select {
-	case <-time.After(d):
-		return nil
-	case <-ctx.Done():
-		return ctx.Err()
-	}
-}

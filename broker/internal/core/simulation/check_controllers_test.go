@@ -1,7 +1,6 @@
 package simulation
 
 import (
-	"fmt"
 	"maps"
 	"slices"
 	"strings"
@@ -31,16 +30,6 @@ func controllerEvents() []string {
 	return []string{handoverMidCall, repeatedCreate, rejectedCreate, policyAnswer, editedReply, bypassOfHeld, bypassOfOrphan}
 }
 
-func (w *controllers) fail(rule, format string, args ...any) {
-	w.violations = append(w.violations, violation{rule: rule, why: fmt.Sprintf(format, args...), index: len(w.history) - 1})
-}
-
-func (w *controllers) reach(event string, happened bool) {
-	if happened {
-		w.reached[event] = true
-	}
-}
-
 func attachesOrRemoves(m *method.Method) bool {
 	return m.Name == attach || m.Name == detach || strings.HasPrefix(m.Name, "Delete")
 }
@@ -53,7 +42,7 @@ func (w *controllers) awaited(c *sidecarCall) bool {
 // checkSent is G7: no attach, detach or delete starts while no caller waits for it.
 func (w *controllers) checkSent(c *sidecarCall) {
 	if attachesOrRemoves(c.method) && !w.awaited(c) {
-		w.fail("G7", "call %d reaches the driver while no caller waits for it", c.id)
+		w.violate("G7", "call %d reaches the driver while no caller waits for it", c.id)
 	}
 	if strings.HasPrefix(c.method.Name, "Create") {
 		w.reach(repeatedCreate, c.pod.unheard[c.method])
@@ -64,7 +53,7 @@ func (w *controllers) checkSent(c *sidecarCall) {
 // checkDone is G7: no disk in use is detached.
 func (w *controllers) checkDone(m *method.Method) {
 	if m.Name == detach && w.inUse {
-		w.fail("G7", "a disk in use is detached")
+		w.violate("G7", "a disk in use is detached")
 	}
 }
 
@@ -74,7 +63,7 @@ func (w *controllers) checkHandover(old *controllerPod, exit func()) {
 	exit()
 	w.eachCall(func(c *sidecarCall) {
 		if c.pod == old && c.atDriver && attachesOrRemoves(c.method) {
-			w.fail("G7", "call %d goes on after its caller's connection has closed", c.id)
+			w.violate("G7", "call %d goes on after its caller's connection has closed", c.id)
 		}
 	})
 }
@@ -88,7 +77,7 @@ func (w *controllers) checkBypass(bypass func()) {
 	bypass()
 	w.eachCall(func(c *sidecarCall) {
 		if c.waits() != c.atDriver {
-			w.fail("G11", "2 s after a bypass, call %d has waits=%t and atDriver=%t", c.id, c.waits(), c.atDriver)
+			w.violate("G11", "2 s after a bypass, call %d has waits=%t and atDriver=%t", c.id, c.waits(), c.atDriver)
 		}
 	})
 }
@@ -114,7 +103,7 @@ func (w *controllers) checkHeard(c *sidecarCall, result wire.Result) {
 	}
 	rejected := code != codes.OK && !strings.Contains(text, "the backend failed")
 	if w.reach(rejectedCreate, rejected); rejected && c.pod.unheard[c.method] {
-		w.fail("G3", "call %d gets the final %s from a policy, and what the driver made for it is orphaned", c.id, code)
+		w.violate("G3", "call %d gets the final %s from a policy, and what the driver made for it is orphaned", c.id, code)
 	}
 	delete(c.pod.unheard, c.method)
 }
@@ -123,23 +112,23 @@ func (w *controllers) checkHeard(c *sidecarCall, result wire.Result) {
 func (w *controllers) checkReply(c *sidecarCall, body []byte) {
 	got, want := c.method.NewReply(), c.method.NewReply()
 	if proto.Unmarshal(body, got) != nil || proto.Unmarshal(filled(c.method.NewReply()), want) != nil {
-		w.fail("G6", "the reply to call %d is malformed", c.id)
+		w.violate("G6", "the reply to call %d is malformed", c.id)
 	}
 	if info, ok := got.(*csi.NodeGetInfoResponse); ok && info.GetNodeId() != theNode {
-		w.fail("G6", "call %d hears the node ID %q", c.id, info.GetNodeId())
+		w.violate("G6", "call %d hears the node ID %q", c.id, info.GetNodeId())
 	}
 	if info, ok := got.(*csi.GetPluginInfoResponse); ok && info.GetName() != driverName {
-		w.fail("G6", "call %d hears the driver name %q", c.id, info.GetName())
+		w.violate("G6", "call %d hears the driver name %q", c.id, info.GetName())
 	}
 	if len(got.ProtoReflect().GetUnknown()) == 0 {
 		if w.reach(policyAnswer, true); c.method.Changes() && !attachesOrRemoves(c.method) {
-			w.fail("G5", "call %d gets an OK that is not the driver's", c.id)
+			w.violate("G5", "call %d gets an OK that is not the driver's", c.id)
 		}
 		return
 	}
 	w.reach(editedReply, !proto.Equal(got, want))
 	if info, ok := got.(*csi.NodeGetInfoResponse); ok && slices.Contains(slices.Collect(maps.Values(info.GetAccessibleTopology().GetSegments())), "") {
-		w.fail("G6", "call %d hears an empty segment", c.id)
+		w.violate("G6", "call %d hears an empty segment", c.id)
 	}
 	for _, m := range []protoreflect.Message{got.ProtoReflect(), want.ProtoReflect()} {
 		if created, ok := m.Interface().(*csi.CreateVolumeResponse); ok && created.GetVolume() != nil {
@@ -152,6 +141,6 @@ func (w *controllers) checkReply(c *sidecarCall, body []byte) {
 		}
 	}
 	if !proto.Equal(got, want) {
-		w.fail("G6", "the reply to call %d is %v, and the driver's was %v", c.id, got, want)
+		w.violate("G6", "the reply to call %d is %v, and the driver's was %v", c.id, got, want)
 	}
 }

@@ -27,20 +27,17 @@ import (
 // controllers is two controller pods in front of one storage backend. Each has
 // its own broker, journal and driver, and only the leader's sidecars make calls.
 type controllers struct {
-	began    time.Time
 	tasks    sync.WaitGroup
 	uses     []use
 	bypassed atomic.Bool
 	pods     [2]*controllerPod
 	leader   int
 
-	mu      sync.Mutex
-	history history
-	calls   []*sidecarCall
+	mu sync.Mutex
+	ledger
+	calls []*sidecarCall
 	// inUse is set from the OK of an attach until a sidecar asks for a detach.
-	inUse      bool
-	violations []violation
-	reached    map[string]bool
+	inUse bool
 }
 
 type controllerPod struct {
@@ -69,34 +66,14 @@ type sidecarCall struct {
 func (c *sidecarCall) waits() bool { return !c.answered && c.caller.Err() == nil }
 
 func TestControllerHistoriesKeepTheGuarantees(t *testing.T) {
-	histories, reached := 0, map[string]int{}
-	rapid.Check(t, func(rt *rapid.T) {
-		s := rapid.Custom(func(t *rapid.T) func() controllerScenario { // A function, so that rapid does not print it all.
-			s := drawControllerScenario(t)
-			return func() controllerScenario { return s }
-		}).Draw(rt, "scenario")()
-		w := runControllers(t, s)
-		for _, v := range w.violations {
-			if *onlyRule == "" || v.rule == *onlyRule {
-				rt.Fatalf("%s\n%s", v, w.history[:v.index+1])
-			}
-		}
-		histories++
-		for name := range w.reached {
-			reached[name]++
-		}
+	checkLedgers(t, controllerEvents(), 1000, func(rt *rapid.T) *ledger {
+		return &runControllers(t, drawQuietly(rt, drawControllerScenario)).ledger
 	})
-	for _, name := range controllerEvents() {
-		t.Logf("%7d histories with %s", reached[name], name)
-		if least := histories / 1000; reached[name] < least {
-			t.Errorf("only %d of %d histories have %s; want %d", reached[name], histories, name, least)
-		}
-	}
 }
 
 func runControllers(t *testing.T, s controllerScenario) (w *controllers) {
 	synctest.Test(t, func(*testing.T) {
-		w = &controllers{began: time.Now(), uses: s.uses, reached: map[string]bool{}}
+		w = &controllers{ledger: newLedger(), uses: s.uses}
 		for i := range w.pods {
 			w.pods[i] = &controllerPod{unheard: map[*method.Method]bool{}}
 			w.start(w.pods[i], nil)
@@ -206,11 +183,6 @@ func (w *controllers) send(pod *controllerPod, s controllerStep) {
 		}
 		c.answered = true
 	})
-}
-
-// record adds to the history. The caller holds the lock.
-func (w *controllers) record(format string, args ...any) {
-	w.history = append(w.history, entry{time.Since(w.began), remark(fmt.Sprintf(format, args...))})
 }
 
 func (w *controllers) note(format string, args ...any) {

@@ -29,7 +29,6 @@ import (
 
 // watchedNode is a node with running pods, and a broker that watches their mounts.
 type watchedNode struct {
-	began time.Time
 	tasks sync.WaitGroup
 	// ending is closed when pods that are still stopping should be left as they are.
 	ending   context.Context //nolint:containedctx // it stands for the life of the node
@@ -51,9 +50,7 @@ type watchedNode struct {
 	lastReady, lastEviction time.Time
 	lastEvicted             *runningPod
 	firstEviction           map[string]time.Time
-	history                 history
-	violations              []violation
-	reached                 map[string]bool
+	ledger
 }
 
 // These histories last up to an hour each, so there are a tenth as many as of the others.
@@ -65,37 +62,17 @@ func TestEvictionHistoriesKeepTheGuarantees(t *testing.T) {
 		_ = checks.Set(strconv.Itoa(max(n/10, 1)))
 	}
 	defer checks.Set(all) //nolint:errcheck // it had this value
-	histories, reached := 0, map[string]int{}
-	rapid.Check(t, func(rt *rapid.T) {
-		steps := rapid.Custom(func(t *rapid.T) func() []nodeStep { // A function, so that rapid does not print it all.
-			steps := drawNodeSteps(t)
-			return func() []nodeStep { return steps }
-		}).Draw(rt, "scenario")()
-		w := runNode(t, steps)
-		for _, v := range w.violations {
-			if *onlyRule == "" || v.rule == *onlyRule {
-				rt.Fatalf("%s\n%s", v, w.history[:v.index+1])
-			}
-		}
-		histories++
-		for name := range w.reached {
-			reached[name]++
-		}
+	checkLedgers(t, evictionEvents(), 200, func(rt *rapid.T) *ledger {
+		return &runNode(t, drawQuietly(rt, drawNodeSteps)).ledger
 	})
-	for _, name := range evictionEvents() {
-		t.Logf("%7d histories with %s", reached[name], name)
-		if least := histories / 200; reached[name] < least {
-			t.Errorf("only %d of %d histories have %s; want %d", reached[name], histories, name, least)
-		}
-	}
 }
 
 func runNode(t *testing.T, steps []nodeStep) (w *watchedNode) {
 	synctest.Test(t, func(*testing.T) {
 		ending, end := context.WithCancel(context.Background())
 		w = &watchedNode{
-			began: time.Now(), ending: ending, disk: &podDisk{records: map[journal.Key]journal.Change{}}, calls: make(chan struct{}, 1),
-			firstEviction: map[string]time.Time{}, reached: map[string]bool{},
+			ledger: newLedger(), ending: ending, disk: &podDisk{records: map[journal.Key]journal.Change{}}, calls: make(chan struct{}, 1),
+			firstEviction: map[string]time.Time{},
 		}
 		w.startBroker()
 		for _, s := range steps {
@@ -225,13 +202,4 @@ func (w *watchedNode) send(name string, request proto.Message) {
 		w.core.Unary(context.Background(), method.Find(name), body)
 	case <-w.ending.Done():
 	}
-}
-
-// record and violate need mu.
-func (w *watchedNode) record(format string, args ...any) {
-	w.history = append(w.history, entry{time.Since(w.began), remark(fmt.Sprintf(format, args...))})
-}
-
-func (w *watchedNode) violate(rule, format string, args ...any) {
-	w.violations = append(w.violations, violation{rule, fmt.Sprintf(format, args...), len(w.history) - 1})
 }

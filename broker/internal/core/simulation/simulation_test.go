@@ -48,10 +48,7 @@ func TestHistoriesKeepTheGuarantees(t *testing.T) {
 		}
 	})
 	rapid.Check(t, func(rt *rapid.T) {
-		s := rapid.Custom(func(t *rapid.T) func() scenario { // A function, so that rapid does not print it all.
-			s := drawScenario(t)
-			return func() scenario { return s }
-		}).Draw(rt, "scenario")()
+		s := drawQuietly(rt, drawScenario)
 		h := run(t, s)
 		c := check(s.volumes, h)
 		if v, account := verdict(s, h, c); account != "" {

@@ -214,8 +214,8 @@ func TestShutdown(t *testing.T) {
 			r := open(t)
 			client := r.dial()
 			done := r.begin(client)
-			ctx, aborted := context.WithCancel(r.ctx)
-			defer aborted()
+			ctx, abort := context.WithCancel(r.ctx)
+			defer abort()
 			var stopping sync.WaitGroup
 			stopping.Go(func() { r.Shutdown(ctx) })
 			client.WaitForStateChange(r.ctx, connectivity.Ready)
@@ -225,7 +225,7 @@ func TestShutdown(t *testing.T) {
 			if want == codes.OK {
 				close(r.finish)
 			} else {
-				aborted()
+				abort()
 			}
 			stopping.Wait()
 			if err := <-done; status.Code(err) != want {

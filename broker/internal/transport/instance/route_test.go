@@ -121,7 +121,7 @@ func TestADeadInstanceKeepsItsVolumesForTheGrace(t *testing.T) {
 
 func TestDoubtsFromAnEarlierRun(t *testing.T) {
 	r := newRig(t)
-	dead, findOrFollow, newest := r.driver("dead", nil), r.driver("living", nil), r.driver("newest", nil)
+	dead, living, newest := r.driver("dead", nil), r.driver("living", nil), r.driver("newest", nil)
 	dead.Stop()
 	r.serve(Config{Addresses: []string{newest.path}})
 
@@ -135,12 +135,12 @@ func TestDoubtsFromAnEarlierRun(t *testing.T) {
 	}
 
 	// No address names it any more, yet it may be working.
-	r.lease(wire.Route{Volume: "v", Doubts: []wire.InstanceID{findOrFollow.id}}, findOrFollow).Release()
+	r.lease(wire.Route{Volume: "v", Doubts: []wire.InstanceID{living.id}}, living).Release()
 	newest.Stop()
-	r.Settle(r.ctx, findOrFollow.id)
+	r.Settle(r.ctx, living.id)
 	r.awaitState(newest, Gone)
 	r.wantBlocked(volume("other"))
-	if r.Gone(findOrFollow.id) || !r.Gone("not an ID") {
+	if r.Gone(living.id) || !r.Gone("not an ID") {
 		t.Errorf("%+v", r.List())
 	}
 }
