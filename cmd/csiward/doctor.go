@@ -20,7 +20,7 @@ modes are, and changes nothing. It exits 1 if it finds something.`,
 	}
 	var admin broker.Admin
 	stateDirFlag(cmd, &admin.StateDir)
-	show := outputFlag(cmd)
+	show := verdictOutput(cmd)
 	suggest := cmd.Flags().Bool("suggest", false, "print a config, in observe mode, with the policies for what was found")
 	cmd.MarkFlagsMutuallyExclusive("suggest", "output")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -31,11 +31,7 @@ modes are, and changes nothing. It exits 1 if it finds something.`,
 			}
 			return err
 		}
-		diagnosis, healthy, err := admin.Doctor(cmd.Context())
-		if err := show(diagnosis, err); err != nil || healthy {
-			return err
-		}
-		return errReported
+		return show(admin.Doctor(cmd.Context()))
 	}
 	return cmd
 }

@@ -86,6 +86,17 @@ func outputFlag(cmd *cobra.Command) func(broker.Report, error) error {
 	}
 }
 
+// verdictOutput adds -o. The function that it returns prints a report, and fails the command unless all is well.
+func verdictOutput(cmd *cobra.Command) func(broker.Report, bool, error) error {
+	show := outputFlag(cmd)
+	return func(r broker.Report, ok bool, err error) error {
+		if err := show(r, err); err != nil || ok {
+			return err
+		}
+		return errReported
+	}
+}
+
 // arguments accepts exactly n arguments, and otherwise shows how to call cmd.
 func arguments(n int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {

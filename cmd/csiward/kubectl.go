@@ -65,17 +65,6 @@ func checkFleetFlags(cmd *cobra.Command, fleet *broker.Fleet) error {
 	return nil
 }
 
-// fleetOutput adds -o. The function that it returns prints a report, and fails the command unless all is well.
-func fleetOutput(cmd *cobra.Command) func(broker.Report, bool, error) error {
-	show := outputFlag(cmd)
-	return func(r broker.Report, ok bool, err error) error {
-		if err := show(r, err); err != nil || ok {
-			return err
-		}
-		return errReported
-	}
-}
-
 func fleetDoctorCommand(fleet *broker.Fleet) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "doctor",
@@ -83,7 +72,7 @@ func fleetDoctorCommand(fleet *broker.Fleet) *cobra.Command {
 		Long:  "Say what is wrong on any broker, worst first, with like findings together.\nIt exits 1 if it finds something, or a broker does not answer.",
 		Args:  arguments(0),
 	}
-	show := fleetOutput(cmd)
+	show := verdictOutput(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return show(fleet.Doctor(cmd.Context())) }
 	return cmd
 }
@@ -95,7 +84,7 @@ func fleetStatusCommand(fleet *broker.Fleet) *cobra.Command {
 		Long:  "Show the brokers' versions, configs, modes and bypasses, with like ones together.\nWith --node it prints each broker's whole status.",
 		Args:  arguments(0),
 	}
-	show := fleetOutput(cmd)
+	show := verdictOutput(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return show(fleet.Status(cmd.Context())) }
 	return cmd
 }
@@ -107,7 +96,7 @@ func fleetExplainCommand(fleet *broker.Fleet) *cobra.Command {
 		Args:              arguments(1),
 		ValidArgsFunction: completeSubject(fleet),
 	}
-	show := fleetOutput(cmd)
+	show := verdictOutput(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error { return show(fleet.Explain(cmd.Context(), args[0])) }
 	return cmd
 }
@@ -132,7 +121,7 @@ For every volume on every node it takes --all, and then asks before it acts.`,
 	f.BoolVar(&change.All, "all", false, "every volume on every node")
 	f.BoolVar(&change.DryRun, "dry-run", false, "only show which brokers it would change")
 	yes := f.Bool("yes", false, "with --all, do not ask")
-	show := fleetOutput(cmd)
+	show := verdictOutput(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		on, err := onOrOff(cmd, args[0])
 		if err != nil {
@@ -159,7 +148,7 @@ func fleetReleaseCommand(fleet *broker.Fleet) *cobra.Command {
 	var policy singleValue
 	cmd.Flags().Var(&policy, "policy", "only the notes of the policy with this `name`")
 	dryRun := cmd.Flags().Bool("dry-run", false, "only show which brokers it would ask")
-	show := fleetOutput(cmd)
+	show := verdictOutput(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return show(fleet.Release(cmd.Context(), broker.FleetChange{Subject: args[0], Policy: policy.value, DryRun: *dryRun}))
 	}

@@ -114,17 +114,13 @@ real guards, against a scripted driver, and exit 0 or 1. Given a config file (.y
 	}
 	only := cmd.Flags().String("run", "", "run only the cases whose names match this `regexp`")
 	verbose := cmd.Flags().BoolP("verbose", "v", false, "tell what happens in every case, not only in those that fail")
-	show := outputFlag(cmd)
+	show := verdictOutput(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		pattern, err := regexp.Compile(*only)
 		if err != nil {
 			return fmt.Errorf(`--run: %w; put \ before a special character to match it as text`, err)
 		}
-		report, passed, err := broker.Cases{Module: args[0], File: args[1], Only: pattern, Verbose: *verbose}.Run(cmd.Context())
-		if err := show(report, err); err != nil || passed {
-			return err
-		}
-		return errReported
+		return show(broker.Cases{Module: args[0], File: args[1], Only: pattern, Verbose: *verbose}.Run(cmd.Context()))
 	}
 	return cmd
 }

@@ -16,13 +16,10 @@ what the file leaves out. Each module is run to check its settings; no state is 
 	}
 	var c broker.Config
 	configFlags(cmd, &c)
-	show := outputFlag(cmd)
+	show := verdictOutput(cmd)
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		report, valid := broker.Validate(cmd.Context(), c, broker.NewLogger(cmd.ErrOrStderr(), 0, false))
-		if err := show(report, nil); err != nil || valid {
-			return err
-		}
-		return errReported
+		return show(report, valid, nil)
 	}
 	return cmd
 }

@@ -98,7 +98,9 @@ func (p *hold) before(e *policy.Event) *policy.Decision {
 		d.Reject = &policy.Error{Code: policy.Code_UNAVAILABLE}
 		return d
 	}
-	suspect := func(d *policy.Death) bool { return running(d) && e.GetNowMs()-d.GetAtMs() < suspicion.Milliseconds() }
+	suspect := func(d *policy.Death) bool {
+		return failure.RanAt(d) && e.GetNowMs()-d.GetAtMs() < suspicion.Milliseconds()
+	}
 	if !slices.ContainsFunc(e.GetFacts().GetDeaths(), suspect) {
 		return nil
 	}
@@ -181,12 +183,9 @@ func firstDeathMs(e *policy.Event) int64 {
 
 func deathsSince(e *policy.Event, ms int64) (count int) {
 	for _, d := range e.GetFacts().GetDeaths() {
-		if running(d) && d.GetAlone() && d.GetAtMs() >= ms {
+		if failure.RanAt(d) && d.GetAlone() && d.GetAtMs() >= ms {
 			count++
 		}
 	}
 	return count
 }
-
-// running reports whether the volume had a call at the death, and has not done well since.
-func running(d *policy.Death) bool { return d.GetMethod() != "" && !d.GetRecovered() }

@@ -85,8 +85,7 @@ func (p *retry) Decide(e *policy.Event) *policy.Decision {
 // killsDriver reports whether the volume is the likely cause of the driver's deaths.
 // Another attempt would then take the driver from every other volume too.
 func killsDriver(deaths []*policy.Death) bool {
-	innocent := func(d *policy.Death) bool { return d.GetMethod() == "" || d.GetRecovered() }
-	return len(deaths) >= 2 && !slices.ContainsFunc(deaths[:2], innocent)
+	return len(deaths) >= 2 && failure.RanAt(deaths[0]) && failure.RanAt(deaths[1])
 }
 
 // delayMs is between half and all of the back-off, so that calls that failed

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
+	"github.com/csiward/csiward/internal/wait"
 )
 
 // maxEndpoints keeps the comparing of every pair quick.
@@ -99,14 +100,11 @@ func checkRegistrations(drivers []driverEntry, stateDir string) {
 
 // resolvedSoon is resolved for a folder whose disk may hang, which must hold up no start and no reload (G11).
 func resolvedSoon(dir string) string {
-	answer := make(chan string, 1)
-	go func() { answer <- resolved(dir) }()
-	select {
-	case target := <-answer:
-		return target
-	case <-time.After(time.Second / 4):
+	var target string
+	if wait.Within(time.Second/4, func() error { target = resolved(dir); return nil }) != nil {
 		return dir
 	}
+	return target
 }
 
 // resolved follows the symlinks in the part of dir that exists, since /var/run

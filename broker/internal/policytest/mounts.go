@@ -13,12 +13,7 @@ import (
 	"github.com/csiward/csiward/plugins/policy"
 )
 
-// The node's own filesystem, and a volume's.
-const (
-	nodeDevice   = "8:1"
-	volumeDevice = "8:16"
-	fuseDevice   = "0:50"
-)
+const fuseDevice = "0:50"
 
 // mountTable is a scripted mount table. A path that was never set is absent.
 type mountTable struct {
@@ -51,7 +46,7 @@ func (t *mountTable) set(path string, p cases.PathState) {
 		return
 	}
 	path = filepath.Clean(path)
-	place := mounts.PathState{Evidence: true, ParentDevice: nodeDevice}
+	place := mounts.PathState{Evidence: true, ParentDevice: cases.NodeDevice}
 	if p.After > 0 {
 		t.late, p = &lateMount{path, p}, cases.PathState{State: cases.Empty}
 	}
@@ -71,7 +66,7 @@ func (t *mountTable) set(path string, p cases.PathState) {
 		place.Content = mounts.Filled
 	default:
 		place.Mounted, place.Top = true, &mounts.Mount{
-			Point: cmp.Or(p.MountPoint, path), FsType: cmp.Or(p.FsType, "ext4"), Device: cmp.Or(p.Device, volumeDevice),
+			Point: cmp.Or(p.MountPoint, path), FsType: cmp.Or(p.FsType, "ext4"), Device: cmp.Or(p.Device, cases.VolumeDevice),
 			Options: withAccess(p.Options), SuperOptions: withAccess(p.SuperOptions),
 		}
 		t.stated[place.Top] = p
@@ -91,7 +86,7 @@ func (t *mountTable) Look(path string) mounts.PathState {
 	if place, known := t.places[filepath.Clean(path)]; known {
 		return place
 	}
-	return mounts.PathState{Evidence: true, ParentDevice: nodeDevice, Content: mounts.Absent}
+	return mounts.PathState{Evidence: true, ParentDevice: cases.NodeDevice, Content: mounts.Absent}
 }
 
 func (t *mountTable) Probe(_ context.Context, p mounts.PathState, limit time.Duration) mounts.Answer {
@@ -116,7 +111,7 @@ func (t *mountTable) bindOf(staging string, hadMount bool) (bind cases.PathState
 		bind.MountPoint = ""
 		return bind, true
 	}
-	return cases.PathState{State: cases.Mounted, Device: nodeDevice}, hadMount && stage.Evidence && stage.Content == mounts.Empty
+	return cases.PathState{State: cases.Mounted, Device: cases.NodeDevice}, hadMount && stage.Evidence && stage.Content == mounts.Empty
 }
 
 func (*mountTable) StopProbes(string) {}

@@ -3,7 +3,6 @@ package sidecar
 import (
 	"fmt"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -80,7 +79,7 @@ func (w *Workload) annotatePort(number int) {
 
 func (w *Workload) portUser(number int) (name string) {
 	named := regexp.MustCompile(`(^|[:= ])` + strconv.Itoa(number) + `($|[\s/])`)
-	for _, c := range slices.Concat(w.spec.Items("initContainers"), w.spec.Items("containers")) {
+	for _, c := range w.containers() {
 		c.Scalars(func(n *yamledit.Node) {
 			if c.Text("name") != containerName && !strings.HasPrefix(n.Key, "runAs") && named.MatchString(n.Value) {
 				name = c.Text("name")

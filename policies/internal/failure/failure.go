@@ -1,4 +1,4 @@
-// Package failure picks out a driver's errors by code and text.
+// Package failure picks out a driver's errors by code and text, and the deaths that count against a volume.
 package failure
 
 import (
@@ -51,3 +51,6 @@ func (p Pattern) Matches(code policy.Code, message string) bool {
 func (p Pattern) MatchesAnswer(o *policy.Outcome) bool {
 	return o.GetDelivery() == policy.Delivery_ANSWERED && p.Matches(o.GetCode(), o.GetMessage())
 }
+
+// RanAt reports whether the volume had a call at the driver's death, and has not done well since.
+func RanAt(d *policy.Death) bool { return d.GetMethod() != "" && !d.GetRecovered() }

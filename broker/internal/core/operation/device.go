@@ -8,7 +8,6 @@ import (
 	"github.com/csiward/csiward/broker/internal/core/guard"
 	"github.com/csiward/csiward/broker/internal/core/mounts"
 	"github.com/csiward/csiward/broker/internal/core/trace"
-	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -57,10 +56,7 @@ func (o *operation) awaitDevices(ctx context.Context) {
 
 // diskFact describes the device at the path that the call mounts or grows.
 func (f *facts) diskFact() *policy.Disk {
-	o, p := f.o, &f.target
-	if o.Method.Subject == method.Stage {
-		p = &f.staging
-	}
+	o, p := f.o, f.own()
 	if o.core.Disks == nil || !o.Method.Node || o.Method.Kind != policy.Kind_CHANGE {
 		return nil
 	}

@@ -226,3 +226,11 @@ func (o *operation) past(attempted bool) *policy.Past {
 func (o *operation) secretsDigest() string {
 	return o.digest.get(func() string { return o.Secrets.Digest(o.core.hashKey) })
 }
+
+// own is the path that the call itself works on.
+func (f *facts) own() *pathFacts {
+	if f.o.Method.Subject == method.Stage {
+		return &f.staging
+	}
+	return &f.target
+}

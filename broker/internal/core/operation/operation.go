@@ -190,6 +190,14 @@ func traceCall(m *method.Method, r *policy.Request) trace.Call {
 	return c
 }
 
+// volume is the volume's ID, or the name of one that is being created.
+func (o *operation) volume() string {
+	if o.Method.Name == policy.CreateVolume {
+		return o.Request.Name
+	}
+	return o.Request.VolumeId
+}
+
 // withRecord fills in what a teardown request lacks.
 func withRecord(r *policy.Request, record journal.Record) *policy.Request {
 	if !record.Exists() {

@@ -86,10 +86,7 @@ func (o *operation) awaitDriver(ctx context.Context) error {
 
 // route keeps the volume with the instances that may be working on it.
 func (o *operation) route() wire.Route {
-	route := wire.Route{Volume: o.Request.VolumeId, Prefer: o.preferred()}
-	if o.Method.Name == policy.CreateVolume {
-		route.Volume = o.Request.Name
-	}
+	route := wire.Route{Volume: o.volume(), Prefer: o.preferred()}
 	if o.Request.VolumeId == "" {
 		return route
 	}

@@ -108,10 +108,7 @@ func (o *operation) startPredictions() {
 
 // sawNoMount reports whether the policies were shown an OK stage or publish with nothing mounted.
 func (f *facts) sawNoMount() bool {
-	own := &f.target
-	if f.o.Method.Name == policy.NodeStageVolume {
-		own = &f.staging
-	}
+	own := f.own()
 	return f.result.OK() && f.o.Method.SetsUp() && own.state.value.Evidence && !own.state.value.Mounted
 }
 

@@ -13,13 +13,6 @@ import (
 // secretsMark is how many bytes of the secrets' keyed hash the tape keeps.
 const secretsMark = 8
 
-func (o *operation) tapeVolume() string {
-	if o.Method.Name == policy.CreateVolume {
-		return o.Request.Name
-	}
-	return o.Request.VolumeId
-}
-
 // take is nil unless the call is being taped. It is found through the trace,
 // which a restage shares with its publish.
 func (o *operation) take() *tape.Take {
@@ -29,7 +22,7 @@ func (o *operation) take() *tape.Take {
 
 // startTape begins to record a call that has its turn. A read is recorded only if a policy is asked about it.
 func (o *operation) startTape(ctx context.Context) {
-	if o.core.Tape == nil || o.tapeVolume() == "" || !o.Method.Changes() && len(o.links) == 0 {
+	if o.core.Tape == nil || o.volume() == "" || !o.Method.Changes() && len(o.links) == 0 {
 		return
 	}
 	secrets := o.secretsDigest()
@@ -78,7 +71,7 @@ func (o *operation) tapeEvent(policyName string, e *policy.Event) {
 // endTape takes the result's message as it was scrubbed for the trace.
 func (o *operation) endTape(result wire.Result, message string) {
 	if take := o.take(); take != nil {
-		take.Finish(o.core.Tape, o.tapeVolume(), tape.Ending{
+		take.Finish(o.core.Tape, o.volume(), tape.Ending{
 			Result: result, Message: message, Succeeded: o.Method.Subject != "" && !o.known.Record().Success.IsZero(),
 			Instances: o.core.Instances,
 		})

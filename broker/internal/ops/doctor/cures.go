@@ -48,7 +48,7 @@ func (e *exam) curesFor(call history.Failing) (cures []cure) {
 	if m == nil || !failed || e.driver.frozen() {
 		return nil
 	}
-	if path := e.driver.Paths[cmp.Or(call.Target, call.StagingPath)]; m.Node && m.SetsUp() {
+	if path := e.driver.Paths[call.Path()]; m.Node && m.SetsUp() {
 		switch {
 		case path.Succeeded:
 			cures = append(cures, cure{use: "republish", does: "keeps a failed repeat from harming the pod that uses the volume"})

@@ -128,7 +128,7 @@ func (f finding) saw(format string, args ...any) finding {
 }
 
 func (f finding) affects(volume string, at history.Location) finding {
-	f.Volumes = append(f.Volumes, report.Affected{VolumeID: volume, PodUID: at.PodUID, Path: cmp.Or(at.Target, at.StagingPath), NodeID: at.Node})
+	f.Volumes = append(f.Volumes, report.Affected{VolumeID: volume, PodUID: at.PodUID, Path: at.Path(), NodeID: at.Node})
 	return f
 }
 

@@ -18,9 +18,6 @@ type Troubled struct {
 	history.Location
 }
 
-// Path is where the call mounts or unmounts.
-func (t Troubled) Path() string { return cmp.Or(t.Target, t.StagingPath) }
-
 // TroubledMounts returns those of the calls that stage, publish or tear either down. Their paths belong in Driver.Paths.
 func TroubledMounts(failing []history.Failing, running []history.Running) (calls []Troubled) {
 	add := func(volume, name string, at history.Location) {

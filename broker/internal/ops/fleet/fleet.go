@@ -31,13 +31,7 @@ type Fleet struct {
 }
 
 func (f Fleet) kubectl() kubectl.Client {
-	c := kubectl.Client{Timeout: f.Timeout}
-	for _, flag := range [][2]string{{"context", f.Context}, {"kubeconfig", f.Kubeconfig}, {"as", f.As}} {
-		if flag[1] != "" {
-			c.Flags = append(c.Flags, "--"+flag[0]+"="+flag[1])
-		}
-	}
-	return c
+	return kubectl.Client{Timeout: f.Timeout, Flags: slices.Concat(flag("context", f.Context), flag("kubeconfig", f.Kubeconfig), flag("as", f.As))}
 }
 
 // Names lists a resource's objects, or with "contexts" the kubeconfig's contexts, for shell completion.

@@ -1,6 +1,7 @@
 package history
 
 import (
+	"cmp"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -21,6 +22,9 @@ type Location struct {
 	// Snapshot is an ID, or the name of a snapshot being created.
 	Snapshot string `json:"snapshot,omitempty"`
 }
+
+// Path is where the call mounts or unmounts.
+func (p Location) Path() string { return cmp.Or(p.Target, p.StagingPath) }
 
 func locationOf(c trace.Call) Location {
 	return Location{

@@ -2,6 +2,7 @@ package report
 
 import (
 	"cmp"
+	"fmt"
 	"time"
 )
 
@@ -29,13 +30,11 @@ func (d Driver) HeldVolumes() int {
 }
 
 func (d Driver) printHeld(p *page, now time.Time) {
-	const most = 20
-	for _, h := range d.Held[:min(most, len(d.Held))] {
-		p.line("  HELD: %s, by policy %s, for another %s: %s", h.Volume(), h.Policy, span(h.Until.Sub(now)), h.Cause)
+	var lines []string
+	for _, h := range d.Held {
+		lines = append(lines, fmt.Sprintf("HELD: %s, by policy %s, for another %s: %s", h.Volume(), h.Policy, span(h.Until.Sub(now)), h.Cause))
 	}
-	if len(d.Held) > most {
-		p.line("  and %d more; -o json lists them", len(d.Held)-most)
-	}
+	p.some("  ", lines, 20)
 	if len(d.Held) > 0 {
 		p.line("  To try a held volume again now, run: csiward release VOLUME")
 	}

@@ -6,6 +6,12 @@ import (
 	"github.com/csiward/csiward/plugins/policy"
 )
 
+// The devices of the node's own filesystem and of a volume's, in a case.
+const (
+	NodeDevice   = "8:1"
+	VolumeDevice = "8:16"
+)
+
 func showsDisk(m *method.Method) bool { return m.Node && m.Kind == policy.Kind_CHANGE }
 
 func readDisk(n *yamldoc.Node) *policy.Disk {
@@ -14,7 +20,7 @@ func readDisk(n *yamldoc.Node) *policy.Disk {
 	}
 	keys := n.Fields("device", "size", "filesystemSize", "filesystemId", "nodePath", "otherVolumeId", "otherMount", "accepted")
 	return &policy.Disk{
-		Device: textOr(keys["device"], "8:16"), SizeBytes: readSize(keys["size"]), FilesystemBytes: readSize(keys["filesystemSize"]),
+		Device: textOr(keys["device"], VolumeDevice), SizeBytes: readSize(keys["size"]), FilesystemBytes: readSize(keys["filesystemSize"]),
 		FilesystemId: textOr(keys["filesystemId"], ""), NodePath: textOr(keys["nodePath"], ""), OtherVolumeId: textOr(keys["otherVolumeId"], ""),
 		OtherMount: textOr(keys["otherMount"], ""), Accepted: boolOr(keys["accepted"], false),
 	}

@@ -17,9 +17,6 @@ import (
 	"github.com/csiward/csiward/plugins/policy"
 )
 
-// nodeDevice is the node's own disk in a case.
-const nodeDevice = "8:1"
-
 // writeFacts states a call's past only for the first of a case.
 func writeFacts(c tape.Call, first bool) *yaml.Node {
 	n, seen := y.Mapping(), &policy.Facts{}
@@ -124,8 +121,8 @@ func writePlace(p tape.Place) *yaml.Node {
 	// Whether a mount is of its parent's device must stay true on the case's own node.
 	switch p.Device {
 	case p.ParentDevice:
-		p.Device = nodeDevice
-	case nodeDevice:
+		p.Device = cases.NodeDevice
+	case cases.NodeDevice:
 		p.Device = p.ParentDevice
 	}
 	options := func(joined string) *yaml.Node {

@@ -42,7 +42,7 @@ const header = `# Calls that a csiward broker remembered, without their secrets.
 func File(volumes []Volume) (string, error) {
 	for {
 		text, err := render(volumes)
-		if err != nil || yamldoc.Parse("", []byte(text)).Err() == nil && len(text) <= yamldoc.MaxSize {
+		if err != nil || yamldoc.Parse("", []byte(text)).Err() == nil {
 			return text, err
 		}
 		if !slices.ContainsFunc(volumes, func(v Volume) bool { return len(v.Calls) > 1 }) {
