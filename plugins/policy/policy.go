@@ -62,6 +62,12 @@ func ReplaceError(code Code, reason string) *Decision {
 // Report logs and counts a finding, and changes nothing.
 func Report(reason string) *Decision { return &Decision{Reason: reason} }
 
+// On names the decision's ground, and returns the decision. Without one it is an order.
+func (x *Decision) On(ground Ground) *Decision {
+	x.Ground = ground
+	return x
+}
+
 // Now is the broker's clock at this event.
 func (x *Event) Now() time.Time { return time.UnixMilli(x.GetNowMs()) }
 

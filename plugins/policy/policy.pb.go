@@ -576,6 +576,47 @@ func (x Health) String() string {
 	return strconv.Itoa(int(x))
 }
 
+type Ground int32
+
+const (
+	// The operator asked for it, so it lasts until the operator lifts it. For a
+	// policy that a profile has brought, this counts as SUSPICION.
+	Ground_ORDER Ground = 0
+	// The pod would get something broken. It lasts while the policy finds it so.
+	Ground_PROOF Ground = 1
+	// Something may be wrong. After three such calls or 60 seconds for one path,
+	// the core drops these parts, and the path's calls go as with no broker.
+	Ground_SUSPICION Ground = 2
+)
+
+// Enum value maps for Ground.
+var (
+	Ground_name = map[int32]string{
+		0: "ORDER",
+		1: "PROOF",
+		2: "SUSPICION",
+	}
+	Ground_value = map[string]int32{
+		"ORDER":     0,
+		"PROOF":     1,
+		"SUSPICION": 2,
+	}
+)
+
+func (x Ground) Enum() *Ground {
+	p := new(Ground)
+	*p = x
+	return p
+}
+
+func (x Ground) String() string {
+	name, valid := Ground_name[int32(x)]
+	if valid {
+		return name
+	}
+	return strconv.Itoa(int(x))
+}
+
 type Condition int32
 
 const (
@@ -784,6 +825,10 @@ type Hook struct {
 	// Ask for WATCH events, and have the published mounts looked at this often; the
 	// least is a second. The hook must name NodePublishVolume and the fact FINDING.
 	WatchMs int64 `protobuf:"varint,9,opt,name=watch_ms,json=watchMs,proto3" json:"watchMs,omitempty"`
+	// A policy that reads MOUNTS before a publish may ask for a restage, so the
+	// broker keeps each stage's request in memory, with its secrets. Set this if
+	// the policy never asks for one.
+	NoRestage bool `protobuf:"varint,10,opt,name=no_restage,json=noRestage,proto3" json:"noRestage,omitempty"`
 }
 
 func (x *Hook) Reset() {
@@ -853,6 +898,13 @@ func (x *Hook) GetWatchMs() int64 {
 		return x.WatchMs
 	}
 	return 0
+}
+
+func (x *Hook) GetNoRestage() bool {
+	if x != nil {
+		return x.NoRestage
+	}
+	return false
 }
 
 // Problem is one mistake in the settings.
@@ -1878,6 +1930,10 @@ type Past struct {
 	LastError *Outcome `protobuf:"bytes,8,opt,name=last_error,json=lastError,proto3" json:"lastError,omitempty"`
 	// How many attempts in a row have ended with that error, and were undone.
 	Undos int32 `protobuf:"varint,9,opt,name=undos,proto3" json:"undos,omitempty"`
+	// The leftover is a filesystem in memory, which holds only what was put there since it was mounted.
+	LeftoverInMemory bool `protobuf:"varint,10,opt,name=leftover_in_memory,json=leftoverInMemory,proto3" json:"leftoverInMemory,omitempty"`
+	// How many attempts in a row the driver has answered with an error, whatever it said.
+	Failures int32 `protobuf:"varint,11,opt,name=failures,proto3" json:"failures,omitempty"`
 }
 
 func (x *Past) Reset() {
@@ -1949,6 +2005,20 @@ func (x *Past) GetUndos() int32 {
 	return 0
 }
 
+func (x *Past) GetLeftoverInMemory() bool {
+	if x != nil {
+		return x.LeftoverInMemory
+	}
+	return false
+}
+
+func (x *Past) GetFailures() int32 {
+	if x != nil {
+		return x.Failures
+	}
+	return 0
+}
+
 // Mount is what the mount table shows at a path now.
 type Mount struct {
 	unknownFields []byte
@@ -1969,6 +2039,8 @@ type Mount struct {
 	Damage     Damage `protobuf:"varint,10,opt,name=damage,proto3" json:"damage,omitempty"`
 	// Only for a mount that is HUNG: its filesystem is mounted at another path too.
 	MountedElsewhere bool `protobuf:"varint,11,opt,name=mounted_elsewhere,json=mountedElsewhere,proto3" json:"mountedElsewhere,omitempty"`
+	// Nothing is mounted, and the path is absent or holds nothing.
+	Empty bool `protobuf:"varint,12,opt,name=empty,proto3" json:"empty,omitempty"`
 }
 
 func (x *Mount) Reset() {
@@ -2050,6 +2122,13 @@ func (x *Mount) GetDamage() Damage {
 func (x *Mount) GetMountedElsewhere() bool {
 	if x != nil {
 		return x.MountedElsewhere
+	}
+	return false
+}
+
+func (x *Mount) GetEmpty() bool {
+	if x != nil {
+		return x.Empty
 	}
 	return false
 }
@@ -2508,6 +2587,9 @@ type Decision struct {
 	Hint string `protobuf:"bytes,17,opt,name=hint,proto3" json:"hint,omitempty"`
 	// WATCH: evict the mount's pod. The wish stands until the condition changes.
 	Evict *Evict `protobuf:"bytes,18,opt,name=evict,proto3" json:"evict,omitempty"`
+	// Why reject, fail, undo or a wait of schedule may keep the caller from what
+	// the driver would have given it. It decides for how long the core allows that.
+	Ground Ground `protobuf:"varint,19,opt,name=ground,proto3" json:"ground,omitempty"`
 }
 
 func (x *Decision) Reset() {
@@ -2640,6 +2722,13 @@ func (x *Decision) GetEvict() *Evict {
 		return x.Evict
 	}
 	return nil
+}
+
+func (x *Decision) GetGround() Ground {
+	if x != nil {
+		return x.Ground
+	}
+	return Ground_ORDER
 }
 
 type Edits struct {
@@ -3616,6 +3705,7 @@ func (m *Hook) CloneVT() *Hook {
 	r.AfterFailure = m.AfterFailure
 	r.ProbeMs = m.ProbeMs
 	r.WatchMs = m.WatchMs
+	r.NoRestage = m.NoRestage
 	r.Methods = protobuf_go_lite.CloneSlice(m.Methods)
 	r.Kinds = protobuf_go_lite.CloneSlice(m.Kinds)
 	r.Facts = protobuf_go_lite.CloneSlice(m.Facts)
@@ -3951,6 +4041,8 @@ func (m *Past) CloneVT() *Past {
 	r.ArgumentsChanged = m.ArgumentsChanged
 	r.SecretsChanged = m.SecretsChanged
 	r.Undos = m.Undos
+	r.LeftoverInMemory = m.LeftoverInMemory
+	r.Failures = m.Failures
 	r.LastError = protobuf_go_lite.CloneVTValue(m.LastError)
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = slices.Clone(m.unknownFields)
@@ -3976,6 +4068,7 @@ func (m *Mount) CloneVT() *Mount {
 	r.DeviceNode = m.DeviceNode
 	r.Damage = m.Damage
 	r.MountedElsewhere = m.MountedElsewhere
+	r.Empty = m.Empty
 	r.Options = protobuf_go_lite.CloneSlice(m.Options)
 	r.SuperOptions = protobuf_go_lite.CloneSlice(m.SuperOptions)
 	if len(m.unknownFields) > 0 {
@@ -4140,6 +4233,7 @@ func (m *Decision) CloneVT() *Decision {
 	r.Restage = m.Restage
 	r.AwaitMountMs = m.AwaitMountMs
 	r.Hint = m.Hint
+	r.Ground = m.Ground
 	r.Edit = protobuf_go_lite.CloneVTValue(m.Edit)
 	r.Reject = protobuf_go_lite.CloneVTValue(m.Reject)
 	r.Answer = protobuf_go_lite.CloneVTValue(m.Answer)
@@ -4590,6 +4684,11 @@ func (m *Hook) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	_ = l
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if m.NoRestage {
+		i = protobuf_go_lite.EncodeBool(dAtA, i, m.NoRestage)
+		i--
+		dAtA[i] = 0x50
 	}
 	if m.WatchMs != 0 {
 		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.WatchMs))
@@ -5848,6 +5947,16 @@ func (m *Past) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
 	}
+	if m.Failures != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.Failures))
+		i--
+		dAtA[i] = 0x58
+	}
+	if m.LeftoverInMemory {
+		i = protobuf_go_lite.EncodeBool(dAtA, i, m.LeftoverInMemory)
+		i--
+		dAtA[i] = 0x50
+	}
 	if m.Undos != 0 {
 		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.Undos))
 		i--
@@ -5929,6 +6038,11 @@ func (m *Mount) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	_ = l
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if m.Empty {
+		i = protobuf_go_lite.EncodeBool(dAtA, i, m.Empty)
+		i--
+		dAtA[i] = 0x60
 	}
 	if m.MountedElsewhere {
 		i = protobuf_go_lite.EncodeBool(dAtA, i, m.MountedElsewhere)
@@ -6455,6 +6569,13 @@ func (m *Decision) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	_ = l
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if m.Ground != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.Ground))
+		i--
+		dAtA[i] = 0x1
+		i--
+		dAtA[i] = 0x98
 	}
 	if m.Evict != nil {
 		size, err := m.Evict.MarshalToSizedBufferVT(dAtA[:i])
@@ -7420,6 +7541,7 @@ func (m *Hook) SizeVT() (n int) {
 	n += protobuf_go_lite.SizeVarintPacked(1, m.AccessModes)
 	n += protobuf_go_lite.SizeVarintNonZero(1, m.ProbeMs)
 	n += protobuf_go_lite.SizeVarintNonZero(1, m.WatchMs)
+	n += protobuf_go_lite.SizeBoolNonZero(1, m.NoRestage)
 	n += len(m.unknownFields)
 	return n
 }
@@ -7793,6 +7915,8 @@ func (m *Past) SizeVT() (n int) {
 		n += protobuf_go_lite.SizeMessage(1, l)
 	}
 	n += protobuf_go_lite.SizeVarintNonZero(1, m.Undos)
+	n += protobuf_go_lite.SizeBoolNonZero(1, m.LeftoverInMemory)
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.Failures)
 	n += len(m.unknownFields)
 	return n
 }
@@ -7814,6 +7938,7 @@ func (m *Mount) SizeVT() (n int) {
 	n += protobuf_go_lite.SizeBoolNonZero(1, m.DeviceNode)
 	n += protobuf_go_lite.SizeVarintNonZero(1, m.Damage)
 	n += protobuf_go_lite.SizeBoolNonZero(1, m.MountedElsewhere)
+	n += protobuf_go_lite.SizeBoolNonZero(1, m.Empty)
 	n += len(m.unknownFields)
 	return n
 }
@@ -7996,6 +8121,7 @@ func (m *Decision) SizeVT() (n int) {
 		l = m.Evict.SizeVT()
 		n += protobuf_go_lite.SizeMessage(2, l)
 	}
+	n += protobuf_go_lite.SizeVarintNonZero(2, m.Ground)
 	n += len(m.unknownFields)
 	return n
 }
@@ -8643,6 +8769,16 @@ func (m *Hook) UnmarshalVT(dAtA []byte) error {
 			if err != nil {
 				return err
 			}
+		case 10:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field NoRestage", wireType)
+			}
+			var v bool
+			v, iNdEx, err = protobuf_go_lite.DecodeVarintBool(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.NoRestage = bool(v)
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
@@ -10730,6 +10866,25 @@ func (m *Past) UnmarshalVT(dAtA []byte) error {
 			if err != nil {
 				return err
 			}
+		case 10:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field LeftoverInMemory", wireType)
+			}
+			var v bool
+			v, iNdEx, err = protobuf_go_lite.DecodeVarintBool(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.LeftoverInMemory = bool(v)
+		case 11:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Failures", wireType)
+			}
+			m.Failures = 0
+			m.Failures, iNdEx, err = protobuf_go_lite.DecodeVarintInt32(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
@@ -10884,6 +11039,16 @@ func (m *Mount) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			m.MountedElsewhere = bool(v)
+		case 12:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Empty", wireType)
+			}
+			var v bool
+			v, iNdEx, err = protobuf_go_lite.DecodeVarintBool(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Empty = bool(v)
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
@@ -11860,6 +12025,17 @@ func (m *Decision) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			iNdEx = postIndex
+		case 19:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Ground", wireType)
+			}
+			m.Ground = 0
+			var _v uint64
+			_v, iNdEx, err = protobuf_go_lite.DecodeVarint(dAtA, iNdEx)
+			m.Ground = Ground(_v)
+			if err != nil {
+				return err
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])

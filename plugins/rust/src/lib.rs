@@ -139,6 +139,13 @@ impl Decision {
             ..Self::report(reason)
         }
     }
+
+    /// Names the decision's ground. Without one it is an order.
+    #[must_use]
+    pub fn on(mut self, ground: Ground) -> Self {
+        self.set_ground(ground);
+        self
+    }
 }
 
 fn error(code: Code) -> Option<Error> {

@@ -24,6 +24,7 @@
 //	Notes         Notes
 //	Count         harmless: it only adds to a metric, under names that the manifest bounds
 //	Evict         EvictAt, EvictNow, Evict
+//	Ground        harmless: nothing reads it
 package guard
 
 import (
