@@ -143,6 +143,13 @@ func habitSigns() map[habit.Habit]habitSign {
 			}
 			return false
 		}},
+		habit.Durable: {shows: func(r *habitRig) bool {
+			must(r.T, errors.Join(r.start().write(), r.kubelet.Delete(r.Context(), r.pod)))
+			fs, err := r.start().statfs()
+			must(r.T, err)
+			_, err = os.Stat(filepath.Join(r.target(), "file"))
+			return err == nil && fs.Type != unix.TMPFS_MAGIC
+		}},
 		habit.Fuse: {shows: func(r *habitRig) bool { return r.start().writesToShare() && !r.restartDriver().answers() }},
 		habit.DaemonInPod: {others: habit.Set{habit.Fuse, habit.NoStage}, shows: func(r *habitRig) bool {
 			r.start()
@@ -201,6 +208,21 @@ func habitSigns() map[habit.Habit]habitSign {
 		}},
 		habit.RemountDead: {others: habit.Set{habit.Fuse, habit.NoStage}, shows: func(r *habitRig) bool {
 			return r.start().restartDriver().start().answers()
+		}},
+		habit.DeleteInline: {others: habit.Set{habit.HostBind}, shows: func(r *habitRig) bool {
+			outlastsItsPod := func() bool {
+				must(r.T, errors.Join(r.start().write(), r.kubelet.Delete(r.Context(), r.pod)))
+				_, err := os.Stat(r.rig.Backend.Share(r.pod.Volume.ID))
+				return err == nil
+			}
+			created := outlastsItsPod()
+			r.pod.Inline, r.pod.Volume.ID = true, "csi-scratch"
+			return created && !outlastsItsPod()
+		}},
+		habit.RefuseUnmounted: {shows: func(r *habitRig) bool {
+			must(r.T, r.start().kubelet.Delete(r.Context(), r.pod))
+			must(r.T, mounts.Unmount(r.start().target()))
+			return r.kubelet.Delete(r.Context(), r.pod) != nil
 		}},
 		habit.IgnoreReadonly: {others: noStage, shows: func(r *habitRig) bool {
 			r.pod.Readonly = true

@@ -24,6 +24,7 @@ var ErrTerminating = errors.New("the pod stays Terminating")
 
 // Pod is a pod with one volume.
 type Pod struct {
+	// Name is its UID too.
 	Name   string
 	Volume Volume
 	// Inline volumes are not staged.
@@ -48,34 +49,38 @@ const (
 type Kubelet struct {
 	// Conn, if set before the first pass, is used in place of new connections, which cost more than the calls.
 	Conn grpc.ClientConnInterface
+	// Driver is the driver's name, if that is not the fault driver's own.
+	Driver string
 
 	socket, dir string
 	options     []grpc.DialOption
+	*beliefs
+}
 
+// beliefs is what a kubelet knows, whichever socket it calls.
+type beliefs struct {
 	mu         sync.Mutex
 	pathStates map[string]pathState // by path
 	users      map[string]string    // volume ID by pod name
 	failures   map[string]int       // in a row, by volume ID
+	running    map[string]bool      // by pod name
 }
 
 // NewKubelet returns a kubelet that calls the socket and keeps its volumes below dir.
 func NewKubelet(socket, dir string, options ...grpc.DialOption) *Kubelet {
 	return &Kubelet{
 		socket: socket, dir: dir, options: options,
-		pathStates: map[string]pathState{}, users: map[string]string{}, failures: map[string]int{},
+		beliefs: &beliefs{pathStates: map[string]pathState{}, users: map[string]string{}, failures: map[string]int{}, running: map[string]bool{}},
 	}
 }
 
-// Target returns where the pod's volume is published.
-func (k *Kubelet) Target(pod Pod) string { return filepath.Join(k.dir, "pods", pod.Name, "mount") }
-
-// Staging returns where the volume is staged.
-func (k *Kubelet) Staging(volume Volume) string {
-	return filepath.Join(k.dir, "plugins", volume.ID, "globalmount")
+// Via returns the same kubelet with another socket, for calls that pass the broker by.
+func (k *Kubelet) Via(socket string) *Kubelet {
+	return &Kubelet{Driver: k.Driver, socket: socket, dir: k.dir, options: k.options, beliefs: k.beliefs}
 }
 
-// Mount stages the volume unless kubelet believes it staged, and publishes it. The pod's
-// containers start after the first nil. For a running pod it is a republish.
+// Mount stages the volume unless kubelet believes it staged, and publishes it. If that succeeds it
+// makes the file of the pod's container. For a running pod it is a republish.
 func (k *Kubelet) Mount(ctx context.Context, pod Pod) error {
 	k.mu.Lock()
 	k.users[pod.Name] = pod.Volume.ID
@@ -89,10 +94,16 @@ func (k *Kubelet) Mount(ctx context.Context, pod Pod) error {
 	})
 	k.mu.Lock()
 	defer k.mu.Unlock()
-	if k.failures[pod.Volume.ID]++; err == nil {
-		delete(k.failures, pod.Volume.ID)
+	if err != nil {
+		k.failures[pod.Volume.ID]++
+		return err
 	}
-	return err
+	delete(k.failures, pod.Volume.ID)
+	if k.running[pod.Name] {
+		return nil
+	}
+	k.running[pod.Name] = true
+	return k.noteContainer(pod)
 }
 
 func (k *Kubelet) stage(ctx context.Context, node csi.NodeClient, pod Pod) (path string, err error) {
@@ -107,7 +118,7 @@ func (k *Kubelet) stage(ctx context.Context, node csi.NodeClient, pod Pod) (path
 	if k.pathState(path) == mounted {
 		return path, nil
 	}
-	return path, k.setUp(path, path, func() error {
+	return path, k.setUp(path, path, func() error { return os.Remove(path) }, func() error {
 		_, err := node.NodeStageVolume(ctx, &csi.NodeStageVolumeRequest{
 			VolumeId: pod.Volume.ID, StagingTargetPath: path, VolumeCapability: pod.Volume.Capability(),
 			VolumeContext: pod.Volume.Context, PublishContext: pod.Volume.publishContext(), Secrets: pod.Volume.Secrets,
@@ -122,8 +133,11 @@ func (k *Kubelet) publish(ctx context.Context, node csi.NodeClient, pod Pod, sta
 	if pod.Tokens != "" {
 		volumeContext[driver.TokensKey] = pod.Tokens
 	}
+	if err := k.writeVolumeData(pod); err != nil {
+		return err
+	}
 	target := k.Target(pod)
-	return k.setUp(target, filepath.Dir(target), func() error {
+	return k.setUp(target, filepath.Dir(target), func() error { return k.removeTarget(pod) }, func() error {
 		_, err := node.NodePublishVolume(ctx, &csi.NodePublishVolumeRequest{
 			VolumeId: pod.Volume.ID, StagingTargetPath: staging, TargetPath: target, PublishContext: pod.Volume.publishContext(),
 			VolumeCapability: pod.Volume.Capability(), VolumeContext: volumeContext, Readonly: pod.Readonly, Secrets: pod.Volume.Secrets,
@@ -134,7 +148,7 @@ func (k *Kubelet) publish(ctx context.Context, node csi.NodeClient, pod Pod, sta
 
 // setUp applies kubelet's rule that a final error means that nothing is at the path. Unless the path
 // is a mount point it is then deleted, which some drivers rely on. A volume that it has already mounted stays mounted.
-func (k *Kubelet) setUp(path, dir string, call func() error) error {
+func (k *Kubelet) setUp(path, dir string, remove, call func() error) error {
 	if err := os.MkdirAll(dir, 0o750); err != nil {
 		return err
 	}
@@ -150,7 +164,7 @@ func (k *Kubelet) setUp(path, dir string, call func() error) error {
 	live, lookErr := mounts.At(path)
 	bare := lookErr == nil && !live
 	if bare {
-		_ = os.Remove(path) // kubelet only logs that a directory has files in it
+		_ = remove() // kubelet only logs that a directory has files in it
 	}
 	if before < mounted {
 		k.setPathState(path, absent)
@@ -173,8 +187,11 @@ func (k *Kubelet) Delete(ctx context.Context, pod Pod) error {
 			}
 			k.setPathState(target, absent)
 		}
-		if err := os.Remove(filepath.Dir(target)); err != nil && !errors.Is(err, os.ErrNotExist) {
+		if err := k.removeTarget(pod); err != nil {
 			return fmt.Errorf("%w: %w", ErrTerminating, err)
+		}
+		if err := os.RemoveAll(k.podDir(pod)); err != nil {
+			return err
 		}
 		if !k.leave(pod) || k.pathState(staging) == absent {
 			return nil
@@ -197,6 +214,14 @@ func (k *Kubelet) Restart() {
 	clear(k.failures)
 }
 
+// Reboot is Restart after the pods' containers have stopped, so each pod gets a new one. It unmounts nothing.
+func (k *Kubelet) Reboot() {
+	k.Restart()
+	k.mu.Lock()
+	defer k.mu.Unlock()
+	clear(k.running)
+}
+
 // Backoff returns how long the real kubelet would now keep every pod of the volume waiting.
 func (k *Kubelet) Backoff(volume Volume) time.Duration {
 	k.mu.Lock()
@@ -213,6 +238,7 @@ func (k *Kubelet) leave(pod Pod) bool {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	delete(k.users, pod.Name)
+	delete(k.running, pod.Name)
 	return !slices.Contains(slices.Collect(maps.Values(k.users)), pod.Volume.ID)
 }
 

@@ -28,10 +28,14 @@ const (
 	Fail Fault = "fail"
 	// FailAfter does all the work, then answers the cue's error.
 	FailAfter Fault = "failAfter"
+	// FailMount makes a publish's target directory, then answers the cue's error in place of mounting. A stage only answers it.
+	FailMount Fault = "failMount"
 	// FailAfterMount mounts, waits for the cue's time if it has one, then answers its error in place of growing or filling the volume.
 	FailAfterMount Fault = "failAfterMount"
 	// FailAndCleanUp unmounts or empties a publish's target, even one in use, and answers the cue's error.
 	FailAndCleanUp Fault = "failAndCleanUp"
+	// FailChmod fails the chmod of a driver with the habit chmodAfterMount.
+	FailChmod Fault = "failChmod"
 	// FailResize fails the resize of a driver with the habit resizeAfterMount.
 	FailResize Fault = "failResize"
 	// SkipWork answers a stage, a publish or a detach OK, and does nothing.
@@ -63,7 +67,7 @@ const (
 
 func faults() []Fault {
 	return []Fault{
-		Fail, FailAfter, FailAfterMount, FailAndCleanUp, FailResize, SkipWork, HangAfter, WrongCode, Slow, SlowAfterMount, Hang,
+		Fail, FailAfter, FailMount, FailAfterMount, FailAndCleanUp, FailChmod, FailResize, SkipWork, HangAfter, WrongCode, Slow, SlowAfterMount, Hang,
 		BusyNode, OutOfMemory, TrustMount, IgnoreReadonly, MisreadBlank, BindUnchecked,
 	}
 }
@@ -75,8 +79,9 @@ type Cue struct {
 	VolumeID string  `yaml:"volumeId,omitempty"`
 	NodeID   *string `yaml:"nodeId,omitempty"` // a pointer, since the empty ID can be selected
 	// Times is how many calls suffer the fault; 0 means all.
-	Times   int           `yaml:"times,omitempty"`
-	Code    Code          `yaml:"code,omitempty"`
+	Times int  `yaml:"times,omitempty"`
+	Code  Code `yaml:"code,omitempty"`
+	// Message is the error's text. Each {n} in it becomes the number of calls that the cue has met.
 	Message string        `yaml:"message,omitempty"`
 	For     time.Duration `yaml:"for,omitempty"`
 	Limit   int           `yaml:"limit,omitempty"`

@@ -1,6 +1,8 @@
 package driver
 
 import (
+	"strconv"
+	"strings"
 	"sync"
 
 	"github.com/csiward/csiward/conformance/internal/calllog"
@@ -70,7 +72,9 @@ func (s *cueList) take(call *calllog.Call) []*cueMatch {
 		e.used++
 		e.running++
 		e.runningOn[call.NodeID]++
-		matches = append(matches, &cueMatch{Cue: e.Cue, entry: e, running: e.running, runningOnNode: e.runningOn[call.NodeID], replaced: s.replaced})
+		c := e.Cue
+		c.Message = strings.ReplaceAll(c.Message, "{n}", strconv.Itoa(e.used))
+		matches = append(matches, &cueMatch{Cue: c, entry: e, running: e.running, runningOnNode: e.runningOn[call.NodeID], replaced: s.replaced})
 		call.Faults = append(call.Faults, e.Fault)
 	}
 	return matches

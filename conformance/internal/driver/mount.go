@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -42,7 +43,7 @@ func (d *driver) mountOnce(ctx context.Context, c *call, s steps) error {
 		return nil
 	})
 	if err == nil && !mounted {
-		err = s.mount()
+		err = mountUnlessCued(c, s)
 	}
 	if err != nil {
 		return err
@@ -54,6 +55,19 @@ func (d *driver) mountOnce(ctx context.Context, c *call, s steps) error {
 		}
 	}
 	return err
+}
+
+func mountUnlessCued(c *call, s steps) error {
+	h := c.cued(cue.FailMount)
+	if h == nil {
+		return s.mount()
+	}
+	if !s.staging && !s.fs.block {
+		if err := os.MkdirAll(s.path, 0o750); err != nil {
+			return err
+		}
+	}
+	return h.Status().Err()
 }
 
 // existingMount reports whether the driver finds the mount step done.
@@ -98,6 +112,9 @@ func (d *driver) afterMount(ctx context.Context, c *call, s steps, isNew bool) e
 	if !isNew || s.fs.block {
 		return s.finish()
 	}
+	if h := c.cued(cue.FailChmod); h != nil && d.does(habit.ChmodAfterMount) {
+		return d.habitError(habit.ChmodAfterMount, errors.New(cmp.Or(h.Message, "chmod: operation not permitted")))
+	}
 	// The driver must not wait on its own FUSE daemon, and the kernel refuses a read-only mount without asking that.
 	if d.does(habit.ChmodAfterMount) && (s.fs.readonly || !d.does(habit.Fuse)) {
 		if err := os.Chmod(s.path, 0o777); err != nil { //nolint:gosec // the habit is to open the volume to all
@@ -105,7 +122,7 @@ func (d *driver) afterMount(ctx context.Context, c *call, s steps, isNew bool) e
 		}
 	}
 	if h := c.cued(cue.FailResize); h != nil && s.ownMount && d.does(habit.ResizeAfterMount) {
-		return d.habitError(habit.ResizeAfterMount, errors.New("resizing the filesystem failed"))
+		return d.habitError(habit.ResizeAfterMount, errors.New(cmp.Or(h.Message, "resizing the filesystem failed")))
 	}
 	return s.finish()
 }

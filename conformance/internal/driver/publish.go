@@ -238,8 +238,18 @@ func (d *driver) NodeUnpublishVolume(_ context.Context, req *csi.NodeUnpublishVo
 	case target == "":
 		return nil, missing("target_path")
 	}
+	if d.does(habit.RefuseUnmounted) {
+		if mounted, err := mounts.At(target); err != nil || !mounted {
+			return nil, cmp.Or(err, status.Errorf(codes.Internal, "unmounting %s: not mounted", target))
+		}
+	}
 	if err := d.empty(target); err != nil {
 		return nil, err
+	}
+	if d.does(habit.DeleteInline) {
+		if err := d.deleteInline(req.GetVolumeId()); err != nil {
+			return nil, err
+		}
 	}
 	remove := os.Remove
 	if d.does(habit.PlainDirectory) {

@@ -2,8 +2,10 @@ package driver
 
 import (
 	"crypto/rand"
+	"errors"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
@@ -12,6 +14,7 @@ import (
 
 	"github.com/csiward/csiward/conformance/internal/fuse"
 	"github.com/csiward/csiward/conformance/internal/habit"
+	"github.com/csiward/csiward/conformance/internal/mounts"
 )
 
 // shareDir returns the directory of the backend that holds the volume's files.
@@ -39,6 +42,9 @@ func (d *driver) mountShare(fs filesystem, path string) error {
 	if err != nil {
 		return err
 	}
+	if d.does(habit.Durable) && !d.does(habit.Fuse, habit.HostBind) {
+		return d.mountOverlay(fs, dir, path)
+	}
 	if !d.does(habit.Fuse) {
 		return bind(dir, path, fs.readonly)
 	}
@@ -54,6 +60,25 @@ func (d *driver) mountShare(fs filesystem, path string) error {
 		daemon.Start()
 	}
 	return nil
+}
+
+// mountOverlay shows a directory as a filesystem of its own that is not a tmpfs. Unlike a disk, that needs no device and no mkfs.
+func (d *driver) mountOverlay(fs filesystem, dir, path string) error {
+	scratch := filepath.Join(d.backend.Dir(), "overlays", rand.Text())
+	empty, work := filepath.Join(scratch, "empty"), filepath.Join(scratch, "work")
+	if err := errors.Join(os.MkdirAll(empty, 0o750), os.MkdirAll(work, 0o750)); err != nil {
+		return err
+	}
+	// With an index the kernel would refuse a second mount of the volume.
+	return mounts.Mount(fs.id, path, "overlay", fs.options("index=off", "lowerdir="+empty, "upperdir="+dir, "workdir="+work)...)
+}
+
+// deleteInline deletes the files of a volume that was never created.
+func (d *driver) deleteInline(id string) error {
+	if _, err := d.volume(id); status.Code(err) != codes.NotFound || id != filepath.Base(id) || strings.Trim(id, "./") == "" {
+		return err
+	}
+	return os.RemoveAll(d.backend.Share(id))
 }
 
 // daemonAt returns this instance's daemon for the top mount at the path, or nil.

@@ -31,6 +31,8 @@ const (
 	StageInSubdirectory Habit = "stageInSubdirectory"
 	// LateMount answers a publish OK just before its mount appears.
 	LateMount Habit = "lateMount"
+	// Durable mounts a filesystem that is not in memory, and whose files outlast the mount, in place of each tmpfs.
+	Durable Habit = "durable"
 	// Fuse mounts FUSE whose daemon dies with the driver.
 	Fuse Habit = "fuse"
 	// DaemonInPod mounts FUSE that answers only once the pod has started.
@@ -77,6 +79,14 @@ const (
 	RemountDead Habit = "remountDead"
 )
 
+// How a driver unpublishes.
+const (
+	// DeleteInline deletes the files of an inline volume.
+	DeleteInline Habit = "deleteInline"
+	// RefuseUnmounted refuses a target at which nothing is mounted.
+	RefuseUnmounted Habit = "refuseUnmounted"
+)
+
 // How a driver reads a request.
 const (
 	// IgnoreReadonly drops readonly and the ro flag.
@@ -97,9 +107,10 @@ const (
 func All() []Habit {
 	return []Habit{
 		NoStage, NoAttach, NoBlock, Inline,
-		EmptyStage, StageInSubdirectory, LateMount, Fuse, DaemonInPod, PlainDirectory, Symlink, HostBind, DeviceNode, ReadonlyImage,
+		EmptyStage, StageInSubdirectory, LateMount, Durable, Fuse, DaemonInPod, PlainDirectory, Symlink, HostBind, DeviceNode, ReadonlyImage,
 		ChmodAfterMount, ResizeAfterMount, UndoFailedMount, Refresh,
 		TrustMount, TrustFreshTarget, MountAgain, BindUnchecked, SelfRepair, RemountMissingStage, RemountDead,
+		DeleteInline, RefuseUnmounted,
 		IgnoreReadonly, AddReadonly, RequireReadonly, FlagsAsArguments, RefuseMountFlags, RefuseUnknownContext,
 	}
 }
@@ -163,7 +174,7 @@ func (s Set) Has(habits ...Habit) bool {
 }
 
 // UsesShare reports whether a filesystem volume's files are in a directory of the backend, and so outlive its mounts.
-func (s Set) UsesShare() bool { return s.Has(Fuse, Symlink, HostBind) }
+func (s Set) UsesShare() bool { return s.Has(Durable, Fuse, Symlink, HostBind) }
 
 // MountsStage reports whether the stage of a filesystem volume mounts it. A tmpfs that each publish fills belongs to one pod.
 func (s Set) MountsStage() bool {
