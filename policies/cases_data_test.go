@@ -38,10 +38,10 @@ func holdCases() []group {
 func diskcheckCases() []group {
 	taken := onDisk(&policy.Disk{Device: "8:16", OtherVolumeId: "other"})
 	const fault = "the driver mounted device 8:16, which already backs volume other"
-	refused := noting(policy.Fail(unavailable, fault), policy.SetNote(policy.HeldKey, fault, 24*time.Hour),
+	refused := noting(policy.Fail(unavailable, fault).On(policy.Ground_PROOF),
 		&policy.NoteChange{Key: "refused/347e930ca765ab2d", Shared: true, KeepMs: (30 * 24 * time.Hour).Milliseconds()})
 	named := func(e *policy.Event) { e.Request.PublishContext = map[string]string{"device": "/dev/sdb"} }
-	waits := &policy.Decision{Schedule: &policy.Schedule{AwaitDevice: "/dev/sdb", AwaitDeviceMs: 30_000}}
+	waits := &policy.Decision{Schedule: &policy.Schedule{AwaitDevice: "/dev/sdb", AwaitDeviceMs: 30_000}, Ground: policy.Ground_SUSPICION}
 	return []group{{use: "diskcheck", settings: `"deviceKey": "device"`, cases: []row{
 		{"its own disk", after(stage, ok, onDisk(&policy.Disk{Device: "8:16", Accepted: true})), nothing()},
 		{"another's", after(stage, ok, taken), refused},
@@ -61,9 +61,11 @@ func confirmCases() []group {
 	first := func(key string) *policy.NoteChange { return policy.SetNote(key, "", 20*time.Minute) }
 	return []group{{use: "confirm", cases: []row{
 		{"no report", after(detach, ok), nothing()},
-		{"still there", after(detach, ok, node(""), on("a")), noting(policy.Fail(unavailable, "volume on a"), first("detach/cbf29ce484222325"))},
-		{"not grown", with(expanded, onDisk(&policy.Disk{SizeBytes: 1 << 30})), noting(policy.Fail(unavailable, "1024 MiB of the 2048"), first("expand"))},
+		{"still there", after(detach, ok, node(""), on("a")), policy.Fail(unavailable, "volume on a").On(policy.Ground_SUSPICION)},
+		{"not grown", with(expanded, onDisk(&policy.Disk{SizeBytes: 1 << 30})), policy.Fail(unavailable, "1024 MiB of the 2048").On(policy.Ground_SUSPICION)},
 		{"grown", with(expanded, onDisk(&policy.Disk{SizeBytes: 2 << 30})), policy.Remember(policy.ClearNote("size"), policy.ClearNote("expand"))},
+	}}, {use: "confirm", settings: `"for": "5m"`, cases: []row{
+		{"still there", after(detach, ok, node(""), on("a")), noting(policy.Fail(unavailable, "volume on a"), first("detach/cbf29ce484222325"))},
 	}}}
 }
 

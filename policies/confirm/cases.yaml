@@ -6,13 +6,16 @@ cases:
       - {facts: {reported: [node-1]}, expect: {code: Unavailable, message: still shows the volume on node-1}}
       - {facts: {reported: [node-2]}, expect: {code: OK, notes: []}}
 
-  - name: lets the OK pass in the end, and then believes no report until one is right
+  - name: lets the OK pass once the time that it was given is up
+    settings: {for: 5m}
     calls:
       - {facts: {reported: [node-1]}, times: 5, every: 1m, expect: {code: Unavailable}}
-      - {after: 61s, facts: {reported: [node-1]}, expect: {code: OK, reason: check the storage backend}}
-      - {request: {volumeId: vol-2}, facts: {reported: [node-1]}, expect: {code: OK, decisions: [report]}}
-      - {request: {volumeId: vol-3}, facts: {reported: []}, expect: {code: OK}}
-      - {request: {volumeId: vol-4}, facts: {reported: [node-1]}, expect: {code: Unavailable}}
+      - {after: 61s, facts: {reported: [node-1]}, expect: {code: OK, reason: check the storage backend, notes: []}}
+
+  - name: only reports if it is given no time
+    settings: {for: 0s}
+    facts: {reported: [node-1]}
+    expect: {code: OK, decisions: [report]}
 
   - name: wants no node left after a detach from all
     request: {nodeId: ""}

@@ -15,8 +15,6 @@ import (
 const (
 	// sizeKey has the size before the expansion, and expandKey the time of its first false OK.
 	sizeKey, expandKey = "size", "expand"
-	// staleKey is a shared note. It is set while the driver's reports are not believed.
-	staleKey = "staleReports"
 	// maxNotes is the core's cap for one volume.
 	maxNotes = 16
 	maxWait  = 12 * time.Hour
@@ -26,19 +24,24 @@ const (
 	slack = 64 << 20
 )
 
-type confirm struct{ period time.Duration }
+type confirm struct {
+	// ordered is set if the operator gave a period. Without one the core decides when to let go.
+	ordered bool
+	period  time.Duration
+}
 
 // New returns the confirm policy.
 func New() policy.Policy { return &confirm{} }
 
 func (p *confirm) Configure(s *policy.Setup) *policy.Manifest {
-	p.period = s.Duration("for", 5*time.Minute, "How long an OK that is not borne out is turned into UNAVAILABLE.")
+	p.period = s.Duration("for", 0, "How long an OK that is not borne out is turned into UNAVAILABLE. Without it, for three calls or 60 seconds.")
+	p.ordered = s.Has("for")
 	if p.period > maxWait {
 		s.Problem("for", "would keep a pod waiting too long; write at most 12h")
 	}
 	hooks := []*policy.Hook{{
 		Methods: []string{policy.ControllerUnpublishVolume}, AfterSuccess: true,
-		Facts: []policy.Fact{policy.Fact_REPORTED_ATTACHMENT, policy.Fact_SHARED_NOTES},
+		Facts: []policy.Fact{policy.Fact_REPORTED_ATTACHMENT, policy.Fact_NOTES},
 	}}
 	if s.SeesMounts {
 		hooks = append(hooks, &policy.Hook{
@@ -73,27 +76,13 @@ func (p *confirm) afterDetach(e *policy.Event) *policy.Decision {
 	if node != "" {
 		nodes = slices.DeleteFunc(slices.Clone(nodes), func(id string) bool { return id != node })
 	}
-	stale := &policy.NoteChange{Key: staleKey, Shared: true}
 	switch {
 	case reported == nil || reported.GetFailed():
 		return nil
 	case len(nodes) == 0:
-		stale.Clear = true
-		return policy.Remember(policy.ClearNote(key), stale)
+		return policy.Remember(policy.ClearNote(key))
 	}
-	fault := "ControllerGetVolume still shows the volume on " + strings.Join(nodes, ", ")
-	if e.SharedNote(staleKey) != nil {
-		// Some drivers never clear a node, and then every detach would wait in vain.
-		return &policy.Decision{
-			Reason: "the driver answered OK, but " + fault + "; it passes, since the last wait for such a report was in vain",
-			Notes:  []*policy.NoteChange{policy.ClearNote(key), stale},
-		}
-	}
-	d := p.doubt(e, key, fault)
-	if d.GetFail() == nil {
-		d.Notes = append(d.Notes, stale)
-	}
-	return d
+	return p.doubt(e, key, "ControllerGetVolume still shows the volume on "+strings.Join(nodes, ", "))
 }
 
 // detachKey holds a hash, since a node ID can be longer than a key.
@@ -103,9 +92,12 @@ func detachKey(node string) string {
 	return fmt.Sprintf("detach/%x", hash.Sum64())
 }
 
-// doubt fails the OK until the period since the first one under this key has passed.
+// doubt fails the OK on suspicion, or by order until the period since the first one under this key has passed.
 func (p *confirm) doubt(e *policy.Event, key, fault string) *policy.Decision {
 	fault = "the driver answered OK, but " + fault
+	if !p.ordered {
+		return policy.Fail(policy.Code_UNAVAILABLE, fault).On(policy.Ground_SUSPICION)
+	}
 	first, left := e.VolumeNote(key), p.period
 	if first != nil {
 		left -= e.Now().Sub(time.UnixMilli(first.GetSetMs()))
@@ -128,7 +120,7 @@ func size(d *policy.Disk) int64 {
 	return d.GetSizeBytes()
 }
 
-// short allows a filesystem a fifth of the size for its own tables.
+// short allows a filesystem a fifth of the size for its journal and its other records.
 func short(d *policy.Disk, required int64) bool {
 	return d.GetSizeBytes() > 0 && d.GetSizeBytes()+slack < required || size(d)+slack < required/5*4
 }

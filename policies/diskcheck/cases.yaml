@@ -1,22 +1,30 @@
 # csiward policy test diskcheck cases.yaml
 call: NodeStageVolume
 cases:
-  - name: undoes a stage of another volume's disk, and refuses it until its teardown
-    calls:
-      - answers: [{disk: {otherVolumeId: vol-2}}]
-        expect: {requests: [unchanged, NodeUnstageVolume], code: Unavailable, message: already backs volume vol-2}
-      - {after: 10h, times: 5, every: 10h, expect: {requests: [], code: Unavailable, message: csiward release vol-1}}
-      - call: NodeUnstageVolume
-      - expect: {code: OK}
-
-  - name: does not take a refused mount that stayed for one in use, even after a release
+  - name: refuses another volume's disk for as long as it is that
     calls:
       - answers: [{leaves: {mountedElsewhere: true}, disk: {otherVolumeId: vol-2}}]
-        expect: {requests: [unchanged], code: Unavailable, message: unmount anything left at /staging/vol-1}
-      # The hold has expired, which is as good as a release.
+        expect: {requests: [unchanged], code: Unavailable, message: already backs volume vol-2}
+      - {facts: {disk: {otherVolumeId: vol-2}}, times: 5, every: 1m, expect: {requests: [unchanged], code: Unavailable}}
+      - {facts: {disk: {device: "8:32"}}, expect: {code: OK}}
+
+  - name: does not take a refused mount that stayed for one in use
+    calls:
+      - answers: [{leaves: {mountedElsewhere: true}, disk: {otherVolumeId: vol-2}}]
+        expect: {requests: [unchanged], code: Unavailable, message: unmount /staging/vol-1}
       - after: 25h
         facts: {disk: {otherVolumeId: vol-2}}
         expect: {requests: [unchanged], code: Unavailable}
+
+  - name: only reports two volumes on one disk if told so
+    settings: {sharedDisk: report}
+    answers: [{disk: {otherVolumeId: vol-2}}]
+    expect: {decisions: [report], reason: already backs volume vol-2, code: OK}
+
+  - name: still refuses the node's own disk then
+    settings: {sharedDisk: report}
+    answers: [{disk: {otherVolumeId: vol-2, nodePath: /}}]
+    expect: {code: Unavailable, message: the node's own /}
 
   - name: refuses the second of two volumes that mount one disk at once
     calls:
@@ -30,7 +38,7 @@ cases:
     calls:
       - answers: [{disk: {device: "8:16"}}]
       - call: NodeUnstageVolume
-      - {request: {volumeId: vol-2}, answers: [{disk: {device: "8:16"}}], expect: {code: OK}}
+      - {request: {volumeId: vol-2}, answers: [{disk: {device: "8:16", otherMount: /mnt/copy}}], expect: {code: OK}}
 
   - name: only reports a mount that is older than the broker
     facts: {history: repeat, lastSuccess: never, disk: {otherVolumeId: vol-2}}

@@ -3,6 +3,8 @@ package diskcheck
 import (
 	"fmt"
 	"hash/fnv"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/csiward/csiward/plugins/policy"
@@ -55,4 +57,15 @@ func claimant(e *policy.Event, d *policy.Disk) string {
 		return n.GetText()
 	}
 	return ""
+}
+
+// forget clears the volume's claims and its mark after a teardown, since the next disk may get its device's number.
+func forget(e *policy.Event) (changes []*policy.NoteChange) {
+	shared := e.GetFacts().GetNotes().GetShared()
+	for _, key := range slices.Sorted(maps.Keys(shared)) {
+		if key == leftoverKey(e) || shared[key].GetNumber() == volumeHash(e) {
+			changes = append(changes, &policy.NoteChange{Key: key, Shared: true, Clear: true})
+		}
+	}
+	return changes
 }

@@ -13,7 +13,8 @@ node:
     settings: {codes: [Internal], message: volume is not ready to be mounted, attempts: 5, backoff: 1s}
   - use: diskcheck
     needsMounts: true
-    why: Each volume is a disk of its own, so one that shows another volume's or the node's is a mistake.
+    why: A volume that shows the node's own disk is a mistake. Two static PVs may name one disk on purpose.
+    settings: {sharedDisk: report}
   - use: hold
     why: The driver checks and formats filesystems in its own container, so one volume can run it out of memory for all.
     settings: {for: 15m}

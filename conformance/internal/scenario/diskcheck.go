@@ -56,10 +56,7 @@ func oneLUNTwice(t *trial, kind caller.Volume) Outcome {
 	}
 	t.expectCode(err, codes.Unavailable, "the second mount")
 	t.expect(strings.Contains(err.Error(), "already backs volume "+first.Volume.ID), "the error does not name the first volume: %v", err)
-	t.expect(!t.mounted(t.kubelet.Target(second)), "the second pod has the disk")
-	sent := len(t.calls(stage)) + len(t.calls(publish))
 	t.expectCode(t.mount(second), codes.Unavailable, "the repeat")
-	t.expect(len(t.calls(stage))+len(t.calls(publish)) == sent, "the repeat reached the driver")
 	t.must(t.kubelet.Delete(t.ctx, second))
 	second.Volume.Device = ""
 	t.must(t.mount(second))
