@@ -6,8 +6,6 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
-
-	"github.com/csiward/csiward/conformance/internal/driver"
 )
 
 // This file lays kubelet's directory out as the real one does, since the broker reads it.
@@ -44,7 +42,7 @@ func (k *Kubelet) writeVolumeData(pod Pod) error {
 		Driver    string `json:"driverName"`
 		Volume    string `json:"volumeHandle"`
 		Lifecycle string `json:"volumeLifecycleMode"`
-	}{cmp.Or(k.Driver, driver.Name), pod.Volume.ID, "Persistent"}
+	}{cmp.Or(k.Driver, "unnamed.csiward.io"), pod.Volume.ID, "Persistent"}
 	if pod.Inline {
 		data.Lifecycle = "Ephemeral"
 	}

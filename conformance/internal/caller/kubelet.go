@@ -49,7 +49,8 @@ const (
 type Kubelet struct {
 	// Conn, if set before the first pass, is used in place of new connections, which cost more than the calls.
 	Conn grpc.ClientConnInterface
-	// Driver is the driver's name, if that is not the fault driver's own.
+	// Driver is the name in vol_data.json, by which a broker finds mounts that it has no record of. It sees those
+	// of other tests too, so by default the name is no driver's. Set one that no test beside this one uses.
 	Driver string
 
 	socket, dir string
