@@ -1869,7 +1869,9 @@ type Death struct {
 	// The unanswered call for this event's volume, or for the name being created.
 	// Empty if there was none.
 	Method string `protobuf:"bytes,2,opt,name=method,proto3" json:"method,omitempty"`
-	// That call was no teardown or delete, and no other volume had one running.
+	// That call was no teardown, and nothing else that was open can have killed the
+	// driver, not even a call that changes nothing. For a delete it is enough that
+	// no other call was open at all of the deaths at which the delete was.
 	Alone bool `protobuf:"varint,3,opt,name=alone,proto3" json:"alone,omitempty"`
 	// The driver has answered OK to that method for the volume since.
 	Recovered bool `protobuf:"varint,4,opt,name=recovered,proto3" json:"recovered,omitempty"`
@@ -2270,6 +2272,12 @@ type Attachments struct {
 	// ListVolumes only: when this listing began, and the broker's first.
 	ListingMs      int64 `protobuf:"varint,7,opt,name=listing_ms,json=listingMs,proto3" json:"listingMs,omitempty"`
 	FirstListingMs int64 `protobuf:"varint,8,opt,name=first_listing_ms,json=firstListingMs,proto3" json:"firstListingMs,omitempty"`
+	// For ListVolumes and ControllerGetCapabilities: the broker has no token for
+	// the cluster, so a listing holds only what its journal has seen.
+	JournalOnly bool `protobuf:"varint,9,opt,name=journal_only,json=journalOnly,proto3" json:"journalOnly,omitempty"`
+	// ListVolumes only: the broker has a token, and this is why it has no current
+	// copy of the VolumeAttachments. The entries then come from the journal.
+	Unread string `protobuf:"bytes,10,opt,name=unread,proto3" json:"unread,omitempty"`
 }
 
 func (x *Attachments) Reset() {
@@ -2332,6 +2340,20 @@ func (x *Attachments) GetFirstListingMs() int64 {
 		return x.FirstListingMs
 	}
 	return 0
+}
+
+func (x *Attachments) GetJournalOnly() bool {
+	if x != nil {
+		return x.JournalOnly
+	}
+	return false
+}
+
+func (x *Attachments) GetUnread() string {
+	if x != nil {
+		return x.Unread
+	}
+	return ""
 }
 
 // FormerNode is what the cluster shows of a node that was re-created under its
@@ -2921,6 +2943,9 @@ type Schedule struct {
 	KeepReplyMs int64 `protobuf:"varint,6,opt,name=keep_reply_ms,json=keepReplyMs,proto3" json:"keepReplyMs,omitempty"`
 	// With keep_reply_ms: hand out a larger reply in pages of this size.
 	PageBytes int64 `protobuf:"varint,7,opt,name=page_bytes,json=pageBytes,proto3" json:"pageBytes,omitempty"`
+	// Wait this long before the first attempt, and before its queues. The most is
+	// 10 minutes.
+	DelayMs int64 `protobuf:"varint,8,opt,name=delay_ms,json=delayMs,proto3" json:"delayMs,omitempty"`
 }
 
 func (x *Schedule) Reset() {
@@ -2978,6 +3003,13 @@ func (x *Schedule) GetPageBytes() int64 {
 	return 0
 }
 
+func (x *Schedule) GetDelayMs() int64 {
+	if x != nil {
+		return x.DelayMs
+	}
+	return 0
+}
+
 type Queue struct {
 	unknownFields []byte
 	// Private to the policy.
@@ -2987,6 +3019,9 @@ type Queue struct {
 	// How many of those slots are kept for calls with a priority above 0.
 	Reserved  int32   `protobuf:"varint,3,opt,name=reserved,proto3" json:"reserved,omitempty"`
 	PerSecond float64 `protobuf:"fixed64,4,opt,name=per_second,json=perSecond,proto3" json:"perSecond,omitempty"`
+	// The attempt gives up its slot after this long, even if it still runs. 0
+	// means that it keeps the slot to its end.
+	SlotMs int64 `protobuf:"varint,5,opt,name=slot_ms,json=slotMs,proto3" json:"slotMs,omitempty"`
 }
 
 func (x *Queue) Reset() {
@@ -3019,6 +3054,13 @@ func (x *Queue) GetReserved() int32 {
 func (x *Queue) GetPerSecond() float64 {
 	if x != nil {
 		return x.PerSecond
+	}
+	return 0
+}
+
+func (x *Queue) GetSlotMs() int64 {
+	if x != nil {
+		return x.SlotMs
 	}
 	return 0
 }
@@ -4133,6 +4175,8 @@ func (m *Attachments) CloneVT() *Attachments {
 	r.Offset = m.Offset
 	r.ListingMs = m.ListingMs
 	r.FirstListingMs = m.FirstListingMs
+	r.JournalOnly = m.JournalOnly
+	r.Unread = m.Unread
 	r.Entries = protobuf_go_lite.CloneVTSlice(m.Entries)
 	r.FormerNode = protobuf_go_lite.CloneVTValue(m.FormerNode)
 	if len(m.unknownFields) > 0 {
@@ -4343,6 +4387,7 @@ func (m *Schedule) CloneVT() *Schedule {
 	r.AwaitDeviceMs = m.AwaitDeviceMs
 	r.KeepReplyMs = m.KeepReplyMs
 	r.PageBytes = m.PageBytes
+	r.DelayMs = m.DelayMs
 	r.Queues = protobuf_go_lite.CloneVTSlice(m.Queues)
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = slices.Clone(m.unknownFields)
@@ -4363,6 +4408,7 @@ func (m *Queue) CloneVT() *Queue {
 	r.Concurrency = m.Concurrency
 	r.Reserved = m.Reserved
 	r.PerSecond = m.PerSecond
+	r.SlotMs = m.SlotMs
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = slices.Clone(m.unknownFields)
 	}
@@ -6254,6 +6300,16 @@ func (m *Attachments) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
 	}
+	if len(m.Unread) > 0 {
+		i = protobuf_go_lite.EncodeString(dAtA, i, m.Unread)
+		i--
+		dAtA[i] = 0x52
+	}
+	if m.JournalOnly {
+		i = protobuf_go_lite.EncodeBool(dAtA, i, m.JournalOnly)
+		i--
+		dAtA[i] = 0x48
+	}
 	if m.FirstListingMs != 0 {
 		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.FirstListingMs))
 		i--
@@ -7015,6 +7071,11 @@ func (m *Schedule) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
 	}
+	if m.DelayMs != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.DelayMs))
+		i--
+		dAtA[i] = 0x40
+	}
 	if m.PageBytes != 0 {
 		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.PageBytes))
 		i--
@@ -7088,6 +7149,11 @@ func (m *Queue) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	_ = l
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if m.SlotMs != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.SlotMs))
+		i--
+		dAtA[i] = 0x28
 	}
 	if m.PerSecond != 0 {
 		i = protobuf_go_lite.EncodeFixed64(dAtA, i, uint64(math.Float64bits(float64(m.PerSecond))))
@@ -7994,6 +8060,8 @@ func (m *Attachments) SizeVT() (n int) {
 	n += protobuf_go_lite.SizeVarintNonZero(1, m.Offset)
 	n += protobuf_go_lite.SizeVarintNonZero(1, m.ListingMs)
 	n += protobuf_go_lite.SizeVarintNonZero(1, m.FirstListingMs)
+	n += protobuf_go_lite.SizeBoolNonZero(1, m.JournalOnly)
+	n += protobuf_go_lite.SizeStringNonEmpty(1, m.Unread)
 	n += len(m.unknownFields)
 	return n
 }
@@ -8215,6 +8283,7 @@ func (m *Schedule) SizeVT() (n int) {
 	n += protobuf_go_lite.SizeVarintNonZero(1, m.AwaitDeviceMs)
 	n += protobuf_go_lite.SizeVarintNonZero(1, m.KeepReplyMs)
 	n += protobuf_go_lite.SizeVarintNonZero(1, m.PageBytes)
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.DelayMs)
 	n += len(m.unknownFields)
 	return n
 }
@@ -8229,6 +8298,7 @@ func (m *Queue) SizeVT() (n int) {
 	n += protobuf_go_lite.SizeVarintNonZero(1, m.Concurrency)
 	n += protobuf_go_lite.SizeVarintNonZero(1, m.Reserved)
 	n += protobuf_go_lite.SizeFixed64NonZero(1, m.PerSecond)
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.SlotMs)
 	n += len(m.unknownFields)
 	return n
 }
@@ -11367,6 +11437,26 @@ func (m *Attachments) UnmarshalVT(dAtA []byte) error {
 			if err != nil {
 				return err
 			}
+		case 9:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field JournalOnly", wireType)
+			}
+			var v bool
+			v, iNdEx, err = protobuf_go_lite.DecodeVarintBool(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.JournalOnly = bool(v)
+		case 10:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Unread", wireType)
+			}
+			var v string
+			v, iNdEx, err = protobuf_go_lite.DecodeString(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Unread = v
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
@@ -12563,6 +12653,15 @@ func (m *Schedule) UnmarshalVT(dAtA []byte) error {
 			if err != nil {
 				return err
 			}
+		case 8:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field DelayMs", wireType)
+			}
+			m.DelayMs = 0
+			m.DelayMs, iNdEx, err = protobuf_go_lite.DecodeVarintInt64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
@@ -12645,6 +12744,15 @@ func (m *Queue) UnmarshalVT(dAtA []byte) error {
 			}
 			v = uint64(_v64)
 			m.PerSecond = float64(math.Float64frombits(v))
+		case 5:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field SlotMs", wireType)
+			}
+			m.SlotMs = 0
+			m.SlotMs, iNdEx, err = protobuf_go_lite.DecodeVarintInt64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
