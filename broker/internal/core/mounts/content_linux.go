@@ -21,7 +21,7 @@ func readContent(path string) (Content, error) {
 	case errors.Is(err, unix.ENOENT):
 		return Absent, nil
 	case errors.Is(err, unix.EXDEV):
-		return Filled, nil
+		return mountPoint, nil
 	case err != nil:
 		return Filled, errUnreadable
 	}

@@ -5,6 +5,7 @@ import (
 	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 )
@@ -22,15 +23,15 @@ type Target struct {
 
 // Targets returns the mounts at kubelet's target paths, whichever driver made them.
 func (t *Table) Targets() (found []Target) {
-	s, err := t.snapshot(time.Now().Add(lookTimeout))
-	if err != nil {
+	var lines []*line
+	if t.search(time.Now().Add(lookTimeout), func(_ *reading, x *index) { lines = slices.Clone(x.byPoint.lines) }) != nil {
 		return nil
 	}
-	for _, l := range s.sorted {
+	for _, l := range lines {
 		above := filepath.Dir(filepath.Dir(l.point))
 		block := strings.HasSuffix(above, "/volumeDevices/publish")
 		if block || strings.HasSuffix(l.point, "/mount") && strings.HasSuffix(above, "/volumes/kubernetes.io~csi") {
-			found = append(found, Target{l.id, strings.Clone(l.point), block})
+			found = append(found, Target{int(l.id), l.point, block}) //nolint:gosec // as Mount.ID
 		}
 	}
 	return found

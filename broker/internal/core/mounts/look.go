@@ -64,14 +64,22 @@ const (
 	DeviceNode
 )
 
+// mountPoint is a content that no look returns.
+const mountPoint Content = -1
+
 // Look says what is at path.
-func (t *Table) Look(path string) PathState { return t.look(path, time.Now().Add(lookTimeout)) }
+func (t *Table) Look(path string) PathState {
+	if place, known := t.knownMounted(path); known {
+		return place
+	}
+	return t.look(path, time.Now().Add(lookTimeout))
+}
 
 // BoundElsewhere reports whether what is mounted at the place is also mounted
 // somewhere else, as a stage is under a publish. In doubt it is.
-func (t *Table) BoundElsewhere(p PathState) bool {
-	s, err := t.snapshot(time.Now().Add(lookTimeout))
-	return err != nil || s.boundElsewhere(p.resolved)
+func (t *Table) BoundElsewhere(p PathState) (bound bool) {
+	err := t.search(time.Now().Add(lookTimeout), func(_ *reading, x *index) { bound = x.boundElsewhere(p.resolved) })
+	return bound || err != nil
 }
 
 func (t *Table) look(path string, deadline time.Time) PathState {
@@ -96,6 +104,10 @@ func (t *Table) look(path string, deadline time.Time) PathState {
 	}
 	// A mount made meanwhile could have passed for an empty directory.
 	place := t.inTable(resolved, deadline)
+	if content == mountPoint && place.Evidence && !place.Mounted {
+		t.outdate(allPlaces) // nothing announces that a directory above a mount was renamed
+		place, content = t.inTable(resolved, deadline), Filled
+	}
 	if place.Evidence && !place.Mounted {
 		place.Content = content
 	}
@@ -108,19 +120,6 @@ func unseen(source string, err error) PathState {
 		return PathState{Why: source + " " + err.Error(), TimedOut: true}
 	}
 	return PathState{Why: err.Error()}
-}
-
-func (t *Table) inTable(resolved string, deadline time.Time) PathState {
-	s, err := t.snapshot(deadline)
-	if err != nil {
-		return unseen("the mount table", err)
-	}
-	parent := s.covering(filepath.Dir(resolved))
-	if parent == nil || !parent.follows() {
-		return PathState{Blind: PrivateMount, Why: "no shared or slave mount covers it; give the broker this directory with mountPropagation: HostToContainer"}
-	}
-	within := s.within(resolved)
-	return PathState{Evidence: true, Mounted: len(within) > 0, Top: s.top(within), ParentDevice: strings.Clone(parent.device), resolved: resolved}
 }
 
 // resolve returns the path as the mount table would have it. It touches only the parent.

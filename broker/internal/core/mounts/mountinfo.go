@@ -12,7 +12,7 @@ import (
 
 const (
 	mountInfo = "/proc/self/mountinfo"
-	// maxReadings bounds the readings that an old kernel needs for one parse.
+	// maxReadings bounds the tries at a table that keeps changing.
 	maxReadings = 20
 )
 
@@ -34,7 +34,7 @@ func readMountInfo(sizeHint int) (string, error) {
 	for range maxReadings {
 		text, steady, err := readOnce(sizeHint)
 		if err != nil {
-			return "", fmt.Errorf("%s cannot be read: %w", mountInfo, err)
+			return "", fmt.Errorf("%s: %w", mountInfo, err)
 		}
 		if steady || !skipsLines() {
 			return text, nil
@@ -64,32 +64,61 @@ func readOnce(sizeHint int) (text string, steady bool, err error) {
 	}
 }
 
-// line is one line of the table, as proc_pid_mountinfo(5) describes it. Only what
-// a search needs is taken apart, since a table has thousands and few are asked for.
-type line struct {
-	id, parent          int
-	device, root, point string
-	// rest is "OPTIONS [TAG...] - TYPE SOURCE SUPER-OPTIONS".
-	rest string
+// changesIn takes apart only the rows that differ from the known ones.
+func changesIn(text string, known *index) (c change) {
+	kept := make(map[uint64]bool, len(known.byID))
+	for row := range strings.Lines(text) {
+		first, _, _ := strings.Cut(row, " ")
+		id, _ := strconv.ParseUint(first, 10, 64) // parseRow judges it
+		if l := known.byID[id]; l != nil && l.row == row {
+			kept[id] = true
+		} else if l, ok := parseRow(row); ok {
+			c.added = append(c.added, l)
+		} else {
+			c.skipped++
+		}
+	}
+	if len(kept) < len(known.byPoint.lines) {
+		for _, l := range known.byPoint.lines {
+			// An ID that was reused while the table was read is there twice.
+			if !kept[l.id] || known.byID[l.id] != l {
+				c.removed = append(c.removed, l)
+			}
+		}
+	}
+	return c
 }
 
-// parseLine splits at single spaces, as the kernel joins. mount-utils splits at
-// runs of any space, so it refuses a mount with an empty source, and with it the table.
-func parseLine(text string) (l line, ok bool) {
-	var fields [5]string
-	for i := range fields {
-		fields[i], text, _ = strings.Cut(text, " ")
+// fields are those of a row, as proc_pid_mountinfo(5) describes it.
+type fields struct{ id, parent, device, root, point, options, tags, fsType, source, superOptions string }
+
+// split cuts at single spaces, as the kernel joins. mount-utils splits at runs of
+// any space, so it refuses a mount with an empty source, and with it the table.
+func split(row string) (f fields) {
+	row = strings.TrimSuffix(row, "\n")
+	for _, field := range []*string{&f.id, &f.parent, &f.device, &f.root, &f.point, &f.options} {
+		*field, row, _ = strings.Cut(row, " ")
 	}
-	id, idErr := strconv.Atoi(fields[0])
-	parent, parentErr := strconv.Atoi(fields[1])
-	l = line{
-		id: id, parent: parent, device: fields[2], root: unescape(fields[3]),
-		point: unescape(strings.TrimSuffix(fields[4], "//deleted")), rest: text,
+	f.tags, row, _ = strings.Cut(" "+row, " - ")
+	f.fsType, row, _ = strings.Cut(row, " ")
+	f.source, f.superOptions, _ = strings.Cut(row, " ")
+	return f
+}
+
+// parseRow copies the row, so that whoever keeps a part of it does not keep the table.
+func parseRow(row string) (l *line, ok bool) {
+	row = strings.Clone(row)
+	f := split(row)
+	id, idErr := strconv.ParseUint(f.id, 10, 64)
+	parent, parentErr := strconv.ParseUint(f.parent, 10, 64)
+	l = &line{
+		id: id, parent: parent, device: f.device, root: unescape(f.root), point: unescape(strings.TrimSuffix(f.point, "//deleted")),
+		fsType: strings.Clone(f.fsType), follows: strings.Contains(f.tags, " shared:") || strings.Contains(f.tags, " master:"), row: row,
 	}
 	return l, idErr == nil && parentErr == nil && strings.HasPrefix(l.point, "/")
 }
 
-var escapes = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`)
+var escapes = strings.NewReplacer(`\040`, " ", `\011`, "\t", `\012`, "\n", `\134`, `\`, `\043`, "#")
 
 func unescape(path string) string {
 	if !strings.Contains(path, `\`) {
@@ -98,21 +127,11 @@ func unescape(path string) string {
 	return escapes.Replace(path)
 }
 
-// follows reports whether mounts made below it in other namespaces show up here.
-func (l *line) follows() bool {
-	tags, _, _ := strings.Cut(l.rest, " - ")
-	return strings.Contains(tags, " shared:") || strings.Contains(tags, " master:")
-}
-
-// mount takes the whole line apart. It copies the text, so that whoever keeps a
-// Mount does not keep the table.
+// mount takes the rest of the row apart.
 func (l *line) mount() *Mount {
-	ofMount, ofSuperblock, _ := strings.Cut(strings.Clone(l.rest), " - ")
-	options, _, _ := strings.Cut(ofMount, " ")
-	fsType, ofSuperblock, _ := strings.Cut(ofSuperblock, " ")
-	source, superOptions, _ := strings.Cut(ofSuperblock, " ")
+	f, id := split(l.row), int(l.id) //nolint:gosec // the kernel's int
 	return &Mount{
-		ID: l.id, Point: strings.Clone(l.point), FsType: fsType, Device: strings.Clone(l.device), root: strings.Clone(l.root), source: source,
-		Options: strings.Split(options, ","), SuperOptions: strings.Split(superOptions, ","),
+		ID: id, reusedID: id, Point: l.point, FsType: l.fsType, Device: l.device, root: l.root, source: unescape(f.source),
+		Options: strings.Split(f.options, ","), SuperOptions: strings.Split(f.superOptions, ","),
 	}
 }

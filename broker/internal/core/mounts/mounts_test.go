@@ -10,7 +10,6 @@ import (
 	"slices"
 	"syscall"
 	"testing"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -62,6 +61,7 @@ func newDir(t *testing.T) dir {
 	t.Cleanup(func() { d.must(unix.Unmount(d.root, unix.MNT_DETACH)) })
 	d.table, _ = Open(slog.New(slog.DiscardHandler))
 	t.Cleanup(d.table.Close)
+	d.refusedIfAsked()
 	return d
 }
 
@@ -147,11 +147,12 @@ func TestLook(t *testing.T) {
 	}
 }
 
-func TestTableIsParsedOnceForEachChange(t *testing.T) {
+func TestATableIsReadOnceForEachChange(t *testing.T) {
 	d := newDir(t)
-	first, _ := d.table.snapshot(time.Now().Add(time.Minute))
-	if again, _ := d.table.snapshot(time.Now().Add(time.Minute)); again != first {
-		t.Error("an unchanged table was parsed again")
+	d.table.Look(d.at("t"))
+	first := d.table.current()
+	if d.table.Look(d.at("t")); d.table.current() != first {
+		t.Error("an unchanged table was read again")
 	}
 	d.tmpfs("t")
 	d.must(unix.Mount("tmpfs", d.at("t"), "tmpfs", unix.MS_RDONLY, ""))

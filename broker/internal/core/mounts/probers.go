@@ -77,7 +77,7 @@ func (ps *probes) join(ctx context.Context, m *Mount) *question {
 			return nil
 		}
 		ps.serial++
-		p.requests <- request{Serial: ps.serial, MountID: m.ID, Point: []byte(m.Point)} // it has room for all open ones
+		p.requests <- request{Serial: ps.serial, MountID: m.reusedID, Point: []byte(m.Point)} // it has room for all open ones
 		q = &question{serial: ps.serial, mount: m, prober: p, touched: make(chan struct{}), ended: make(chan struct{})}
 		ps.questions[m.Filesystem()], p.open[q.serial] = q, q
 	}

@@ -1,29 +1,20 @@
 package mounts
 
-import (
-	"strings"
-	"time"
-)
+import "time"
 
 // OfDevice returns the points of the mounts that show the whole filesystem of a device, and
 // of those that may show any device's node. It returns none if the table cannot be read.
 func (t *Table) OfDevice(device string) (filesystems, maybeNodes []string) {
-	s, err := t.snapshot(time.Now().Add(lookTimeout))
-	if err != nil {
-		return nil, nil
-	}
-	for _, l := range s.sorted {
-		switch {
-		case l.root == "/" && l.device == device:
-			filesystems = append(filesystems, l.point)
-		case l.root != "/" && strings.Contains(l.rest, "tmpfs ") && l.mount().MayBeDeviceNode():
-			maybeNodes = append(maybeNodes, l.point)
-		}
-	}
+	_ = t.search(time.Now().Add(lookTimeout), func(_ *reading, x *index) {
+		filesystems, maybeNodes = points(x.byFolder.at(folder(device, "/"))), points(x.nodes)
+	})
 	return filesystems, maybeNodes
 }
 
-// MayBeDeviceNode is true for a bind out of /dev, which is a tmpfs in some containers.
-func (m *Mount) MayBeDeviceNode() bool {
-	return (m.FsType == "devtmpfs" || m.FsType == "tmpfs") && m.root != "/"
+func points(lines []*line) []string {
+	all := make([]string, len(lines))
+	for i, l := range lines {
+		all[i] = l.point
+	}
+	return all
 }

@@ -4,6 +4,7 @@ package mounts
 
 import (
 	"errors"
+	"fmt"
 	"log/slog"
 	"sync"
 	"time"
@@ -11,36 +12,59 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// errSlow is the end of a wait for the table or for a directory.
-var errSlow = errors.New("did not answer in time")
+var (
+	// errSlow is the end of a wait for the table or for a directory.
+	errSlow   = errors.New("did not answer in time")
+	errUnread = errors.New("the mount table cannot be read")
+)
 
-// Table is this process's mount table. It is parsed again only after a change,
-// and once for all who wait.
+// Table is this process's mount table. It is read again only after a change, and once for
+// all who wait. It is listed where the kernel allows that, and else taken from mountinfo.
 type Table struct {
 	log     *slog.Logger
-	read    func(sizeHint int) (string, error)
 	lookers lookers
 	probes  probes
 
+	// Only the running reading uses these. listing is nil once the kernel has refused it.
+	listing *listing
+	text    func(sizeHint int) (string, error)
+	size    int
+
 	mu sync.Mutex
+	// index is changed only by the running reading, which may therefore search it without the lock.
+	index *index
 	// watch reports changes through poll(2). It is not an os.File, because the
 	// runtime's own poller would consume them.
 	watch int
-	// latest is the parse that began last. It serves until it is outdated, by a
+	// latest is the reading that began last. It serves until it is outdated, by a
 	// change that is known to have come after its beginning.
-	latest   *parse
-	outdated bool
+	latest   *reading
+	outdated doubt
 	// next begins when latest has ended.
-	next *parse
+	next *reading
 }
 
-// parse is one reading of the table.
-type parse struct {
+// doubt is how much of what is known may be out of date. Each includes those before it.
+type doubt int
+
+const (
+	nothing doubt = iota
+	allOptions
+	allMounts
+	allPlaces
+)
+
+// reading brings the index up to date once.
+type reading struct {
 	began time.Time
+	// places has what was found at resolved paths since. The table's lock guards it.
+	places map[string]PathState
+	// mountInfo supplies what statmount leaves out.
+	mountInfo func() (string, error)
 	// done is closed once the rest is set.
-	done     chan struct{}
-	snapshot *snapshot
-	err      error
+	done    chan struct{}
+	skipped int
+	err     error
 }
 
 // Open starts watching the mount table. Where there is none to read, the Table
@@ -51,10 +75,10 @@ func Open(log *slog.Logger) (*Table, error) {
 		log.Warn("cannot watch the mount table", "error", err)
 		watch = -1
 	}
-	none := &parse{done: make(chan struct{}), snapshot: &snapshot{}}
+	none := &reading{done: make(chan struct{})}
 	close(none.done)
 	return &Table{
-		log: log, read: readMountInfo, watch: watch, latest: none, outdated: true,
+		log: log, listing: &listing{}, text: readMountInfo, index: newIndex(), watch: watch, latest: none, outdated: allPlaces,
 		lookers: lookers{slots: make(chan struct{}, maxLookers), overdue: map[string]int{}},
 		probes:  probes{log: log, questions: map[Filesystem]*question{}},
 	}, nil
@@ -71,61 +95,105 @@ func (t *Table) Close() {
 	}
 }
 
-// Refresh makes the next look parse the table again. The kernel announces
+// Refresh makes the next looks read their mounts' options again. The kernel announces
 // mounts and unmounts, but not a superblock that another namespace remounts.
-func (t *Table) Refresh() {
+func (t *Table) Refresh() { t.outdate(allOptions) }
+
+func (t *Table) outdate(d doubt) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.outdated = true
+	t.outdated = max(t.outdated, d)
 }
 
-// snapshot returns the table with every change that was made before the call.
-func (t *Table) snapshot(deadline time.Time) (*snapshot, error) {
-	p := t.current()
-	if p == nil || !closesBy(p.done, deadline) {
-		return nil, errSlow
+// search runs find under the lock, on an index with every change that was made before the call.
+func (t *Table) search(deadline time.Time, find func(*reading, *index)) error {
+	r := t.current()
+	if r == nil || !closesBy(r.done, deadline) {
+		return errSlow
 	}
-	return p.snapshot, p.err
+	if r.err == nil {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		find(r, t.index)
+	}
+	return r.err
 }
 
-// current returns the first parse that is sure to show all changes so far. It
-// returns nil while a parse is overdue, since waiting again would be in vain.
-func (t *Table) current() *parse {
+// current returns the first reading that is sure to show all changes so far. It
+// returns nil while a reading is overdue, since waiting again would be in vain.
+func (t *Table) current() *reading {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if !isClosed(t.latest.done) && time.Since(t.latest.began) > lookTimeout {
 		return nil
 	}
-	if t.next != nil {
-		return t.next
-	}
-	if !t.outdated && !changed(t.watch) {
+	if t.upToDate() {
 		return t.latest
 	}
-	t.next = &parse{done: make(chan struct{})}
-	go t.parseAfter(t.latest, t.next)
+	if t.next == nil {
+		t.next = &reading{done: make(chan struct{}), mountInfo: sync.OnceValues(func() (string, error) { return readMountInfo(0) })}
+		go t.readAfter(t.latest, t.next)
+	}
 	return t.next
 }
 
-func (t *Table) parseAfter(previous, p *parse) {
-	defer close(p.done)
+// upToDate reports whether latest shows all changes so far. The caller holds the lock.
+func (t *Table) upToDate() bool {
+	if t.outdated < allMounts && changed(t.watch) {
+		t.outdated = allMounts
+	}
+	return t.outdated == nothing
+}
+
+func (t *Table) readAfter(previous, r *reading) {
+	defer close(r.done)
 	<-previous.done
 	t.mu.Lock()
-	changed(t.watch) // this parse will show what has changed up to here
-	t.latest, t.next, t.outdated, p.began = p, nil, false, time.Now()
+	outdated := t.outdated
+	if changed(t.watch) { // this reading will show what has changed up to here
+		outdated = max(outdated, allMounts)
+	}
+	if previous.err != nil {
+		outdated = allPlaces
+	}
+	t.latest, t.next, t.outdated, r.began = r, nil, nothing, time.Now()
 	t.mu.Unlock()
 
-	text, err := t.read(previous.snapshot.size)
-	if p.snapshot, p.err = newSnapshot(text), err; err != nil {
+	c, err := t.changes(outdated)
+	t.mu.Lock()
+	t.index.apply(c)
+	t.mu.Unlock()
+	if r.skipped = c.skipped; err != nil {
+		r.err = fmt.Errorf("%w: %w", errUnread, err)
 		t.Refresh()
 	}
 	switch {
 	case err != nil && previous.err == nil:
 		t.log.Error("cannot read the mount table; nothing is undone until it can be read", "error", err)
-	case p.snapshot.skipped > previous.snapshot.skipped:
+	case r.skipped > previous.skipped:
 		// The lines are not shown, since their options may hold a password.
-		t.log.Warn("skipped lines of the mount table that cannot be read", "lines", p.snapshot.skipped)
+		t.log.Warn("skipped lines of the mount table that cannot be read", "lines", r.skipped)
 	}
+}
+
+func (t *Table) changes(outdated doubt) (change, error) {
+	if t.listing != nil {
+		if outdated == allOptions {
+			return change{}, nil // each look asks for those of its own mount
+		}
+		c, err := t.listing.changes(t.index, outdated == allPlaces)
+		if err == nil || errors.Is(err, unix.ENOMEM) {
+			return c, err
+		}
+		t.log.Debug("cannot list the mount table; reading all of mountinfo after each change", "error", err)
+		t.listing = nil
+	}
+	text, err := t.text(t.size)
+	if err != nil {
+		return change{}, err
+	}
+	t.size = len(text)
+	return changesIn(text, t.index), nil
 }
 
 // changed reports whether the table has changed since fd was opened or last asked.

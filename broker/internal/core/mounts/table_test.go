@@ -19,6 +19,13 @@ import (
 
 const rootLine = "1 1 8:1 / / rw shared:1 - ext4 /dev/sda1 rw\n"
 
+func indexOf(text string) (_ *index, skipped int) {
+	x := newIndex()
+	c := changesIn(text, x)
+	x.apply(c)
+	return x, c.skipped
+}
+
 // fedTable is a table whose every reading waits for a text, and that only Refresh outdates.
 func fedTable(t *testing.T) (table *Table, texts chan<- string) {
 	table, _ = Open(slog.New(slog.DiscardHandler))
@@ -28,7 +35,7 @@ func fedTable(t *testing.T) (table *Table, texts chan<- string) {
 		t.Fatal(err)
 	}
 	feed := make(chan string)
-	table.watch, table.read = quiet, func(int) (string, error) {
+	table.watch, table.listing, table.text = quiet, nil, func(int) (string, error) {
 		if text := <-feed; text != "" {
 			return text, nil
 		}
@@ -38,15 +45,14 @@ func fedTable(t *testing.T) (table *Table, texts chan<- string) {
 	return table, feed
 }
 
-func TestG11OneParseServesAllAndNoneGetsAnOlderOne(t *testing.T) {
+func TestG11OneReadingServesAllAndNoneGetsAnOlderOne(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		table, texts := fedTable(t)
 		ask := func(count int) chan int {
 			lines := make(chan int, count)
 			for range count {
 				go func() {
-					s, _ := table.snapshot(time.Now().Add(time.Second))
-					lines <- len(s.sorted)
+					_ = table.search(time.Now().Add(time.Second), func(_ *reading, x *index) { lines <- len(x.byID) })
 				}()
 				synctest.Wait()
 			}
@@ -56,6 +62,7 @@ func TestG11OneParseServesAllAndNoneGetsAnOlderOne(t *testing.T) {
 		table.Refresh() // a change while the first reading runs
 		late := ask(50)
 		texts <- rootLine
+		synctest.Wait()
 		texts <- rootLine + "2 1 0:5 / /new rw - tmpfs new rw\n"
 		for range 50 {
 			if before, after := <-early, <-late; before != 1 || after != 2 {
@@ -107,18 +114,18 @@ func TestG11ATableThatHangsIsWaitedForOnce(t *testing.T) {
 }
 
 func TestG11ALineThatCannotBeReadCostsThatLineAlone(t *testing.T) {
-	s := newSnapshot(rootLine + "garbage\n\n7 x 0:1 / /bad rw - tmpfs t rw\n" +
+	s, skipped := indexOf(rootLine + "garbage\n\n7 x 0:1 / /bad rw - tmpfs t rw\n" +
 		"2 1 0:5 / /empty ro,nosuid master:3 - tmpfs  rw,size=4k\n" +
 		"3 1 0:6 / /dash rw - tmpfs - rw, odd - shared:1\n" +
 		"4 1 0:7 / /short")
-	if s.skipped != 3 {
-		t.Errorf("%d lines were skipped", s.skipped)
+	if skipped != 3 {
+		t.Errorf("%d lines were skipped", skipped)
 	}
-	want := &Mount{ID: 2, Point: "/empty", FsType: "tmpfs", Device: "0:5", Options: []string{"ro", "nosuid"}, SuperOptions: []string{"rw", "size=4k"}, root: "/"}
-	if diff := cmp.Diff(want, s.top(s.within("/empty")), cmp.AllowUnexported(Mount{})); diff != "" {
+	want := &Mount{ID: 2, reusedID: 2, Point: "/empty", FsType: "tmpfs", Device: "0:5", Options: []string{"ro", "nosuid"}, SuperOptions: []string{"rw", "size=4k"}, root: "/"}
+	if diff := cmp.Diff(want, s.top(s.within("/empty")).mount(), cmp.AllowUnexported(Mount{})); diff != "" {
 		t.Error(diff)
 	}
-	if !s.covering("/empty").follows() || s.covering("/dash").follows() || s.covering("/short").id != 4 {
+	if !s.covering("/empty").follows || s.covering("/dash").follows || s.covering("/short").id != 4 {
 		t.Error("a line was misread")
 	}
 }
@@ -134,8 +141,8 @@ func TestLinesAreReadAsMountUtilsReadsThem(t *testing.T) {
 		if err != nil || strings.Contains(row, `\`) {
 			continue
 		}
-		l, _ := parseLine(strings.TrimSuffix(row, "\n"))
-		if m, info := l.mount(), theirs[0]; m.ID != info.ID || l.parent != info.ParentID || m.root != info.Root || m.FsType != info.FsType ||
+		l, _ := parseRow(row)
+		if m, info := l.mount(), theirs[0]; m.ID != info.ID || int(l.parent) != info.ParentID || m.root != info.Root || m.FsType != info.FsType ||
 			!slices.Equal(m.Options, info.MountOptions) || !slices.Equal(m.SuperOptions, info.SuperOptions) {
 			t.Errorf("got %+v, want %+v", m, info)
 		}
@@ -143,7 +150,7 @@ func TestLinesAreReadAsMountUtilsReadsThem(t *testing.T) {
 }
 
 func TestAReusedIDMakesNoEndlessStack(t *testing.T) {
-	s := newSnapshot(rootLine + "2 1 0:5 / /t rw - tmpfs t rw\n1 2 0:6 / /t rw - tmpfs t rw\n")
+	s, _ := indexOf(rootLine + "2 1 0:5 / /t rw - tmpfs t rw\n1 2 0:6 / /t rw - tmpfs t rw\n")
 	if s.covering("/t").point != "/t" {
 		t.Error("the mount was lost")
 	}
@@ -183,18 +190,18 @@ func TestAMountThatHasJustAppearedIsNotTouched(t *testing.T) {
 		t.Skip("this kernel has no openat2")
 	}
 	d.silentFUSE("t")
-	if content, err := readContent(d.at("t")); content != Filled || err != nil {
+	if content, err := readContent(d.at("t")); content != mountPoint || err != nil {
 		t.Errorf("got %v, %v", content, err)
 	}
 }
 
 // NFS gives each folder of an export the same device and the root "/". Only the source names the folder.
 func TestFoldersOfOneNFSExportAreFilesystemsOfTheirOwn(t *testing.T) {
-	s := newSnapshot(rootLine + `2 1 0:52 / /a rw - nfs4 server:/export/pvc-a rw
+	s, _ := indexOf(rootLine + `2 1 0:52 / /a rw - nfs4 server:/export/pvc-a rw
 3 1 0:52 / /b rw - nfs4 server:/export/pvc-b rw
 4 1 0:52 / /bind-of-a ro - nfs4 server:/export/pvc-a rw
 `)
-	at := func(path string) Filesystem { return s.top(s.within(path)).Filesystem() }
+	at := func(path string) Filesystem { return s.top(s.within(path)).mount().Filesystem() }
 	if at("/a") == at("/b") || at("/a") != at("/bind-of-a") {
 		t.Errorf("a is %v, b is %v, and the bind of a is %v", at("/a"), at("/b"), at("/bind-of-a"))
 	}
