@@ -71,6 +71,8 @@ type Policy struct {
 	Timeout time.Duration
 	Memory  int64
 	Grants  []policy.Grant
+	// FromProfile is set for a policy that a profile has brought.
+	FromProfile bool
 
 	// node is the policy's entry in the file, or its flag.
 	node *yamldoc.Node

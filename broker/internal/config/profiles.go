@@ -139,7 +139,7 @@ func (d *Driver) Bring(p *profile.Profile) (brought []Policy, leftOut []LeftOut)
 		c := d.Profile.Entry
 		c.Name, c.Use, c.SettingsJSON = wanted.Name, wanted.Use, wanted.Settings.JSON()
 		// Nobody asked for this policy by name, so its own failure must not stop a pod.
-		c.SkipOnError = true
+		c.SkipOnError, c.FromProfile = true, true
 		if wanted.Observe && c.Mode == Enforce {
 			c.Mode = Observe
 		}

@@ -89,7 +89,7 @@ func runCase(ctx context.Context, c *cases.Case, l loaded, log *transcript) Resu
 	book := records.Book("driver")
 	config := operation.Config{
 		Instances: s.driver, Book: book, Notes: notes.Open(book, s.clock.now), Mounts: s.mountTable, Observer: s, Cluster: cluster{s}, Sleep: s.sleep,
-		Await: s.await, Background: func(work func()) { work() }, Deaths: deaths.New(s.driver, nil, s.clock.now),
+		Now: s.clock.now, Await: s.await, Background: func(work func()) { work() }, Deaths: deaths.New(s.driver, nil, s.clock.now),
 	}
 	if slices.ContainsFunc(c.Calls(), func(call *cases.Case) bool { return call.Facts.FormerNode != nil }) {
 		config.VolumeAttachments = cluster{s}

@@ -30,6 +30,9 @@ func (p *Profile) Text() string {
 		line("# Harmful: %s. %s", h.Subject(), h.Why)
 	}
 	policies, indent := p.Policies(), ""
+	if slices.ContainsFunc(policies, func(p Policy) bool { return p.Use == "mountcheck" }) {
+		line("# In a config of your own, mountcheck's expect is an order, and holds a pod until you lift it.")
+	}
 	if slices.ContainsFunc(policies, func(p Policy) bool { return p.NeedsMounts }) {
 		line("drivers:\n  - seesMounts: true")
 		indent = "    "

@@ -67,6 +67,8 @@ type Policy struct {
 	Observe bool `json:"observe,omitempty"`
 	// NeedsMounts is set for one that cannot work, or is not safe, without seesMounts.
 	NeedsMounts bool `yaml:"needsMounts" json:"needsMounts,omitempty"`
+	// Everywhere is set for a policy of the generic profile that the others get too.
+	Everywhere bool `json:"-"`
 	// Methods are the patterns that keep it to its part. None means all.
 	Methods []string `yaml:"-" json:"methods,omitempty"`
 }
@@ -140,7 +142,19 @@ func read(files fs.FS) ([]*Profile, error) {
 		complete(p.Controller, "Controller*", "Create*", "Delete*", "List*")
 		all = append(all, p)
 	}
+	generic := all[slices.IndexFunc(all, func(p *Profile) bool { return p.Name == Generic })]
+	for _, p := range all {
+		p.Both, p.Node = append(p.Both, p.lacks(generic.Both)...), append(p.Node, p.lacks(generic.Node)...)
+	}
 	return all, nil
+}
+
+// lacks returns the policies for every profile that this one neither has its own of, nor is harmed by.
+func (p *Profile) lacks(part []Policy) []Policy {
+	return slices.DeleteFunc(slices.Clone(part), func(common Policy) bool {
+		return !common.Everywhere || slices.ContainsFunc(p.Policies(), func(own Policy) bool { return own.Name == common.Name }) ||
+			slices.ContainsFunc(p.Harms, func(h Harm) bool { return h.Applies(common.Use, common.Settings.JSON()) })
+	})
 }
 
 func complete(part []Policy, methods ...string) {

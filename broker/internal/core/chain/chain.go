@@ -24,6 +24,8 @@ type Policy struct {
 	Match       config.Match
 	SkipOnError bool
 	Grants      []policy.Grant
+	// FromProfile is set if nobody asked for the policy by name, so that it gives no orders.
+	FromProfile bool
 }
 
 // Moment is when a policy is asked.
@@ -181,6 +183,9 @@ func (c *Chain) Reads(m *method.Method, fact policy.Fact) bool {
 func (c *Chain) Enforcing(volumeID string) bool {
 	return slices.ContainsFunc(c.enforcing, func(name string) bool { return !c.bypassed(name, volumeID) })
 }
+
+// OnlyObserves reports whether no policy is configured to enforce.
+func (c *Chain) OnlyObserves() bool { return len(c.enforcing) == 0 }
 
 // Has reports whether a policy of this name enforces or observes.
 func (c *Chain) Has(name string) bool { return slices.Contains(c.names, name) }

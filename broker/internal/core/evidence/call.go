@@ -21,7 +21,6 @@ type Call struct {
 	Key journal.Key
 	// The operation sets these. Caller closes when the caller no longer waits, and NewCaller at the next NodeGetInfo.
 	Caller, NewCaller <-chan struct{}
-	MadeTarget        bool
 
 	// timedOut is why a look of this call timed out, if one did.
 	timedOut string
@@ -67,7 +66,7 @@ func (c *Call) Record() journal.Record { return c.Book.Get(c.Key) }
 
 // Recorded is the state as far as the journal tells it, without a look at the path.
 func (c *Call) Recorded() guard.State {
-	s := guard.State{Method: c.Method, Request: c.Request, Now: time.Now(), MadeTarget: c.MadeTarget}
+	s := guard.State{Method: c.Method, Request: c.Request, Now: time.Now()}
 	s.CallerGone, s.NewCaller = closed(c.Caller), closed(c.NewCaller)
 	if c.Key.Subject == "" {
 		return s
@@ -94,6 +93,28 @@ func (c *Call) State() guard.State {
 	s.Path = c.Look(c.Key.Location)
 	if c.Method.Subject == method.Stage {
 		s.Published = c.Published(c.Key.Location, s.Path)
+	}
+	if s.Record.Intent.First && s.Path.Evidence {
+		s.Pod = c.Pod()
+		// A publish may bind its stage. Any other memory that shows elsewhere too is not the volume's alone.
+		s.InMemory = s.Path.Top != nil && s.Path.Top.InMemory() && (c.Request.StagingPath != "" || !c.Mounts.BoundElsewhere(s.Path))
+	}
+	return s
+}
+
+// Pod returns what kubelet's directory says of a publish's pod.
+func (c *Call) Pod() mounts.Pod {
+	if c.Method.Subject != method.Publish || !c.SeesMounts || c.timedOut != "" {
+		return mounts.Pod{}
+	}
+	return c.Mounts.Pod(c.Key.Location)
+}
+
+// StateForUndo is State, after a search of all pods for one that uses the stage.
+func (c *Call) StateForUndo() guard.State {
+	s := c.State()
+	if c.Method.Subject == method.Stage && s.Path.Evidence && !s.Published {
+		s.Published = c.Mounts.StageUsed(c.Key.Location, c.Key.Volume)
 	}
 	return s
 }

@@ -25,13 +25,18 @@ func taskMayRun(s State) bool {
 	return Abandoned(s) && (s.NewCaller || s.Method.Subject == method.Stage)
 }
 
-// BareTarget reports whether a first publish has left nothing but a directory
-// that it made (G3). Kubelet deletes that only after a final code, and some
-// drivers take it for finished work if it is still there.
+// BareTarget reports whether a publish that has never succeeded has nothing but an empty directory (G3). Kubelet
+// deletes that only after a final code. If it stays, some drivers take it for finished work, and some cannot unpublish it.
 func BareTarget(s State) bool {
-	return s.Method.Subject == method.Publish && s.Request.AccessType != policy.AccessType_BLOCK &&
-		s.MadeTarget && OpenFirst(s) && !s.InDoubt && len(s.Record.Removing) == 0 &&
+	return s.Method.Name == policy.NodePublishVolume && s.Request.AccessType != policy.AccessType_BLOCK &&
+		!s.succeeded() && !s.Taken && !s.InDoubt && len(s.Record.Removing) == 0 &&
 		s.Path.Evidence && !s.Path.Mounted && s.Path.Content == mounts.Empty
+}
+
+// Softened reports whether a teardown that has failed is one that the caller would not have sent without
+// the broker, and finds nothing to remove (G3). Its error would keep the pod or the volume for ever.
+func Softened(s State) bool {
+	return s.Record.Softened && s.Method.Node && s.Path.Content != mounts.Filled && Answer(s, nil, Proof{}) == nil
 }
 
 // MountPending reports whether the mount of an OK that was failed may be on its

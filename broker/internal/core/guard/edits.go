@@ -138,8 +138,12 @@ func SendEach(m *method.Method, requested string, grants Grants, each *policy.Se
 // the policies ask, and whether they are settled (G6). They stay settled while the
 // driver may hold a mount or an attachment. One that predates the policy has no pins.
 func Pinned(s State, history policy.History) (journal.Pins, bool) {
-	if s.Method.Subject == method.Attach && s.succeeded() && s.Record.AccessMode != s.Request.AccessMode {
-		// This is no repeat of the pinned attach, whose detach may have gone to another replica.
+	r := s.Record
+	switch {
+	case r.AccessMode != s.Request.AccessMode && !s.Path.Mounted && (s.succeeded() || s.Method.Node && !r.Pins.IsZero()):
+		// This is no repeat of the pinned call, whose teardown may have passed the broker by.
+		return journal.Pins{}, false
+	case r.Success.Lapsed && r.Pins.IsZero() && s.Path.Evidence && !s.Path.Mounted && !s.InDoubt:
 		return journal.Pins{}, false
 	}
 	clean := history == policy.History_FIRST && s.Path.Evidence && !Leftover(s)
@@ -171,7 +175,7 @@ func EditReply(m *method.Method, reply []byte, edits *policy.ReplyEdits) ([]byte
 func LostPins(s State) journal.Pins {
 	top, r := s.Path.Top, s.Request
 	// A doubt without an intent is that of another repeat over this mount, which cannot have made it.
-	known := s.succeeded() || !s.Record.Intent.IsZero() || !s.Record.Pins.IsZero()
+	known := s.succeeded() && !s.Record.Success.Lapsed || !s.Record.Intent.IsZero() || !s.Record.Pins.IsZero()
 	switch {
 	case top == nil, known, s.Taken, !r.AccessMode.ReaderOnly(), r.AccessType != policy.AccessType_FILESYSTEM,
 		!slices.Contains(top.Options, "ro") && !slices.Contains(top.SuperOptions, "ro"):

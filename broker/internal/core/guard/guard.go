@@ -24,7 +24,7 @@
 //	Notes         Notes
 //	Count         harmless: it only adds to a metric, under names that the manifest bounds
 //	Evict         EvictAt, EvictNow, Evict
-//	Ground        harmless: nothing reads it
+//	Ground        Ground, Suspicion, SuspicionLeft, LetGo
 package guard
 
 import (
@@ -40,7 +40,7 @@ import (
 // Refusal says why something may not be done. Nil means that it may.
 type Refusal struct{ guarantee, reason string }
 
-// Guarantee is G2 to G12, or "limit" where one of the core's own caps refuses.
+// Guarantee is G2 to G13, or "limit" where one of the core's own caps refuses.
 func (r *Refusal) Guarantee() string { return r.guarantee }
 
 // Reason is for people.
@@ -65,8 +65,10 @@ type State struct {
 	Path mounts.PathState
 	// Published is set for a stage that may have a live publish.
 	Published bool
-	// MadeTarget is set if the target was absent before one of this operation's attempts.
-	MadeTarget bool
+	// Pod is the target's. It and InMemory are read only while the record holds the intent of a first attempt.
+	Pod mounts.Pod
+	// InMemory is set if what is mounted holds only what the volume's own calls have put there.
+	InMemory bool
 	// CallerGone is set once the caller no longer waits for this operation.
 	CallerGone bool
 	// NewCaller is set if a caller may have started since the operation began: NodeGetInfo has been called since, or never.

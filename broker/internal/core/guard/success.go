@@ -61,6 +61,8 @@ func stillSetUp(s State, proof Proof) *Refusal {
 		return refuse("G5", "the arguments differ from those that succeeded")
 	case s.Path.Top == nil:
 		return refuse("G5", "the mount is not live")
+	case success.Lapsed || MountLost(s):
+		return refuse("G5", "the mount is another than the one that succeeded")
 	case proof.Health != policy.Health_HEALTHY:
 		return refuse("G5", "the mount is stale or does not answer")
 	default:

@@ -32,10 +32,10 @@ func History(s State) policy.History {
 	}
 }
 
-// OpenFirst reports whether the record holds a fresh intent of a first attempt.
+// OpenFirst reports whether the record holds a fresh intent of a first attempt, which no other call has passed by.
 func OpenFirst(s State) bool {
 	age := s.Now.Sub(s.Record.Intent.Renewed)
-	return s.Record.Intent.First && age >= 0 && age <= journal.IntentLife
+	return s.Record.Intent.First && age >= 0 && age <= journal.IntentLife && !passedBy(s)
 }
 
 // Leftover reports whether something is visible at the path that no recorded
@@ -60,14 +60,16 @@ func Undo(s State) *Refusal {
 		return refuse("G4", "only a stage or a publish is undone")
 	case !s.Path.Evidence:
 		return refuse("G4", "there is no mount evidence for the path: "+s.Path.Why)
+	case s.Record.Intent.First && passedBy(s):
+		return refuse("G4", "what is at the path may be in use: it has changed since the failed attempt, or its pod may have a new container")
 	case s.succeeded(), s.Taken, !OpenFirst(s):
 		return refuse("G4", "what is at the path may be in use: nothing proves that a failed first attempt made it")
 	case s.InDoubt:
 		return refuse("G4", "a call is in doubt, and the driver may still be running it")
 	case !Leftover(s):
 		return refuse("G4", "the attempt left nothing visible")
-	case s.Path.Mounted && MountPending(s):
-		return refuse("G4", "the mount came after the driver's OK had been judged, and is judged at the next call")
+	case holdsPodData(s):
+		return refuse("G4", "the inline volume has served its pod before, and its unpublish may delete the pod's data")
 	case s.Path.Mounted && taskMayRun(s):
 		return refuse("G4", "the caller has gone, and a Nomad task may have started on the mount")
 	case s.Published:
@@ -75,6 +77,12 @@ func Undo(s State) *Refusal {
 	default:
 		return nil
 	}
+}
+
+// holdsPodData reports whether the volume lives and dies with its publish, and may have outlasted a reboot.
+func holdsPodData(s State) bool {
+	inline := s.Pod.Inline || s.Request.VolumeContext["csi.storage.k8s.io/ephemeral"] == "true"
+	return inline && (s.Record.LeftMount || s.Pod.Containers != "") && !s.InMemory
 }
 
 // KeepsFirst reports whether an intent still proves a first attempt after the

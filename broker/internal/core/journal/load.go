@@ -148,7 +148,7 @@ func (r Record) joined(earlier Record) Record {
 	if r.Success.IsZero() && (!earlier.Success.IsZero() || len(earlier.Doubts) > 0) {
 		// The driver has accepted nothing since, so it still holds what the earlier run set up.
 		r.Success, r.Pins, r.AttachedAs, r.LeftMount = earlier.Success, earlier.Pins, earlier.AttachedAs, earlier.LeftMount
-		r.Intent = Intent{}
+		r.Intent, r.Seen = Intent{}, earlier.Seen
 	}
 	return r
 }

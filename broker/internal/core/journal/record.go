@@ -38,6 +38,10 @@ type Record struct {
 	Removing []wire.InstanceID `json:"removing,omitempty"`
 	// LeftMount is set if a stage, or a publish without one, left a mount. Unlike Success it outlasts a reboot.
 	LeftMount bool `json:"leftMount,omitempty"`
+	// Seen is what the latest attempt or undo left at the path. It is zero if the broker did not see that end.
+	Seen Mark `json:"seen,omitzero"`
+	// Softened is set if a teardown is due only because the caller heard a non-final code in place of the driver's answer.
+	Softened bool `json:"softened,omitempty"`
 	// AttachedAs is the node ID that the driver was sent, if not Location.
 	AttachedAs string `json:"attachedAs,omitempty"`
 	// CreatedID is the ID of what a create has made, while no caller has heard it.
@@ -47,6 +51,33 @@ type Record struct {
 
 	// Note is all that a record holds in a book of notes.
 	Note *Note `json:"note,omitempty"`
+	// Suspicion is all that a record holds in a book of suspicions.
+	Suspicion *Suspicion `json:"suspicion,omitempty"`
+}
+
+// Mark tells what is at a path from what was there before, as far as the kernel allows.
+type Mark struct {
+	// Shows names the mounted filesystem, or else says in a word what the path holds.
+	Shows   string `json:"shows"`
+	Mounted bool   `json:"mounted,omitempty"`
+	// MountID holds for one run only, since a new container has other IDs.
+	MountID uint64 `json:"-"`
+}
+
+// Nothing is what a path shows that does not exist.
+const Nothing = "absent"
+
+// IsZero reports whether nothing was seen.
+func (m Mark) IsZero() bool { return m.Shows == "" }
+
+// Same reports whether nothing tells the two apart.
+func (m Mark) Same(now Mark) bool {
+	return m.Shows == now.Shows && (m.MountID == now.MountID || m.MountID == 0 || now.MountID == 0)
+}
+
+// EndedBy reports whether the mount, or the directory that stood for one, is gone or is another.
+func (m Mark) EndedBy(now Mark) bool {
+	return !m.IsZero() && !now.IsZero() && !m.Same(now) && (m.Mounted || now.Shows == Nothing)
 }
 
 // Details are what a teardown request lacks, and policies match on.
@@ -69,6 +100,8 @@ type Intent struct {
 	TargetExisted bool `json:"targetExisted,omitempty"`
 	// MountPending is set if a policy failed the driver's OK while nothing was mounted.
 	MountPending bool `json:"mountPending,omitempty"`
+	// Containers are those that the target's pod had before the attempt.
+	Containers string `json:"containers,omitempty"`
 }
 
 // IsZero reports whether there is no intent.
@@ -83,6 +116,8 @@ type Success struct {
 	Instance wire.InstanceID `json:"instance,omitempty"`
 	// Closing is set once a teardown has been sent.
 	Closing bool `json:"closing,omitempty"`
+	// Lapsed is set once its mount is gone or is another. It then shows only that a pod may be using the path.
+	Lapsed bool `json:"lapsed,omitempty"`
 	// HasSecrets is stored, but their keyed hash is held only in memory.
 	HasSecrets bool   `json:"hasSecrets,omitempty"`
 	Secrets    string `json:"-"`

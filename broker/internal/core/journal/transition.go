@@ -50,7 +50,7 @@ func (s Sent) copyTo(r *Record) {
 }
 
 func (t AttemptSent) apply(r *Record, _ time.Time) effect {
-	r.Open, r.Intent = with(r.Open, t.Instance), t.Intent
+	r.Open, r.Intent, r.Seen, r.Softened = with(r.Open, t.Instance), t.Intent, Mark{}, false
 	t.Sent.copyTo(r)
 	return stored
 }
@@ -107,7 +107,7 @@ func (t AttemptEnded) apply(r *Record, now time.Time) effect {
 		r.Doubts, r.Removing = without(r.Doubts, ended...), without(r.Removing, ended...)
 	case t.Delivery == policy.Delivery_LOST:
 		r.Doubts = with(without(r.Doubts, ended...), t.Instance)
-	case r.Success.IsZero():
+	case r.Success.IsZero() || r.Success.Lapsed:
 		// An attempt that went beside this one, as under bypass, has the same pins and may yet succeed.
 		if len(r.Open) == 0 && len(without(r.Doubts, t.Before.Doubts...)) == 0 {
 			r.Pins, r.AttachedAs = t.Before.Pins, t.Before.AttachedAs
@@ -119,6 +119,44 @@ func (t AttemptEnded) apply(r *Record, now time.Time) effect {
 		r.Intent.Renewed = now // the attempt may have taken longer than an intent lives
 	}
 	return result
+}
+
+// Saw records what an attempt that has ended left at its path.
+type Saw struct{ Mark Mark }
+
+func (t Saw) apply(r *Record, _ time.Time) effect {
+	switch {
+	case r.Success.IsZero():
+		// What a look without evidence has not seen cannot be recognised later. The outcome stores both.
+		r.Seen, r.Intent.First = t.Mark, r.Intent.First && !t.Mark.IsZero()
+		return inMemory
+	case t.Mark.IsZero():
+		return unchanged
+	case r.Seen.Same(t.Mark):
+		r.Seen = t.Mark
+		return inMemory
+	}
+	// The attempt had the pins, so they fit whatever it has mounted anew.
+	r.Seen, r.Success.Lapsed = t.Mark, r.Success.Lapsed || r.Seen.EndedBy(t.Mark)
+	return stored
+}
+
+// MountLost records that what the record's calls set up has gone or been replaced, and not by one of them.
+type MountLost struct {
+	Seen Mark
+	// Unused is set if no pod can be using what was there.
+	Unused bool
+}
+
+func (t MountLost) apply(r *Record, _ time.Time) effect {
+	if r.Success.Lapsed && r.Pins.IsZero() && r.Seen.Same(t.Seen) && !t.Unused {
+		return unchanged
+	}
+	r.Seen, r.Pins, r.Intent.First, r.Success.Lapsed = t.Seen, Pins{}, false, !r.Success.IsZero()
+	if t.Unused {
+		r.Success = Success{}
+	}
+	return stored
 }
 
 // Succeeded records an OK that the policies accepted. An unchanged repeat stores nothing.
@@ -136,7 +174,7 @@ func (t Succeeded) apply(r *Record, _ time.Time) effect {
 	if r.Success = t.Success; same {
 		return inMemory
 	}
-	r.Intent, r.LeftMount = Intent{}, t.LeftMount
+	r.Intent, r.LeftMount, r.Softened = Intent{}, t.LeftMount, false
 	t.Sent.copyTo(r)
 	return stored
 }
@@ -158,10 +196,11 @@ type Failed struct {
 	Unfinished bool
 	// NoTeardownDue is set if the caller will send none, and nothing is mounted.
 	NoTeardownDue bool
+	Softened      bool
 }
 
 func (t Failed) apply(r *Record, _ time.Time) effect {
-	switch {
+	switch r.Softened = t.Softened; {
 	case !r.Exists() || !r.Success.IsZero():
 		return unchanged
 	case t.Unfinished || len(r.Open) > 0:
@@ -210,12 +249,12 @@ func (t RemovalEnded) apply(r *Record, _ time.Time) effect {
 
 // Undone records that the mount table confirms an undo.
 type Undone struct {
-	// TargetRemains is set if the driver left the empty target behind.
-	TargetRemains bool
+	Seen Mark
 }
 
 func (t Undone) apply(r *Record, _ time.Time) effect {
-	r.Pins, r.Doubts, r.Intent.TargetExisted = Pins{}, nil, t.TargetRemains
+	// Some drivers leave the empty target behind.
+	r.Pins, r.Doubts, r.Seen, r.Intent.TargetExisted = Pins{}, nil, t.Seen, t.Seen.Shows != Nothing
 	return inMemory
 }
 
@@ -242,7 +281,7 @@ func (t TornDown) apply(r *Record, _ time.Time) effect {
 		*r = Record{Open: r.Open, Removing: r.Removing}
 		return stored
 	case len(r.Open) > 0:
-		r.Intent.First, r.Success, r.LeftMount = false, Success{}, false
+		r.Intent.First, r.Success, r.LeftMount, r.Seen = false, Success{}, false, Mark{}
 		return inMemory
 	default:
 		return deleted
@@ -296,6 +335,7 @@ func (r Record) reopen(boot string) Record {
 	if r.Boot != boot && r.Subject != method.Attach {
 		// The reboot ended every mount and every driver process.
 		r.Intent, r.Success, r.Pins, r.Doubts, r.Removing = Intent{}, Success{}, Pins{}, nil, nil
+		r.Seen, r.Softened, r.Suspicion = Mark{}, false, nil
 	}
 	return r
 }
@@ -306,6 +346,23 @@ type NoteChanged struct{ Note *Note }
 func (t NoteChanged) apply(r *Record, _ time.Time) effect {
 	if r.Note = t.Note; t.Note == nil {
 		return deleted
+	}
+	return stored
+}
+
+// SuspicionChanged sets a count, or with nil ends it.
+type SuspicionChanged struct{ Suspicion *Suspicion }
+
+func (t SuspicionChanged) apply(r *Record, _ time.Time) effect {
+	before := r.Suspicion
+	if r.Suspicion = t.Suspicion; t.Suspicion == nil {
+		return deleted
+	}
+	if before != nil {
+		usedAgain := *before
+		if usedAgain.Last = t.Suspicion.Last; usedAgain == *t.Suspicion {
+			return inMemory
+		}
 	}
 	return stored
 }

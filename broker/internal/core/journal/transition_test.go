@@ -35,6 +35,9 @@ func transitionRows() []transitionRow {
 	a, first, renewed, unproven := ids{"a"}, Intent{Renewed: earlier, First: true}, Intent{Renewed: later, First: true}, Intent{Renewed: earlier}
 	ok, again, pins := Success{At: earlier, Arguments: "x"}, Success{At: later, Arguments: "x"}, Pins{Readonly: true}
 	closing, sent := Success{At: earlier, Arguments: "x", Closing: true}, Sent{Details: Details{FsType: "ext4"}, Pins: pins, AttachedAs: "alias"}
+	disk, other, empty := Mark{Shows: "8:1", Mounted: true}, Mark{Shows: "8:2", Mounted: true}, Mark{Shows: "empty"}
+	lapsed := success
+	lapsed.Lapsed = true
 	return []transitionRow{
 		{"a first attempt", Record{}, AttemptSent{"a", first, sent}, stored,
 			Record{Open: a, Intent: first, Pins: pins, AttachedAs: "alias", Details: sent.Details}},
@@ -74,8 +77,19 @@ func transitionRows() []transitionRow {
 		{"a lost teardown", Record{Removing: ids{"a", "a"}}, RemovalEnded{"a", policy.Code_UNAVAILABLE, lost, false}, inMemory, Record{Removing: a}},
 		{"a pending teardown", Record{Removing: ids{"a", "a"}, Doubts: a}, RemovalEnded{"a", policy.Code_ABORTED, answered, false}, inMemory,
 			Record{Removing: a, Doubts: a}},
-		{"an undo", Record{Intent: first, Pins: pins, Doubts: a}, Undone{TargetRemains: true}, inMemory,
-			Record{Intent: Intent{Renewed: earlier, First: true, TargetExisted: true}}},
+		{"an undo", Record{Intent: first, Pins: pins, Doubts: a}, Undone{Seen: Mark{Shows: "empty"}}, inMemory,
+			Record{Seen: Mark{Shows: "empty"}, Intent: Intent{Renewed: earlier, First: true, TargetExisted: true}}},
+		{"what a failed attempt left", Record{Intent: first}, Saw{disk}, inMemory, Record{Intent: first, Seen: disk}},
+		{"a look without evidence", Record{Intent: first}, Saw{}, inMemory, Record{Intent: Intent{Renewed: earlier}}},
+		{"a repeat that left its mount", Record{Success: success, Seen: disk}, Saw{disk}, inMemory, Record{Success: success, Seen: disk}},
+		{"one that mounted anew", Record{Success: success, Pins: pins, Seen: disk}, Saw{other}, stored, Record{Success: lapsed, Pins: pins, Seen: other}},
+		{"a mount that came late", Record{Success: success, Seen: empty}, Saw{disk}, stored, Record{Success: success, Seen: disk}},
+		{"another mount", Record{Success: success, Pins: pins, Seen: disk}, MountLost{Seen: other}, stored, Record{Success: lapsed, Seen: other}},
+		{"a loss that is known", Record{Success: lapsed, Seen: empty}, MountLost{Seen: empty}, unchanged, Record{}},
+		{"an unused stage", Record{Success: success, LeftMount: true}, MountLost{Seen: empty, Unused: true}, stored, Record{Seen: empty, LeftMount: true}},
+		{"a suspicion", Record{}, SuspicionChanged{&Suspicion{Calls: 1}}, stored, Record{Suspicion: &Suspicion{Calls: 1}}},
+		{"one that is used again", Record{Suspicion: &Suspicion{}}, SuspicionChanged{&Suspicion{Last: later}}, inMemory, Record{Suspicion: &Suspicion{Last: later}}},
+		{"its end", Record{Suspicion: &Suspicion{}}, SuspicionChanged{}, deleted, Record{}},
 		{"a failed teardown", Record{Success: closing}, TeardownFailed{}, stored, Record{Success: closing}},
 		{"torn down", Record{Success: closing}, TornDown{}, deleted, Record{}},
 		{"torn down under an attempt", Record{Success: closing, Open: a, Intent: first, LeftMount: true}, TornDown{}, inMemory, Record{Open: a, Intent: unproven}},

@@ -13,6 +13,12 @@ import (
 // maxVolData bounds what is read of a file that has a few hundred bytes.
 const maxVolData = 64 << 10
 
+// Where kubelet keeps CSI volumes: below a pod's directory, and below its own.
+const (
+	targetsDir = "volumes/kubernetes.io~csi"
+	csiDir     = "plugins/kubernetes.io/csi"
+)
+
 // Target is a mount at one of kubelet's target paths.
 type Target struct {
 	// MountID tells it from an earlier mount at the same path.
@@ -41,6 +47,8 @@ func (t *Table) Targets() (found []Target) {
 type VolumeData struct {
 	Driver string `json:"driverName"`
 	Volume string `json:"volumeHandle"`
+	// Lifecycle is Persistent or Ephemeral.
+	Lifecycle string `json:"volumeLifecycleMode"`
 	// Written is when kubelet last began to publish there.
 	Written time.Time `json:"-"`
 }
@@ -54,18 +62,20 @@ func (t *Table) VolumeData(target Target) (VolumeData, error) {
 	if t.lookers.hung(target.Path) {
 		return VolumeData{}, errHungParent
 	}
-	return bounded(&t.lookers, target.Path, time.Now().Add(lookTimeout), func() (data VolumeData, _ error) {
-		file, err := os.Open(filepath.Join(dir, "vol_data.json")) //nolint:gosec // beside a mount of kubelet's
-		if err != nil {
-			return data, err
-		}
-		defer file.Close()
-		if info, err := file.Stat(); err == nil {
-			data.Written = info.ModTime()
-		}
-		err = json.NewDecoder(io.LimitReader(file, maxVolData)).Decode(&data)
+	return bounded(&t.lookers, target.Path, time.Now().Add(lookTimeout), func() (VolumeData, error) { return readVolumeData(dir) })
+}
+
+func readVolumeData(dir string) (data VolumeData, _ error) {
+	file, err := os.Open(filepath.Join(dir, "vol_data.json")) //nolint:gosec // beside a mount of kubelet's
+	if err != nil {
 		return data, err
-	})
+	}
+	defer file.Close()
+	if info, err := file.Stat(); err == nil {
+		data.Written = info.ModTime()
+	}
+	err = json.NewDecoder(io.LimitReader(file, maxVolData)).Decode(&data)
+	return data, err
 }
 
 // Compare orders targets by path.

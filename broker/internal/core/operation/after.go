@@ -95,7 +95,8 @@ func (v *verdict) add(d decided) {
 
 // conclude gives the last attempt's verdict to the journal and the caller.
 func (o *operation) conclude(ctx context.Context, result wire.Result, v verdict) wire.Result {
-	accepted := result.OK() && len(v.fail) == 0 && v.broken == ""
+	o.noteSeen()
+	accepted, own := result.OK() && len(v.fail) == 0 && v.broken == "", result.Code()
 	switch {
 	case accepted && o.Method.SetsUp():
 		return o.recordSuccess(result)
@@ -113,9 +114,12 @@ func (o *operation) conclude(ctx context.Context, result wire.Result, v verdict)
 	default:
 		result = o.amendError(ctx, abortIfCancelled(ctx, result), v)
 	}
+	if o.unedited != "" && o.sent.SizeVT() > 0 && !result.OK() {
+		result = withMessage(result, result.Code(), o.secrets.Scrub(result.Status.Message())+"; "+ownPrefix+"that was an edited repeat, and the call as it came got "+o.unedited)
+	}
 	result = o.addHints(o.ensureNonFinal(result), v.hint)
 	if o.Method.SetsUp() {
-		o.recordFailure(result.Code())
+		o.recordFailure(own, result.Code())
 	} else if o.Method.Teardown() {
 		o.applyToAll(o.known.Records(), journal.TeardownFailed{})
 	}
@@ -146,6 +150,11 @@ func (o *operation) failSuccess(result wire.Result, v verdict) wire.Result {
 // amendError lets the first answer, or else the first replacement, that the
 // guards allow take the error's place.
 func (o *operation) amendError(ctx context.Context, result wire.Result, v verdict) wire.Result {
+	if o.ordered && o.Method.Teardown() && result.Delivery == policy.Delivery_ANSWERED && result.Code().Final() && o.known.Record().Softened && guard.Softened(o.known.State()) {
+		o.enforced("not-due", "G3", "the teardown is due only because the broker made an error non-final, and nothing is mounted, so it counts as done; the driver answered "+o.describeError(result))
+		o.recordRemoval()
+		return wire.Result{}
+	}
 	if v.broken != "" {
 		code := result.Code()
 		if code.Final() && !guard.BareTarget(o.known.State()) {

@@ -48,8 +48,10 @@ func (o *operation) ask(ctx context.Context, l *chain.Link, q question) (*policy
 		return nil, o.broke(l, err)
 	}
 	awaits := d.GetAwaitMountMs() > 0 && !q.settled
-	if awaits && !l.Observe {
-		return d, nil // it is asked again, and only that decision counts
+	if !l.Observe && d != nil {
+		if d = o.bound(l, d, !awaits); awaits {
+			return d, nil // it is asked again, and only that decision counts
+		}
 	}
 	action := chain.Action(d)
 	if action == "" {

@@ -8,7 +8,6 @@ import (
 	"github.com/csiward/csiward/broker/internal/core/chain"
 	"github.com/csiward/csiward/broker/internal/core/guard"
 	"github.com/csiward/csiward/broker/internal/core/journal"
-	"github.com/csiward/csiward/broker/internal/core/mounts"
 	"github.com/csiward/csiward/broker/internal/core/trace"
 	"github.com/csiward/csiward/broker/internal/csi/call"
 	"github.com/csiward/csiward/broker/internal/csi/wire"
@@ -19,7 +18,7 @@ import (
 func (o *operation) try(ctx context.Context) wire.Result {
 	o.attempt++
 	o.nodes, o.sent, o.undo = nil, o.edits, notUndone
-	o.refreshed, o.judgedUnmounted = false, false
+	o.refreshed, o.judgedUnmounted, o.waitedForDisk = false, false, 0
 	if o.sendEach != nil {
 		return o.detachEach(ctx)
 	}
@@ -87,14 +86,13 @@ func (o *operation) setUp(ctx context.Context, lease wire.Lease) wire.Result {
 	if err := o.awaitUndo(ctx); err != nil {
 		return unsent(err)
 	}
-	s := o.known.StateForHistory()
+	s := o.currentState()
 	o.history = o.historyOf(s)
 	if o.doubted && !s.InDoubt && o.attempt == 1 && guard.OverLeftover(s, o.history) != nil {
 		result := ownError(policy.Code_UNAVAILABLE, "the instance that was running this call has just died and left something at the path")
 		result.Delivery = policy.Delivery_LOST // so that it is not moved on; the caller's repeat finds the leftover
 		return result
 	}
-	o.known.MadeTarget = o.known.MadeTarget || o.history == policy.History_FIRST && s.Path.Evidence && s.Path.Content == mounts.Absent
 	o.sent = o.pinned(s)
 	settle := o.recordIntent(s, lease.Instance())
 	// From here on no undo starts, but one may have since the first wait. If ctx

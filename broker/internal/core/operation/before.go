@@ -15,8 +15,8 @@ import (
 	"github.com/csiward/csiward/plugins/policy"
 )
 
-// prepare makes the plan and waits until its first attempt may start. A bypass or
-// a reload meanwhile starts it over, under the policies that then apply.
+// prepare makes the plan and waits until its first attempt may start. A bypass, a reload or
+// the end of a suspicion meanwhile starts it over, under the policies that then apply.
 func (o *operation) prepare(ctx context.Context) (leave func(), result wire.Result, ended bool) {
 	for {
 		o.adoptCurrentChain()
@@ -24,8 +24,11 @@ func (o *operation) prepare(ctx context.Context) (leave func(), result wire.Resu
 		held, done := o.whileChainStands(ctx)
 		var err error
 		if result, ended = o.before(held); !ended {
+			var waited func()
+			held, waited = o.whileSuspected(held)
 			o.awaitDevices(held)
 			leave, err = o.admit(held)
+			waited()
 		}
 		done()
 		switch {
@@ -58,6 +61,9 @@ func (o *operation) before(ctx context.Context) (result wire.Result, ended bool)
 		}
 		o.doubted = o.known.Recorded().InDoubt
 	}
+	if o.setsUpPath() && o.known.Record().Exists() {
+		o.currentState()
+	}
 	o.traced.Enter(trace.Deciding)
 	q := question{at: chain.Before, facts: o.newFacts(ctx, nil)}
 	q.deadline, _ = ctx.Deadline()
@@ -88,11 +94,14 @@ func (o *operation) carryOut(ctx context.Context, l *chain.Link, d *policy.Decis
 		return o.reject(l, d), true
 	}
 	if d.Undo && o.allowed(l, chain.Undo, guard.Undo(o.known.State())) {
-		o.undoer = l.Name
+		o.undoer = decided{l, d}
 	}
 	o.planEdits(l, d.Edit)
 	o.planSendEach(l, d.SendEach)
 	o.planSchedule(l, d.Schedule)
+	if o.Method.Changes() && guard.Delays(d) && d.Ground == policy.Ground_SUSPICION {
+		o.suspecter = decided{l, d}
+	}
 	return result, false
 }
 

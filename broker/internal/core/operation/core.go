@@ -42,6 +42,8 @@ type Config struct {
 	Tape *tape.Tape
 	// Notes, if set, takes the place of those beside Book, on the real clock.
 	Notes *notes.Store
+	// Now, if set, takes the place of the real clock in the count of G13.
+	Now func() time.Time
 	// Sleep, if set, takes the place of real time in a back-off.
 	Sleep func(ctx context.Context, d time.Duration) error
 	// Await, if set, takes the place of real time in the wait for a mount.
@@ -78,6 +80,7 @@ type Core struct {
 	budget     queue.Budget
 	stages     heldStages
 	lastErrors lastErrors
+	suspicions *journal.Book
 	sweeps     sweeps
 	holds      holds
 	targets    targets
@@ -111,6 +114,9 @@ func New(config Config) *Core {
 	if config.Sleep == nil {
 		config.Sleep = wait.Sleep
 	}
+	if config.Now == nil {
+		config.Now = time.Now
+	}
 	if config.Notes == nil {
 		config.Notes = notes.Open(config.Book, time.Now)
 	}
@@ -123,7 +129,7 @@ func New(config Config) *Core {
 	if config.Await == nil {
 		config.Await = pollUntil
 	}
-	c := &Core{Config: config, hashKey: []byte(rand.Text())}
+	c := &Core{Config: config, hashKey: []byte(rand.Text()), suspicions: config.Book.Suspicions()}
 	c.stopped, c.stop = context.WithCancel(context.Background()) //nolint:gosec // Drain calls stop
 	c.setup = &usedSetup{Setup: Setup{Chain: chain.New(nil, nil)}, users: 1, retired: make(chan struct{})}
 	c.chain.Store(c.setup.Chain)

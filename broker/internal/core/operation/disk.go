@@ -12,13 +12,13 @@ import (
 )
 
 const (
-	// diskBudget is how long a call waits for the disk in all (G11).
+	// diskBudget is how long an attempt waits for the disk in all, and how long an undo does (G11).
 	diskBudget = 1500 * time.Millisecond
 	// briefWait is for a write whose loss only makes the broker more careful, such as a teardown's.
 	briefWait = 500 * time.Millisecond
 )
 
-// await waits for a commit, out of the call's budget.
+// await waits for a commit, out of that budget.
 func (o *operation) await(commit journal.Commit) error { return o.awaitAtMost(diskBudget, commit) }
 
 // awaitBriefly returns no error, since the journal reports its own failures.
@@ -42,7 +42,8 @@ func (o *operation) afterLease(ctx context.Context, result wire.Result) wire.Res
 		return result
 	}
 	left := o.core.Book.LeaseLeft(o.known.Key)
-	if left == 0 {
+	// An earlier run's lease, which the journal may hold unread, matters only where something can be undone.
+	if left == 0 || o.core.chain.Load().OnlyObserves() && !o.core.Book.Loaded() {
 		return result
 	}
 	reason := fmt.Sprintf("the success cannot be stored yet, so the OK waits for that, or for the %s that are left of its intent's lease", left.Round(time.Second))

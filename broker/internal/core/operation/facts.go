@@ -181,6 +181,7 @@ func (f *facts) mount(p *pathFacts, l *chain.Link, probe bool) *policy.Mount {
 		return nil
 	}
 	m := &policy.Mount{Mounted: state.Mounted, ParentDevice: state.ParentDevice, DeviceNode: state.Content == mounts.DeviceNode}
+	m.Empty = state.Content == mounts.Empty || state.Content == mounts.Absent
 	if top := state.Top; top != nil {
 		m.MountPoint, m.FsType, m.Device = top.Point, top.FsType, top.Device
 		m.Options, m.SuperOptions = redact.Flags(top.Options), redact.Flags(top.SuperOptions)
@@ -211,7 +212,8 @@ func (o *operation) past(attempted bool) *policy.Past {
 	if o.Method.SetsUp() {
 		past.Leftover, past.UndoAllowed = guard.Leftover(s), guard.Undo(s) == nil
 		last := o.core.lastErrors.get(o.known.Key)
-		past.LastError, past.Undos = last.outcome, last.undos
+		past.LastError, past.Undos, past.Failures = last.outcome, last.undos, last.failures
+		past.LeftoverInMemory = past.Leftover && s.InMemory
 	}
 	if success := s.Record.Success; !success.IsZero() {
 		secrets := o.secretsDigest()

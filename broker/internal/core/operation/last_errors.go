@@ -22,6 +22,8 @@ type lastError struct {
 	outcome *policy.Outcome
 	// undos counts the attempts in a row that ended alike and were undone.
 	undos int32
+	// failures counts those that the driver answered, with any error.
+	failures int32
 }
 
 func (l *lastErrors) get(key journal.Key) lastError {
@@ -52,7 +54,10 @@ func (l *lastErrors) failed(key journal.Key, outcome *policy.Outcome) {
 			break
 		}
 	}
-	l.byPath[key] = lastError{outcome, last.undos}
+	if outcome.Delivery == policy.Delivery_ANSWERED {
+		last.failures++
+	}
+	l.byPath[key] = lastError{outcome, last.undos, last.failures}
 }
 
 func (l *lastErrors) undone(key journal.Key) {

@@ -42,6 +42,9 @@ type node struct {
 	health   policy.Health
 	bound    bool
 	probes   int
+	// pod and stageUsed are what kubelet's directory shows.
+	pod       mounts.Pod
+	stageUsed bool
 }
 
 func newNode() *node {
@@ -163,6 +166,8 @@ func (n *node) Driver() *policy.Driver {
 
 func (n *node) Gone(id wire.InstanceID) bool            { return id != n.Instance() }
 func (n *node) BoundElsewhere(mounts.PathState) bool    { return n.bound }
+func (n *node) Pod(string) mounts.Pod                   { return n.pod }
+func (n *node) StageUsed(_, _ string) bool              { return n.stageUsed }
 func (n *node) Settle(context.Context, wire.InstanceID) {}
 func (n *node) Release()                                {}
 func (n *node) StopProbes(string)                       {}

@@ -56,11 +56,11 @@ type plan struct {
 	outlive  time.Duration
 	// outlivers are the policies that asked for outlive.
 	outlivers []*chain.Link
-	// undoer names the policy that wants an undo first.
-	undoer   string
-	restager restagePlan
-	devices  []deviceWait
-	listing  listingPlan
+	// undoer wants an undo first, and suspecter a wait on suspicion.
+	undoer, suspecter decided
+	restager          restagePlan
+	devices           []deviceWait
+	listing           listingPlan
 }
 
 // progress is what has happened so far.
@@ -76,8 +76,15 @@ type progress struct {
 	nodes    []*policy.NodeOutcome
 	// doubted is set if a call was in doubt when the policies were first asked.
 	doubted bool
+	// unseen is set from when an attempt is journaled until what it left is.
+	unseen bool
+	// suspected is set once the call counts for G13.
+	suspected bool
+	// unedited is the driver's error to the call as the caller sent it, if a retry has added edits since.
+	unedited string
 	// unjournaled is set once an intent or an undo could not be written.
-	unjournaled   bool
+	unjournaled bool
+	// waitedForDisk is the time that the latest attempt or undo has waited.
 	waitedForDisk time.Duration
 	undo          undoState
 	// undoFailure says why an undo is unconfirmed.
@@ -114,7 +121,9 @@ func (o *operation) serve(ctx context.Context) (result wire.Result) {
 		if !returned {
 			result = ownError(policy.Code_UNAVAILABLE, "the operation ended in a panic")
 		}
-		o.endNotes(result)
+		if o.endNotes(result); result.OK() {
+			o.endSuspicion()
+		}
 		heard := o.endFlight(result) || ctx.Err() == nil
 		if o.keepListing(result, heard); o.Method.Creates != "" {
 			o.recordCreateEnd(result, heard)
@@ -127,7 +136,9 @@ func (o *operation) serve(ctx context.Context) (result wire.Result) {
 		for _, setup := range o.adopted {
 			o.core.leave(setup)
 		}
-		result = o.afterLease(ctx, result)
+		if withheld := o.afterLease(ctx, result); withheld.Code() != result.Code() {
+			result, message = withheld, withheld.Status.Message()
+		}
 		o.traced.End(result.Code(), message)
 		o.startPredictions()
 	}()
@@ -160,10 +171,11 @@ func (o *operation) run(ctx context.Context) wire.Result {
 	for {
 		result := o.try(ctx)
 		verdict := o.after(ctx, result)
+		o.noteSeen()
 		o.undoIfAsked(ctx, verdict)
 		leave()
 		leave = func() {}
-		if !o.mayRetry(ctx, verdict) {
+		if !o.mayRetry(ctx, result, verdict) {
 			return o.conclude(ctx, result, verdict)
 		}
 		next, ready := o.awaitRetry(ctx, verdict.retry)

@@ -7,10 +7,11 @@ import (
 	"github.com/csiward/csiward/broker/internal/core/chain"
 	"github.com/csiward/csiward/broker/internal/core/guard"
 	"github.com/csiward/csiward/broker/internal/core/trace"
+	"github.com/csiward/csiward/broker/internal/csi/wire"
 )
 
 // mayRetry says whether there will be another attempt, and plans it.
-func (o *operation) mayRetry(ctx context.Context, v verdict) bool {
+func (o *operation) mayRetry(ctx context.Context, result wire.Result, v verdict) bool {
 	if len(v.retry) == 0 || ctx.Err() != nil {
 		return false
 	}
@@ -25,7 +26,13 @@ func (o *operation) mayRetry(ctx context.Context, v verdict) bool {
 		edited, fanned := o.planEdits(d.by, edit), o.planSendEach(d.by, each)
 		wanted = wanted || edited || fanned || edit.SizeVT() == 0 && each == nil
 	}
-	return wanted && o.allowed(first, chain.Retry, guard.RetryBudget(o.core.budget.Take()))
+	if !wanted || !o.allowed(first, chain.Retry, guard.RetryBudget(o.core.budget.Take())) {
+		return false
+	}
+	if o.Method.Node && o.sent.SizeVT() == 0 && o.edits.SizeVT() > 0 {
+		o.unedited = o.describeError(result)
+	}
+	return true
 }
 
 func (o *operation) retryRefusal(ctx context.Context, delay time.Duration) *guard.Refusal {
@@ -76,5 +83,7 @@ func (o *operation) admitAgain(ctx context.Context) (leave func(), err error) {
 		ctx, done = o.whileChainStands(ctx)
 		defer done()
 	}
+	ctx, done := o.whileSuspected(ctx)
+	defer done()
 	return o.admit(ctx)
 }

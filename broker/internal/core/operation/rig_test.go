@@ -213,6 +213,8 @@ type disk struct {
 	failing bool
 	// hung, if set, holds each commit until it is closed.
 	hung atomic.Pointer[chan struct{}]
+	// takes is the time.Duration of a commit.
+	takes atomic.Int64
 }
 
 func (d *disk) hang(until chan struct{}) { d.hung.Store(&until) }
@@ -221,6 +223,7 @@ func (d *disk) Commit(changes []journal.Change) error {
 	if hung := d.hung.Load(); hung != nil {
 		<-*hung
 	}
+	time.Sleep(time.Duration(d.takes.Load()))
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.failing {

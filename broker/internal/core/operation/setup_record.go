@@ -17,7 +17,9 @@ import (
 
 // recordIntent journals an attempt before it is sent (G10). settle notes how it ended.
 func (o *operation) recordIntent(s guard.State, instance wire.InstanceID) (settle func(wire.Result)) {
-	if o.history == policy.History_REPEAT && s.Record.Exists() && (!s.Record.Success.IsZero() || !o.regaining) {
+	o.unseen = true
+	newPins := o.regaining && s.Record.Success.IsZero() || s.Record.Success.Lapsed && !journal.PinsOf(o.sent).Equal(s.Record.Pins)
+	if o.history == policy.History_REPEAT && s.Record.Exists() && !newPins {
 		o.apply(journal.RepeatSent{Instance: instance})
 	} else if err := o.await(o.apply(journal.AttemptSent{Instance: instance, Intent: o.intent(s), Sent: o.asRecorded()})); err != nil {
 		if o.unjournaled = true; o.history == policy.History_FIRST {
@@ -48,7 +50,10 @@ func (o *operation) intent(s guard.State) journal.Intent {
 	// With no policy enforcing, nothing is undone, and so no OK need ever wait for a lease.
 	intent.MemoryOnly = !o.Chain.Enforcing(o.Request.VolumeId)
 	if guard.OpenFirst(s) {
-		intent.TargetExisted, intent.MountPending = s.Record.Intent.TargetExisted, s.Record.Intent.MountPending
+		open := s.Record.Intent
+		intent.TargetExisted, intent.MountPending, intent.Containers = open.TargetExisted, open.MountPending, open.Containers
+	} else if intent.First {
+		intent.Containers = o.known.Pod().Containers
 	}
 	return intent
 }
@@ -105,8 +110,8 @@ func (o *operation) mountLeft(before journal.Record) (mounted bool, writableDevi
 	return path.Mounted || o.purpose == "restage" && before.LeftMount, evidence.WritableDevice(path)
 }
 
-// recordFailure stores how a stage, publish or attach failed.
-func (o *operation) recordFailure(told policy.Code) {
+// recordFailure stores how a stage, publish or attach failed: own is the driver's code, and told the caller's.
+func (o *operation) recordFailure(own, told policy.Code) {
 	s := o.known.StateForHistory()
 	if guard.Abandoned(s) && guard.OpenFirst(s) && (s.Path.Mounted || s.InDoubt || guard.MountPending(s)) {
 		o.apply(journal.FirstWithdrawn{})
@@ -117,6 +122,7 @@ func (o *operation) recordFailure(told policy.Code) {
 	}
 	_ = o.await(o.apply(journal.Failed{
 		Unfinished: o.unfinished(s),
+		Softened:   o.Method.Node && !told.Final() && (own == policy.Code_OK || own.Final()),
 		// The attacher detaches after any error, and a raw block stage leaves nothing to see.
 		NoTeardownDue: told.Final() && o.Method.Node && (o.undo == undone || !s.Path.Mounted),
 	})) // the journal reports its own failures, and the stored intent is on the safe side

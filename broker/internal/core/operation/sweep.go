@@ -28,6 +28,7 @@ func (c *Core) sweepIfDue() {
 	c.Background(func() {
 		defer c.leave(setup)
 		c.Notes.Expire()
+		c.expireSuspicions()
 		known := c.evidence(setup.Setup)
 		for _, r := range c.Book.Idle(evidence.StaleAfter) {
 			if c.stopped.Err() == nil && known.Stale(r) {

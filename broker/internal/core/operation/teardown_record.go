@@ -24,7 +24,7 @@ func (o *operation) recordTeardown(instance wire.InstanceID, node string) (settl
 	}
 	o.awaitBriefly(o.applyToAll(records, journal.RemovalSent{Instance: instance}))
 	return func(result wire.Result) {
-		endsDoubt := result.OK() || o.Method.Subject == method.Attach && result.Delivery == policy.Delivery_ANSWERED && result.Code().Final()
+		endsDoubt := result.OK() || result.Delivery == policy.Delivery_ANSWERED && result.Code().Final() && o.leftNothing(records)
 		o.applyToAll(records, journal.RemovalEnded{Instance: instance, Code: result.Code(), Delivery: result.Delivery, EndsDoubt: endsDoubt})
 		for _, r := range records {
 			if result.OK() && node == r.Location && node != o.known.Key.Location {
@@ -32,6 +32,15 @@ func (o *operation) recordTeardown(instance wire.InstanceID, node string) (settl
 			}
 		}
 	}
+}
+
+// leftNothing reports whether a teardown that has failed for good leaves a doubt no mount to be about (G3).
+func (o *operation) leftNothing(records []journal.Record) bool {
+	if o.Method.Subject == method.Attach || len(records) == 0 || len(records[0].Doubts) == 0 {
+		return o.Method.Subject == method.Attach
+	}
+	path := o.known.Look(o.known.Key.Location)
+	return path.NoParent || path.Evidence && !path.Mounted
 }
 
 func (o *operation) applyToAll(records []journal.Record, t journal.Transition) (last journal.Commit) {

@@ -8,7 +8,6 @@ import (
 	"github.com/csiward/csiward/broker/internal/core/chain"
 	"github.com/csiward/csiward/broker/internal/core/guard"
 	"github.com/csiward/csiward/broker/internal/core/journal"
-	"github.com/csiward/csiward/broker/internal/core/mounts"
 	"github.com/csiward/csiward/broker/internal/core/trace"
 	"github.com/csiward/csiward/broker/internal/core/turn"
 	"github.com/csiward/csiward/broker/internal/csi/wire"
@@ -30,16 +29,21 @@ const (
 // repair does what the policies want done before the first attempt. If that
 // fails, the attempt is not made: the driver would answer it with a false OK.
 func (o *operation) repair(ctx context.Context) (result wire.Result, failed bool) {
-	if o.undoer != "" {
+	if o.undoer.by != nil {
 		switch o.runUndo(ctx, o.undoer); {
 		case o.unjournaled:
 			// A sick disk must not fail the call (G11), so it goes on as it would with no broker.
 			o.undo = notUndone
 			o.apply(journal.FirstWithdrawn{})
+		case o.undo == undoUnconfirmed && o.undoer.Ground != policy.Ground_ORDER && guard.BareTarget(o.known.State()):
+			// Many drivers cannot unpublish what is not mounted, and only a final error of theirs has kubelet remove it.
 		case o.undo == undoUnconfirmed:
-			o.recordFailure(policy.Code_UNAVAILABLE) // or a restart would take the undo for unanswered
-			const wayOut = "; to send the call over it, run csiward bypass on with --volume and this volume's ID"
-			return ownError(policy.Code_UNAVAILABLE, "an earlier attempt left something at the path; "+o.undoFailure+wayOut), true
+			o.recordFailure(policy.Code_UNAVAILABLE, policy.Code_UNAVAILABLE) // or a restart would take the undo for unanswered
+			text := "an earlier attempt left something at the path; " + o.undoFailure
+			if o.undoer.Ground == policy.Ground_ORDER {
+				text += "; to send the call over it, run csiward bypass on with --volume and this volume's ID"
+			}
+			return ownError(policy.Code_UNAVAILABLE, text), true
 		}
 	}
 	if o.restager.by != nil {
@@ -51,15 +55,16 @@ func (o *operation) repair(ctx context.Context) (result wire.Result, failed bool
 func (o *operation) undoIfAsked(ctx context.Context, v verdict) {
 	switch {
 	case len(v.undo) > 0:
-		o.runUndo(ctx, v.undo[0].by.Name)
+		o.runUndo(ctx, v.undo[0])
 	case len(v.fail) > 0 && guard.Undo(o.known.State()) == nil:
-		o.runUndo(ctx, v.fail[0].by.Name)
+		o.runUndo(ctx, v.fail[0])
 	}
 }
 
 // runUndo sends the driver its own teardown, if G4 allows it, and checks the
 // mount table afterwards. It is the only place where the broker removes anything.
-func (o *operation) runUndo(ctx context.Context, policyName string) {
+func (o *operation) runUndo(ctx context.Context, asked decided) {
+	policyName, began := asked.by.Name, o.core.Now()
 	defer o.core.undos.Announce(append(o.undoClaim(turn.Alone), o.claimAgainstNewCaller()...)).End()
 	refusal := guard.Undo(o.known.State())
 	if refusal != nil {
@@ -86,9 +91,11 @@ func (o *operation) runUndo(ctx context.Context, policyName string) {
 		return
 	}
 	o.confirmUndo(policyName, result)
+	o.noteUndo(asked, began)
 }
 
 func (o *operation) sendUndo(ctx context.Context, lease wire.Lease) (wire.Result, *guard.Refusal) {
+	o.waitedForDisk = 0
 	records := o.known.Records()
 	err := o.await(o.applyToAll(records, journal.RemovalSent{Instance: lease.Instance()}))
 	o.unjournaled = o.unjournaled || err != nil
@@ -97,7 +104,7 @@ func (o *operation) sendUndo(ctx context.Context, lease wire.Lease) (wire.Result
 	}
 	// The waits for an instance and for the disk take time, so the guard is asked again.
 	o.core.Mounts.Refresh()
-	if refusal := guard.Undo(o.known.State()); refusal != nil || err != nil {
+	if refusal := guard.Undo(o.known.StateForUndo()); refusal != nil || err != nil {
 		settle(unsent(context.Canceled))
 		// With no delivery, it is not offered to another instance.
 		return withMessage(wire.Result{}, policy.Code_UNAVAILABLE, "it was not sent, since the journal cannot be written"), refusal
@@ -130,7 +137,7 @@ func (o *operation) confirmUndo(policyName string, result wire.Result) {
 	if result.OK() && guard.Undone(s) {
 		o.undo = undone
 		o.core.lastErrors.undone(o.known.Key)
-		o.apply(journal.Undone{TargetRemains: s.Path.Content == mounts.Empty})
+		o.apply(journal.Undone{Seen: guard.MarkOf(s.Path)})
 		return
 	}
 	o.undo, o.undoFailure = undoUnconfirmed, "answered OK, but the path is not clear"

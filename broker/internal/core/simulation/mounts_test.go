@@ -101,5 +101,7 @@ func (t table) Probe(_ context.Context, p mounts.PathState, _ time.Duration) mou
 	return mounts.Answer{Health: policy.Health_HEALTHY}
 }
 
-func (table) StopProbes(string) {}
-func (table) Refresh()          {}
+func (table) StopProbes(string)          {}
+func (table) Pod(string) mounts.Pod      { return mounts.Pod{} }
+func (table) StageUsed(_, _ string) bool { return false }
+func (table) Refresh()                   {}

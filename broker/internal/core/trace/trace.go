@@ -78,7 +78,7 @@ type Step struct {
 	Action string
 	// Reason is for people.
 	Reason string
-	// Guarantee is G1 to G12, or "limit" for the core's caps and retry budget.
+	// Guarantee is G1 to G13, or "limit" for the core's caps and retry budget.
 	Guarantee string
 
 	Method   string
@@ -118,6 +118,9 @@ const (
 	// Evicted is an eviction that was asked of the API server: Policy, its result as Action, and Reason.
 	Evicted Kind = "eviction"
 )
+
+// LetGo is the action of the Enforced step with which suspicion stops holding a path (G13). That step has Policy too.
+const LetGo = "let-go"
 
 // The results of an eviction.
 const (

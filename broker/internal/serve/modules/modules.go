@@ -177,7 +177,7 @@ func (p *Policy) chainPolicy() chain.Policy {
 	c := p.Config
 	entry := chain.Policy{
 		Name: c.Name, Broken: p.Broken(), Observe: p.Mode == config.Observe,
-		Match: c.Match, SkipOnError: c.SkipOnError, Grants: c.Grants,
+		Match: c.Match, SkipOnError: c.SkipOnError, Grants: c.Grants, FromProfile: c.FromProfile,
 	}
 	if entry.Broken == nil {
 		entry.Module = p.module.Module
