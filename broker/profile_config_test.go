@@ -24,17 +24,17 @@ func TestAProfilesEntryAppliesToAllThatItBrings(t *testing.T) {
 		// runs has name=mode in order, or its beginning where profiles may bring more.
 		runs, leftOut string
 	}{
-		{"{profile: auto}", unknown, "retry=enforce rollback=enforce republish=enforce readonly=observe", ""},
-		{"{Profile: AUTO, mode: observe}", unknown, "retry=observe rollback=observe republish=observe readonly=observe", ""},
-		{"{profile: auto, mode: off}", unknown, "retry=off rollback=off republish=off readonly=off", ""},
-		{"{profile: auto, enforceOn: {nodes: other}}", unknown, "retry=observe rollback=observe", ""},
-		{"{profile: auto, enforceOn: {nodes: node}}", unknown, "retry=enforce rollback=enforce", ""},
-		{"{profile: generic}", ebs, "retry=enforce rollback=enforce", ""},
-		{"{profile: AWS_EBS}", unknown, "retry=enforce retry-late-device=enforce", ""},
-		{"{profile: EBS.csi.aws.com}", unknown, "retry=enforce retry-late-device=enforce", ""},
+		{"{profile: auto}", unknown, "retry=enforce hold=enforce rollback=enforce mountcheck=enforce republish=enforce readonly=observe readonly-fallback=enforce", ""},
+		{"{Profile: AUTO, mode: observe}", unknown, "retry=observe hold=observe rollback=observe mountcheck=observe republish=observe readonly=observe readonly-fallback=observe", ""},
+		{"{profile: auto, mode: off}", unknown, "retry=off hold=off rollback=off mountcheck=off republish=off readonly=off readonly-fallback=off", ""},
+		{"{profile: auto, enforceOn: {nodes: other}}", unknown, "retry=observe hold=observe rollback=observe", ""},
+		{"{profile: auto, enforceOn: {nodes: node}}", unknown, "retry=enforce hold=enforce rollback=enforce", ""},
+		{"{profile: generic}", ebs, "retry=enforce hold=enforce rollback=enforce", ""},
+		{"{profile: AWS_EBS}", unknown, "retry=enforce hold=enforce retry-late-device=enforce", ""},
+		{"{profile: EBS.csi.aws.com}", unknown, "retry=enforce hold=enforce retry-late-device=enforce", ""},
 		{"errors, {profile: auto}", unknown, "errors=enforce retry=enforce", ""},
 		{"{use: retry, name: mine}, {profile: auto}", unknown, "mine=enforce retry=enforce", ""},
-		{"{use: rollback, mode: off}, {profile: auto}", unknown, "rollback=off retry=enforce republish=enforce", "rollback: the config has its own"},
+		{"{use: rollback, mode: off}, {profile: auto}", unknown, "rollback=off retry=enforce hold=enforce mountcheck=enforce", "rollback: the config has its own"},
 		{"{profile: auto, match: {methods: Controller*}}", unknown, "retry=enforce", "rollback: " + config.OutsideMatch},
 		{"{profile: auto, match: {methods: NodeUnpublishVolume}}", unknown, "retry=enforce", "republish: " + config.OutsideMatch},
 		{"{profile: auto, match: {volumeIds: a*}}", ebs, "retry=enforce", "attachments: " + config.OutsideMatch},
@@ -95,8 +95,7 @@ func TestSettingsThatHarmTheDriverAreFoundByItsProfile(t *testing.T) {
 		{unknown, "{use: limits, settings: {perNode: 1}}", ""},
 		{unknown, "{profile: aws-ebs}, {use: limits, settings: {perNode: 1}}", "harms Amazon EBS"},
 		{ebs, "{profile: nfs}", "profile nfs is for NFS, but this driver is Amazon EBS"},
-		{"topolvm.io", "{profile: generic}", "`rollback` without `except` harms TopoLVM"},
-		{"topolvm.io", "{use: rollback, settings: {except: {message: chmod}}}", ""},
+		{gcs, "{profile: generic}", "`mountcheck` without `probe: 0s` harms Cloud Storage FUSE"},
 		{gcs, "mountcheck", "without `probe: 0s`"},
 		{gcs, "{use: mountcheck, settings: {probe: 0ms}}", ""},
 		{gcs, "{use: republish, settings: {onFailure: SUCCEED}}", "with `onFailure: succeed`"},
@@ -157,13 +156,13 @@ func TestAProfileIsChosenWhenTheDriverAnswersAndFollowsReloadsAndBypasses(t *tes
 	_, err = s.admin.Bypass(t.Context(), false, "retry", "")
 	must(t, err)
 
-	r.write("config.yaml", "policies: [{profile: auto}, {use: retry, settings: {attempts: 2, backoff: 1ms}}, rollback]\n")
+	r.write("config.yaml", "policies: [{profile: auto}, {use: retry, settings: {attempts: 2, backoff: 1ms}}, {use: limits, match: {volumeIds: other}, settings: {perNode: 1}}]\n")
 	s.hangUp()
 	if n := attempts(); n != 2 {
 		t.Errorf("the config's own retry made %d attempts", n)
 	}
 	s.awaitLog("a setting harms this driver")
-	if warnings := s.status().Drivers[0].Warnings; len(warnings) != 1 || !strings.Contains(warnings[0], "`rollback` without `except`") {
+	if warnings := s.status().Drivers[0].Warnings; len(warnings) != 1 || !strings.Contains(warnings[0], "`limits` with `perNode`") {
 		t.Errorf("status warns %q", warnings)
 	}
 

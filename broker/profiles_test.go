@@ -97,6 +97,24 @@ func TestEveryProfileGivesItsReasonsAndItsSource(t *testing.T) {
 	})
 }
 
+var fallback = profile.Harm{Use: "readonly", With: map[string]string{"when": "failed"}}
+
+func TestEveryProfileHasTheCuresThatAreSafeOnAnyDriverUnlessTheyHarmItsOwn(t *testing.T) {
+	restages := profile.Harm{Use: "mountcheck", With: map[string]string{"restage": "true", "slow": "report"}}
+	harmed := map[string]string{"smb": "readonly", "azure-blob": "readonly", "gcs-fuse": "mountcheck"}
+	eachProfile(t, func(t *testing.T, p *profile.Profile, driver string) {
+		loaded := resolved(t, auto, driver, true).Loaded
+		for _, cure := range []profile.Harm{restages, fallback, {Use: "hold"}} {
+			has := slices.ContainsFunc(loaded, func(l *modules.Policy) bool {
+				return l.Mode == config.Enforce && l.Config.FromProfile && cure.Applies(l.Config.Use, l.Config.SettingsJSON)
+			})
+			if want := harmed[p.Name] != cure.Use; has != want {
+				t.Errorf("it has %s: %t, want %t", cure.Subject(), has, want)
+			}
+		}
+	})
+}
+
 func TestNoProfileRefusesWhatAnOperatorMayIntend(t *testing.T) {
 	forbidden := []profile.Harm{
 		{Use: "limits"}, {Use: "attachlimit"},
@@ -107,8 +125,8 @@ func TestNoProfileRefusesWhatAnOperatorMayIntend(t *testing.T) {
 	}
 	eachProfile(t, func(t *testing.T, _ *profile.Profile, driver string) {
 		for _, p := range resolved(t, auto, driver, true).Loaded {
-			if p.Config.Use == "readonly" && p.Mode != config.Observe {
-				t.Error("readonly enforces")
+			if p.Config.Use == "readonly" && p.Mode != config.Observe && !fallback.Applies(p.Config.Use, p.Config.SettingsJSON) {
+				t.Error("readonly enforces on calls that succeed")
 			}
 			for _, harm := range forbidden {
 				if harm.Applies(p.Config.Use, p.Config.SettingsJSON) {
@@ -233,6 +251,9 @@ func tableRow(p *profile.Profile) string {
 	for i, part := range [][]profile.Policy{p.Both, p.Node, p.Controller} {
 		var names []string
 		for _, wanted := range part {
+			if wanted.Everywhere && p.Name != profile.Generic {
+				continue // the page says so once
+			}
 			names = append(names, "`"+wanted.Name+"`"+settingsOf(wanted))
 		}
 		if names != nil {
@@ -248,8 +269,6 @@ func tableRow(p *profile.Profile) string {
 	evidence := []string{"Tested on every habit."}
 	if s := p.Source; s != nil {
 		evidence = []string{fmt.Sprintf("%s %s (%s)", s.Repository, s.Version, s.Commit), strings.TrimSpace(p.Evidence() + ". " + p.Ran)}
-	} else {
-		harms = []string{"See the [exceptions](#exceptions)."}
 	}
 	row := "|"
 	for _, cell := range [][]string{driver, does, harms, evidence} {

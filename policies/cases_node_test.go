@@ -28,9 +28,12 @@ func rollbackCases() []group {
 		{"other arguments for a live mount", with(failed, repeat, leftover, code(exists)), nothing()},
 		{"ALREADY_EXISTS over a first leftover", with(failed, leftover, code(exists)), becomes(unavailable)},
 		{"an attach", after(attach, internal), nothing()},
-		{"the second undo for an error", with(failed, undoable, mounted, undone(1)), undo()},
-		{"the third", with(failed, undoable, mounted, undone(2)), &policy.Decision{Undo: true, Hint: "rollback is what holds the pod"}},
-		{"the third of a bare directory", with(failed, undoable, undone(2)), undo()},
+		{"a mount in memory holds only what the attempt put there", with(failed, undoable, inMemory), undo().On(policy.Ground_PROOF)},
+		{"at the next call too", before(publish, undoable, inMemory), undo().On(policy.Ground_PROOF)},
+		{"an empty target with no record is left to kubelet", with(failed, unknown, bare), nothing()},
+		{"but not a running pod's", with(failed, repeat, bare), becomes(unavailable)},
+	}}, {use: "rollback", settings: `"fills": true`, cases: []row{
+		{"any mount is worthless", with(failed, undoable, mounted), undo().On(policy.Ground_PROOF)},
 	}}, {use: "rollback", settings: `"except": {"codes": ["Internal"], "message": "chmod"}`, cases: []row{
 		{"an exception keeps its mount", with(failed, undoable, says("chmod failed")), policy.Report("except")},
 		{"and its code", after(stage, internal, says("chmod failed")), nothing()},
@@ -47,6 +50,7 @@ func readonlyCases() []group {
 	setReadonly, addRO := &policy.Edits{Readonly: true}, &policy.Edits{AddMountFlags: []string{"ro"}}
 	writable := after(publish, ok, readerOnly, edited(setReadonly), mounted)
 	dirty := after(stage, internal, readerOnly, edited(addRO))
+	unwritable := after(stage, internal, readerOnly, says("mount /dev/sdb: Read-only file system"))
 	mayBeTheCause := &policy.Decision{Hint: "stageFlag: false"}
 	retryWith := func(flag string) *policy.Decision {
 		return again(&policy.Retry{Edit: &policy.Edits{AddMountFlags: []string{flag}}})
@@ -64,6 +68,7 @@ func readonlyCases() []group {
 		{"a raw block publish", before(publish, readerOnly, block), edit(setReadonly)},
 		{"a publish that has readonly", before(publish, readerOnly, asksReadonly), nothing()},
 		{"a repeat", before(publish, readerOnly, repeat), nothing()},
+		{"a repeat whose mount is gone", before(publish, readerOnly, repeat, bare), edit(setReadonly)},
 		{"an attach", before(attach, readerOnly, can("PUBLISH_READONLY")), edit(setReadonly)},
 		{"an attach without the capability", before(attach, readerOnly), nothing()},
 		{"came out writable", writable, policy.Fail(unmet, "/k/target writable")},
@@ -83,6 +88,20 @@ func readonlyCases() []group {
 		{"a stage keeps its flags", before(stage, readerOnly, flags("rw")), nothing()},
 		{"a publish", before(publish, readerOnly), edit(setReadonly)},
 		{"no wait", with(writable, unmounted), policy.Report("no mount")},
+	}}, {use: "readonly", settings: `"when": "failed"`, cases: []row{
+		{"a call goes as it came", before(stage, readerOnly), nothing()},
+		{"and may come out writable", with(writable, edited(nil)), nothing()},
+		{"a read-only disk", unwritable, again(&policy.Retry{Edit: addRO})},
+		{"at a publish", after(publish, internal, readerOnly, says("is write-protected")), again(&policy.Retry{Edit: setReadonly})},
+		{"never for a writer", after(stage, internal, says("read-only file system")), nothing()},
+		{"only once", with(unwritable, edited(addRO)), nothing()},
+		{"not for an error that may pass", after(stage, internal, readerOnly, failures(2)), nothing()},
+		{"but for one that lasts", after(stage, internal, readerOnly, failures(3)), again(&policy.Retry{Edit: addRO})},
+		{"not for a busy backend", with(unwritable, code(unavailable), failures(3)), nothing()},
+		{"not for a stage in use", with(unwritable, repeat), nothing()},
+		{"not where the mount has worked", with(unwritable, undoable, staged), nothing()},
+		{"a bare directory goes first", after(publish, internal, readerOnly, says("EROFS"), undoable, bare),
+			&policy.Decision{Undo: true, Retry: &policy.Retry{Edit: setReadonly}, Ground: policy.Ground_SUSPICION}},
 	}}, {use: "readonly", blind: true, cases: []row{
 		{"no verify", writable, nothing()},
 	}}, {use: "readonly", settings: `"force": true, "skipJournal": true, "block": "reject"`, cases: []row{
@@ -141,6 +160,7 @@ func republishCases() []group {
 }
 
 func mountcheckCases() []group {
+	const proof, suspicion = policy.Ground_PROOF, policy.Ground_SUSPICION
 	published := after(publish, ok, mounted)
 	left := func(e *policy.Event) {
 		e.Facts.Stage = &policy.Stage{LeftMount: true, RestageAllowed: e.Phase == policy.Phase_BEFORE}
@@ -169,33 +189,38 @@ func mountcheckCases() []group {
 		{"a mount below, of the same name", with(published, at("/k/target/target")), policy.Fail(unmet, "only")},
 		{"on the node's disk", with(published, onNodeDisk), policy.Fail(unmet, "node's own filesystem")},
 		{"raw block has no device to judge", with(published, onNodeDisk, block), nothing()},
-		{"stale", with(published, target(stale)), policy.Fail(unmet, "stale")},
-		{"stale FUSE", with(published, fuse, target(stale)), policy.Fail(unmet, "stale")},
-		{"hung", with(published, target(hung)), policy.Fail(unmet, "does not answer")},
+		{"stale", with(published, target(stale)), policy.Fail(unmet, "stale").On(proof)},
+		{"stale FUSE", with(published, fuse, target(stale)), policy.Fail(unmet, "stale").On(proof)},
+		{"hung", with(published, target(hung)), policy.Fail(unmet, "does not answer").On(suspicion)},
 		{"FUSE with no daemon yet", with(published, fuse, target(hung)), policy.Report("not answered yet")},
-		{"a bind of hung FUSE", with(published, fuse, target(hung), func(e *policy.Event) { e.Facts.Target.MountedElsewhere = true }), policy.Fail(unmet, "raise probe")},
+		{"a bind of hung FUSE", with(published, fuse, target(hung), func(e *policy.Event) { e.Facts.Target.MountedElsewhere = true }), policy.Fail(unmet, "raise probe").On(suspicion)},
 		{"no mount evidence", with(published, noEvidence), policy.Report("not checked")},
-		{"turned read-only", with(published, turnedReadOnly), policy.Fail(unmet, "has turned read-only")},
-		{"shut down", with(published, damage(policy.Damage_SHUT_DOWN)), policy.Fail(unmet, "has shut down")},
+		{"turned read-only", with(published, turnedReadOnly), policy.Fail(unmet, "has turned read-only").On(proof)},
+		{"shut down", with(published, damage(policy.Damage_SHUT_DOWN)), policy.Fail(unmet, "has shut down").On(proof)},
 		{"a reader takes it", with(published, turnedReadOnly, asksReadonly), policy.Report("turned read-only")},
 		{"so does one by its flags", with(published, turnedReadOnly, flags("noatime,ro")), policy.Report("turned read-only")},
 		{"a running writer keeps it", with(published, turnedReadOnly, succeeded(time.Minute)), policy.Report("turned read-only")},
 		{"the driver may restore a stage that is gone", stageGone, nothing()},
 		{"or stale", with(stageGone, staged, staging(stale)), nothing()},
 		{"it has", with(published, left, staged), nothing()},
-		{"it has bound the empty directory", with(published, left, onNodeDisk), policy.Fail(unmet, "/k/stage is gone; set restage: true")},
-		{"it has bound the stale mount", with(published, left, staged, staging(stale), target(stale)), policy.Fail(unmet, "/k/stage is stale")},
+		{"it has bound the empty directory", with(published, left, onNodeDisk), policy.Fail(unmet, "/k/stage is gone; set restage: true").On(proof)},
+		{"it has bound the stale mount", with(published, left, staged, staging(stale), target(stale)), policy.Fail(unmet, "/k/stage is stale").On(proof)},
 		{"it has done without the stage", with(published, left), policy.Report("does not depend on it")},
-		{"the stage hangs", with(stageGone, staged, staging(hung)), policy.Reject(unmet, "does not answer")},
+		{"the stage hangs", with(stageGone, staged, staging(hung)), policy.Reject(unmet, "does not answer").On(suspicion)},
 		{"a live target is spared", with(stageGone, staged, staging(hung), mounted), nothing()},
 		{"a stage that mounts nothing", after(stage, ok), nothing()},
 		{"a clean unpublish", after(unpublish, ok, staged), nothing()},
-		{"an unpublish that left a mount", after(unpublish, ok, mounted), policy.Fail(unavailable, "/k/target is still")},
-		{"an unstage that left a mount", after(unstage, ok, staged), policy.Fail(unavailable, "/k/stage is still")},
+		{"an unpublish that left a mount", after(unpublish, ok, mounted), policy.Fail(unavailable, "/k/target is still").On(suspicion)},
+		{"an unstage that left a mount", after(unstage, ok, staged), policy.Fail(unavailable, "/k/stage is still").On(suspicion)},
 		{"an unstage", before(unstage, staged), nothing()},
-		{"an unstage under a publish", before(unstage, usedByAPod), policy.Reject(unavailable, "/k/a")},
-		{"a volume ID stays one word", before(unstage, usedByAPod, func(e *policy.Event) { e.Request.VolumeId = "a#b it's" }),
-			policy.Reject(unavailable, `--volume 'a#b it'\''s'`)},
+		{"an unstage under a publish", before(unstage, usedByAPod), policy.Reject(unavailable, "/k/a").On(suspicion)},
+		{"a volume ID stays one word", with(published, turnedReadOnly, func(e *policy.Event) { e.Request.VolumeId = "a#b it's" }),
+			policy.Fail(unmet, `--volume 'a#b it'\''s'`).On(proof)},
+		{"nothing at all is proof", with(published, bare), awaiting(5000, policy.Fail(unmet, "not a mount").On(proof))},
+	}}, {use: "mountcheck", settings: `"slow": "report"`, cases: []row{
+		{"a slow target", with(published, target(hung)), policy.Report("does not answer")},
+		{"the driver has its say on a stage that hangs", with(stageGone, staged, staging(hung)), policy.Report("does not answer")},
+		{"a stale target still fails", with(published, target(stale)), policy.Fail(unmet, "stale").On(proof)},
 	}}, {use: "mountcheck", settings: `"expect": "mount", "restage": true, "stage": "mount", "settle": "20s"`, cases: []row{
 		{"a host directory", with(published, onNodeDisk, staged), nothing()},
 		{"restage", stageGone, &policy.Decision{Restage: true}},
@@ -203,7 +228,7 @@ func mountcheckCases() []group {
 		{"not of a sound one", with(stageGone, staged), nothing()},
 		{"nor of one that cannot be seen", with(stageGone, noEvidence), nothing()},
 		{"why it is not done", with(stageGone, noRestage), policy.Report("it is in use")},
-		{"and in the error", with(published, left, noRestage, onNodeDisk), policy.Fail(unmet, "it is in use")},
+		{"and in the error", with(published, left, noRestage, onNodeDisk), policy.Fail(unmet, "it is in use").On(proof)},
 		{"a stage that mounted nothing", after(stage, ok), awaiting(20000, policy.Fail(unmet, "stage: any"))},
 		{"a raw block stage", after(stage, ok, block), nothing()},
 		{"a stage that mounted", after(stage, ok, staged), nothing()},

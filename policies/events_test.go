@@ -107,7 +107,10 @@ func newArguments(e *policy.Event) { e.Facts.Past.ArgumentsChanged = true }
 func newSecrets(e *policy.Event)   { e.Facts.Past.SecretsChanged = true }
 func noEvidence(e *policy.Event)   { e.Facts.Target, e.Facts.Staging = nil, nil }
 
-func undone(times int32) change { return func(e *policy.Event) { e.Facts.Past.Undos = times } }
+func inMemory(e *policy.Event) { e.Facts.Past.LeftoverInMemory = true }
+func bare(e *policy.Event)     { e.Facts.Target = &policy.Mount{Empty: true} }
+
+func failures(inARow int32) change { return func(e *policy.Event) { e.Facts.Past.Failures = inARow } }
 
 func lastError(text string) change {
 	return func(e *policy.Event) {
@@ -151,7 +154,7 @@ func answered(id string, c policy.Code, text string) change {
 
 func nothing() *policy.Decision { return &policy.Decision{} }
 func answer() *policy.Decision  { return &policy.Decision{Answer: &policy.Answer{}} }
-func undo() *policy.Decision    { return &policy.Decision{Undo: true} }
+func undo() *policy.Decision    { return &policy.Decision{Undo: true, Ground: policy.Ground_SUSPICION} }
 
 func awaiting(ms int64, d *policy.Decision) *policy.Decision {
 	d.AwaitMountMs = ms

@@ -20,6 +20,13 @@ cases:
     facts: {staging: hung}
     expect: {requests: [], code: FailedPrecondition, message: does not answer}
 
+  - name: but only three times, since it may only be slow
+    calls:
+      - facts: {staging: hung}
+        times: 3
+        expect: {requests: [], code: FailedPrecondition}
+      - expect: {requests: [unchanged], code: OK}
+
   - name: fails a bind of a stage that is gone
     facts: {staging: empty}
     expect: {requests: [unchanged, NodeUnpublishVolume], code: FailedPrecondition, message: is gone}

@@ -8,16 +8,15 @@ import (
 
 	"github.com/csiward/csiward/plugins/policy"
 	"github.com/csiward/csiward/policies/internal/settle"
-	"github.com/csiward/csiward/policies/internal/wayout"
 )
 
 // maxProbe is the core's cap on a probe.
 const maxProbe = time.Minute
 
 type mountcheck struct {
-	expect               string
-	restage, stageMounts bool
-	settle, probe        time.Duration
+	expect                           string
+	restage, stageMounts, refuseSlow bool
+	settle, probe                    time.Duration
 }
 
 // New returns the mountcheck policy.
@@ -30,6 +29,7 @@ func (p *mountcheck) Configure(s *policy.Setup) *policy.Manifest {
 	p.stageMounts = s.Choice("stage", []string{"any", "mount"}, "With mount, fail an OK filesystem stage that mounted nothing.") == "mount"
 	p.settle = settle.Read(s.Settings)
 	p.probe = s.Duration("probe", 5*time.Second, "How long a mount has to answer. With 0s no mount is touched.")
+	p.refuseSlow = s.Choice("slow", []string{"refuse", "report"}, "What to do about a mount that does not answer the probe.") == "refuse"
 	if p.probe > maxProbe || p.probe > 0 && p.probe < time.Millisecond {
 		s.Problem("probe", "is out of range; write a duration from 1ms to 1m, or 0s for no probe")
 	}
@@ -40,7 +40,7 @@ func (p *mountcheck) Configure(s *policy.Setup) *policy.Manifest {
 	}
 	publish := []string{policy.NodePublishVolume}
 	hooks := []*policy.Hook{
-		{Methods: publish, Before: true, AfterSuccess: true, Facts: []policy.Fact{health}, ProbeMs: p.probe.Milliseconds()},
+		{Methods: publish, Before: true, AfterSuccess: true, Facts: []policy.Fact{health}, ProbeMs: p.probe.Milliseconds(), NoRestage: !p.restage},
 		{Methods: publish, AfterSuccess: true, Facts: []policy.Fact{policy.Fact_PAST}},
 		{Methods: []string{policy.NodeUnpublishVolume}, AfterSuccess: true, Facts: mounts},
 		{Methods: []string{policy.NodeUnstageVolume}, Before: true, AfterSuccess: true, Facts: mounts},
@@ -63,12 +63,12 @@ func (p *mountcheck) Decide(e *policy.Event) *policy.Decision {
 	case method == policy.NodeStageVolume:
 		return p.afterStage(e)
 	case method == policy.NodeUnpublishVolume:
-		return checkUnmounted(e, facts.GetTarget())
+		return checkUnmounted(facts.GetTarget())
 	case !before:
-		return checkUnmounted(e, facts.GetStaging())
+		return checkUnmounted(facts.GetStaging())
 	case len(facts.GetLivePublishes()) > 0:
 		at := strings.Join(facts.GetLivePublishes(), ", ")
-		return policy.Reject(policy.Code_UNAVAILABLE, fmt.Sprintf("the volume is still published at %s; %s", at, wayout.Bypass(e)))
+		return policy.Reject(policy.Code_UNAVAILABLE, "the volume is still published at "+at).On(policy.Ground_SUSPICION)
 	}
 	return nil
 }
@@ -82,14 +82,23 @@ func (p *mountcheck) afterStage(e *policy.Event) *policy.Decision {
 	if len(e.GetFacts().GetLivePublishes()) > 0 {
 		return policy.Report("the driver answered OK, but " + fault + "; the running pods keep their own mounts")
 	}
-	return settle.First(p.settle, fail(fault+"; if the driver mounts later, raise settle; if it means that, set stage: any"))
+	return settle.First(p.settle, fail(fault+"; if the driver mounts later, raise settle; if it means that, set stage: any").On(unmountedGround(staging)))
 }
 
-func checkUnmounted(e *policy.Event, m *policy.Mount) *policy.Decision {
+func checkUnmounted(m *policy.Mount) *policy.Decision {
 	if !m.GetMounted() {
 		return nil
 	}
-	return policy.Fail(policy.Code_UNAVAILABLE, fmt.Sprintf("the driver answered OK, but %s is still mounted; %s", m.GetMountPoint(), wayout.Bypass(e)))
+	return policy.Fail(policy.Code_UNAVAILABLE, "the driver answered OK, but "+m.GetMountPoint()+" is still mounted").On(policy.Ground_SUSPICION)
+}
+
+// unmountedGround is proof only where the pod would get nothing. What a driver has put
+// in a plain directory may be the volume, so there the setting is all that speaks against it.
+func unmountedGround(m *policy.Mount) policy.Ground {
+	if m.GetEmpty() {
+		return policy.Ground_PROOF
+	}
+	return policy.Ground_ORDER
 }
 
 func fail(fault string) *policy.Decision {

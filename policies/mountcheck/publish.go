@@ -14,14 +14,16 @@ import (
 const isStale = "is stale: its server or daemon is gone"
 
 // beforePublish lets the driver have its say, since some repair a stage inside
-// the publish. Only a hung stage is refused: the driver would hang on it too.
+// the publish. Only a hung stage may be refused: most would hang on it too.
 func (p *mountcheck) beforePublish(e *policy.Event) *policy.Decision {
 	facts, fault := e.GetFacts(), p.stageFault(e)
 	switch {
 	case facts.GetTarget().GetMounted():
 		return nil // It may be serving a pod, and the driver may be about to repair it.
 	case facts.GetStaging().GetHealth() == policy.Health_HUNG:
-		return policy.Reject(policy.Code_FAILED_PRECONDITION, "the staging mount at "+e.GetRequest().GetStagingPath()+" "+p.doesNotAnswer())
+		return p.slow("the staging mount at "+e.GetRequest().GetStagingPath(), func(fault string) *policy.Decision {
+			return policy.Reject(policy.Code_FAILED_PRECONDITION, fault)
+		})
 	case fault == "" || !p.restage:
 		return nil
 	case facts.GetStage().GetRestageAllowed():
@@ -34,22 +36,24 @@ func (p *mountcheck) afterPublish(e *policy.Event) *policy.Decision {
 	target, at := e.GetFacts().GetTarget(), e.GetRequest().GetTargetPath()
 	stageFault := p.stageFault(e)
 	switch {
+	case target == nil && p.expect == "any":
+		return nil
 	case target == nil:
 		return policy.Report(at + " was not checked: it is a symlink, or no shared mount covers it in the broker's view")
 	case !target.GetMounted() || below(target.GetMountPoint(), at):
 		return p.notAMount(e)
 	case stageFault != "" && boundFromStage(e):
-		return fail(fmt.Sprintf("%s was bound from a broken stage: %s; %s; %s", at, stageFault, p.restageAdvice(e), wayout.Bypass(e)))
+		return fail(fmt.Sprintf("%s was bound from a broken stage: %s; %s; %s", at, stageFault, p.restageAdvice(e), wayout.Bypass(e))).On(policy.Ground_PROOF)
 	case target.GetHealth() == policy.Health_STALE:
-		return fail(fmt.Sprintf("%s %s; to accept it unprobed, set probe: 0s", at, isStale))
-	case target.GetHealth() == policy.Health_HUNG && ownFUSE(target):
-		return policy.Report(at + " is a FUSE mount that has not answered yet; its daemon may be a container of the pod")
-	case target.GetHealth() == policy.Health_HUNG:
-		return fail(at + " " + p.doesNotAnswer())
+		return fail(fmt.Sprintf("%s %s; to accept it unprobed, set probe: 0s", at, isStale)).On(policy.Ground_PROOF)
 	case p.expect == "device" && onDevice(e, target.GetParentDevice()):
 		return fail(fmt.Sprintf("%s is on the node's own filesystem (device %s); if the driver means that, set expect: mount", at, target.GetDevice()))
 	case target.GetDamage() != policy.Damage_UNDAMAGED:
 		return damaged(e)
+	case target.GetHealth() == policy.Health_HUNG && ownFUSE(target):
+		return policy.Report(at + " is a FUSE mount that has not answered yet; its daemon may be a container of the pod")
+	case target.GetHealth() == policy.Health_HUNG:
+		return p.slow(at, fail)
 	case stageFault != "":
 		return policy.Report(fmt.Sprintf("%s, but %s does not depend on it", stageFault, at))
 	}
@@ -66,7 +70,8 @@ func (p *mountcheck) notAMount(e *policy.Event) *policy.Decision {
 		return fail(fmt.Sprintf("%s is not a mount; only %s is; %s", at, target.GetMountPoint(), ifMeant))
 	}
 	return settle.First(p.settle, fail(fmt.Sprintf(
-		"%s is not a mount after %s; the driver may have mounted it in its own namespace only; if it mounts later, raise settle; %s", at, p.settle, ifMeant)))
+		"%s is not a mount after %s; the driver may have mounted it in its own namespace only; if it mounts later, raise settle; %s", at, p.settle, ifMeant),
+	).On(unmountedGround(target)))
 }
 
 // damaged refuses only a new writer. A reader may still get what it needs, and
@@ -83,7 +88,7 @@ func damaged(e *policy.Event) *policy.Decision {
 	if reader || isBlock(e) || e.GetFacts().GetPast().GetLastSuccessMs() != 0 {
 		return policy.Report(fault)
 	}
-	return fail(fault + "; see the kernel's log, and stop the volume's pods on this node so that it is mounted anew; " + wayout.Bypass(e))
+	return fail(fault + "; see the kernel's log, and stop the volume's pods on this node so that it is mounted anew; " + wayout.Bypass(e)).On(policy.Ground_PROOF)
 }
 
 // stageFault says what is wrong with a stage that is gone or stale.
@@ -127,8 +132,13 @@ func (p *mountcheck) restageAdvice(e *policy.Event) string {
 	}
 }
 
-func (p *mountcheck) doesNotAnswer() string {
-	return fmt.Sprintf("does not answer within %s; if it is only slow, raise probe, or set probe: 0s", p.probe)
+// slow has no proof: the mount may serve the pod, or come back.
+func (p *mountcheck) slow(subject string, refuse func(fault string) *policy.Decision) *policy.Decision {
+	fault := fmt.Sprintf("%s does not answer within %s", subject, p.probe)
+	if !p.refuseSlow {
+		return policy.Report(fault)
+	}
+	return refuse(fault + "; if it is only slow, raise probe, or set slow: report").On(policy.Ground_SUSPICION)
 }
 
 // ownFUSE reports whether the mount is FUSE and no bind, so that the publish made it.

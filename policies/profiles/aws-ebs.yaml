@@ -14,20 +14,15 @@ node:
     settings: {codes: [NotFound], message: no device path for device, attempts: 5, backoff: 1s}
   - use: rollback
     needsMounts: true
-    why: A repeat trusts the mount that a crash left. A failed resize is left alone, since the volume works at its old size.
-    settings:
-      except: {codes: [Internal], message: Could not resize volume|need to be resized}
+    why: A repeat trusts the mount that a crash left.
   - use: mountcheck
     needsMounts: true
     why: A publish binds the staging path without checking that it is still a mount.
-    settings: {restage: true}
+    settings: {restage: true, slow: report}
   - use: diskcheck
     needsMounts: true
     why: A volume that shows the node's own disk is a mistake. Two static PVs may name one disk on purpose.
     settings: {sharedDisk: report}
-  - use: hold
-    why: The driver checks and formats filesystems in its own container, so one volume can run it out of memory for all.
-    settings: {for: 15m}
   - use: confirm
     needsMounts: true
     why: An expansion grows the filesystem to the size that the node sees, and does not compare that with the size asked for.
@@ -52,9 +47,6 @@ harms:
   - use: limits
     with: {perNode: any}
     why: One detach may take over 10 minutes, and the node's attaches would wait behind it.
-  - use: rollback
-    without: {except: any}
-    why: A resize that always fails would hold the pod, which otherwise starts at the old size.
 passingErrors:
   - {method: NodeStageVolume, code: NotFound, message: 'Failed to find device path /dev/xvdaa. no device path for device "/dev/xvdaa" volume "vol-1" found'}
   - {method: NodeStageVolume, code: Aborted, message: An operation with the given volume="vol-1" is already in progress}

@@ -16,7 +16,7 @@ node:
   - use: mountcheck
     needsMounts: true
     why: A publish binds the staging path without checking that it is still a live mount.
-    settings: {restage: true}
+    settings: {restage: true, slow: report}
   - use: health
     needsMounts: true
     why: A FUSE daemon that dies under a running pod makes no call fail.
@@ -29,9 +29,6 @@ harms:
   - use: mountcheck
     with: {stage: mount}
     why: Under workload identity the stage mounts nothing, on purpose.
-  - use: rollback
-    without: {except: any}
-    why: With the NFS protocol, a chmod that always fails would hold the pod, which otherwise starts at the repeat.
 passingErrors:
   - {method: NodeStageVolume, code: Internal, message: 'Could not mount target "/stage": transport endpoint is not connected'}
   - {method: NodeStageVolume, code: Aborted, message: An operation with the given Volume ID rg#account#container already exists}

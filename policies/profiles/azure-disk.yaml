@@ -14,20 +14,15 @@ node:
     settings: {codes: [Internal], message: ^could not mount target}
   - use: rollback
     needsMounts: true
-    why: A repeat trusts the mount that a crash left. A failed resize is left alone, since the volume works at its old size.
-    settings:
-      except: {codes: [Internal], message: could not resize volume}
+    why: A repeat trusts the mount that a crash left.
   - use: mountcheck
     needsMounts: true
     why: A publish binds the staging path without checking that it is still a mount.
-    settings: {restage: true}
+    settings: {restage: true, slow: report}
   - use: diskcheck
     needsMounts: true
     why: A volume that shows the node's own disk is a mistake. Two static PVs may name one disk on purpose.
     settings: {sharedDisk: report}
-  - use: hold
-    why: The driver checks and formats filesystems in its own container, so one volume can run it out of memory for all.
-    settings: {for: 15m}
   - use: health
     needsMounts: true
     why: A filesystem that fails or turns read-only under a running pod makes no call fail.
@@ -43,9 +38,6 @@ harms:
   - use: limits
     with: {perNode: any}
     why: The driver batches a node's attaches into one update of the machine, and the limit would split the batch.
-  - use: rollback
-    without: {except: any}
-    why: A resize that always fails would hold the pod, which otherwise starts at the old size.
 passingErrors:
   - {method: NodeStageVolume, code: Internal, message: 'could not mount target "/stage": input/output error'}
   - {method: NodeStageVolume, code: Aborted, message: An operation with the given Volume ID disk-1 already exists}

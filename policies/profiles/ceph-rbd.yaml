@@ -13,14 +13,11 @@ node:
   - use: mountcheck
     needsMounts: true
     why: A publish binds the staging path without checking that it is still a mount.
-    settings: {restage: true}
+    settings: {restage: true, slow: report}
   - use: diskcheck
     needsMounts: true
     why: A volume that shows the node's own disk is a mistake. Two static PVs may name one disk on purpose.
     settings: {sharedDisk: report}
-  - use: hold
-    why: The driver checks and formats filesystems in its own container, so one volume can run it out of memory for all.
-    settings: {for: 15m}
   - use: confirm
     needsMounts: true
     why: An expansion grows the filesystem to the size that the node sees, and does not compare that with the size asked for.

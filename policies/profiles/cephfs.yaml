@@ -12,7 +12,7 @@ node:
   - use: mountcheck
     needsMounts: true
     why: A publish restores a lost FUSE stage by itself, but fails for good on a lost kernel mount.
-    settings: {restage: true}
+    settings: {restage: true, slow: report}
   - use: health
     needsMounts: true
     why: A share that hangs or goes stale under a running pod makes no call fail.

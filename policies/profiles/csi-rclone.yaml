@@ -10,7 +10,7 @@ node:
   - use: mountcheck
     needsMounts: true
     why: The driver answers OK before rclone has mounted, and also when it never will. The pod would write to the node's disk.
-    settings: {settle: 30s}
+    settings: {settle: 30s, restage: true, slow: report}
   - use: health
     needsMounts: true
     why: A FUSE daemon that dies under a running pod makes no call fail.

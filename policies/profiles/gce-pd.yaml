@@ -13,20 +13,15 @@ node:
     settings: {codes: [Internal], message: Error when getting device path, attempts: 5, backoff: 1s}
   - use: rollback
     needsMounts: true
-    why: A repeat trusts the mount that a crash left. Its own errors after the mount are left alone, since the volume works without resizing or tuning.
-    settings:
-      except: {codes: [Internal]}
+    why: A repeat trusts the mount that a crash left.
   - use: mountcheck
     needsMounts: true
     why: A publish binds the staging path without checking that it is still a mount.
-    settings: {restage: true}
+    settings: {restage: true, slow: report}
   - use: diskcheck
     needsMounts: true
     why: A volume that shows the node's own disk is a mistake. Two static PVs may name one disk on purpose.
     settings: {sharedDisk: report}
-  - use: hold
-    why: The driver checks and formats filesystems in its own container, so one volume can run it out of memory for all.
-    settings: {for: 15m}
   - use: health
     needsMounts: true
     why: A filesystem that fails or turns read-only under a running pod makes no call fail.
@@ -35,10 +30,6 @@ node:
 controller:
   - use: lists
     why: The first page of a listing fetches every disk and machine, and that work is lost when the attacher gives up.
-harms:
-  - use: rollback
-    without: {except: any}
-    why: A resize that always fails would hold the pod, which otherwise starts at the old size.
 passingErrors:
   - {method: NodeStageVolume, code: Internal, message: 'Error when getting device path: error verifying GCE PD ("disk-1") is attached'}
   - {method: NodeStageVolume, code: Aborted, message: An operation with the given Volume ID disk-1 already exists}

@@ -9,6 +9,7 @@ node:
   - use: mountcheck
     needsMounts: true
     why: The driver answers OK with no bind when the bind fails with "mount point does not exist".
+    settings: {restage: true, slow: report}
   - use: health
     needsMounts: true
     why: A FUSE daemon that dies under a running pod makes no call fail.

@@ -10,7 +10,8 @@ both:
 node:
   - use: mountcheck
     needsMounts: true
-    why: No pod starts on a dead or hung mount. There is no restage, because a publish remounts a missing stage by itself.
+    why: No pod starts on a dead mount.
+    settings: {restage: true, slow: report}
   - use: health
     needsMounts: true
     why: A FUSE daemon that dies under a running pod makes no call fail.

@@ -12,14 +12,12 @@ node:
     settings: {codes: [InvalidArgument], message: hasn't been attached yet, attempts: 5, backoff: 1s}
   - use: mountcheck
     needsMounts: true
-    why: No pod starts on a dead mount. There is no restage, because a publish stages again by itself.
+    why: No pod starts on a dead mount.
+    settings: {restage: true, slow: report}
   - use: diskcheck
     needsMounts: true
     why: A volume that shows the node's own disk is a mistake. Two static PVs may name one disk on purpose.
     settings: {sharedDisk: report}
-  - use: hold
-    why: The driver checks and formats filesystems in its own container, so one volume can run it out of memory for all.
-    settings: {for: 15m}
   - use: republish
     why: A repeat that fails must not make kubelet forget a mount that is in use.
 harms:

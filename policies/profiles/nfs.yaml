@@ -11,6 +11,7 @@ node:
   - use: mountcheck
     needsMounts: true
     why: The driver trusts any mount at the target, also a stale one.
+    settings: {restage: true, slow: report}
   - use: health
     needsMounts: true
     why: A share that hangs or goes stale under a running pod makes no call fail.
@@ -19,10 +20,6 @@ node:
   - use: readonly
     observe: true
     why: The driver mounts a ReadOnlyMany volume writable unless the pod says readOnly.
-harms:
-  - use: rollback
-    without: {except: any}
-    why: With mountPermissions, chmod fails on a read-only mount and only the repeat succeeds. An undo would hold the pod for good.
 passingErrors:
   - {method: NodePublishVolume, code: Aborted, message: An operation with the given Volume ID server#share already exists}
 lastingErrors:

@@ -13,6 +13,7 @@ node:
   - use: mountcheck
     needsMounts: true
     why: With rotation on, the driver answers OK for any target under two minutes old, mounted or not.
+    settings: {restage: true, slow: report}
   - use: republish
     why: A repeat that fails must not make kubelet forget a mount that is in use.
 harms:

@@ -14,7 +14,7 @@ node:
   - use: mountcheck
     needsMounts: true
     why: A publish binds the staging path without checking that it is still a mount.
-    settings: {restage: true}
+    settings: {restage: true, slow: report}
   - use: health
     needsMounts: true
     why: A share that hangs or goes stale under a running pod makes no call fail.
@@ -28,6 +28,9 @@ harms:
     with: {codes: Internal}
     without: {message: any}
     why: A wrong password is INTERNAL too, and more attempts can lock the account.
+  - use: readonly
+    with: {when: failed}
+    why: A wrong password reads like a read-only share, and more attempts can lock the account.
 passingErrors:
   - {method: NodeStageVolume, code: Internal, message: 'Could not mount target /stage: host is down'}
 lastingErrors:

@@ -20,18 +20,12 @@ node:
     needsMounts: true
     why: A volume that shows the node's own disk is a mistake. Two static PVs may name one disk on purpose.
     settings: {sharedDisk: report}
-  - use: hold
-    why: The driver checks and formats filesystems in its own container, so one volume can run it out of memory for all.
-    settings: {for: 15m}
   - use: health
     needsMounts: true
     why: A filesystem that fails or turns read-only under a running pod makes no call fail.
   - use: republish
     why: A repeat that fails must not make kubelet forget a mount that is in use.
 harms:
-  - use: rollback
-    without: {except: any}
-    why: The driver's chmod fails on a read-only mount, and only the repeat succeeds. An undo would hold the pod for good.
   - use: readonly
     with: {force: "true"}
     why: The driver's chmod fails on each mount that is made read-only.

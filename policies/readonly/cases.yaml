@@ -51,6 +51,20 @@ cases:
     expect:
       requests: [{mountFlags: [ro]}, {mountFlags: [ro, norecovery]}]
 
+  - name: can wait until a writable stage has failed on a read-only disk
+    call: NodeStageVolume
+    settings: {when: failed}
+    request: *reader
+    answers: [{code: Internal, message: /dev/sdb is write-protected}, OK]
+    expect: {requests: [unchanged, {mountFlags: [ro]}], code: OK}
+
+  - name: then keeps the first error if that does not help
+    call: NodeStageVolume
+    settings: {when: failed}
+    request: *reader
+    answers: [{code: Internal, message: permission denied}, {code: InvalidArgument, message: unknown option ro}]
+    expect: {code: InvalidArgument, message: "the call as it came got Internal: permission denied"}
+
   - name: can reject raw block
     settings: {block: reject}
     request: {accessMode: MULTI_NODE_READER_ONLY, accessType: block}

@@ -13,8 +13,8 @@ import (
 )
 
 type readonly struct {
-	force, rejectBlock, skipJournal, stageFlag bool
-	settle                                     time.Duration
+	force, rejectBlock, skipJournal, stageFlag, fallback bool
+	settle                                               time.Duration
 }
 
 // New returns the readonly policy.
@@ -22,7 +22,8 @@ func New() policy.Policy { return &readonly{} }
 
 func (p *readonly) Configure(s *policy.Setup) *policy.Manifest {
 	p.force = s.Bool("force", false, "Make every matched publish read-only, whatever its access mode. Never the shared stage.")
-	verify := s.Bool("verify", s.SeesMounts, "Fail a publish that came out writable. On by default where seesMounts is.")
+	p.fallback = s.Choice("when", []string{"always", "failed"}, "With failed, a call goes as it came, and is repeated read-only if that fails.") == "failed"
+	verify := s.Bool("verify", s.SeesMounts && !p.fallback, "Fail a publish that came out writable. On by default where seesMounts is, unless when is failed.")
 	p.settle = settle.Read(s.Settings)
 	p.stageFlag = s.Bool("stageFlag", true, "Add ro to a stage's mount flags, and remove rw. With false they are left alone.")
 	p.skipJournal = s.Bool("skipJournal", false, "Retry a failed read-only stage without journal replay. Recent writes may be missing.")
@@ -30,12 +31,18 @@ func (p *readonly) Configure(s *policy.Setup) *policy.Manifest {
 	if p.skipJournal && !p.stageFlag {
 		s.Problem("skipJournal", "adds a flag to the stage, which stageFlag: false forbids; remove one of them")
 	}
+	if p.fallback && (p.force || p.rejectBlock) {
+		s.Problem("when", "leaves a call that succeeds as it is, so force and block: reject could not hold; remove them, or write always")
+	}
 
 	m := &policy.Manifest{Name: "readonly", Summary: "Makes reader-only volumes read-only, and checks that they are.", NeedsMounts: verify}
 	m.Hooks = []*policy.Hook{{
 		Methods: []string{policy.ControllerPublishVolume, policy.NodeStageVolume, policy.NodePublishVolume},
-		Before:  true, AfterFailure: true, Facts: []policy.Fact{policy.Fact_PAST},
+		Before:  !p.fallback, AfterFailure: true, Facts: []policy.Fact{policy.Fact_PAST, policy.Fact_MOUNTS}, NoRestage: true,
 	}}
+	if p.fallback {
+		m.Hooks[0].Methods = []string{policy.NodeStageVolume, policy.NodePublishVolume}
+	}
 	if verify {
 		m.Hooks = append(m.Hooks, &policy.Hook{
 			Methods: []string{policy.NodePublishVolume}, AfterSuccess: true, Facts: []policy.Fact{policy.Fact_PAST, policy.Fact_MOUNTS},
@@ -63,7 +70,7 @@ func (p *readonly) Decide(e *policy.Event) *policy.Decision {
 		return nil
 	case after && e.GetOutcome().GetCode() == policy.Code_OK:
 		return p.verify(e, why)
-	case e.GetFacts().GetPast().GetHistory() == policy.History_REPEAT:
+	case e.GetFacts().GetPast().GetHistory() == policy.History_REPEAT && !mountGone(e):
 		return nil // It may be in use. The core gives it the edits that it was made with.
 	case after:
 		return p.afterFailure(e)
@@ -71,10 +78,18 @@ func (p *readonly) Decide(e *policy.Event) *policy.Decision {
 		// Not at the stage: one that mounts nothing looks new even while it serves a pod.
 		return policy.Reject(policy.Code_FAILED_PRECONDITION, why+", and a raw block volume cannot be made read-only on the node; to trust the driver with it, set block: allow")
 	}
-	if edit := readonlyEdits(e); edit.Readonly || edit.AddMountFlags != nil || edit.RemoveMountFlags != nil {
+	if edit := readonlyEdits(e); edit.SizeVT() > 0 {
 		return &policy.Decision{Reason: why, Edit: edit}
 	}
 	return nil
+}
+
+// mountGone reports whether a repeat will have to mount anew.
+func mountGone(e *policy.Event) bool {
+	if facts := e.GetFacts(); e.GetMethod() == policy.NodeStageVolume {
+		return facts.GetStaging().GetEmpty() && facts.GetStage().GetLeftMount()
+	}
+	return e.GetFacts().GetTarget().GetEmpty()
 }
 
 // readonlyEdits returns what the request still lacks to be read-only.
@@ -128,6 +143,9 @@ func (p *readonly) afterFailure(e *policy.Event) *policy.Decision {
 		if d := withoutJournal(e); d != nil {
 			return d
 		}
+	}
+	if p.fallback {
+		return repeatReadonly(e)
 	}
 	var hint string
 	switch outcome := e.GetOutcome(); {

@@ -43,7 +43,7 @@ func (p *republish) Configure(s *policy.Setup) *policy.Manifest {
 	}
 	if p.minInterval > 0 {
 		m.NeedsMounts = true
-		m.Hooks = append(m.Hooks, &policy.Hook{Methods: methods, Before: true, Facts: evidence})
+		m.Hooks = append(m.Hooks, &policy.Hook{Methods: methods, Before: true, Facts: evidence, NoRestage: true})
 	}
 	return m
 }

@@ -41,13 +41,36 @@ cases:
     answers: [Aborted]
     expect: {requests: [unchanged], code: Aborted}
 
-  - name: says from the third undo that it holds the pod
+  - name: lets a disk's mount stay after three calls, and the pod starts on it
     calls:
       - answers: &chmod [{code: Internal, message: chmod failed, leaves: mounted}]
-        times: 2
-        expect: {code: Internal}
+        times: 3
+        expect: {requests: [unchanged, NodeUnpublishVolume], code: Internal}
       - answers: *chmod
-        expect: {code: Internal, message: rollback is what holds the pod}
+        expect: {requests: [unchanged], code: Internal}
+      - expect: {requests: [unchanged], code: OK}
+
+  - name: or after a minute
+    calls:
+      - answers: *chmod
+        expect: {requests: [unchanged, NodeUnpublishVolume]}
+      - after: 1m
+        answers: *chmod
+        expect: {requests: [unchanged]}
+
+  - name: never starts a pod on a tmpfs that was not filled
+    calls:
+      - answers: [{code: Internal, leaves: {fsType: tmpfs}}]
+        times: 10
+        every: 1m
+        expect: {requests: [unchanged, NodeUnpublishVolume], code: Internal}
+
+  - name: nor on any mount of a driver that fills its volumes
+    settings: {fills: true}
+    calls:
+      - answers: *chmod
+        times: 10
+        expect: {requests: [unchanged, NodeUnpublishVolume], code: Internal}
 
   - name: leaves the mount of an excepted error, also at the next call
     settings: {except: {message: chmod}}

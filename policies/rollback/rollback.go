@@ -2,17 +2,12 @@
 package rollback
 
 import (
-	"fmt"
-
 	"github.com/csiward/csiward/plugins/policy"
 	"github.com/csiward/csiward/policies/internal/failure"
 )
 
-// lasting is the number of undos for one error from which it is no passing one.
-const lasting = 3
-
 type rollback struct {
-	seesMounts bool
+	seesMounts, fills bool
 	// except is nil if it is not set.
 	except *failure.Pattern
 }
@@ -22,6 +17,7 @@ func New() policy.Policy { return &rollback{} }
 
 func (p *rollback) Configure(s *policy.Setup) *policy.Manifest {
 	p.seesMounts = s.SeesMounts
+	p.fills = s.Bool("fills", false, "The driver fills each volume after mounting it, so what a failed attempt left is never of use.")
 	p.except = policy.Object(s.Settings, "except", "An error that matches is left as it is, with its mount.", func(s *policy.Settings) *failure.Pattern {
 		pattern := failure.ReadRequired(s)
 		return &pattern
@@ -49,7 +45,7 @@ func (p *rollback) Decide(e *policy.Event) *policy.Decision {
 	switch {
 	case e.GetPhase() == policy.Phase_BEFORE:
 		if past.GetUndoAllowed() && !p.excepts(past.GetLastError()) {
-			return &policy.Decision{Undo: true, Reason: "an earlier attempt left something that the driver could take for finished"}
+			return p.undo(e, "an earlier attempt left something that the driver could take for finished")
 		}
 		return nil
 	case e.GetOutcome().GetDelivery() == policy.Delivery_UNSENT:
@@ -59,7 +55,7 @@ func (p *rollback) Decide(e *policy.Event) *policy.Decision {
 	case p.excepts(e.GetOutcome()):
 		return nil
 	case past.GetUndoAllowed():
-		return undo(e)
+		return p.undo(e, "the failed attempt left something at its path")
 	case code.Final() && p.mayNeedCleanup(e):
 		return policy.ReplaceError(policy.Code_UNAVAILABLE, "something may be left at the path, and after a final code the caller would never clean it up")
 	}
@@ -70,14 +66,12 @@ func (p *rollback) excepts(o *policy.Outcome) bool {
 	return p.except != nil && p.except.MatchesAnswer(o)
 }
 
-func undo(e *policy.Event) *policy.Decision {
-	d := &policy.Decision{Undo: true, Reason: "the failed attempt left something at its path"}
-	facts := e.GetFacts()
-	// Only over a mount would the driver's next answer differ.
-	mounted := facts.GetTarget().GetMounted() || e.GetMethod() == policy.NodeStageVolume
-	if count := facts.GetPast().GetUndos() + 1; count >= lasting && mounted && e.GetOutcome().GetDelivery() == policy.Delivery_ANSWERED {
-		d.Hint = fmt.Sprintf("rollback is what holds the pod: it has undone the mount after this error %d times in a row, "+
-			"and the driver may accept the mount if it stays; if the error is harmless, match it in the setting except", count)
+// undo has proof where the mount holds only what the failed attempt put there. A disk or
+// a share has its data whatever step failed after the mount, so a pod may well run on it.
+func (p *rollback) undo(e *policy.Event, reason string) *policy.Decision {
+	d := &policy.Decision{Undo: true, Reason: reason, Ground: policy.Ground_SUSPICION}
+	if p.fills || e.GetFacts().GetPast().GetLeftoverInMemory() {
+		d.Ground = policy.Ground_PROOF
 	}
 	return d
 }
@@ -87,6 +81,8 @@ func (p *rollback) mayNeedCleanup(e *policy.Event) bool {
 	switch {
 	case code == policy.Code_ALREADY_EXISTS && past.GetHistory() == policy.History_REPEAT:
 		return false // The spec requires this code when a path in use is requested with other arguments.
+	case e.GetFacts().GetTarget().GetEmpty() && past.GetHistory() != policy.History_REPEAT && e.GetRequest().GetAccessType() != policy.AccessType_BLOCK:
+		return false // Kubelet removes the directory after a final code, and some drivers cannot.
 	case past.GetLeftover():
 		return true
 	case rejectedBeforeWork(code):
