@@ -114,7 +114,7 @@ func (t *mountTable) bindOf(staging string, hadMount bool) (bind cases.PathState
 	return cases.PathState{State: cases.Mounted, Device: cases.NodeDevice}, hadMount && stage.Evidence && stage.Content == mounts.Empty
 }
 
-func (*mountTable) Pod(string) mounts.Pod { return mounts.Pod{} }
+func (*mountTable) PodOf(string) mounts.Pod { return mounts.Pod{} }
 
 func (*mountTable) StageUsed(_, _ string) bool { return false }
 

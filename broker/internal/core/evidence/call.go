@@ -107,7 +107,7 @@ func (c *Call) Pod() mounts.Pod {
 	if c.Method.Subject != method.Publish || !c.SeesMounts || c.timedOut != "" {
 		return mounts.Pod{}
 	}
-	return c.Mounts.Pod(c.Key.Location)
+	return c.Mounts.PodOf(c.Key.Location)
 }
 
 // StateForUndo is State, after a search of all pods for one that uses the stage.

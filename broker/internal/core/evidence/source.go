@@ -17,7 +17,7 @@ import (
 type Mounts interface {
 	Look(path string) mounts.PathState
 	BoundElsewhere(p mounts.PathState) bool
-	Pod(target string) mounts.Pod
+	PodOf(target string) mounts.Pod
 	StageUsed(stagingPath, volume string) bool
 	Probe(ctx context.Context, p mounts.PathState, limit time.Duration) mounts.Answer
 	StopProbes(path string)

@@ -36,7 +36,7 @@ func transitionRows() []transitionRow {
 	ok, again, pins := Success{At: earlier, Arguments: "x"}, Success{At: later, Arguments: "x"}, Pins{Readonly: true}
 	closing, sent := Success{At: earlier, Arguments: "x", Closing: true}, Sent{Details: Details{FsType: "ext4"}, Pins: pins, AttachedAs: "alias"}
 	disk, other, empty := Mark{Shows: "8:1", Mounted: true}, Mark{Shows: "8:2", Mounted: true}, Mark{Shows: "empty"}
-	lapsed := success
+	lapsed := ok
 	lapsed.Lapsed = true
 	return []transitionRow{
 		{"a first attempt", Record{}, AttemptSent{"a", first, sent}, stored,
@@ -81,12 +81,12 @@ func transitionRows() []transitionRow {
 			Record{Seen: Mark{Shows: "empty"}, Intent: Intent{Renewed: earlier, First: true, TargetExisted: true}}},
 		{"what a failed attempt left", Record{Intent: first}, Saw{disk}, inMemory, Record{Intent: first, Seen: disk}},
 		{"a look without evidence", Record{Intent: first}, Saw{}, inMemory, Record{Intent: Intent{Renewed: earlier}}},
-		{"a repeat that left its mount", Record{Success: success, Seen: disk}, Saw{disk}, inMemory, Record{Success: success, Seen: disk}},
-		{"one that mounted anew", Record{Success: success, Pins: pins, Seen: disk}, Saw{other}, stored, Record{Success: lapsed, Pins: pins, Seen: other}},
-		{"a mount that came late", Record{Success: success, Seen: empty}, Saw{disk}, stored, Record{Success: success, Seen: disk}},
-		{"another mount", Record{Success: success, Pins: pins, Seen: disk}, MountLost{Seen: other}, stored, Record{Success: lapsed, Seen: other}},
+		{"a repeat that left its mount", Record{Success: ok, Seen: disk}, Saw{disk}, inMemory, Record{Success: ok, Seen: disk}},
+		{"one that mounted anew", Record{Success: ok, Pins: pins, Seen: disk}, Saw{other}, stored, Record{Success: lapsed, Pins: pins, Seen: other}},
+		{"a mount that came late", Record{Success: ok, Seen: empty}, Saw{disk}, stored, Record{Success: ok, Seen: disk}},
+		{"another mount", Record{Success: ok, Pins: pins, Seen: disk}, MountLost{Seen: other}, stored, Record{Success: lapsed, Seen: other}},
 		{"a loss that is known", Record{Success: lapsed, Seen: empty}, MountLost{Seen: empty}, unchanged, Record{}},
-		{"an unused stage", Record{Success: success, LeftMount: true}, MountLost{Seen: empty, Unused: true}, stored, Record{Seen: empty, LeftMount: true}},
+		{"an unused stage", Record{Success: ok, LeftMount: true}, MountLost{Seen: empty, Unused: true}, stored, Record{Seen: empty, LeftMount: true}},
 		{"a suspicion", Record{}, SuspicionChanged{&Suspicion{Calls: 1}}, stored, Record{Suspicion: &Suspicion{Calls: 1}}},
 		{"one that is used again", Record{Suspicion: &Suspicion{}}, SuspicionChanged{&Suspicion{Last: later}}, inMemory, Record{Suspicion: &Suspicion{Last: later}}},
 		{"its end", Record{Suspicion: &Suspicion{}}, SuspicionChanged{}, deleted, Record{}},

@@ -22,8 +22,8 @@ type Pod struct {
 	Unreadable bool
 }
 
-// Pod reads kubelet's files for the target. They lie outside the mount.
-func (t *Table) Pod(target string) Pod {
+// PodOf reads kubelet's files for the target. They lie outside the mount.
+func (t *Table) PodOf(target string) Pod {
 	dir, block := podDir(target)
 	if dir == "" {
 		return Pod{}
@@ -86,7 +86,7 @@ func (t *Table) StageUsed(stagingPath, volume string) bool {
 		return targetsOf(filepath.Join(kubelet, "pods"), volume)
 	})
 	for _, target := range targets {
-		at, pod := t.Look(target), t.Pod(target)
+		at, pod := t.Look(target), t.PodOf(target)
 		if (at.Mounted || at.Content == Filled) && !at.NoParent && (pod.Containers != "" || pod.Unreadable) {
 			return true
 		}

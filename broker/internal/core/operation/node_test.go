@@ -166,7 +166,7 @@ func (n *node) Driver() *policy.Driver {
 
 func (n *node) Gone(id wire.InstanceID) bool            { return id != n.Instance() }
 func (n *node) BoundElsewhere(mounts.PathState) bool    { return n.bound }
-func (n *node) Pod(string) mounts.Pod                   { return n.pod }
+func (n *node) PodOf(string) mounts.Pod                 { return n.pod }
 func (n *node) StageUsed(_, _ string) bool              { return n.stageUsed }
 func (n *node) Settle(context.Context, wire.InstanceID) {}
 func (n *node) Release()                                {}

@@ -2,6 +2,7 @@ package operation_test
 
 import (
 	"strings"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -147,7 +148,9 @@ func TestG13(t *testing.T) {
 		oneAtATime := &policy.Decision{Schedule: &policy.Schedule{Queues: []*policy.Queue{{Key: "all", Concurrency: 1}}}}
 		r.use(r.deciding(published, chain.Before, oneAtATime.On(policy.Ground_SUSPICION)))
 		r.script(cue{takes: 2 * time.Minute})
-		go r.send(r.Context(), publishAt("/other"))
+		var other sync.WaitGroup
+		defer other.Wait()
+		other.Go(func() { r.send(r.Context(), publishAt("/other")) })
 		synctest.Wait()
 		began := time.Now()
 		if result := r.send(r.Context(), publish()); !result.OK() || time.Since(began) != time.Minute {
@@ -156,6 +159,5 @@ func TestG13(t *testing.T) {
 		if letGo := r.core.LetGo(); len(letGo) != 1 || letGo[0].Location != target {
 			r.Errorf("let go: %v", letGo)
 		}
-		time.Sleep(time.Minute)
 	})
 }

@@ -72,7 +72,7 @@ type nodeMounts struct{ *watchedNode }
 
 func (nodeMounts) BoundElsewhere(mounts.PathState) bool { return false }
 func (nodeMounts) StopProbes(string)                    {}
-func (nodeMounts) Pod(string) mounts.Pod                { return mounts.Pod{} }
+func (nodeMounts) PodOf(string) mounts.Pod              { return mounts.Pod{} }
 func (nodeMounts) StageUsed(_, _ string) bool           { return false }
 func (nodeMounts) Refresh()                             {}
 

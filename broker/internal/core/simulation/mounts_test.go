@@ -102,6 +102,6 @@ func (t table) Probe(_ context.Context, p mounts.PathState, _ time.Duration) mou
 }
 
 func (table) StopProbes(string)          {}
-func (table) Pod(string) mounts.Pod      { return mounts.Pod{} }
+func (table) PodOf(string) mounts.Pod    { return mounts.Pod{} }
 func (table) StageUsed(_, _ string) bool { return false }
 func (table) Refresh()                   {}

@@ -72,10 +72,8 @@ func (n *node) mount(kubeletDir, pod, driver, volume string) {
 	n.data[filepath.Join(kubeletDir, "pods", pod, "volumes/kubernetes.io~csi/data/mount")] = mounts.VolumeData{Driver: driver, Volume: volume}
 }
 
-func (*node) Driver() *policy.Driver     { return &policy.Driver{Name: "ours"} }
-func (*node) Pod(string) mounts.Pod      { return mounts.Pod{} }
-func (*node) StageUsed(_, _ string) bool { return false }
-func (*node) Refresh()                   {}
+func (*node) Driver() *policy.Driver { return &policy.Driver{Name: "ours"} }
+func (*node) Refresh()               {}
 
 func (n *node) Targets() (targets []mounts.Target) {
 	for path := range n.data {
