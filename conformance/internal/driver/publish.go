@@ -194,7 +194,7 @@ func (d *driver) fill(fs filesystem, req *csi.NodePublishVolumeRequest) error {
 	if fs.block {
 		return d.fillDevice(target, content)
 	}
-	if d.options.habits.UsesShare() {
+	if d.options.habits.UsesShare() && fs.share != "" {
 		target = d.backend.Share(fs.share)
 	}
 	return errors.Join(

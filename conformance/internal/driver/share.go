@@ -42,7 +42,7 @@ func (d *driver) mountShare(fs filesystem, path string) error {
 	if err != nil {
 		return err
 	}
-	if d.does(habit.Durable) && !d.does(habit.Fuse, habit.HostBind) {
+	if d.options.habits.MountsOverlay() {
 		return d.mountOverlay(fs, dir, path)
 	}
 	if !d.does(habit.Fuse) {

@@ -61,7 +61,7 @@ func (d *driver) newFilesystem(c *call, volume *backend.Volume, req mountRequest
 		fsType: capability.GetMount().GetFsType(), share: req.GetVolumeContext()[ShareKey], flags: c.MountFlags,
 		device: req.GetPublishContext()[DeviceKey],
 	}
-	if fs.share == "" && d.options.habits.UsesShare() {
+	if fs.share == "" && d.options.habits.UsesShare() && (fs.isTmpfs() || !d.options.habits.MountsOverlay()) {
 		fs.share = fs.id
 	}
 	asked := readonly || slices.Contains(fs.flags, "ro") || (d.does(habit.AddReadonly) && !writable(capability))

@@ -176,6 +176,9 @@ func (s Set) Has(habits ...Habit) bool {
 // UsesShare reports whether a filesystem volume's files are in a directory of the backend, and so outlive its mounts.
 func (s Set) UsesShare() bool { return s.Has(Durable, Fuse, Symlink, HostBind) }
 
+// MountsOverlay reports whether Durable decides what is mounted. It yields to the other habits that do, and to an fs_type.
+func (s Set) MountsOverlay() bool { return s.Has(Durable) && !s.Has(Fuse, Symlink, HostBind) }
+
 // MountsStage reports whether the stage of a filesystem volume mounts it. A tmpfs that each publish fills belongs to one pod.
 func (s Set) MountsStage() bool {
 	return !s.Has(NoStage, EmptyStage) && (s.UsesShare() || !s.Has(Refresh))

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"runtime"
 	"strconv"
 	"strings"
@@ -21,6 +22,7 @@ const (
 	rolePrefix   = "--role="
 	driverRole   = "driver"
 	receiverRole = "receiver"
+	aloneRole    = "alone"
 	writerRole   = "writer"
 )
 
@@ -38,15 +40,43 @@ func RunRole(ctx context.Context, role string, args []string, stdout, stderr io.
 	case role == driverRole:
 		return driver.Main(ctx, args, stderr)
 	case role == receiverRole && len(args) > 0:
-		return execAsReceiver(args)
+		return execAfter(stopSharing, args)
+	case role == aloneRole && len(args) > 1:
+		return execAfter(func() error { return dropSiblings(args[0]) }, args[1:])
 	case role == writerRole && len(args) == 1:
 		return write(args[0], stdout)
 	}
 	return fmt.Errorf("unknown role %q, or wrong arguments for it", role)
 }
 
-// execAsReceiver stops this namespace's mounts from reaching its parent, then executes argv.
-func execAsReceiver(argv []string) error {
+// Alone returns programs whose processes see no mount of the rigs beside the one in dir, as on a node of their own.
+// Each rig must be a mount point, and each process needs a [Propagation].
+func (p Programs) Alone(dir string) Programs {
+	p.Self = append(p.Role(aloneRole, dir), p.Self...)
+	return p
+}
+
+// stopSharing keeps this namespace's mounts from reaching its parent.
+func stopSharing() error { return syscall.Mount("", "/", "", syscall.MS_REC|syscall.MS_SLAVE, "") }
+
+// dropSiblings takes the mounts beside dir out of this namespace, and keeps new ones out.
+func dropSiblings(dir string) error {
+	parent := filepath.Dir(dir)
+	if err := syscall.Mount("", parent, "", syscall.MS_PRIVATE, ""); err != nil {
+		return err
+	}
+	entries, err := os.ReadDir(parent)
+	for _, entry := range entries {
+		// Only a mount point can be made private, and only then does its unmount reach no other namespace.
+		if sibling := filepath.Join(parent, entry.Name()); sibling != dir && syscall.Mount("", sibling, "", syscall.MS_REC|syscall.MS_PRIVATE, "") == nil {
+			err = errors.Join(err, syscall.Unmount(sibling, syscall.MNT_DETACH))
+		}
+	}
+	return err
+}
+
+// execAfter changes this namespace's mounts, then executes argv.
+func execAfter(change func() error, argv []string) error {
 	own, ownErr := os.Readlink("/proc/self/ns/mnt")
 	parent, parentErr := os.Readlink(fmt.Sprintf("/proc/%d/ns/mnt", os.Getppid()))
 	if err := errors.Join(ownErr, parentErr); err != nil {
@@ -55,7 +85,7 @@ func execAsReceiver(argv []string) error {
 	if own == parent {
 		return errors.New("refusing to change mounts outside a namespace of this process's own")
 	}
-	if err := syscall.Mount("", "/", "", syscall.MS_REC|syscall.MS_SLAVE, ""); err != nil {
+	if err := change(); err != nil {
 		return err
 	}
 	// The signal for the parent's death is set for one thread, which may not be the one that executes.
