@@ -65,7 +65,7 @@ func (d *driver) status() report.Driver {
 	if d.core != nil {
 		s.QueueDepth, s.Records = d.core.QueueDepth(), d.book.Len()
 		s.Kubernetes, s.Unclaimed = d.cluster.Status(), d.core.Unclaimed()
-		s.SickMounts = d.watcher.Sick()
+		s.SickMounts, s.LetGo = d.watcher.Sick(), letGo(d.core)
 	}
 	if d.registration != nil {
 		s.Registration = d.registration.State()

@@ -87,9 +87,6 @@ func wellFormed(d *policy.Decision, at Moment) error {
 			return fmt.Errorf("%d is not an error code", e.Code)
 		}
 	}
-	if _, known := policy.Ground_name[int32(d.Ground)]; !known {
-		return fmt.Errorf("%d is not a ground", d.Ground)
-	}
 	if d.Undo && at == AfterSuccess && d.Fail == nil {
 		return errors.New("a success can be undone only by failing it")
 	}

@@ -74,7 +74,7 @@ func Examine(b Broker) report.Diagnosis {
 				e.running = append(e.running, r.Running)
 			}
 		}
-		for _, check := range []func(){e.connection, e.callers, e.passedBy, e.policies, e.evidence, e.mounts, e.held, e.failing, e.slow, e.incidents, e.unclaimed} {
+		for _, check := range []func(){e.connection, e.callers, e.passedBy, e.policies, e.evidence, e.mounts, e.held, e.failing, e.slow, e.incidents, e.letGo, e.unclaimed} {
 			check()
 		}
 		result.MountsProbed += len(d.Survey)

@@ -150,6 +150,9 @@ func TestEachFindingAndItsAbsence(t *testing.T) {
 			n.fail(policy.NodeUnpublishVolume, policy.Code_UNAVAILABLE, "no instance")
 			n.atTarget(doctor.Path{MountPoint: target, Dead: "not connected"})
 		}, kinds{report.DriverAway, report.CallsFailing}, "Bring the driver back first"},
+		"a path that was let go": {func(n *node) {
+			n.LetGo = []report.LetGo{{VolumeID: "v", Method: policy.NodeStageVolume, Path: "/stage", Policy: "rollback", Cause: "a leftover"}}
+		}, kinds{report.CallsLetGo}, "csiward explain v"},
 		"a held volume, which explains its failures": {func(n *node) {
 			n.Held = []report.Held{{VolumeID: "-v", Policy: "hold", Cause: "two deaths"}}
 			n.fail(policy.NodeStageVolume, policy.Code_UNAVAILABLE, "held").Volume = "-v"

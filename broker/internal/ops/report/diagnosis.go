@@ -83,6 +83,7 @@ const (
 	ModuleFailing      Kind = "module-failing"
 	CallsSlow          Kind = "slow-calls"
 	ErrorsHidden       Kind = "errors-hidden"
+	CallsLetGo         Kind = "let-go"
 	NoMountEvidence    Kind = "no-mount-evidence"
 	InstanceRefused    Kind = "instance-refused"
 	HarmfulSetting     Kind = "harmful-setting"
@@ -95,7 +96,7 @@ const (
 func Kinds() []Kind {
 	return []Kind{
 		DriverUnresponsive, DriverAway, FrontClosed, NotRegistered, PolicyBroken, NeedsUnmount, MountSick, VolumeHeld, CallsFailing,
-		PastBroker, StateDirSick, ConfigBad, ModuleFailing, CallsSlow, ErrorsHidden, NoMountEvidence, InstanceRefused, HarmfulSetting,
+		PastBroker, StateDirSick, ConfigBad, ModuleFailing, CallsSlow, ErrorsHidden, CallsLetGo, NoMountEvidence, InstanceRefused, HarmfulSetting,
 		KubernetesDown, UnclaimedCreate, BypassOn,
 	}
 }

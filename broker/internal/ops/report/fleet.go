@@ -185,6 +185,9 @@ func (s Status) summary() string {
 		if len(d.Held) > 0 {
 			p.line("  Has HELD VOLUMES; kubectl csiward doctor names them")
 		}
+		if len(d.LetGo) > 0 {
+			p.line("  Has LET GO of calls; kubectl csiward doctor names them")
+		}
 		mode := func(policy Policy) string {
 			if policy.Broken != "" {
 				return "BROKEN"

@@ -118,6 +118,8 @@ type Driver struct {
 	SickMounts []watch.Mount `json:"sickMounts,omitempty"`
 	// Held has the volumes whose set-up calls a policy refuses.
 	Held []Held `json:"held,omitempty"`
+	// LetGo has the calls that suspicion holds no more.
+	LetGo []LetGo `json:"letGo,omitempty"`
 	// Failing has the calls that failed the last time that they were made.
 	Failing []history.Failing `json:"failing,omitempty"`
 	// Blind is set while seesMounts is, and the driver's mounts cannot be seen.
@@ -228,6 +230,7 @@ func (d Driver) print(p *page, now time.Time) {
 	}
 	d.printTrouble(p, now)
 	d.printHeld(p, now)
+	d.printLetGo(p, now)
 	printSickMounts(p, d.SickMounts, now)
 	d.printProfile(p)
 	instances := [][]string{{"INSTANCE", "STATE", "FOR", "VERSION", "CALLS", ""}}
