@@ -13,7 +13,7 @@ func TestTheChartGivesRightsOnPodsOnlyWhereNeeded(t *testing.T) {
 	for values, want := range podRights() {
 		out := run(t, ".", []string{"KUBECONFIG=" + os.DevNull}, helm, "template", "./chart", "--set=driverName=disk.example", "--values="+config(t, values))
 		noToken := strings.Contains(out, "automountServiceAccountToken: false")
-		if strings.Contains(out, "resources: [pods]") != want.list || strings.Contains(out, "pods/eviction") != want.evict || want.list && noToken {
+		if strings.Contains(out, "resources: [pods]") != want.list || !allOrNone(out, want.evict) || want.list && noToken {
 			t.Errorf("%s: want %+v, got:\n%s", values, want, out)
 		}
 	}

@@ -1,6 +1,7 @@
 package deploy_test
 
 import (
+	"slices"
 	"strings"
 	"testing"
 
@@ -23,12 +24,31 @@ func podRights() map[string]struct{ list, evict bool } {
 	}
 }
 
+// allOrNone reports whether the rules have all the resources that only an eviction needs, or else none.
+func allOrNone(rules string, all bool) bool {
+	return !slices.ContainsFunc([]string{"pods/eviction", "csinodes", "persistentvolumeclaims"}, func(r string) bool { return strings.Contains(rules, r) != all })
+}
+
+func TestANewImageBringsTheRightsThatItsEvictionsNeed(t *testing.T) {
+	for text, want := range podRights() {
+		current, _ := inject(t, fixture(t, "node.yaml"), deploy.Options{NodeConfig: config(t, text), Namespace: "storage", Image: "example.com/csiward:1"})
+		earlier := strings.NewReplacer("csinodes", "others", "persistentvolumeclaims", "others").Replace(current)
+		out, notes := inject(t, earlier, deploy.Options{Image: "example.com/csiward:2"})
+		if !allOrNone(out, want.evict) || strings.Contains(notes, "CSINodes") != want.evict {
+			t.Errorf("%s: want %+v, got:\n%s\n%s", text, want, out, notes)
+		}
+		if again, _ := inject(t, out, deploy.Options{Image: "example.com/csiward:2"}); again != out {
+			t.Errorf("%s: a second run gives:\n%s", text, again)
+		}
+	}
+}
+
 func TestRightsOnPodsAreGivenOnlyWhereNeeded(t *testing.T) {
 	for text, want := range podRights() {
 		out, notes := inject(t, fixture(t, "node.yaml"), deploy.Options{NodeConfig: config(t, text), Namespace: "storage", Image: "example.com/csiward:1"})
 		_, role, _ := strings.Cut(out, "kind: ClusterRole\n")
 		role, _, _ = strings.Cut(role, "---")
-		if strings.Contains(role, "pods") != want.list || strings.Contains(role, "pods/eviction") != want.evict || strings.Contains(notes, "evict any pod") != want.evict {
+		if strings.Contains(role, "pods") != want.list || !allOrNone(role, want.evict) || strings.Contains(notes, "evict any pod") != want.evict {
 			t.Errorf("%s: want %+v, got:\n%s\n%s", text, want, role, notes)
 		}
 	}

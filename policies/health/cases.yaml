@@ -50,6 +50,17 @@ cases:
     facts: {staging: dead}
     expect: {requests: [NodeStageVolume, unchanged], decisions: [restage], code: OK}
 
+  - name: repeats a stage that is gone
+    settings: {evict: true}
+    facts: {staging: empty}
+    expect: {requests: [NodeStageVolume, unchanged], decisions: [restage], code: OK}
+
+  - name: keeps a pod off a stage that stays gone
+    settings: {evict: true}
+    facts: {staging: empty}
+    answers: [{to: NodeStageVolume, code: Internal}, {}]
+    expect: {requests: [NodeStageVolume, unchanged, NodeUnpublishVolume], decisions: [restage, fail], code: FailedPrecondition}
+
   - name: leaves a dead stage alone without evict
     facts: {staging: dead}
     expect: {requests: [unchanged], decisions: []}

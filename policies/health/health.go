@@ -23,7 +23,7 @@ func (p *health) Configure(s *policy.Setup) *policy.Manifest {
 	}
 	p.stats = s.Bool("stats", false, "Answer NodeGetVolumeStats for a driver that cannot.")
 	p.evict = s.Bool("evict", false, "Evict a controller's pod whose mount is dead, so that its replacement mounts the volume anew.")
-	p.after = s.Duration("after", 30*time.Second, "How long a mount must have been dead before its pod is evicted.")
+	p.after = s.Duration("after", 30*time.Second, "How long a mount must have been dead, and its driver back, before its pod is evicted.")
 
 	finding, publish := []policy.Fact{policy.Fact_FINDING}, []string{policy.NodePublishVolume}
 	questions := []string{policy.NodeGetVolumeHealth}
@@ -40,7 +40,8 @@ func (p *health) Configure(s *policy.Setup) *policy.Manifest {
 	}
 	if p.evict {
 		m.Grants = []policy.Grant{policy.Grant_EVICT}
-		m.Hooks = append(m.Hooks, &policy.Hook{Methods: publish, Before: true, Facts: []policy.Fact{policy.Fact_STALENESS}})
+		m.Hooks = append(m.Hooks, &policy.Hook{Methods: publish, Before: true, Facts: []policy.Fact{policy.Fact_STALENESS}},
+			&policy.Hook{Methods: publish, AfterSuccess: true, Facts: []policy.Fact{policy.Fact_MOUNTS}})
 	}
 	return m
 }
@@ -49,8 +50,10 @@ func (p *health) Decide(e *policy.Event) *policy.Decision {
 	switch {
 	case e.GetPhase() == policy.Phase_WATCH:
 		return p.changed(e.GetFacts().GetFinding())
-	case e.GetMethod() == policy.NodePublishVolume:
+	case e.GetMethod() == policy.NodePublishVolume && e.GetPhase() == policy.Phase_BEFORE:
 		return restage(e)
+	case e.GetMethod() == policy.NodePublishVolume:
+		return checkBind(e)
 	case e.GetMethod() == policy.NodeGetCapabilities:
 		return p.advertise(e)
 	default:
@@ -73,11 +76,26 @@ func (p *health) changed(f *policy.Finding) *policy.Decision {
 	}
 }
 
-// restage gives an evicted pod's replacement a live stage. Kubelet keeps the dead one while any pod on the node wants the volume.
+// restage gives a new pod a live stage. Kubelet keeps the broken one while any pod on the node wants the volume.
 func restage(e *policy.Event) *policy.Decision {
 	facts := e.GetFacts()
-	if facts.GetTarget().GetMounted() || facts.GetStaging().GetHealth() != policy.Health_STALE || !facts.GetStage().GetRestageAllowed() {
+	if facts.GetTarget().GetMounted() || facts.GetStaging().GetHealth() != policy.Health_STALE && !stageGone(facts) || !facts.GetStage().GetRestageAllowed() {
 		return nil
 	}
-	return &policy.Decision{Restage: true, Reason: "the staging mount at " + e.GetRequest().GetStagingPath() + " is dead"}
+	return &policy.Decision{Restage: true, Reason: "the staging mount at " + e.GetRequest().GetStagingPath() + " is dead or gone"}
+}
+
+// checkBind keeps a pod off the bare directory that a renewal leaves when its unstage works and its stage does not.
+func checkBind(e *policy.Event) *policy.Decision {
+	facts := e.GetFacts()
+	device := facts.GetTarget().GetDevice()
+	if !stageGone(facts) || e.GetRequest().GetAccessType() == policy.AccessType_BLOCK || device == "" || device != facts.GetStaging().GetParentDevice() {
+		return nil
+	}
+	return policy.Fail(policy.Code_FAILED_PRECONDITION, "the driver answered OK, but it bound the bare directory of the lost stage at "+
+		e.GetRequest().GetStagingPath()+", so the pod would write to the node's disk").On(policy.Ground_PROOF)
+}
+
+func stageGone(facts *policy.Facts) bool {
+	return facts.GetStaging() != nil && !facts.GetStaging().GetMounted() && facts.GetStage().GetLeftMount()
 }

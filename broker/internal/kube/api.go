@@ -60,10 +60,12 @@ const (
 	coreEvents        resource = "events"
 	corePods          resource = "pods"
 	podEvictions      resource = "pods/eviction"
+	claims            resource = "persistentvolumeclaims"
+	csiNodes          resource = "csinodes"
 )
 
 func (r resource) prefix() string {
-	if r == volumeAttachments {
+	if r == volumeAttachments || r == csiNodes {
 		return "/apis/storage.k8s.io/v1"
 	}
 	return "/api/v1"
@@ -76,6 +78,10 @@ func (r resource) rule() string {
 		return "{apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}"
 	case persistentVolumes:
 		return "{apiGroups: [''], resources: [persistentvolumes], verbs: [list, watch]}"
+	case claims:
+		return "{apiGroups: [''], resources: [persistentvolumeclaims], verbs: [get]}"
+	case csiNodes:
+		return "{apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get]}"
 	case corePods:
 		return "{apiGroups: [''], resources: [pods], verbs: [list]}"
 	case podEvictions:

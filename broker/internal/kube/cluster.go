@@ -1,5 +1,5 @@
 // Package kube is all that the broker has to do with the Kubernetes API. It
-// works in the background: only Close, Pod and Evict wait for anything.
+// works in the background: only Close, and what an eviction asks, wait for anything.
 package kube
 
 import (
@@ -27,7 +27,7 @@ type Config struct {
 }
 
 // Cluster is one driver's view of Kubernetes. It is an operation.Cluster, an
-// operation.VolumeAttachments, a watch.Pods and a trace.Observer.
+// operation.VolumeAttachments, a watch.Cluster and a trace.Observer.
 type Cluster struct {
 	Config
 	api             *api

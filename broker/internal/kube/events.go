@@ -93,6 +93,8 @@ func describe(s trace.Step) (reason, text string) {
 		return "PolicyBroke", fmt.Sprintf("policy %q failed (%s): %s", s.Policy, s.Action, s.Reason)
 	case s.Kind == trace.Enforced:
 		return "GuaranteeEnforced", fmt.Sprintf("%s (%s): %s", s.Action, s.Guarantee, s.Reason)
+	case s.Kind == trace.Evicted && s.Observed:
+		return "PolicyObserved", fmt.Sprintf("policy %q only observes: %s", s.Policy, s.Reason)
 	case s.Kind == trace.Evicted && s.Action == trace.EvictionDone:
 		return "PodEvicted", fmt.Sprintf("policy %q: %s", s.Policy, s.Reason)
 	case s.Kind == trace.Evicted:

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -20,9 +21,12 @@ import (
 )
 
 // listingLife is the least time between two listings of the node's pods for one purpose.
-const listingLife = 5 * time.Second
+const listingLife = guard.EvictionGap
 
-var errThrottled = fmt.Errorf("%w: it has asked for a pause in requests", watch.ErrRefused)
+var (
+	errThrottled = fmt.Errorf("%w: it has asked for a pause in requests", watch.ErrRefused)
+	errNoNode    = errors.New("the broker does not know its node; set NODE_NAME")
+)
 
 // podObject is what is read of a core/v1 Pod. The rest of its spec is never kept.
 type podObject struct {
@@ -30,11 +34,19 @@ type podObject struct {
 		Namespace, Name, UID string
 		DeletionTimestamp    *metav1.Time
 		OwnerReferences      []metav1.OwnerReference
+		Annotations          struct {
+			Evict string `json:"csiward/evict"`
+		}
 	}
-	Spec   struct{ NodeName string }
+	Spec struct {
+		NodeName                   string
+		Containers, InitContainers []containerSpec
+		Volumes                    []podVolumeSpec
+	}
 	Status struct {
-		Phase     string
-		StartTime metav1.Time
+		Phase                                    string
+		StartTime                                metav1.Time
+		ContainerStatuses, InitContainerStatuses []containerStatus
 	}
 }
 
@@ -43,6 +55,7 @@ func (o podObject) pod() guard.Pod {
 	p := guard.Pod{
 		Namespace: m.Namespace, Name: m.Name, UID: m.UID, Node: o.Spec.NodeName,
 		Phase: o.Status.Phase, Deleting: m.DeletionTimestamp != nil, Started: o.Status.StartTime.Time,
+		Spared: strings.EqualFold(m.Annotations.Evict, "false"), Mounting: o.mounting(), Volumes: o.volumes(),
 	}
 	for _, owner := range m.OwnerReferences {
 		if group, _, _ := strings.Cut(owner.APIVersion, "/"); owner.Controller != nil && *owner.Controller {
@@ -55,7 +68,7 @@ func (o podObject) pod() guard.Pod {
 // nodePods lists the pods of this node, by UID. No API finds a pod by its UID alone.
 func (c *Cluster) nodePods(ctx context.Context) (map[string]guard.Pod, error) {
 	if c.NodeName == "" {
-		return nil, errors.New("the broker does not know its node; set NODE_NAME")
+		return nil, errNoNode
 	}
 	if c.api.throttle.asked() > 0 {
 		return nil, errThrottled
@@ -90,16 +103,46 @@ func withRule(r resource, err error) error {
 	return err
 }
 
-// Pod returns the pod with this UID on this node, or nil.
-func (c *Cluster) Pod(ctx context.Context, uid string) (*guard.Pod, error) {
+// Pods returns the pods of this node, by UID.
+func (c *Cluster) Pods(ctx context.Context) (map[string]guard.Pod, error) {
 	l := &c.podsToEvict
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.refresh(ctx, c)
-	if pod, found := l.pods[uid]; found && l.err == nil {
-		return &pod, nil
+	return l.pods, l.err
+}
+
+// Registered reads this node's CSINode, where kubelet lists the drivers that it knows.
+func (c *Cluster) Registered(ctx context.Context) (bool, error) {
+	var node struct {
+		Spec struct{ Drivers []struct{ Name string } }
 	}
-	return nil, l.err
+	if c.NodeName == "" {
+		return false, errNoNode
+	}
+	err := c.get(ctx, csiNodes, "", c.NodeName, &node)
+	return slices.Contains(node.Spec.Drivers, struct{ Name string }{c.Driver}), err
+}
+
+// get reads one object from the API server's cache, and leaves into as it is if there is none.
+func (c *Cluster) get(ctx context.Context, r resource, namespace, name string, into any) error {
+	if c.api.throttle.asked() > 0 {
+		return errThrottled
+	}
+	request, err := c.api.request(http.MethodGet, r)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	result := request.NamespaceIfScoped(namespace, namespace != "").Name(name).Param("resourceVersion", "0").Do(ctx)
+	if err := result.Error(); apierrors.IsNotFound(err) {
+		return nil
+	} else if err != nil {
+		return withRule(r, err)
+	}
+	body, _ := result.Raw() // its error is the one above
+	return json.Unmarshal(body, into)
 }
 
 // eviction is a policy/v1 Eviction.
@@ -149,7 +192,7 @@ type listedPods struct {
 
 // refresh lists the pods if that is due. The caller holds mu.
 func (l *listedPods) refresh(ctx context.Context, c *Cluster) {
-	if time.Since(l.listed) <= listingLife {
+	if time.Since(l.listed) < listingLife {
 		return
 	}
 	if l.pods, l.err = c.nodePods(ctx); ctx.Err() == nil {

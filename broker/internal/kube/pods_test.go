@@ -6,7 +6,7 @@ import (
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
-	"strconv"
+	"path"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -16,6 +16,7 @@ import (
 	policyv1 "k8s.io/api/policy/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/rest"
 
 	"github.com/csiward/csiward/broker/internal/core/guard"
@@ -29,7 +30,7 @@ func clusterAt(t *testing.T, nodeName string, answer http.HandlerFunc) *kube.Clu
 		answer(w, r)
 	}))
 	t.Cleanup(api.Close)
-	c := kube.New(kube.Config{NodeName: nodeName, Log: slog.New(slog.DiscardHandler), Locate: func() (*rest.Config, error) { return &rest.Config{Host: api.URL}, nil }})
+	c := kube.New(kube.Config{Driver: "ours", NodeName: nodeName, Log: slog.New(slog.DiscardHandler), Locate: func() (*rest.Config, error) { return &rest.Config{Host: api.URL}, nil }})
 	t.Cleanup(c.Close)
 	return c
 }
@@ -39,21 +40,98 @@ func TestG12APodIsReadWithItsControllerAndNoOtherOwner(t *testing.T) {
 	list := func(w http.ResponseWriter, r *http.Request) {
 		equal(t, r.URL.Query().Get("fieldSelector"), "spec.nodeName=node-1")
 		_ = json.NewEncoder(w).Encode(corev1.PodList{ListMeta: metav1.ListMeta{ResourceVersion: "1"}, Items: []corev1.Pod{{
-			ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: "web", UID: "uid", DeletionTimestamp: new(metav1.Now()), OwnerReferences: []metav1.OwnerReference{
+			ObjectMeta: metav1.ObjectMeta{Namespace: "team", Name: "web", UID: "uid", DeletionTimestamp: new(metav1.Now()), Annotations: map[string]string{guard.SpareAnnotation: "false"}, OwnerReferences: []metav1.OwnerReference{
 				{APIVersion: "batch/v1", Kind: "Job", UID: "job", Controller: new(true)}, {APIVersion: "apps/v1", Kind: "ReplicaSet", UID: "set"},
 			}},
 			Spec: corev1.PodSpec{NodeName: "node-1"}, Status: corev1.PodStatus{Phase: corev1.PodRunning, StartTime: &metav1.Time{Time: started}},
 		}}})
 	}
 	c := clusterAt(t, "node-1", list)
-	pod, err := c.Pod(t.Context(), "uid")
-	other, otherErr := c.Pod(t.Context(), "other")
-	equal(t, errors.Join(err, otherErr), nil)
-	equal(t, []*guard.Pod{pod, other}, []*guard.Pod{{
+	pods, err := c.Pods(t.Context())
+	equal(t, err, nil)
+	equal(t, pods, map[string]guard.Pod{"uid": {
 		Namespace: "team", Name: "web", UID: "uid", Node: "node-1", Phase: "Running", Deleting: true, Started: started, Controller: "batch/Job", ControllerUID: "job",
-	}, nil})
-	if _, err := clusterAt(t, "", list).Pod(t.Context(), "uid"); err == nil || !strings.Contains(err.Error(), "NODE_NAME") {
+		Spared: true, Mounting: true,
+	}})
+	if _, err := clusterAt(t, "", list).Pods(t.Context()); err == nil || !strings.Contains(err.Error(), "NODE_NAME") {
 		t.Errorf("without a node's name: %v", err)
+	}
+}
+
+// podAt returns a cluster with one pod, whose claims are bound to volumes of the name pv-CLAIM, and what it read of the pod.
+func podAt(t *testing.T, object string, mayReadClaims bool) (*kube.Cluster, guard.Pod) {
+	var pod corev1.Pod
+	equal(t, yaml.UnmarshalStrict([]byte("{metadata: {namespace: team, name: web, uid: uid}, "+object+"}"), &pod), nil)
+	c := clusterAt(t, "node-1", func(w http.ResponseWriter, r *http.Request) {
+		switch dir, name := path.Split(r.URL.Path); {
+		case name == "pods":
+			_ = json.NewEncoder(w).Encode(corev1.PodList{ListMeta: metav1.ListMeta{ResourceVersion: "1"}, Items: []corev1.Pod{pod}})
+		case dir == "/api/v1/namespaces/team/persistentvolumeclaims/" && mayReadClaims:
+			_ = json.NewEncoder(w).Encode(corev1.PersistentVolumeClaim{Spec: corev1.PersistentVolumeClaimSpec{VolumeName: "pv-" + name}})
+		default:
+			w.WriteHeader(http.StatusForbidden)
+		}
+	})
+	pods, err := c.Pods(t.Context())
+	equal(t, err, nil)
+	return c, pods["uid"]
+}
+
+func TestG12OnlyAContainerThatRunsUsesAVolume(t *testing.T) {
+	const (
+		mounts = "name: c, volumeMounts: [{name: data, mountPath: /data}]"
+		claim  = "volumes: [{name: data, persistentVolumeClaim: {claimName: a}}, {name: conf, configMap: {}}]"
+		both   = "containers: [{" + mounts + "}], volumes: [{name: data, ephemeral: {}}, {name: seed, persistentVolumeClaim: {claimName: b}}]"
+		inline = "containers: [{" + mounts + "}], volumes: [{name: data, csi: {driver: ours}}, {name: seed, csi: {driver: ours}}]"
+	)
+	for name, c := range map[string]struct {
+		spec, status, volume string
+		used, readsClaims    bool
+	}{
+		"a container":                {spec: "containers: [{" + mounts + "}], " + claim, volume: "pv-a", used: true},
+		"a container that crashes":   {spec: "containers: [{" + mounts + "}], " + claim, status: "containerStatuses: [{name: c, state: {waiting: {reason: CrashLoopBackOff}}}]", volume: "pv-a", used: true},
+		"a container that is done":   {spec: "containers: [{restartPolicy: Never, " + mounts + "}], " + claim, status: "containerStatuses: [{name: c, state: {terminated: {}}}]", volume: "pv-a"},
+		"raw block":                  {spec: "containers: [{name: c, volumeDevices: [{name: data, devicePath: /d}]}], " + claim, volume: "pv-a", used: true},
+		"an init container":          {spec: "initContainers: [{" + mounts + "}], containers: [{name: d}], " + claim, volume: "pv-a"},
+		"an init container, running": {spec: "initContainers: [{" + mounts + "}], " + claim, status: "initContainerStatuses: [{name: c, state: {running: {}}}]", volume: "pv-a", used: true},
+		"a sidecar":                  {spec: "initContainers: [{restartPolicy: Always, " + mounts + "}], " + claim, volume: "pv-a", used: true},
+		"the claim in use":           {spec: both, volume: "pv-web-data", used: true, readsClaims: true},
+		"the other claim":            {spec: both, volume: "pv-b", readsClaims: true},
+		"the inline volume in use":   {spec: inline, volume: "data", used: true},
+		"the other inline volume":    {spec: inline, volume: "seed"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			for _, mayRead := range []bool{true, false} {
+				cluster, pod := podAt(t, "spec: {"+c.spec+"}, status: {"+c.status+"}", mayRead)
+				used, err := cluster.Uses(t.Context(), pod, c.volume)
+				unknown := c.readsClaims && !mayRead
+				equal(t, []bool{used, err != nil && strings.Contains(err.Error(), "resources: [persistentvolumeclaims]")}, []bool{c.used && !unknown, unknown})
+			}
+		})
+	}
+}
+
+func TestG12APodIsMountingUntilKubeletLooksAtAContainer(t *testing.T) {
+	for reason, want := range map[string]bool{"ContainerCreating": true, "PodInitializing": true, "ImagePullBackOff": false} {
+		_, pod := podAt(t, "status: {containerStatuses: [{state: {waiting: {reason: "+reason+"}}}]}", false)
+		equal(t, pod.Mounting, want)
+	}
+	_, pod := podAt(t, "status: {initContainerStatuses: [{state: {running: {}}}], containerStatuses: [{state: {waiting: {reason: PodInitializing}}}]}", false)
+	equal(t, pod.Mounting, false)
+}
+
+func TestG12TheCSINodeSaysWhetherTheDriverIsRegistered(t *testing.T) {
+	for _, c := range []struct {
+		code       int
+		driver     string
+		registered bool
+	}{{http.StatusOK, "ours", true}, {http.StatusOK, "another", false}, {http.StatusNotFound, "", false}, {http.StatusForbidden, "", false}} {
+		registered, err := clusterAt(t, "node-1", func(w http.ResponseWriter, r *http.Request) {
+			equal(t, r.URL.Path, "/apis/storage.k8s.io/v1/csinodes/node-1")
+			w.WriteHeader(c.code)
+			_, _ = w.Write([]byte(`{"spec": {"drivers": [{"name": "` + c.driver + `", "nodeID": "a"}]}}`))
+		}).Registered(t.Context())
+		equal(t, []bool{registered, err != nil && strings.Contains(err.Error(), "resources: [csinodes]")}, []bool{c.registered, c.code == http.StatusForbidden})
 	}
 }
 
@@ -100,8 +178,8 @@ func TestG11ManyDeadMountsShareAListingOfPods(t *testing.T) {
 			_ = json.NewEncoder(w).Encode(corev1.PodList{ListMeta: metav1.ListMeta{ResourceVersion: "1"}, Items: []corev1.Pod{}})
 		})
 		began := time.Now()
-		for pod := range 100 {
-			_, err := c.Pod(t.Context(), strconv.Itoa(pod))
+		for range 100 {
+			_, err := c.Pods(t.Context())
 			equal(t, err == nil, code == http.StatusOK)
 		}
 		if n := listings.Load(); n > 1+int32(time.Since(began)/(5*time.Second)) {
@@ -120,7 +198,7 @@ func TestG11EvictionsKeepToRetryAfter(t *testing.T) {
 	for range 3 {
 		equal(t, errors.Is(c.Evict(t.Context(), guard.Pod{Namespace: "team", Name: "web", UID: "uid"}), watch.ErrRefused), true)
 	}
-	_, err := c.Pod(t.Context(), "uid")
+	_, err := c.Pods(t.Context())
 	equal(t, err != nil, true)
 	equal(t, requests.Load(), 1)
 }

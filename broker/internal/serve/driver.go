@@ -162,7 +162,7 @@ func (d *driver) startCore(key string) {
 		Tape: &tape.Tape{}, Observer: observerPair{&d.history, observerPair{d.observer, d.cluster}},
 	})
 	d.watcher = watch.New(watch.Config{
-		Core: d.core, Kubelet: b.mounts, Observer: d.core.Observer, Pods: d.cluster, Notes: d.core.Notes, NodeName: b.NodeName,
+		Core: d.core, Kubelet: b.mounts, Observer: d.core.Observer, Cluster: d.cluster, Notes: d.core.Notes, NodeName: b.NodeName,
 	})
 	d.install()
 }

@@ -22,6 +22,8 @@ rules:
   {{- end }}
   {{- if contains "evict" $pods }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}
   {{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

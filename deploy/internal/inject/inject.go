@@ -193,6 +193,11 @@ func (r *run) add(ctx context.Context, w *sidecar.Workload, p listItem) error {
 func (r *run) change(ctx context.Context, w *sidecar.Workload, p listItem, config *bundle.Bundle) error {
 	if r.Image != "" {
 		w.SetImage(r.Image)
+		for _, owned := range r.owned(w) {
+			if sidecar.CompleteRole(owned.object) {
+				r.note("%s: its service account may now read CSINodes and claims, which an eviction needs", w)
+			}
+		}
 	}
 	if r.PullSecret != "" {
 		w.SetPullSecret(r.PullSecret)

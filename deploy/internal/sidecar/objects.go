@@ -3,6 +3,7 @@ package sidecar
 import (
 	"cmp"
 	"regexp"
+	"slices"
 
 	"github.com/csiward/csiward/deploy/internal/bundle"
 	"github.com/csiward/csiward/deploy/internal/yamledit"
@@ -12,6 +13,7 @@ const (
 	// ownerKey is the annotation by which an object names its workload's record.
 	ownerKey  = "csiward/workload"
 	rbacGroup = "rbac.authorization.k8s.io"
+	evictions = "pods/eviction"
 )
 
 // Configure returns the ConfigMap and the RBAC for a config, and gives the
@@ -61,9 +63,32 @@ func rules(a bundle.Access, controller bool) (granted []rule) {
 		granted = append(granted, rule{[]string{""}, []string{"pods"}, []string{"list"}})
 	}
 	if a.Evictions {
-		granted = append(granted, rule{[]string{""}, []string{"pods/eviction"}, []string{"create"}})
+		granted = append(granted, rule{[]string{""}, []string{evictions}, []string{"create"}})
+		granted = append(granted, evictionReads()...)
 	}
 	return granted
+}
+
+// evictionReads tell whether the driver is registered, and which of a pod's claims a mount belongs to.
+func evictionReads() []rule {
+	get := []string{"get"}
+	return []rule{{[]string{"storage.k8s.io"}, []string{"csinodes"}, get}, {[]string{""}, []string{"persistentvolumeclaims"}, get}}
+}
+
+// CompleteRole gives a generated ClusterRole that allows evictions the reads that they need, and reports whether it lacked any.
+func CompleteRole(role *yamledit.Node) (added bool) {
+	has := func(resource string) bool {
+		return slices.ContainsFunc(role.Items("rules"), func(r *yamledit.Node) bool {
+			return slices.ContainsFunc(r.Items("resources"), func(name *yamledit.Node) bool { return name.Text() == resource })
+		})
+	}
+	for _, read := range evictionReads() {
+		if has(evictions) && !has(read.Resources[0]) {
+			role.Get("rules").Append(yamledit.From(read))
+			added = true
+		}
+	}
+	return added
 }
 
 func owned(id, name, namespace string) metadata {

@@ -16,8 +16,40 @@ import (
 // Published names a published mount.
 type Published struct {
 	Volume, Path string
-	// WasMounted is set if an earlier look found a mount at the path.
-	WasMounted bool
+	Seen         Seen
+}
+
+// Seen is what earlier looks have found at a published mount's path.
+type Seen struct {
+	// Mounted is set if one found a mount, and Fuse if the latest that did found FUSE.
+	Mounted, Fuse bool
+	// Disconnected is set if the latest probe got ENOTCONN.
+	Disconnected bool
+	// OutlivesDriver is set if it was alive after the instance that published it had gone.
+	OutlivesDriver bool
+}
+
+// See adds a look to what was seen.
+func (s Source) See(p Published, at mounts.PathState, answer mounts.Answer) Seen {
+	seen := p.Seen
+	if seen.Mounted = seen.Mounted || at.Mounted; at.Top == nil {
+		return seen
+	}
+	if seen.Fuse = strings.HasPrefix(at.Top.FsType, "fuse"); seen.Fuse && answer.Health != policy.Health_NOT_PROBED {
+		seen.Disconnected = answer.Errno == unix.ENOTCONN
+		seen.OutlivesDriver = seen.OutlivesDriver || !answer.Dead() && s.publisherGone(p)
+	}
+	return seen
+}
+
+func (s Source) publisherGone(p Published) bool {
+	publisher := s.Book.Get(p.Key()).Success.Instance
+	return publisher != "" && s.Instances.Gone(publisher)
+}
+
+// daemonDied judges a mount that has vanished from the host, where no probe can reach what its pod still has.
+func (s Source) daemonDied(p Published) bool {
+	return p.Seen.Fuse && (p.Seen.Disconnected || !p.Seen.OutlivesDriver && s.publisherGone(p))
 }
 
 // Key returns the key of its record.
@@ -44,6 +76,8 @@ func (s Source) Finding(p Published, at mounts.PathState, answer mounts.Answer) 
 
 func (s Source) condition(p Published, at mounts.PathState, answer mounts.Answer) (_ policy.Condition, cause string) {
 	switch {
+	case !at.Mounted && s.shouldBeMounted(p, at) && s.daemonDied(p):
+		return policy.Condition_DEAD, "its FUSE mount has gone from the node with its daemon or its driver, so the pod's own copy is dead"
 	case !at.Mounted && s.shouldBeMounted(p, at):
 		return policy.Condition_GONE, "nothing is mounted at its path any more; a running container keeps its own mount, but one that restarts gets an empty directory"
 	case at.Top == nil:
@@ -79,5 +113,5 @@ func (s Source) shouldBeMounted(p Published, at mounts.PathState) bool {
 		return false
 	}
 	stage := s.Book.Get(journal.Key{Subject: method.Stage, Volume: p.Volume, Location: r.StagingPath})
-	return p.WasMounted || r.LeftMount || stage.LeftMount && at.Content == mounts.Empty
+	return p.Seen.Mounted || r.LeftMount || stage.LeftMount && at.Content == mounts.Empty
 }

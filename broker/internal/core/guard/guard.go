@@ -23,7 +23,7 @@
 //	Hint          harmless: it only adds scrubbed words to an error, and changes no code
 //	Notes         Notes
 //	Count         harmless: it only adds to a metric, under names that the manifest bounds
-//	Evict         EvictAt, EvictNow, Evict
+//	Evict         EvictAt, EvictNow, Evict, EvictStage, Restage, Unstage
 //	Ground        Ground, Suspicion, SuspicionLeft, LetGo
 package guard
 

@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"maps"
 	"strings"
 
 	"github.com/csiward/csiward/broker/internal/core/mounts"
@@ -11,9 +12,8 @@ import (
 // Stage is what is known of a publish's stage.
 type Stage struct {
 	Path mounts.PathState
-	// Held is set if the broker has its request; SameContext if that has the
-	// publish's publish_context, which names the device.
-	Held, SameContext bool
+	// Held is its request, if the broker has that, and Publish the request of the publish that needs it.
+	Held, Publish *policy.Request
 	// Dead is set if its mount answers ENOTCONN or ESTALE.
 	Dead    bool
 	InDoubt bool
@@ -33,14 +33,32 @@ func Restage(m *method.Method, stage Stage) *Refusal {
 		return refuse("G4", "the stage is still mounted, and does not answer ENOTCONN or ESTALE")
 	case stage.Path.Mounted && blockBacked(stage.Path.Top):
 		return refuse("G4", "the stage still holds a block device")
-	case !stage.Held:
+	case stage.Held == nil:
 		return refuse("G4", "the broker does not have the stage's request; one with secrets does not survive its restart, and one over 256 KiB is not kept")
-	case !stage.SameContext:
+	// With either of these, the volume was staged anew past the broker, maybe from another device.
+	case !maps.Equal(stage.Held.PublishContext, stage.Publish.PublishContext):
 		return refuse("G4", "publish_context has changed since the stage")
+	case stage.Held.AccessMode != stage.Publish.AccessMode || stage.Held.AccessType != stage.Publish.AccessType:
+		return refuse("G4", "the access mode or type has changed since the stage")
 	case stage.InDoubt:
 		return refuse("G4", "the stage is in doubt")
 	case stage.Published:
 		return refuse("G4", "the volume has a live publish")
+	default:
+		return nil
+	}
+}
+
+// Unstage says whether the driver's own unstage may go before a stage is repeated once more (G4).
+// tried is set if one was sent for this dead mount before.
+func Unstage(m *method.Method, stage Stage, tried bool) *Refusal {
+	switch refusal := Restage(m, stage); {
+	case refusal != nil:
+		return refusal
+	case !stage.Dead:
+		return refuse("G4", "only a dead stage is unstaged")
+	case tried:
+		return refuse("G4", "the driver's unstage has been tried")
 	default:
 		return nil
 	}

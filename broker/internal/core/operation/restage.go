@@ -3,7 +3,6 @@ package operation
 import (
 	"context"
 	"fmt"
-	"maps"
 
 	"github.com/csiward/csiward/broker/internal/core/chain"
 	"github.com/csiward/csiward/broker/internal/core/guard"
@@ -22,18 +21,20 @@ type restagePlan struct {
 
 // mayRestage asks the guard. dead says whether a mount answers ENOTCONN or ESTALE.
 func (o *operation) mayRestage(dead func(mounts.PathState) bool) *guard.Refusal {
+	return guard.Restage(o.Method, o.stageState(dead))
+}
+
+func (o *operation) stageState(dead func(mounts.PathState) bool) guard.Stage {
 	key := o.stageKey()
-	stage := guard.Stage{Path: o.known.Look(key.Location), InDoubt: o.known.InDoubt(o.core.Book.Get(key))}
+	stage := guard.Stage{Path: o.known.Look(key.Location), Publish: o.Request, InDoubt: o.known.InDoubt(o.core.Book.Get(key))}
 	stage.Dead = stage.Path.Mounted && dead(stage.Path)
 	// The guard refuses a live stage whatever else holds, so its request is not decoded for each publish.
 	if !stage.Path.Mounted || stage.Dead {
 		if held := o.heldStage().call; held != nil {
-			stage.Held = true
-			stage.SameContext = maps.Equal(held.Request.PublishContext, o.Request.PublishContext)
-			stage.Published = o.known.InUse(key.Location, dead)
+			stage.Held, stage.Published = held.Request, o.known.InUse(key.Location, dead)
 		}
 	}
-	return guard.Restage(o.Method, stage)
+	return stage
 }
 
 func (o *operation) probeForDeath(ctx context.Context, l *chain.Link) func(mounts.PathState) bool {
@@ -92,7 +93,7 @@ func (o *operation) restage(ctx context.Context) (result wire.Result, failed boo
 	return ownError(policy.Code_UNAVAILABLE, text), true
 }
 
-// sendStageAgain runs the stage as an operation of its own with no policies, and says what went wrong.
+// sendStageAgain says what went wrong.
 func (o *operation) sendStageAgain(ctx context.Context) (problem string) {
 	l, location := o.restager.by, o.stageKey().Location
 	dead := o.probeForDeath(ctx, l)
@@ -102,18 +103,33 @@ func (o *operation) sendStageAgain(ctx context.Context) (problem string) {
 	if refusal := o.mayRestage(dead); !o.allowed(l, chain.Restage, refusal) {
 		return refusal.Reason()
 	}
+	problem, _ = o.repeatStage(ctx, dead)
+	return problem
+}
+
+// asStage returns the publish's stage as an operation of its own, with no policies.
+func (o *operation) asStage() *operation {
 	held := o.heldStage()
 	stage := o.core.newOperation(o.Setup, held.call)
 	stage.traced, stage.purpose, stage.edits = o.traced, "restage", held.edits
+	if held.edits == nil { // the journal has only the pins, which end with the mount that they made
+		stage.edits = stage.known.Record().Pins.Into(nil)
+	}
+	return stage
+}
+
+// repeatStage needs the stage's turn and the guard's consent. It says what went wrong.
+func (o *operation) repeatStage(ctx context.Context, dead func(mounts.PathState) bool) (problem string, _ policy.Delivery) {
+	stage, location := o.asStage(), o.stageKey().Location
 	o.core.Mounts.StopProbes(location) // the driver must be able to unmount a dead one
-	if result := stage.conclude(ctx, stage.try(ctx), verdict{}); !result.OK() {
-		return "repeating it failed with " + stage.describeError(result)
-	}
+	result := stage.conclude(ctx, stage.try(ctx), verdict{})
 	switch p := o.known.Look(location); {
+	case !result.OK():
+		problem = "repeating it failed with " + stage.describeError(result)
 	case !p.Mounted:
-		return "the driver answered OK to repeating it but mounted nothing"
+		problem = "the driver answered OK to repeating it but mounted nothing"
 	case dead(p):
-		return "the driver answered OK to repeating it but kept the dead mount"
+		problem = "the driver answered OK to repeating it but kept the dead mount"
 	}
-	return ""
+	return problem, result.Delivery
 }

@@ -3,6 +3,7 @@ package operation_test
 import (
 	"testing"
 
+	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 
 	"github.com/csiward/csiward/broker/internal/core/chain"
@@ -27,6 +28,21 @@ func TestRestage(t *testing.T) {
 		"it was huge": {func(r *rig) {
 			request := stage()
 			request.VolumeContext = map[string]string{"huge": string(make([]byte, 256<<10))}
+			r.call(request, codes.OK)
+		}, false},
+		"it was for another access mode": {func(r *rig) {
+			request := stage()
+			request.VolumeCapability = &csi.VolumeCapability{
+				AccessType: request.GetVolumeCapability().GetAccessType(),
+				AccessMode: &csi.VolumeCapability_AccessMode{Mode: csi.VolumeCapability_AccessMode_SINGLE_NODE_READER_ONLY},
+			}
+			r.call(request, codes.OK)
+		}, false},
+		"it was for raw block": {func(r *rig) {
+			request := stage()
+			request.VolumeCapability = &csi.VolumeCapability{
+				AccessType: &csi.VolumeCapability_Block{Block: &csi.VolumeCapability_BlockVolume{}}, AccessMode: request.GetVolumeCapability().GetAccessMode(),
+			}
 			r.call(request, codes.OK)
 		}, false},
 		"a publish is live": {func(r *rig) { r.call(publishAt("/other"), codes.OK) }, false},

@@ -29,7 +29,7 @@ func (w *watchedNode) checkEviction(p *runningPod) {
 	}{
 		{w.config.observe || w.bypassed.Load(), "no policy enforces"},
 		{!w.config.granted, "the policy has no grant"},
-		{!p.mounted || w.conditions[p.volume] != policy.Condition_DEAD, "its mount is not dead"},
+		{!p.lost && (!p.mounted || w.conditions[p.volume] != policy.Condition_DEAD) || w.firstDead[p.volume].IsZero(), "its mount is not dead"},
 		{now.Sub(w.firstDead[p.volume]) < w.config.after, "its mount has only just died"},
 		{p.phase != "Running" || p.deleting, "it is not running"},
 		{p.node != thisNode, "it is on another node"},

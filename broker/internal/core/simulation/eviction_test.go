@@ -17,6 +17,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/csiward/csiward/broker/internal/core/chain"
+	"github.com/csiward/csiward/broker/internal/core/guard"
 	"github.com/csiward/csiward/broker/internal/core/journal"
 	"github.com/csiward/csiward/broker/internal/core/operation"
 	"github.com/csiward/csiward/broker/internal/core/watch"
@@ -136,7 +137,7 @@ func (w *watchedNode) startBroker() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.core = operation.New(operation.Config{Instances: nodeDriver{w}, Book: records.Book(driverName), Mounts: nodeMounts{w}, Observer: silent{}})
-	w.watcher = watch.New(watch.Config{Core: w.core, Kubelet: nodeMounts{w}, Observer: silent{}, Pods: apiServer{w}, Notes: w.core.Notes, NodeName: thisNode})
+	w.watcher = watch.New(watch.Config{Core: w.core, Kubelet: nodeMounts{w}, Observer: silent{}, Cluster: apiServer{w}, Notes: w.core.Notes, NodeName: thisNode})
 	w.load()
 	ctx, cancel := context.WithCancel(context.Background())
 	var running sync.WaitGroup
@@ -157,7 +158,7 @@ func (w *watchedNode) load() {
 		module, _ = plugins.OpenBuiltin(policies.New("health"), plugins.Options{Config: settings}) // only a panic fails it
 	}
 	p := chain.Policy{Name: "watcher", Module: overheard{module, w}, Observe: w.config.observe}
-	if w.config.granted {
+	if w.config.granted && !w.config.observe {
 		p.Grants = []policy.Grant{policy.Grant_EVICT}
 	}
 	w.core.Use(operation.Setup{SeesMounts: true, Chain: chain.New([]chain.Policy{p}, func(string, string) bool { return w.bypassed.Load() })})
@@ -203,3 +204,24 @@ func (w *watchedNode) send(name string, request proto.Message) {
 	case <-w.ending.Done():
 	}
 }
+
+func (a apiServer) Pods(ctx context.Context) (map[string]guard.Pod, error) {
+	if err := wait.Sleep(ctx, listTime); err != nil {
+		return nil, err
+	}
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	pods := map[string]guard.Pod{}
+	for _, p := range a.pods {
+		if !p.gone {
+			pods[p.uid] = guard.Pod{
+				UID: p.uid, Node: p.node, Phase: p.phase, Deleting: p.deleting, Started: p.started.Truncate(time.Second),
+				Controller: p.controller, ControllerUID: p.controller,
+			}
+		}
+	}
+	return pods, nil
+}
+
+func (apiServer) Uses(context.Context, guard.Pod, string) (bool, error) { return true, nil }
+func (apiServer) Registered(context.Context) (bool, error)              { return true, nil }

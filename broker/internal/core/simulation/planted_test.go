@@ -18,7 +18,7 @@ import (
 type plant struct{ rule, bug, file, old, new string }
 
 func plants() []plant {
-	return []plant{
+	return append([]plant{
 		{"G2", "an unpublish takes no turn", "operation/order.go",
 			"if len(claims) == 0 {", `if len(claims) == 0 || BUG && o.Method.Name == "NodeUnpublishVolume" {`},
 		{"G2", "a call in doubt moves to another instance", "operation/send.go",
@@ -60,22 +60,9 @@ func plants() []plant {
 		{"G6", "an answer renames the driver", "guard/identity.go", "info.GetName() != driver.Name {", "info.GetName() != driver.Name && !BUG {"},
 		{"G11", "a bypass frees no queued call", "operation/hold.go", "if len(o.links) == 0 {", "if len(o.links) == 0 || BUG {"},
 		{"G11", "a bypass cancels no call that has outlived its caller", "operation/outlive.go", "flights.Withdraw(f)", "if BUG {\nreturn\n}\nflights.Withdraw(f)"},
-		{"G12", "a pod is evicted without the grant", "guard/evict.go", "case !e.Grants.Has(policy.Grant_EVICT):", "case !e.Grants.Has(policy.Grant_EVICT) && !BUG:"},
-		{"G12", "the pod of a hung mount is evicted", "guard/evict.go", "case e.Condition != policy.Condition_DEAD:", "case e.Condition != policy.Condition_DEAD && !BUG:"},
-		{"G12", "a pod is evicted while the driver is away", "guard/evict.go", "case !e.DriverReady:", "case !e.DriverReady && !BUG:"},
-		{"G12", "another node's pod is evicted", "guard/evict.go", "|| pod.Node != node:", "|| pod.Node != node && !BUG:"},
-		{"G12", "a pending pod is evicted", "guard/evict.go", `case pod.Phase != "Running" ||`, `case pod.Phase != "Running" && !BUG ||`},
-		{"G12", "a bare pod is evicted", "guard/evict.go", "}, pod.Controller):", "}, pod.Controller) && !BUG:"},
-		{"G12", "pods are evicted side by side", "guard/evict.go", "if e.LastLeaving {", "if e.LastLeaving && !BUG {"},
-		{"G12", "a replacement is evicted at once", "guard/evict.go", "case e.Now.Before(last.Began.Add(replacementPause)):", "case e.Now.Before(last.Began.Add(replacementPause)) && !BUG:"},
-		{"G12", "the rounds never end", "guard/evict.go", "case round.Number > maxRounds:", "case round.Number > maxRounds && !BUG:"},
-		{"G12", "the mount is not asked again", "watch/evict.go", "e.Now, e.Condition = time.Now(), answered", "if !BUG {\ne.Now, e.Condition = time.Now(), answered\n}"},
-		{"G12", "a lost answer counts as no eviction", "watch/evict.go", "|| errors.Is(err, ErrRefused) {", "|| errors.Is(err, ErrRefused) || BUG && err != nil {"},
-		{watchRule, "a teardown leaves a probe running", "operation/targets.go", "l.cancel()\n", "if !BUG {\nl.cancel()\n}\n"},
-		{watchRule, "a mount is probed for an observer", "watch/examine.go", "if !l.Observe {", "if !l.Observe || BUG {"},
 		{liveMount, "no record counts as proof of first", "guard/undo.go", "case OpenFirst(s):", "case OpenFirst(s) || BUG && s.Path.Evidence:"},
 		{liveness, "a failed operation keeps its turn", "operation/operation.go", "if o.turn != nil {", "if o.turn != nil && (result.OK() || !BUG) {"},
-	}
+	}, evictionPlants()...)
 }
 
 func TestPlantedBugsAreCaught(t *testing.T) {

@@ -115,7 +115,7 @@ const (
 	Enforced Kind = "enforced"
 	// Hid is a driver's error that the caller hears as OK: Policy, Code and Message.
 	Hid Kind = "hid"
-	// Evicted is an eviction that was asked of the API server: Policy, its result as Action, and Reason.
+	// Evicted is an eviction that was asked of the API server, or would have been: Policy, Observed, its result as Action, and Reason.
 	Evicted Kind = "eviction"
 )
 
@@ -128,4 +128,6 @@ const (
 	// EvictionBlocked is a disruption budget's refusal.
 	EvictionBlocked = "blocked"
 	EvictionFailed  = "failed"
+	// EvictionObserved is what would have become of the wish of a policy that only observes.
+	EvictionObserved = "observed"
 )

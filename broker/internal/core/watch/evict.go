@@ -1,30 +1,27 @@
 package watch
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"slices"
-	"strconv"
 	"time"
-
-	"github.com/container-storage-interface/spec/lib/go/csi"
-	"google.golang.org/protobuf/proto"
 
 	"github.com/csiward/csiward/broker/internal/core/chain"
 	"github.com/csiward/csiward/broker/internal/core/evidence"
 	"github.com/csiward/csiward/broker/internal/core/guard"
-	"github.com/csiward/csiward/broker/internal/core/notes"
 	"github.com/csiward/csiward/broker/internal/core/trace"
-	"github.com/csiward/csiward/broker/internal/csi/method"
-	"github.com/csiward/csiward/broker/internal/csi/wire"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
-// Pods is the API server, as far as an eviction needs it.
-type Pods interface {
-	// Pod returns the pod with this UID on this node, as it was seconds ago at most. It returns nil if there is none.
-	Pod(ctx context.Context, uid string) (*guard.Pod, error)
+// Cluster is the API server, as far as an eviction needs it.
+type Cluster interface {
+	// Pods returns this node's pods by UID, as they were less than [guard.EvictionGap] ago. Nobody changes the map.
+	Pods(ctx context.Context) (map[string]guard.Pod, error)
+	// Uses returns Used of the pod's volume that kubelet calls by this name.
+	Uses(ctx context.Context, pod guard.Pod, name string) (bool, error)
+	// Registered reports whether this node's kubelet knows the driver.
+	Registered(ctx context.Context) (bool, error)
 	// Evict asks the Eviction API for exactly this pod. Its error may wrap [ErrBudget] or [ErrRefused].
 	Evict(ctx context.Context, pod guard.Pod) error
 }
@@ -40,23 +37,12 @@ const (
 	pollEvery = time.Second
 	// A wish that the API server has been asked about is tried again after a wait that doubles between these.
 	firstRetry, lastRetry = 10 * time.Second, 2 * time.Minute
-	driverTimeout         = 2 * time.Second
 )
-
-// roundsOwner has the notes of the rounds. No policy can have that name.
-var roundsOwner = notes.Owner{Policy: "#evictions"}
-
-// evictions belongs to the goroutine that evicts.
-type evictions struct {
-	last    time.Time
-	lastPod string
-	// unready is when the driver was last found not to be ready. That answer serves all wishes for pollEvery.
-	unready time.Time
-}
 
 // wish is one policy's wish for one mount.
 type wish struct {
-	mount *watched
+	mount  *watched
+	volume string
 	*told
 }
 
@@ -64,7 +50,9 @@ type wish struct {
 func (w *Watcher) runEvictions(ctx context.Context) {
 	for ctx.Err() == nil {
 		var next <-chan time.Time
-		for _, wish := range w.wishes() {
+		standing := w.wishes()
+		w.forgetRenewals(standing)
+		for _, wish := range standing {
 			w.pursue(ctx, wish)
 			next = time.After(pollEvery)
 		}
@@ -76,143 +64,179 @@ func (w *Watcher) runEvictions(ctx context.Context) {
 	}
 }
 
-// wishes returns the standing ones, those for the longest dead mount first.
+// wishes returns the standing ones, those for the longest dead mount first. One that has come to nothing goes to the back.
 func (w *Watcher) wishes() (all []wish) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, m := range w.watched {
 		for _, t := range m.told {
 			if t.wish != nil {
-				all = append(all, wish{m, t})
+				all = append(all, wish{m, m.Volume, t})
 			}
 		}
 	}
-	slices.SortFunc(all, func(a, b wish) int { return a.mount.since.Compare(b.mount.since) })
+	slices.SortFunc(all, func(a, b wish) int { return cmp.Or(a.tried.Compare(b.tried), a.mount.since.Compare(b.mount.since)) })
 	return all
 }
 
-// state returns what is known without asking anyone. Its Condition is WELL if the wish no longer stands.
-func (w *Watcher) state(current *chain.Chain, wish wish) (published, guard.Eviction) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
+// eviction returns what is known of the wish's own mount. Its Condition is WELL if the wish no longer stands. The caller holds mu.
+func (w *Watcher) eviction(wish wish) guard.Eviction {
 	m := wish.mount
-	e := guard.Eviction{
-		Now: time.Now(), Grants: wish.link.Grants, Since: m.since, PodUID: m.podUID, Last: w.evictions.last,
-		Enforcing: !wish.link.Observe && slices.Contains(current.Watching(m.request), wish.link),
-	}
+	e := guard.Eviction{Now: time.Now(), Grants: wish.link.Grants, Since: m.since, PodUID: m.podUID, Driver: w.driver.Driver, Last: w.latest.at}
 	if w.watched[m.Path] == m && m.told[wish.link.Name] == wish.told {
 		e.Condition = m.finding.Condition
 	}
-	for _, other := range w.watched {
-		e.LastLeaving = e.LastLeaving || other.podUID != "" && other.podUID == w.evictions.lastPod
+	return e
+}
+
+// state returns what is known without asking anyone.
+func (w *Watcher) state(wish wish) (published, guard.Eviction) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	e := w.eviction(wish)
+	if w.latest.pod != "" && w.latest.unsure == nil {
+		for _, other := range w.watched {
+			e.LastLeaving = e.LastLeaving || other.podUID == w.latest.pod
+		}
 	}
-	return m.published, e
+	return wish.mount.published, e
 }
 
 // pursue evicts the wish's pod if it is due and G12 allows it.
 func (w *Watcher) pursue(ctx context.Context, wish wish) {
 	current, known, release := w.Core.Borrow()
 	defer release()
-	p, e := w.state(current, wish)
-	if !e.Enforcing || e.Condition == policy.Condition_WELL || e.Now.Before(wish.retry) || e.Now.Before(guard.EvictAt(e, wish.wish)) {
+	p, e := w.state(wish)
+	if e.Condition == policy.Condition_WELL || e.Now.Before(wish.retry) || e.Now.Before(guard.EvictAt(e, wish.wish)) ||
+		!slices.Contains(current.Watching(p.request), wish.link) {
 		return
 	}
-	how := watchedBy(current, p)
-	ctx, done := w.Core.WhileIdle(ctx, p.Volume, p.Path, how.stands)
+	t := try{Watcher: w, wish: wish, known: known, published: p, how: watchedBy(current, p), about: p.call()}
+	// A bypass or a reload ends the try.
+	ctx, done := w.Core.WhileIdle(ctx, p.Volume, p.Path, t.how.stands)
 	defer done()
-	// The driver is asked only if nothing else is in the way.
-	e.DriverReady = true
-	e.DriverReady = guard.EvictNow(e, wish.wish) == nil && w.driverReady(ctx, known)
-	if refusal := guard.EvictNow(e, wish.wish); refusal != nil {
-		w.settle(ctx, wish, p.call(), refused(refusal), pollEvery)
-		return
+	switch refusal := guard.EvictNow(e, wish.wish); {
+	case refusal == nil:
+		t.run(ctx)
+	case guard.EvictMount(e) != nil || e.Driver.Problem != "": // or else the driver is about to be asked
+		t.settle(ctx, t.refused(refusal), pollEvery)
 	}
-	retry := wish.backoff.Next(firstRetry, lastRetry)
-	pod, err := w.Pods.Pod(ctx, p.podUID)
+}
+
+// try is one try at a wish that is due.
+type try struct {
+	*Watcher
+	wish      wish
+	known     evidence.Source
+	published published
+	how       wanted
+	about     trace.Call
+	// stageBroken is set if the volume's stage is in the way.
+	stageBroken bool
+}
+
+func (t *try) run(ctx context.Context) {
+	pods, err := t.Cluster.Pods(ctx)
 	if err != nil {
-		w.settle(ctx, wish, p.call(), attempted(err), retry)
+		t.putOff(ctx, t.attempted(err))
 		return
 	}
-	// All of that took time, so the pod's own mount is asked last.
-	var answered policy.Condition
-	w.examineAll(ctx, known, []published{p}, func(published) wanted { return how }, func(_ published, f *policy.Finding) {
-		if answered = f.Condition; answered != e.Condition {
-			w.mu.Lock()
-			defer w.mu.Unlock()
-			wish.mount.since = time.Now() // the next round may not see that it has not been dead all along
+	t.name(pods)
+	listed := t.confirm(pods)
+	c, err := t.candidate(ctx, t.published, pods)
+	if c.Pod != nil {
+		t.about.PodNamespace, t.about.PodName = c.Pod.Namespace, c.Pod.Name
+	}
+	if err != nil {
+		t.putOff(ctx, t.attempted(err))
+		return
+	}
+	_, e := t.state(t.wish)
+	if e.LastLeaving = e.LastLeaving || listed; !t.allowed(ctx, e, c) {
+		return
+	}
+	renewed, problem := t.renewStage(ctx, t.known, t.wish, t.published, t.about)
+	if refusal := guard.EvictStage(problem); refusal != nil {
+		t.stageBroken = true
+		t.putOff(ctx, t.refused(refusal))
+		return
+	}
+	if renewed {
+		return // that may have taken long, so the next try asks everything again
+	}
+	// All of that took time, so the driver and the pod's own mount are asked last.
+	t.askDriver(ctx)
+	answered := t.examineAgain(ctx, e.Condition)
+	if _, e = t.state(t.wish); e.Condition == policy.Condition_WELL || ctx.Err() != nil {
+		return
+	}
+	if e.Condition = answered; !t.allowed(ctx, e, c) {
+		return
+	}
+	if !t.wish.link.Observe {
+		err = t.evict(ctx, *c.Pod, c.Last.For(*c.Pod, e.Now))
+	}
+	t.putOff(context.WithoutCancel(ctx), t.attempted(err))
+	if err == nil {
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.wish.wish = nil
+	}
+}
+
+// allowed asks the guard. What is only a matter of moments is no refusal, and leaves the wish its place.
+func (t *try) allowed(ctx context.Context, e guard.Eviction, c guard.Candidate) bool {
+	refusal := guard.Evict(e, t.wish.wish, t.NodeName, c)
+	switch {
+	case refusal == nil:
+		return true
+	case guard.EvictNow(e, t.wish.wish) != nil:
+	case guard.AwaitsReplacement(e, c):
+		t.mu.Lock()
+		defer t.mu.Unlock()
+		t.wish.outcome = "it waits until " + c.Waiting + " has got its volumes"
+	default:
+		t.putOff(ctx, t.refused(refusal))
+	}
+	return false
+}
+
+// examineAgain returns WELL if nothing can be said.
+func (t *try) examineAgain(ctx context.Context, was policy.Condition) (answered policy.Condition) {
+	t.examineAll(ctx, t.known, []published{t.published}, func(published) wanted { return t.how }, func(_ published, f *policy.Finding) {
+		if answered = f.Condition; answered != was {
+			t.mu.Lock()
+			defer t.mu.Unlock()
+			t.wish.mount.since = time.Now() // the next round may not see that it has not been dead all along
 		}
 	})
-	if _, now := w.state(current, wish); now.Condition != e.Condition || !now.Enforcing || ctx.Err() != nil {
-		return
-	}
-	e.Now, e.Condition = time.Now(), answered
-	last, about := w.lastRound(pod), p.call()
-	if pod != nil {
-		about.PodNamespace, about.PodName = pod.Namespace, pod.Name
-	}
-	if refusal := guard.Evict(e, wish.wish, w.NodeName, pod, last); refusal != nil {
-		w.settle(ctx, wish, about, refused(refusal), retry)
-		return
-	}
-	w.settle(context.WithoutCancel(ctx), wish, about, attempted(w.evict(ctx, *pod, last.For(*pod, e.Now))), retry)
+	return answered
 }
 
-// evict counts an eviction whose answer was lost as one that took place.
-func (w *Watcher) evict(ctx context.Context, pod guard.Pod, round guard.Round) error {
-	// The round is noted first, so that no crash can hide it from the next run.
-	noted, commit, err := w.Notes.Apply(roundsOwner, notes.Subject{}, []*policy.NoteChange{{
-		Key: pod.ControllerUID, Shared: true, Provisional: true, KeepMs: guard.RoundsKept.Milliseconds(),
-		Number: round.Number, Text: strconv.FormatInt(round.Began.UnixMilli(), 10),
-	}})
-	if err != nil {
-		return fmt.Errorf("too many controllers have had pods evicted today: %w", err)
+// name gives the mounts their pods' names, for status and doctor.
+func (w *Watcher) name(pods map[string]guard.Pod) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, m := range w.watched {
+		if m.pod == "" && pods[m.podUID].Name != "" {
+			m.pod = podName(pods[m.podUID])
+		}
 	}
-	_ = commit.Wait(driverTimeout) // on a sick disk the note holds in memory
-	if err = w.Pods.Evict(ctx, pod); errors.Is(err, ErrBudget) || errors.Is(err, ErrRefused) {
-		w.Notes.TakeBack(noted)
-	} else {
-		w.evictions.last, w.evictions.lastPod = time.Now(), pod.UID
-	}
-	return err
 }
 
-func (w *Watcher) lastRound(pod *guard.Pod) guard.Round {
-	if pod == nil {
-		return guard.Round{}
+func (t *try) refused(r *guard.Refusal) trace.Step {
+	if t.wish.link.Observe {
+		return with(trace.Step{}, trace.Evicted, trace.EvictionObserved, "the pod would not be evicted: "+r.Reason())
 	}
-	note := w.Notes.Read(roundsOwner, notes.Subject{}, true).GetShared()[pod.ControllerUID]
-	began, _ := strconv.ParseInt(note.GetText(), 10, 64) // evict wrote it
-	return guard.Round{Number: note.GetNumber(), Began: time.UnixMilli(began)}
+	return with(trace.Step{Guarantee: r.Guarantee()}, trace.Refused, chain.Evict, r.Reason())
 }
 
-func (w *Watcher) driverReady(ctx context.Context, known evidence.Source) bool {
-	if time.Since(w.evictions.unready) < pollEvery {
-		return false
-	}
-	ready := probeDriver(ctx, known)
-	if !ready {
-		w.evictions.unready = time.Now()
-	}
-	return ready
-}
-
-func probeDriver(ctx context.Context, known evidence.Source) bool {
-	ctx, cancel := context.WithTimeout(ctx, driverTimeout)
-	defer cancel()
-	result := known.Instances.Forward(ctx, method.Find(policy.Probe), nil, wire.Forwarding{})
-	var reply csi.ProbeResponse
-	if !result.OK() || proto.Unmarshal(result.Body, &reply) != nil {
-		return result.Code() == policy.Code_UNIMPLEMENTED
-	}
-	return reply.GetReady() == nil || reply.GetReady().GetValue()
-}
-
-func refused(r *guard.Refusal) trace.Step {
-	return trace.Step{Kind: trace.Refused, Action: chain.Evict, Guarantee: r.Guarantee(), Reason: r.Reason()}
-}
-
-func attempted(err error) trace.Step {
-	switch {
+func (t *try) attempted(err error) trace.Step {
+	switch observes := t.wish.link.Observe; {
+	case observes && err == nil:
+		return with(trace.Step{}, trace.Evicted, trace.EvictionObserved, "the pod "+t.about.PodNamespace+"/"+t.about.PodName+" would be evicted")
+	case observes:
+		return with(trace.Step{}, trace.Evicted, trace.EvictionObserved, "the pod would not be evicted: "+err.Error())
 	case err == nil:
 		return with(trace.Step{}, trace.Evicted, trace.EvictionDone, "the pod was evicted, so that its replacement mounts the volume anew")
 	case errors.Is(err, ErrBudget):
@@ -222,19 +246,22 @@ func attempted(err error) trace.Step {
 	}
 }
 
-// settle notes what became of a wish, and traces that unless it is the same as last time.
-func (w *Watcher) settle(ctx context.Context, wish wish, about trace.Call, s trace.Step, retry time.Duration) {
+// putOff settles a try that has asked the API server.
+func (t *try) putOff(ctx context.Context, s trace.Step) {
+	t.settle(ctx, s, t.wish.backoff.Next(firstRetry, lastRetry))
+}
+
+// settle notes what became of the wish, and traces that unless it is the same as last time.
+func (t *try) settle(ctx context.Context, s trace.Step, retry time.Duration) {
 	if ctx.Err() != nil {
 		return // a call, a bypass or a reload has cut it short
 	}
-	w.mu.Lock()
+	wish, now := t.wish, time.Now()
+	t.mu.Lock()
 	news := wish.outcome != s.Reason
-	wish.outcome, wish.retry = s.Reason, time.Now().Add(retry)
-	if s.Kind == trace.Evicted && s.Action == trace.EvictionDone {
-		wish.wish = nil
-	}
-	w.mu.Unlock()
-	if s.Policy, s.Condition = wish.link.Name, wish.condition; news {
-		w.trace(about, s)
+	wish.outcome, wish.stageBroken, wish.tried, wish.retry = s.Reason, t.stageBroken, now, now.Add(retry)
+	t.mu.Unlock()
+	if s.Policy, s.Observed, s.Condition = wish.link.Name, wish.link.Observe, wish.condition; news {
+		t.trace(t.about, s)
 	}
 }

@@ -30,12 +30,12 @@ type wanted struct {
 	stands func(*chain.Chain) bool
 }
 
-// watchedBy lets a mount be probed only for a policy that enforces.
+// watchedBy lets a mount be probed only for a policy that enforces, or that could not else say whom it would evict.
 func watchedBy(current *chain.Chain, p published) wanted {
 	var w wanted
 	links := current.Watching(p.request)
 	for _, l := range links {
-		if !l.Observe {
+		if !l.Observe || slices.Contains(l.Grants, policy.Grant_EVICT) {
 			w.probe = max(w.probe, guard.ProbeLimit(l.ProbeMs))
 		}
 	}
@@ -121,16 +121,17 @@ func (e *examination) judge(known evidence.Source, answer mounts.Answer) *policy
 		answer = mounts.Answer{}
 	}
 	f := known.Finding(e.Published, e.at, answer)
-	if f.Condition == policy.Condition_GONE {
+	vanished := !e.at.Mounted && (f.Condition == policy.Condition_GONE || f.Condition == policy.Condition_DEAD)
+	if vanished {
 		_ = wait.Sleep(e.idle, goneFor) // idle is checked below
-		if again := known.Look(e.Path); !again.Evidence || known.Finding(e.Published, again, mounts.Answer{}).Condition != f.Condition {
+		if again := known.Look(e.Path); !again.Evidence || again.Mounted || known.Finding(e.Published, again, mounts.Answer{}).Condition == policy.Condition_WELL {
 			return nil
 		}
 	}
 	// The driver may still be at work on a call that its caller has given up.
-	if r := known.Book.Get(e.Key()); e.idle.Err() != nil || known.InDoubt(r) && f.Condition == policy.Condition_GONE {
+	if r := known.Book.Get(e.Key()); e.idle.Err() != nil || known.InDoubt(r) && vanished {
 		return nil
 	}
-	e.WasMounted, f.Usage = e.WasMounted || e.at.Mounted, nil
+	e.Seen, f.Usage = known.See(e.Published, e.at, answer), nil
 	return f
 }

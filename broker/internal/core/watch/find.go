@@ -2,6 +2,7 @@ package watch
 
 import (
 	"maps"
+	"path/filepath"
 	"slices"
 	"sync"
 
@@ -90,6 +91,9 @@ func (f *finder) read() map[mounts.Target]mounts.VolumeData {
 	f.data = now
 	return now
 }
+
+// kubeletName is that of the mount's PersistentVolume, or of an inline volume in its pod.
+func (p published) kubeletName() string { return filepath.Base(filepath.Dir(p.Path)) }
 
 // call names the mount for the trace.
 func (p published) call() trace.Call {

@@ -18,6 +18,8 @@ type Mount struct {
 	VolumeID string `json:"volumeId"`
 	Path     string `json:"path"`
 	PodUID   string `json:"podUid,omitempty"`
+	// Pod is its namespace and name, once an eviction has looked it up.
+	Pod string `json:"pod,omitempty"`
 	// Condition is one of [Conditions], and Cause what shows it.
 	Condition string `json:"condition"`
 	Cause     string `json:"cause,omitempty"`
@@ -29,6 +31,8 @@ type Mount struct {
 	TearingDown bool `json:"tearingDown,omitempty"`
 	// Eviction says what became of a policy's wish to evict its pod.
 	Eviction string `json:"eviction,omitempty"`
+	// StageBroken is set if the pod stays because the volume's stage cannot be renewed.
+	StageBroken bool `json:"stageBroken,omitempty"`
 }
 
 // Well is the condition of a mount that nothing is wrong with.
@@ -62,11 +66,24 @@ func (w *Watcher) Survey(ctx context.Context) (all []Mount) {
 	defer release()
 	var mu sync.Mutex
 	always := wanted{probe: mounts.ProbeLimit, stands: func(*chain.Chain) bool { return true }}
-	w.examineAll(ctx, known, w.finder.find(known), func(published) wanted { return always }, func(p published, f *policy.Finding) {
+	found := w.finder.find(known)
+	w.recall(found)
+	w.examineAll(ctx, known, found, func(published) wanted { return always }, func(p published, f *policy.Finding) {
 		mu.Lock()
 		defer mu.Unlock()
 		all = append(all, p.describe(f))
 	})
 	slices.SortFunc(all, func(a, b Mount) int { return cmp.Compare(a.Path, b.Path) })
 	return all
+}
+
+// recall hands each mount what the watch's looks have seen of it.
+func (w *Watcher) recall(found []published) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for i, p := range found {
+		if m := w.watched[p.Path]; m != nil && m.Volume == p.Volume {
+			found[i].Seen = m.Seen
+		}
+	}
 }

@@ -24,10 +24,11 @@ type told struct {
 	condition policy.Condition
 	// wish is set while the policy wants the pod evicted.
 	wish *policy.Evict
-	// outcome is what became of the wish last, and retry when it is tried again.
-	outcome string
-	retry   time.Time
-	backoff wait.Backoff
+	// outcome is what became of the wish when it was last tried, and retry is when it is tried again.
+	outcome      string
+	stageBroken  bool
+	tried, retry time.Time
+	backoff      wait.Backoff
 }
 
 // tell gives the mount's condition to each policy that has not heard it. A reload makes every policy a new one.
@@ -58,11 +59,12 @@ func (w *Watcher) tell(ctx context.Context, current *chain.Chain, known evidence
 		w.mu.Unlock()
 		if wish != nil {
 			wake(w.wished)
+			wake(w.driverWanted)
 		}
 	}
 }
 
-// ask returns the eviction that an enforcing policy wishes for. A policy that fails has decided nothing.
+// ask returns the eviction that the policy wishes for. A policy that fails has decided nothing.
 func (w *Watcher) ask(ctx context.Context, l *chain.Link, p published, e *policy.Event) *policy.Evict {
 	d, err := l.Decide(ctx, chain.Watch, e)
 	if ctx.Err() != nil {
@@ -79,9 +81,6 @@ func (w *Watcher) ask(ctx context.Context, l *chain.Link, p published, e *policy
 		steps = append(steps, with(base, trace.Decided, action, d.Reason))
 	}
 	w.trace(p.call(), steps...)
-	if l.Observe {
-		return nil
-	}
 	return d.GetEvict()
 }
 

@@ -1,6 +1,6 @@
 // Package watch looks at a driver's published mounts between calls. It tells the
 // policies that watch of each change, and evicts the pods that they and G12 agree on.
-// It never writes to a volume, and sends the driver nothing but Probe.
+// It never writes to a volume, and itself sends the driver nothing but Probe.
 package watch
 
 import (
@@ -14,6 +14,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/core/evidence"
 	"github.com/csiward/csiward/broker/internal/core/mounts"
 	"github.com/csiward/csiward/broker/internal/core/notes"
+	"github.com/csiward/csiward/broker/internal/core/operation"
 	"github.com/csiward/csiward/broker/internal/core/trace"
 	"github.com/csiward/csiward/plugins/policy"
 )
@@ -22,6 +23,7 @@ import (
 type Core interface {
 	Borrow() (current *chain.Chain, known evidence.Source, release func())
 	WhileIdle(ctx context.Context, volume, path string, stands func(*chain.Chain) bool) (idle context.Context, done func())
+	RenewStage(ctx context.Context, r operation.Renewal) (renewed bool, problem string)
 }
 
 // Kubelet finds the mounts that the journal does not know; see [mounts.Table].
@@ -35,7 +37,7 @@ type Config struct {
 	Core     Core
 	Kubelet  Kubelet
 	Observer trace.Observer
-	Pods     Pods
+	Cluster  Cluster
 	// Notes keeps the rounds of evictions across a restart.
 	Notes *notes.Store
 	// NodeName is where the broker runs. Without it no pod is evicted.
@@ -46,12 +48,15 @@ type Config struct {
 type Watcher struct {
 	Config
 	finder finder
-	// reloaded and wished wake the two loops.
-	reloaded, wished chan struct{}
-	evictions        evictions
+	// These wake the three loops.
+	reloaded, wished, driverWanted chan struct{}
+	// renewals, by volume, belongs to the goroutine that evicts.
+	renewals map[string]*operation.Renewals
 
 	mu      sync.Mutex
 	watched map[string]*watched // by path
+	latest  latest
+	driver  steadiness
 }
 
 // watched is what the looks at one mount have found. The Watcher's mutex guards it.
@@ -59,6 +64,8 @@ type watched struct {
 	published
 	finding *policy.Finding
 	since   time.Time
+	// pod is its namespace and name, once the pods have been listed.
+	pod string
 	// told is what each policy last heard, by its name.
 	told map[string]*told
 }
@@ -66,8 +73,8 @@ type watched struct {
 // New returns a Watcher that does nothing until it runs.
 func New(c Config) *Watcher {
 	return &Watcher{
-		Config: c, finder: finder{kubelet: c.Kubelet}, watched: map[string]*watched{},
-		reloaded: make(chan struct{}, 1), wished: make(chan struct{}, 1),
+		Config: c, finder: finder{kubelet: c.Kubelet}, watched: map[string]*watched{}, renewals: map[string]*operation.Renewals{},
+		reloaded: make(chan struct{}, 1), wished: make(chan struct{}, 1), driverWanted: make(chan struct{}, 1),
 	}
 }
 
@@ -76,6 +83,7 @@ func (w *Watcher) Run(ctx context.Context) {
 	var evictor sync.WaitGroup
 	defer evictor.Wait()
 	evictor.Go(func() { w.runEvictions(ctx) })
+	evictor.Go(func() { w.followDriver(ctx) })
 	for ctx.Err() == nil {
 		var next <-chan time.Time
 		began := time.Now()
@@ -125,7 +133,7 @@ func (w *Watcher) keepOnly(due []published) {
 		if m == nil || m.Volume != p.Volume {
 			m = &watched{finding: &policy.Finding{}, told: map[string]*told{}}
 		}
-		due[i].WasMounted = m.WasMounted
+		due[i].Seen = m.Seen
 		m.published, kept[p.Path] = due[i], m
 	}
 	w.watched = kept
@@ -139,7 +147,7 @@ func (w *Watcher) note(p published, f *policy.Finding) *watched {
 	if m.finding.Condition != f.Condition || m.since.IsZero() {
 		m.since = time.Now()
 	}
-	m.WasMounted, m.finding = p.WasMounted, f
+	m.Seen, m.finding = p.Seen, f
 	return m
 }
 
@@ -150,9 +158,9 @@ func (w *Watcher) Sick() (sick []Mount) {
 	for _, m := range w.watched {
 		if m.finding.Condition != policy.Condition_WELL {
 			shown := m.describe(m.finding)
-			shown.Since = m.since
+			shown.Since, shown.Pod = m.since, m.pod
 			for _, t := range m.told {
-				shown.Eviction = cmp.Or(shown.Eviction, t.outcome)
+				shown.Eviction, shown.StageBroken = cmp.Or(shown.Eviction, t.outcome), shown.StageBroken || t.stageBroken
 			}
 			sick = append(sick, shown)
 		}

@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -27,6 +28,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/core/operation"
 	"github.com/csiward/csiward/broker/internal/core/trace"
 	"github.com/csiward/csiward/broker/internal/core/watch"
+	"github.com/csiward/csiward/broker/internal/csi/call"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/csi/wire"
 	"github.com/csiward/csiward/internal/wait"
@@ -64,7 +66,7 @@ func newNode(t *testing.T, match config.Match) *node {
 	n := &node{data: map[string]mounts.VolumeData{}}
 	core := operation.New(operation.Config{Instances: n, Book: records.Book("ours"), Mounts: n})
 	core.Use(operation.Setup{SeesMounts: true, Chain: chain.New([]chain.Policy{{Name: "p", Module: n, Match: match, Grants: []policy.Grant{policy.Grant_EVICT}}}, nil)})
-	n.Watcher = watch.New(watch.Config{Core: core, Kubelet: n, Observer: n, Pods: n, Notes: core.Notes, NodeName: "node"})
+	n.Watcher = watch.New(watch.Config{Core: core, Kubelet: n, Observer: n, Cluster: n, Notes: core.Notes, NodeName: "node"})
 	return n
 }
 
@@ -114,11 +116,29 @@ func (n *node) Forward(context.Context, *method.Method, []byte, wire.Forwarding)
 	return wire.Result{Status: status.New(codes.FailedPrecondition, "starting")}
 }
 
-func (*node) Pod(_ context.Context, uid string) (*guard.Pod, error) {
-	return &guard.Pod{UID: uid, Node: "node", Phase: "Running", Controller: "apps/ReplicaSet", ControllerUID: "set"}, nil
+func (n *node) Acquire(context.Context, wire.Route) (wire.Lease, error) { return lease{}, nil }
+
+type lease struct{ wire.Lease }
+
+func (lease) Instance() wire.InstanceID { return "only" }
+func (lease) Release()                  {}
+
+func (n *node) Pods(context.Context) (map[string]guard.Pod, error) {
+	pods := map[string]guard.Pod{}
+	for path := range n.data {
+		uid := call.PodUID(nil, path)
+		pods[uid] = guard.Pod{UID: uid, Node: "node", Phase: "Running", Controller: "apps/ReplicaSet", ControllerUID: uid}
+	}
+	return pods, nil
 }
 
-func (n *node) Evict(context.Context, guard.Pod) error {
+func (*node) Uses(context.Context, guard.Pod, string) (bool, error) { return true, nil }
+func (*node) Registered(context.Context) (bool, error)              { return true, nil }
+
+func (n *node) Evict(_ context.Context, pod guard.Pod) error {
+	if strings.HasPrefix(pod.UID, "unevictable") {
+		return errors.New("the pod has two disruption budgets")
+	}
 	n.evicted = append(n.evicted, time.Now())
 	return nil
 }
@@ -199,9 +219,27 @@ func TestG12AMountThatWasWellAtTheLastLookStartsItsTimeAnew(t *testing.T) {
 	})
 }
 
-func TestManyWishesSendADriverThatIsStartingOneProbeASecond(t *testing.T) {
+func TestG12PodsThatCannotBeEvictedHoldUpNoOther(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		n := newNode(t, config.Match{})
+		n.wish, n.ready = &policy.Evict{}, true
+		const unevictable = 30
+		for pod := range unevictable {
+			n.mount("/k", "unevictable-"+strconv.Itoa(pod), "ours", "dead")
+		}
+		n.Round(t.Context())
+		time.Sleep(time.Second)
+		n.mount("/k", "last", "ours", "dead")
+		ctx, cancel := context.WithTimeout(t.Context(), (unevictable+1)*guard.EvictionGap)
+		defer cancel()
+		n.Run(ctx)
+		equal(t, len(n.evicted), 1)
+	})
+}
+
+func TestManyWishesSendADriverThatIsStartingOneProbeInTwoSeconds(t *testing.T) {
 	// A pod whose mount hangs is not evicted whatever the driver says.
-	for volume, want := range map[string]int{"dead": 10, "hung": 0} {
+	for volume, want := range map[string]int{"dead": 5, "hung": 0} {
 		synctest.Test(t, func(t *testing.T) {
 			n := newNode(t, config.Match{})
 			n.wish = &policy.Evict{}

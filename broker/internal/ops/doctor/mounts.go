@@ -2,12 +2,15 @@ package doctor
 
 import (
 	"cmp"
+	"maps"
 	"slices"
+	"strings"
 
 	"github.com/csiward/csiward/broker/internal/core/watch"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/ops/history"
 	"github.com/csiward/csiward/broker/internal/ops/report"
+	"github.com/csiward/csiward/internal/printable"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -42,11 +45,44 @@ func (e *exam) mounts() {
 	for _, call := range TroubledMounts(e.driver.Failing, e.running) {
 		reported[call.Path()] = reported[call.Path()] || e.needsUnmount(call, e.driver.Paths[call.Path()])
 	}
-	for _, m := range e.sickMounts() {
-		if !reported[m.Path] {
+	sick := slices.DeleteFunc(e.sickMounts(), func(m watch.Mount) bool { return reported[m.Path] })
+	stuck := map[string]bool{}
+	for _, m := range sick {
+		stuck[m.VolumeID] = stuck[m.VolumeID] || m.StageBroken
+	}
+	var behindStage []watch.Mount
+	for _, m := range sick {
+		if stuck[m.VolumeID] {
+			behindStage = append(behindStage, m)
+		} else {
 			e.sick(m)
 		}
 	}
+	if len(behindStage) > 0 {
+		e.brokenStages(behindStage)
+	}
+}
+
+// stageAnew is the only way to a new stage, since kubelet keeps the old one while any pod of the node wants the volume.
+const stageAnew = "cordon the node, delete every pod on it that has or waits for the volume, and uncordon it when they have all gone. " +
+	"Kubelet then mounts the volume anew."
+
+// brokenStages reports the dead mounts whose pods no eviction would help.
+func (e *exam) brokenStages(sick []watch.Mount) {
+	f := e.find(report.MountSick, "A volume's stage is dead and cannot be renewed, so its pods are not evicted.", "Once the driver runs, "+stageAnew)
+	pods := map[string][]string{}
+	for _, m := range sick {
+		e.sawSick(f, m)
+		if namespace, name, named := strings.Cut(m.Pod, "/"); named {
+			pods[namespace] = append(pods[namespace], printable.Shell(name))
+		}
+	}
+	f.run("kubectl cordon", e.node)
+	for _, namespace := range slices.Sorted(maps.Keys(pods)) {
+		names := slices.Compact(slices.Sorted(slices.Values(pods[namespace])))
+		f.run("kubectl delete pod "+strings.Join(names, " ")+" --namespace", namespace)
+	}
+	f.run("kubectl uncordon", e.node)
 }
 
 // needsUnmount reports a mount that the driver has tried to remove or replace, and cannot. Only the call's
@@ -77,7 +113,7 @@ func (e *exam) sickMounts() (sick []watch.Mount) {
 	for _, m := range e.driver.Survey {
 		if i := slices.IndexFunc(watched, func(w watch.Mount) bool { return w.Path == m.Path }); i >= 0 {
 			if watched[i].Condition == m.Condition {
-				m.Since, m.Eviction = watched[i].Since, watched[i].Eviction
+				m.Since, m.Pod, m.Eviction, m.StageBroken = watched[i].Since, watched[i].Pod, watched[i].Eviction, watched[i].StageBroken
 			}
 			watched = slices.Delete(watched, i, i+1)
 		}
@@ -89,10 +125,10 @@ func (e *exam) sickMounts() (sick []watch.Mount) {
 }
 
 func (e *exam) sick(m watch.Mount) {
-	summary, next := "A pod's filesystem has failed.", "The kernel's log says why. Mend the disk, then delete all the volume's pods on this node, so that it is mounted anew."
+	summary, next := "A pod's filesystem has failed.", "The kernel's log says why. Mend the disk, then "+stageAnew
 	switch m.Condition {
 	case watch.ConditionName(policy.Condition_DEAD):
-		summary, next = "A pod's mount is dead.", "Once the driver runs, delete all the volume's pods on this node, so that it is mounted anew."
+		summary, next = "A pod's mount is dead.", "Once the driver runs, "+stageAnew
 	case watch.ConditionName(policy.Condition_UNRESPONSIVE):
 		summary, next = "A pod's mount does not answer.", "Bring its server or daemon back. The mount may hold data that is not written yet, so do not unmount it first."
 	case watch.ConditionName(policy.Condition_GONE):
@@ -100,6 +136,17 @@ func (e *exam) sick(m watch.Mount) {
 	case watch.ConditionName(policy.Condition_READ_ONLY):
 		summary = "A pod's filesystem has turned read-only."
 	}
+	f := e.find(report.MountSick, summary, next)
+	e.sawSick(f, m)
+	if m.Condition == watch.ConditionName(policy.Condition_DEAD) {
+		e.prescribe(f, cure{use: "health", settings: "{evict: true}", does: "reports such a mount as it happens, and with evict replaces its pod"})
+	} else {
+		e.prescribe(f, cure{use: "health", does: "reports such a mount as it happens"})
+	}
+	e.prescribe(f, cure{use: "mountcheck", does: "keeps new pods from starting on it"})
+}
+
+func (e *exam) sawSick(f finding, m watch.Mount) {
 	at, cause := history.Location{Target: m.Path, PodUID: m.PodUID}, m.Cause
 	if !m.Since.IsZero() {
 		cause += "; found " + e.ago(m.Since)
@@ -107,13 +154,7 @@ func (e *exam) sick(m watch.Mount) {
 	if m.Eviction != "" {
 		cause += "; " + m.Eviction
 	}
-	f := e.find(report.MountSick, summary, next).saw("%s: %s", where(m.VolumeID, at), cause).affects(m.VolumeID, at)
-	if m.Condition == watch.ConditionName(policy.Condition_DEAD) {
-		e.prescribe(f, cure{use: "health", settings: "{evict: true}", does: "reports such a mount as it happens, and with evict replaces its pod"})
-	} else {
-		e.prescribe(f, cure{use: "health", does: "reports such a mount as it happens"})
-	}
-	e.prescribe(f, cure{use: "mountcheck", does: "keeps new pods from starting on it"})
+	f.saw("%s: %s", where(m.VolumeID, at), cause).affects(m.VolumeID, at)
 }
 
 // passedBy reports the mounts that kubelet has made without a call through the broker.

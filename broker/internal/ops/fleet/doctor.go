@@ -54,6 +54,9 @@ func (f Fleet) fromOutside(b *broker, command string) string {
 	if verb, _, _ := strings.Cut(rest, " "); own && slices.Contains([]string{"status", "explain", "doctor", "bypass", "release"}, verb) {
 		return f.kubectlLine(b) + " " + shellWords(append([]string{"exec", b.Pod, "-c", b.container, "--", b.program, verb}, b.flags...)) + rest[len(verb):]
 	}
+	if rest, found := strings.CutPrefix(command, "kubectl "); found {
+		return f.kubectlLine(b) + " " + rest
+	}
 	return command
 }
 

@@ -70,6 +70,9 @@ func headline(s trace.Step) (slog.Level, string) {
 		}
 		return slog.LevelError, "module failed"
 	case trace.Evicted:
+		if s.Observed {
+			return slog.LevelInfo, "eviction in observe mode; not carried out"
+		}
 		return slog.LevelWarn, "eviction"
 	case trace.Hid:
 		return slog.LevelWarn, "driver error hidden from the caller"

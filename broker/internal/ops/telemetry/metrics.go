@@ -50,7 +50,7 @@ func New(status func() report.Status) *Metrics {
 	m.actions = counter("csiward_guard_actions_total", "Times that the core acted by itself to keep a guarantee.", driverLabel, "guarantee", "action")
 	m.hidden = counter("csiward_hidden_errors_total", "Errors of the driver that the caller heard as OK.", driverLabel, policyLabel, codeLabel)
 	m.failures = counter("csiward_module_failures_total", "Decisions that a module failed to make.", driverLabel, policyLabel, "mode", "action")
-	m.evictions = counter("csiward_evictions_total", "Evictions that were asked of the API server: evicted, blocked by a disruption budget, or failed.", driverLabel, policyLabel, "result")
+	m.evictions = counter("csiward_evictions_total", "Evictions that were asked of the API server: evicted, blocked by a disruption budget, or failed; and those that were only observed.", driverLabel, policyLabel, "result")
 	m.droppedLines = counter("csiward_log_dropped_total", "Log lines that could not be written.").WithLabelValues()
 	m.reloads = counter("csiward_reloads_total", "Reloads of the config.", "result")
 	m.reloads.WithLabelValues("applied")

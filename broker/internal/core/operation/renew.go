@@ -1,0 +1,189 @@
+package operation
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/csiward/csiward/broker/internal/core/chain"
+	"github.com/csiward/csiward/broker/internal/core/guard"
+	"github.com/csiward/csiward/broker/internal/core/journal"
+	"github.com/csiward/csiward/broker/internal/core/mounts"
+	"github.com/csiward/csiward/broker/internal/core/trace"
+	"github.com/csiward/csiward/broker/internal/core/turn"
+	"github.com/csiward/csiward/broker/internal/csi/call"
+	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/internal/wait"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+const (
+	// renewTimeout is what kubelet gives a stage or an unstage.
+	renewTimeout = 2 * time.Minute
+	// One stage is renewed at gaps that double between these, however many pods share it.
+	firstRenewalGap, lastRenewalGap = 10 * time.Second, 2 * time.Minute
+	// maxUnanswered ends the renewals of a stage that may be what kills the driver.
+	maxUnanswered = 2
+)
+
+// Renewal asks for a working stage, before the pod of one of its publishes is evicted (G12).
+type Renewal struct {
+	// By is the policy that evicts. For one that observes, nothing is sent.
+	By    *chain.Link
+	About trace.Call
+	// Publish is the pod's, as far as it is known.
+	Publish *policy.Request
+	// Unrecorded has the volume's targets that the journal does not know.
+	Unrecorded []string
+	Past       *Renewals
+}
+
+// Renewals is what has been tried for one stage. The stage's turn guards it.
+type Renewals struct {
+	unstaged   bool
+	unanswered int
+	problem    string
+	next       time.Time
+	backoff    wait.Backoff
+}
+
+// RenewStage says what is wrong with the publish's stage, after it has renewed one that is dead or gone.
+// When ctx ends it returns, but what it has begun at the driver goes on.
+func (c *Core) RenewStage(ctx context.Context, r Renewal) (renewed bool, problem string) {
+	type outcome struct {
+		renewed bool
+		problem string
+	}
+	setup, ended := c.enter(), make(chan outcome, 1)
+	go func() {
+		defer c.leave(setup)
+		o := c.newOperation(setup.Setup, &call.Call{Method: method.Find(policy.NodePublishVolume), Request: r.Publish.CloneVT()})
+		renewed, problem := o.renewIfBroken(ctx, r)
+		ended <- outcome{renewed, problem}
+	}()
+	select {
+	case o := <-ended:
+		return o.renewed, o.problem
+	case <-ctx.Done():
+		return false, ctx.Err().Error()
+	}
+}
+
+func (o *operation) renewIfBroken(ctx context.Context, r Renewal) (renewed bool, problem string) {
+	if broken, problem := o.stageBroken(ctx, r.By); !broken {
+		return false, problem
+	}
+	if held := o.heldStage().call; held != nil {
+		// The journal does not keep a publish's. Kubelet's is that of the attachment, which has not changed under the running pod.
+		o.Request.PublishContext = held.Request.PublishContext
+	}
+	if r.By.Observe {
+		return false, reasonOf(guard.Restage(o.Method, o.stageToRenew(ctx, r)))
+	}
+	taken, err := o.core.turns.Take(ctx, stageClaims(o.Request), false)
+	if err != nil {
+		return false, guard.RestageTurn(err).Reason()
+	}
+	defer taken.End()
+	if broken, problem := o.stageBroken(ctx, r.By); !broken {
+		return false, problem // a publish has seen to it
+	}
+	if refusal := guard.Restage(o.Method, o.stageToRenew(ctx, r)); refusal != nil {
+		return false, refusal.Reason()
+	}
+	past := r.Past
+	if ctx.Err() != nil || past.unanswered >= maxUnanswered || time.Now().Before(past.next) {
+		return false, cmp.Or(past.problem, "it has broken again since it was renewed")
+	}
+	o.traced = o.core.Observer.Begin(r.About)
+	defer o.traced.End(policy.Code_OK, "")
+	problem, delivery := o.renew(ctx, r)
+	if delivery == policy.Delivery_LOST {
+		past.unanswered++
+	}
+	past.problem, past.next = o.scrub(problem), time.Now().Add(past.backoff.Next(firstRenewalGap, lastRenewalGap))
+	if problem == "" {
+		past.unstaged = false
+		o.enforced("renewed-stage", "G12", "the broken stage at "+o.Request.StagingPath+" was renewed, so that an evicted pod's replacement gets a working one")
+	}
+	return problem == "", past.problem
+}
+
+// stageBroken reports whether the stage is dead or gone, or else gives any problem that repeating it could not cure.
+func (o *operation) stageBroken(ctx context.Context, l *chain.Link) (broken bool, problem string) {
+	record, at := o.core.Book.Get(o.stageKey()), o.known.Look(o.stageKey().Location)
+	switch {
+	case !at.Evidence && !at.NoParent:
+		return false, "the broker cannot see the staging path: " + at.Why
+	case !at.Mounted:
+		return record.LeftMount, ""
+	}
+	switch answer := o.probe(ctx, at, guard.ProbeLimit(l.ProbeMs)); {
+	case answer.Dead():
+		return true, ""
+	case answer.Health != policy.Health_HEALTHY:
+		return false, "it hangs or fails, and only one that is dead is repeated"
+	default:
+		return false, ""
+	}
+}
+
+func (o *operation) stageToRenew(ctx context.Context, r Renewal) guard.Stage {
+	dead := o.probeForDeath(ctx, r.By)
+	stage := o.stageState(dead)
+	stage.Published = stage.Published || slices.ContainsFunc(r.Unrecorded, func(target string) bool {
+		at := o.known.Look(target)
+		return at.Mounted && !dead(at)
+	})
+	return stage
+}
+
+// renew repeats the stage. Some drivers take a dead mount for finished work, or fail on it, so those get their own unstage in between.
+func (o *operation) renew(ctx context.Context, r Renewal) (problem string, _ policy.Delivery) {
+	// A call that is cut off stays in doubt, and an unstage must not be the last word.
+	lasting, stop := o.core.detach(ctx)
+	defer stop()
+	timed := func(send func(context.Context, func(mounts.PathState) bool) (string, policy.Delivery)) (string, policy.Delivery) {
+		ctx, cancel := context.WithTimeout(lasting, renewTimeout)
+		defer cancel()
+		return send(ctx, o.probeForDeath(lasting, r.By))
+	}
+	problem, delivery := timed(o.repeatStage)
+	if problem == "" || delivery != policy.Delivery_ANSWERED {
+		return problem, delivery
+	}
+	if guard.Unstage(o.Method, o.stageToRenew(ctx, r), r.Past.unstaged) != nil || ctx.Err() != nil {
+		return problem, delivery
+	}
+	r.Past.unstaged = true
+	return timed(func(ctx context.Context, dead func(mounts.PathState) bool) (string, policy.Delivery) {
+		failure, delivery := o.unstage(ctx)
+		// A driver can fail after its unmount.
+		if failure != "" && (delivery != policy.Delivery_ANSWERED || o.known.Look(o.stageKey().Location).Mounted) {
+			return problem + ", and " + failure, delivery
+		}
+		return o.repeatStage(ctx, dead)
+	})
+}
+
+// unstage keeps the stage's record and its request, since kubelet still holds the volume to be staged.
+func (o *operation) unstage(ctx context.Context) (failure string, _ policy.Delivery) {
+	stage := o.asStage()
+	defer o.core.undos.Announce(stage.undoClaim(turn.Alone)).End()
+	unstage := o.core.newOperation(o.Setup, call.Decode(stage.Method.Opposite, stage.Teardown()))
+	unstage.reporter, unstage.purpose = stage.reporter, stage.purpose
+	result := unstage.try(ctx)
+	if !result.OK() {
+		unstage.applyToAll(unstage.known.Records(), journal.TeardownFailed{})
+		failure = "the driver's unstage failed with " + unstage.describeError(result)
+	}
+	return failure, result.Delivery
+}
+
+func reasonOf(r *guard.Refusal) string {
+	if r == nil {
+		return ""
+	}
+	return r.Reason()
+}
