@@ -21,8 +21,7 @@ type Published struct {
 
 // Seen is what earlier looks have found at a published mount's path.
 type Seen struct {
-	// Mounted is set if one found a mount, and Fuse if the latest that did found FUSE.
-	Mounted, Fuse bool
+	Mounted bool
 	// Disconnected is set if the latest probe got ENOTCONN.
 	Disconnected bool
 	// OutlivesDriver is set if it was alive after the instance that published it had gone.
@@ -32,14 +31,16 @@ type Seen struct {
 // See adds a look to what was seen.
 func (s Source) See(p Published, at mounts.PathState, answer mounts.Answer) Seen {
 	seen := p.Seen
-	if seen.Mounted = seen.Mounted || at.Mounted; at.Top == nil {
-		return seen
-	}
-	if seen.Fuse = strings.HasPrefix(at.Top.FsType, "fuse"); seen.Fuse && answer.Health != policy.Health_NOT_PROBED {
+	if seen.Mounted = seen.Mounted || at.Mounted; IsFuse(at) && answer.Health != policy.Health_NOT_PROBED {
 		seen.Disconnected = answer.Errno == unix.ENOTCONN
 		seen.OutlivesDriver = seen.OutlivesDriver || !answer.Dead() && s.publisherGone(p)
 	}
 	return seen
+}
+
+// IsFuse reports whether FUSE is mounted at the path.
+func IsFuse(at mounts.PathState) bool {
+	return at.Top != nil && strings.HasPrefix(at.Top.FsType, "fuse")
 }
 
 func (s Source) publisherGone(p Published) bool {
@@ -49,7 +50,7 @@ func (s Source) publisherGone(p Published) bool {
 
 // daemonDied judges a mount that has vanished from the host, where no probe can reach what its pod still has.
 func (s Source) daemonDied(p Published) bool {
-	return p.Seen.Fuse && (p.Seen.Disconnected || !p.Seen.OutlivesDriver && s.publisherGone(p))
+	return s.Book.Get(p.Key()).Fuse && (p.Seen.Disconnected || !p.Seen.OutlivesDriver && s.publisherGone(p))
 }
 
 // Key returns the key of its record.
@@ -113,5 +114,5 @@ func (s Source) shouldBeMounted(p Published, at mounts.PathState) bool {
 		return false
 	}
 	stage := s.Book.Get(journal.Key{Subject: method.Stage, Volume: p.Volume, Location: r.StagingPath})
-	return p.Seen.Mounted || r.LeftMount || stage.LeftMount && at.Content == mounts.Empty
+	return p.Seen.Mounted || r.Fuse || r.LeftMount || stage.LeftMount && at.Content == mounts.Empty
 }

@@ -141,6 +141,19 @@ func (t Saw) apply(r *Record, _ time.Time) effect {
 	return stored
 }
 
+// SawFuse records that a publish has a daemon, which may die with the driver (G12).
+type SawFuse struct{}
+
+func (SawFuse) apply(r *Record, _ time.Time) effect {
+	if r.Subject != method.Publish || r.Fuse {
+		return unchanged
+	}
+	if r.Fuse = true; r.Success.IsZero() {
+		return inMemory // the outcome stores it
+	}
+	return stored
+}
+
 // MountLost records that what the record's calls set up has gone or been replaced, and not by one of them.
 type MountLost struct {
 	Seen Mark

@@ -112,9 +112,6 @@ func (o *operation) asStage() *operation {
 	held := o.heldStage()
 	stage := o.core.newOperation(o.Setup, held.call)
 	stage.traced, stage.purpose, stage.edits = o.traced, "restage", held.edits
-	if held.edits == nil { // the journal has only the pins, which end with the mount that they made
-		stage.edits = stage.known.Record().Pins.Into(nil)
-	}
 	return stage
 }
 

@@ -1,6 +1,7 @@
 package operation
 
 import (
+	"github.com/csiward/csiward/broker/internal/core/evidence"
 	"github.com/csiward/csiward/broker/internal/core/guard"
 	"github.com/csiward/csiward/broker/internal/core/journal"
 	"github.com/csiward/csiward/broker/internal/core/mounts"
@@ -25,7 +26,10 @@ func (o *operation) currentState() guard.State {
 // noteSeen records what the latest attempt has left, once the policies have judged it.
 func (o *operation) noteSeen() {
 	if unseen := o.unseen; unseen && o.SeesMounts && o.Method.Node && !o.known.Recorded().InDoubt {
-		o.apply(journal.Saw{Mark: guard.MarkOf(o.known.Look(o.known.Key.Location))})
+		at := o.known.Look(o.known.Key.Location)
+		if o.apply(journal.Saw{Mark: guard.MarkOf(at)}); evidence.IsFuse(at) {
+			o.apply(journal.SawFuse{})
+		}
 	}
 	o.unseen = false
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/core/chain"
 	"github.com/csiward/csiward/broker/internal/core/evidence"
 	"github.com/csiward/csiward/broker/internal/core/guard"
+	"github.com/csiward/csiward/broker/internal/core/journal"
 	"github.com/csiward/csiward/broker/internal/core/mounts"
 	"github.com/csiward/csiward/internal/wait"
 	"github.com/csiward/csiward/plugins/policy"
@@ -129,8 +130,12 @@ func (e *examination) judge(known evidence.Source, answer mounts.Answer) *policy
 		}
 	}
 	// The driver may still be at work on a call that its caller has given up.
-	if r := known.Book.Get(e.Key()); e.idle.Err() != nil || known.InDoubt(r) && vanished {
+	r := known.Book.Get(e.Key())
+	if e.idle.Err() != nil || known.InDoubt(r) && vanished {
 		return nil
+	}
+	if r.Exists() && !r.Fuse && evidence.IsFuse(e.at) { // it appeared after the driver's OK
+		known.Book.Apply(e.Key(), journal.SawFuse{})
 	}
 	e.Seen, f.Usage = known.See(e.Published, e.at, answer), nil
 	return f
