@@ -209,6 +209,9 @@ func habitSigns() map[habit.Habit]habitSign {
 		habit.RemountDead: {others: habit.Set{habit.Fuse, habit.NoStage}, shows: func(r *habitRig) bool {
 			return r.start().restartDriver().start().answers()
 		}},
+		habit.UnmountDeadAtStart: {others: fuse, shows: func(r *habitRig) bool {
+			return r.start().restartDriver().mountsAt(r.target())+r.mountsAt(r.stage()) == 0
+		}},
 		habit.DeleteInline: {others: habit.Set{habit.HostBind}, shows: func(r *habitRig) bool {
 			outlastsItsPod := func() bool {
 				must(r.T, errors.Join(r.start().write(), r.kubelet.Delete(r.Context(), r.pod)))

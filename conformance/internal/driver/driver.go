@@ -67,7 +67,7 @@ func serve(ctx context.Context, opts options, stderr io.Writer) error {
 	if err := store.Update(d.addOwnNode); err != nil {
 		return err
 	}
-	if err := d.provideContent(); err != nil {
+	if err := errors.Join(d.provideContent(), d.unmountDead()); err != nil {
 		return err
 	}
 	if opts.control != "" {

@@ -157,3 +157,20 @@ func (d *driver) provideContent() error {
 	}
 	return os.WriteFile(d.backend.Content(), []byte("content\n"), 0o600)
 }
+
+// unmountDead touches only the paths that its backend knows, since other drivers may share the node.
+func (d *driver) unmountDead() error {
+	if !d.does(habit.UnmountDeadAtStart) {
+		return nil
+	}
+	state, err := d.backend.Read()
+	if err != nil {
+		return err
+	}
+	for path := range state.Mounts {
+		if errors.Is(d.probe(path), unix.ENOTCONN) {
+			err = errors.Join(err, d.unmount(path))
+		}
+	}
+	return err
+}

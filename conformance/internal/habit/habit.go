@@ -77,6 +77,8 @@ const (
 	RemountMissingStage Habit = "remountMissingStage"
 	// RemountDead replaces a dead mount at the path of a repeated call.
 	RemountDead Habit = "remountDead"
+	// UnmountDeadAtStart unmounts the dead mounts of earlier instances when it starts, as a hook of its container may.
+	UnmountDeadAtStart Habit = "unmountDeadAtStart"
 )
 
 // How a driver unpublishes.
@@ -109,7 +111,7 @@ func All() []Habit {
 		NoStage, NoAttach, NoBlock, Inline,
 		EmptyStage, StageInSubdirectory, LateMount, Durable, Fuse, DaemonInPod, PlainDirectory, Symlink, HostBind, DeviceNode, ReadonlyImage,
 		ChmodAfterMount, ResizeAfterMount, UndoFailedMount, Refresh,
-		TrustMount, TrustFreshTarget, MountAgain, BindUnchecked, SelfRepair, RemountMissingStage, RemountDead,
+		TrustMount, TrustFreshTarget, MountAgain, BindUnchecked, SelfRepair, RemountMissingStage, RemountDead, UnmountDeadAtStart,
 		DeleteInline, RefuseUnmounted,
 		IgnoreReadonly, AddReadonly, RequireReadonly, FlagsAsArguments, RefuseMountFlags, RefuseUnknownContext,
 	}

@@ -40,7 +40,7 @@ type Record struct {
 	LeftMount bool `json:"leftMount,omitempty"`
 	// Seen is what the latest attempt or undo left at the path. It is zero if the broker did not see that end.
 	Seen Mark `json:"seen,omitzero"`
-	// Fuse is set once a FUSE mount has been seen at a publish's target.
+	// Fuse is set once a FUSE mount has been seen at the path.
 	Fuse bool `json:"fuse,omitempty"`
 	// Softened is set if a teardown is due only because the caller heard a non-final code in place of the driver's answer.
 	Softened bool `json:"softened,omitempty"`

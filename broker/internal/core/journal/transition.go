@@ -141,11 +141,11 @@ func (t Saw) apply(r *Record, _ time.Time) effect {
 	return stored
 }
 
-// SawFuse records that a publish has a daemon, which may die with the driver (G12).
+// SawFuse records that the mount has a daemon, which may die with the driver (G12).
 type SawFuse struct{}
 
 func (SawFuse) apply(r *Record, _ time.Time) effect {
-	if r.Subject != method.Publish || r.Fuse {
+	if !r.Exists() || r.Fuse {
 		return unchanged
 	}
 	if r.Fuse = true; r.Success.IsZero() {

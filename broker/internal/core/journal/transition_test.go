@@ -102,6 +102,9 @@ func transitionRows() []transitionRow {
 		{"a note", Record{}, NoteChanged{&Note{Key: "k"}}, stored, Record{Note: &Note{Key: "k"}}},
 		{"a cleared note", Record{Note: &Note{Key: "k"}}, NoteChanged{}, deleted, Record{}},
 
+		{"FUSE in an attempt", Record{Intent: first}, SawFuse{}, inMemory, Record{Intent: first, Fuse: true}},
+		{"FUSE after the OK", Record{Success: ok}, SawFuse{}, stored, Record{Success: ok, Fuse: true}},
+		{"FUSE again", Record{Success: ok, Fuse: true}, SawFuse{}, unchanged, Record{}},
 		{"expired", Record{Touched: earlier}, Expired{earlier}, deleted, Record{}},
 		{"used since it was judged", Record{Touched: later}, Expired{earlier}, unchanged, Record{}},
 		{"assumed", Record{Intent: first}, Assumed{Success: ok}, stored, Record{Success: ok}},
