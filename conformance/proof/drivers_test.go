@@ -165,12 +165,8 @@ func TestAChmodFailsOnEachNewMount(t *testing.T) {
 		pod := n.newPod("web", caller.Volume{})
 		pod.Readonly = true
 		if n.broker != nil {
-			for range 2 {
-				if err := n.mount(pod); err == nil || strings.Contains(err.Error(), "holds the pod") {
-					n.t.Fatalf("an early failure ended with %v", err)
-				}
-			}
-			n.expectRefused(pod, "rollback is what holds the pod", "except", "read-only file system")
+			n.expectRefused(pod, "read-only file system")
+			n.expectCalls(unpublish, 1)
 			n.restartBroker(enforcing("{use: rollback, settings: {except: {message: read-only file system}}}"))
 		}
 		n.expectRefused(pod, "Internal", "read-only file system")

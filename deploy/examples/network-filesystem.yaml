@@ -12,18 +12,8 @@ drivers:
       - use: deadline
         settings: {timeout: 10m}
 
-      # Replaces the profile's rollback. A chmod after the mount fails on a read-only or
-      # root-squashed share. The repeat skips it, so that mount must stay.
-      - use: rollback
-        settings:
-          except: {message: "(?i)chmod|chown|read-only file system|operation not permitted|^permission denied"}
-
       # The driver passes mount's passing errors on as INTERNAL. With a name of its
       # own, this runs beside the profile's retry.
       - name: retry-connection
         use: retry
         settings: {codes: [Internal], message: "(?i)connection (refused|reset)", backoff: 1s}
-
-      # No pod starts on a stale mount or on the bare directory.
-      - use: mountcheck
-        settings: {restage: true}
