@@ -18,17 +18,24 @@ type Book struct {
 	records  map[Key]*Record
 	byVolume index
 	byPath   index
+	// byTrait has the records of each volume that have the trait.
+	byTrait [traits]index
 	// ordered is the keys of byVolume, sorted, or nil if one has been added since.
 	ordered []string
 	// draft is the record being changed. A local variable would cost an allocation for each change.
 	draft Record
 }
 
+// index only appends to its slices, so one that was taken under the lock can be walked without it.
 type index map[string][]*Record
 
-func (x index) remove(name string, key Key) {
-	if x[name] = slices.DeleteFunc(x[name], func(r *Record) bool { return r.Key == key }); len(x[name]) == 0 {
+func (x index) remove(name string, r *Record) {
+	switch i := slices.Index(x[name], r); {
+	case i < 0:
+	case len(x[name]) == 1:
 		delete(x, name)
+	default:
+		x[name] = slices.Concat(x[name][:i], x[name][i+1:])
 	}
 }
 
@@ -53,7 +60,7 @@ func (b *Book) get(key Key) Record {
 	return Record{}
 }
 
-// Volume returns the records of a volume.
+// Volume copies all the records of a volume, which may have thousands. A call uses [Book.Each] or [Book.With].
 func (b *Book) Volume(id string) []Record {
 	b.journal.mu.Lock()
 	defer b.journal.mu.Unlock()
@@ -132,10 +139,12 @@ func (b *Book) apply(key Key, t Transition) {
 	case result == unchanged, !existed && result != stored:
 		return
 	case result == deleted:
+		old := b.records[key]
 		delete(b.records, key)
 		delete(b.journal.leases.firsts, entry{b, key})
-		b.byVolume.remove(key.Volume, key)
-		b.byPath.remove(key.Location, key)
+		b.byVolume.remove(key.Volume, old)
+		b.byPath.remove(key.Location, old)
+		b.file(old, old, &Record{})
 	default:
 		r.Key, r.Boot, r.Touched = key, b.journal.boot.ID, now
 		b.put(*r)
@@ -159,6 +168,7 @@ func (b *Book) put(r Record) {
 		return
 	}
 	r.Key = old.Key // so that the indexes and the record share one copy of its text
+	b.file(old, old, &r)
 	*old = r
 	b.journal.leases.track(entry{b, r.Key}, old)
 }
@@ -172,5 +182,6 @@ func (b *Book) add(r *Record) {
 	if r.Subject != method.Attach {
 		b.byPath[r.Location] = append(b.byPath[r.Location], r)
 	}
+	b.file(r, &Record{}, r)
 	b.journal.leases.track(entry{b, r.Key}, r)
 }
