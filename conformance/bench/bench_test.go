@@ -35,7 +35,7 @@ func tiny(t *testing.T) options {
 	t.Helper()
 	opts, err := parse([]string{"--csiward", suite.Csiward(t), "--peers=", "--soak"}, io.Discard)
 	must(t, err)
-	opts.size = size{rounds: 1, calls: 2, volumes: 3, mounts: 40, attachments: 3, publishes: 3, pods: 3, soakCalls: 100, watchRound: time.Second}
+	opts.size = size{rounds: 1, calls: 2, volumes: 3, mounts: 40, attachments: 3, crowd: 2, publishes: 3, pods: 3, soakCalls: 100, watchRound: time.Second}
 	return opts
 }
 
@@ -50,6 +50,8 @@ func TestEveryPartReports(t *testing.T) {
 		`A journal of 300 publishes\n +seconds to start +\d`,
 		`\d+ mounts .* µs`,
 		`changing mounts.*\n +direct .* µs`,
+		`20 pods on one volume against 2, under profile: auto\n(.*\n){2} +set-up, larger over smaller +\d.*at most 12`,
+		`20 volumes with a pod each against 2, under profile: aws-ebs\n((.*\n){5} +repeats, larger over smaller +\d|.*NOT MEASURED)`,
 		`30 attachments .* µs`,
 		`csiward +\d+.\d+ +at most 42`,
 		`a decision over a direct call +-?\d`,

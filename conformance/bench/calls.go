@@ -29,11 +29,13 @@ type volume = *csi.NodePublishVolumeRequest
 // work is one timed step. It must bring the driver exactly one publish, attach or stats call.
 type work func(context.Context, *route, volume) error
 
-func (b *bench) newVolume() (volume, error) {
-	id, pod := "pvc-"+rand.Text(), rand.Text()
-	target := targetPath(b.dir, pod, id)
+func newVolumeID() string { return "pvc-" + rand.Text() }
+
+func newPod(kubeletDir, id string) (volume, error) {
+	pod := rand.Text()
+	target := targetPath(kubeletDir, pod, id)
 	return &csi.NodePublishVolumeRequest{
-		VolumeId: id, TargetPath: target, PublishContext: map[string]string{"devicePath": "/dev/xvdba"},
+		VolumeId: id, TargetPath: target, PublishContext: map[string]string{deviceKey: "/dev/xvdba"},
 		VolumeCapability: &csi.VolumeCapability{
 			AccessMode: &csi.VolumeCapability_AccessMode{Mode: csi.VolumeCapability_AccessMode_SINGLE_NODE_WRITER},
 			AccessType: &csi.VolumeCapability_Mount{Mount: &csi.VolumeCapability_MountVolume{FsType: "ext4", MountFlags: []string{"noatime"}}},
@@ -52,7 +54,7 @@ func targetPath(kubeletDir, pod, volumeID string) string {
 func (b *bench) newVolumes(count int) (volumes []volume, err error) {
 	volumes = make([]volume, count)
 	for i := 0; i < count && err == nil; i++ {
-		volumes[i], err = b.newVolume()
+		volumes[i], err = newPod(b.dir, newVolumeID())
 	}
 	return volumes, err
 }

@@ -7,6 +7,7 @@ import (
 	"net"
 	"os"
 	"strconv"
+	"sync"
 	"sync/atomic"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -14,7 +15,7 @@ import (
 	"google.golang.org/grpc"
 )
 
-// servedKey is where GetPluginInfo tells how many publishes, attaches and stats calls the driver has had.
+// servedKey is where GetPluginInfo tells how many stages, publishes, attaches and stats calls the driver has had.
 const servedKey = "served"
 
 // action is what the driver does for a publish that names it in its volume context.
@@ -25,6 +26,10 @@ const (
 
 	mountsTmpfs    action = "mount"
 	mountsAndFails action = "mountAndFail"
+	bindsStage     action = "bind"
+
+	// deviceKey names the device in a publish context.
+	deviceKey = "devicePath"
 )
 
 // idleDriver answers at once and does nothing but an action, on a gRPC server with the defaults that drivers leave.
@@ -33,6 +38,8 @@ type idleDriver struct {
 	csi.UnimplementedNodeServer
 	csi.UnimplementedControllerServer
 	served atomic.Int64
+	// made has the paths that a stage or a bind has mounted.
+	made sync.Map
 }
 
 func serveIdle(ctx context.Context, socket string) error {
@@ -66,11 +73,30 @@ func (*idleDriver) NodeGetCapabilities(context.Context, *csi.NodeGetCapabilities
 	return &csi.NodeGetCapabilitiesResponse{Capabilities: []*csi.NodeServiceCapability{{Type: &csi.NodeServiceCapability_Rpc{Rpc: stats}}}}, nil
 }
 
+func (d *idleDriver) mountOnce(source, path, fsType string, flags uintptr) error {
+	if _, repeat := d.made.LoadOrStore(path, true); repeat {
+		return nil
+	}
+	return cmp.Or(os.MkdirAll(path, 0o750), os.NewSyscallError("mount", unix.Mount(source, path, fsType, flags, "")))
+}
+
+// NodeStageVolume mounts the device, or without one a tmpfs.
+func (d *idleDriver) NodeStageVolume(_ context.Context, request *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
+	d.served.Add(1)
+	source, fsType := request.GetPublishContext()[deviceKey], "ext4"
+	if source == "" {
+		source, fsType = "volume", "tmpfs"
+	}
+	return &csi.NodeStageVolumeResponse{}, d.mountOnce(source, request.GetStagingTargetPath(), fsType, 0)
+}
+
 func (d *idleDriver) NodePublishVolume(_ context.Context, request *csi.NodePublishVolumeRequest) (_ *csi.NodePublishVolumeResponse, err error) {
 	d.served.Add(1)
 	switch action(request.GetVolumeContext()[actionKey]) {
 	case mountsTmpfs:
 		err = mountAt(request.GetTargetPath())
+	case bindsStage:
+		err = d.mountOnce(request.GetStagingTargetPath(), request.GetTargetPath(), "", unix.MS_BIND)
 	case mountsAndFails:
 		err = cmp.Or(mountAt(request.GetTargetPath()), errors.New("the step after the mount failed"))
 	}

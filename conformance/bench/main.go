@@ -31,6 +31,8 @@ type size struct {
 	calls int
 	// volumes and mounts are the smaller of the two counts that are compared.
 	volumes, mounts, attachments int
+	// crowd is the same for the pods on a node.
+	crowd int
 	// publishes and pods are how many start at once: among changing mounts, and within a memory limit.
 	publishes, pods int
 	soakCalls       int
@@ -57,7 +59,7 @@ func playServer(ctx context.Context, sockets []string) error {
 }
 
 func parse(args []string, stdout io.Writer) (options, error) {
-	o := options{size: size{calls: 100, volumes: 1000, mounts: 500, attachments: 1500, publishes: 100, pods: 250, soakCalls: 1_000_000, watchRound: 10 * time.Second}}
+	o := options{size: size{calls: 100, volumes: 1000, mounts: 500, attachments: 1500, crowd: 110, publishes: 100, pods: 250, soakCalls: 1_000_000, watchRound: 10 * time.Second}}
 	var names []string
 	for _, p := range parts() {
 		names = append(names, p.name)

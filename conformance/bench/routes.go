@@ -186,6 +186,8 @@ type brokerSpec struct {
 	// parent holds its stateDir.
 	parent   string
 	policies []string
+	// profile takes the place of all policies.
+	profile string
 }
 
 func (b *bench) startBroker(ctx context.Context, spec brokerSpec) (*route, error) {
@@ -193,9 +195,13 @@ func (b *bench) startBroker(ctx context.Context, spec brokerSpec) (*route, error
 	if err != nil {
 		return nil, err
 	}
+	policies := append([]string{"retry", "rollback", "readonly", "republish"}, spec.policies...)
+	if spec.profile != "" {
+		policies = []string{"{profile: " + spec.profile + "}"}
+	}
 	broker, err := rig.LaunchBroker(ctx, harness.BrokerSpec{
 		Instances:   []string{b.direct.socket},
-		Policies:    append([]string{"retry", "rollback", "readonly", "republish"}, spec.policies...),
+		Policies:    policies,
 		Propagation: harness.HostToContainer,
 	})
 	if err != nil {

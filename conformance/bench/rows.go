@@ -21,6 +21,8 @@ func parts() []part {
 		{"journal", (*bench).restartLargeJournal},
 		{"mounts", (*bench).scaleMounts},
 		{"churn", (*bench).publishAmongChanges},
+		{"shared", (*bench).growPods},
+		{"setup", (*bench).growVolumes},
 		{"listing", (*bench).scaleListing},
 		{"memory", (*bench).measureMemory},
 		{"probes", (*bench).probeWithinLimit},

@@ -52,7 +52,7 @@ func (b *bench) startWithRules(ctx context.Context, name string, count int) (*ro
 	if err != nil {
 		return nil, err
 	}
-	v, err := b.newVolume()
+	v, err := newPod(b.dir, newVolumeID())
 	if err != nil {
 		return nil, err
 	}
