@@ -35,6 +35,18 @@ cases:
       lastAttempt: {delivery: died, leaves: mounted}
     expect: {requests: [NodeUnpublishVolume, unchanged], code: OK}
 
+  - name: but not once another call may have finished it
+    facts:
+      lastAttempt: {delivery: died, leaves: mounted}
+      passedBy: true
+    expect: {requests: [unchanged], code: OK}
+
+  - name: nor once three calls have been held for it
+    facts:
+      lastAttempt: {delivery: died, leaves: mounted}
+      suspected: {calls: 3}
+    expect: {requests: [unchanged], code: OK}
+
   - name: leaves alone a call that may still be running
     facts:
       lastAttempt: {delivery: lost, leaves: mounted}

@@ -33,6 +33,9 @@ func (s *caseRun) arrange(ctx context.Context) string {
 	} else if problem := s.arrangeFirst(ctx); problem != "" {
 		return s.Locate([]string{"facts", "history"}, problem).String()
 	}
+	if decoded := call.Decode(s.Method, encode(s.Request)); decoded != nil && s.Facts.HeldCalls > 0 {
+		s.core.AssumeSuspected(decoded, s.Facts.HeldCalls, s.Facts.HeldFor)
+	}
 	s.arrangeDeaths()
 	if problem := s.arrangeNotes(); problem != "" {
 		return s.Locate([]string{"facts", "notes"}, problem).String()
@@ -73,12 +76,24 @@ func (s *caseRun) arrangePlaces() {
 	s.setPlaces(r)
 }
 
+// setPlaces takes a stated place for a description of what the recorded calls left
+// there. Only a mount that is gone, or the fact passedBy, makes it something else.
 func (s *caseRun) setPlaces(r *policy.Request) {
-	if s.Facts.Staging != nil {
-		s.mountTable.set(r.StagingPath, *s.Facts.Staging)
-	}
-	if s.Facts.Target != nil {
-		s.mountTable.set(r.TargetPath, *s.Facts.Target)
+	for subject, stated := range map[method.Subject]*cases.PathState{method.Stage: s.Facts.Staging, method.Publish: s.Facts.Target} {
+		key := evidence.KeyOf(subject, r)
+		if stated != nil && key.Location != "." {
+			s.mountTable.set(key.Location, *stated)
+		}
+		record, now := s.core.Book.Get(key), guard.MarkOf(s.mountTable.Look(key.Location))
+		switch {
+		case !record.Exists():
+			continue
+		case s.Facts.PassedBy && subject == s.Method.Subject:
+			record.Seen = journal.Mark{Shows: "another mount", Mounted: true}
+		case !record.Seen.IsZero() && (now.Mounted && record.Seen.Mounted || s.Position <= 1 && (now.Mounted || record.Success.IsZero())):
+			record.Seen = now
+		}
+		s.core.Book.Apply(key, journal.Assumed(record))
 	}
 }
 

@@ -30,6 +30,11 @@ func MarkOf(p mounts.PathState) journal.Mark {
 	return journal.Mark{Mounted: true, Shows: fmt.Sprintf("%s %x %s", fs.Device, crc32.ChecksumIEEE([]byte(fs.Root)), access), MountID: uint64(p.Top.ID)} //nolint:gosec,unconvert // an ID is not negative
 }
 
+// PassedBy reports whether the record is outdated by more than the loss of its mount.
+func PassedBy(s State) bool {
+	return s.Record.Intent.First && passedBy(s) || s.Path.Mounted && MountLost(s)
+}
+
 // passedBy reports whether a call that the broker did not see may have finished what a failed attempt began (G4).
 func passedBy(s State) bool {
 	seen := s.Record.Seen

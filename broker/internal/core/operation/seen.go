@@ -12,6 +12,9 @@ import (
 // with what has become of its mount past the broker. A restage is for just such a record.
 func (o *operation) currentState() guard.State {
 	s := o.known.State()
+	if take := o.take(); take != nil && o.attempt <= 1 && o.purpose != "restage" && guard.PassedBy(s) {
+		take.PassedBy()
+	}
 	if o.purpose == "restage" || !guard.MountLost(s) {
 		return s
 	}

@@ -33,6 +33,14 @@ func (o *operation) startTape(ctx context.Context) {
 	if o.Method.Subject != "" {
 		c.Past = o.tapePast(secrets)
 	}
+	if o.Method.Changes() && o.core.suspicions.Len() > 0 {
+		switch count := o.suspicion(); {
+		case !count.LetGo.IsZero():
+			c.Past.HeldCalls, c.Past.HeldFor = max(count.Calls, 1), time.Hour
+		case count.Calls > 0:
+			c.Past.HeldCalls, c.Past.HeldFor = count.Calls, c.Began.Sub(count.Since)
+		}
+	}
 	take := tape.Start(o.Call, c, o.traced, o.known.Mounts)
 	o.traced, o.known.Mounts = take, take
 }

@@ -55,6 +55,11 @@ type Past struct {
 	Pins                             journal.Pins
 	// Attempted is set if an earlier first attempt is unfinished.
 	Attempted, InDoubt bool
+	// PassedBy is set if the path or its pod showed the work of a call that the broker did not see.
+	PassedBy bool
+	// HeldCalls were held on suspicion, the first HeldFor ago.
+	HeldCalls int
+	HeldFor   time.Duration
 	// Staged is set if a publish's stage is on record, or it has none.
 	Staged bool
 	// SetUp is what a teardown's record told of its set-up, as a policy.Request.
@@ -102,7 +107,7 @@ type Decision struct{ Policy, Action string }
 func (c *Call) repeats(other *Call) bool {
 	sameNotes := func(a, b Notes) bool { return a.Policy == b.Policy && bytes.Equal(a.Fact, b.Fact) }
 	return c.Method == other.Method && c.Code == other.Code && c.Secrets == other.Secrets && bytes.Equal(c.Request, other.Request) &&
-		c.Past.Succeeded.IsZero() == other.Past.Succeeded.IsZero() && c.Target == other.Target && c.Staging == other.Staging &&
+		c.Past.Succeeded.IsZero() == other.Past.Succeeded.IsZero() && c.Past.PassedBy == other.Past.PassedBy && c.Target == other.Target && c.Staging == other.Staging &&
 		bytes.Equal(c.Facts, other.Facts) && c.Broken == other.Broken && slices.Equal(c.Bypassed, other.Bypassed) &&
 		slices.Equal(c.Decisions, other.Decisions) && slices.Equal(c.Refused, other.Refused) &&
 		slices.EqualFunc(c.RPCs, other.RPCs, sameRPC) && slices.EqualFunc(c.Notes, other.Notes, sameNotes)

@@ -107,6 +107,9 @@ func (t *Take) BoundElsewhere(state mounts.PathState) bool {
 	return bound
 }
 
+// PassedBy records that another call has been at the path since the last one on the tape.
+func (t *Take) PassedBy() { t.call.Past.PassedBy = true }
+
 // placeOf returns where a look at the path belongs: with the latest RPC that
 // could change the path, or else with the facts before the call.
 func (t *Take) placeOf(path string) (place *Place, after bool) {

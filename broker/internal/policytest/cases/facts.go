@@ -27,6 +27,11 @@ type Facts struct {
 	Pinned      journal.Pins
 	// LastAttempt, if set, is how this same call ended just before.
 	LastAttempt *Answer
+	// PassedBy is set if a call has reached the path without the broker since the last one that it saw.
+	PassedBy bool
+	// HeldCalls were held on suspicion before this one, the first HeldFor ago.
+	HeldCalls int
+	HeldFor   time.Duration
 	// Staged is set if a publish's stage is on record.
 	Staged          bool
 	Target, Staging *PathState
@@ -76,7 +81,7 @@ func (c *Case) SetUp() *method.Method {
 }
 
 func (c *Case) readFacts(n *yamldoc.Node) Facts {
-	keys := n.Fields("history", "lastSuccess", "lastRequest", "pinned", "lastAttempt", "staged", "target", "staging",
+	keys := n.Fields("history", "lastSuccess", "lastRequest", "pinned", "lastAttempt", "passedBy", "suspected", "staged", "target", "staging",
 		"livePublishes", "attachments", "reported", "persistentVolume", "formerNode", "disk", "notes", "deaths", "now", "random")
 	c.dropInapplicable(keys)
 	c.dropPast(keys)
@@ -97,6 +102,9 @@ func (c *Case) readFacts(n *yamldoc.Node) Facts {
 	if keys["lastAttempt"] != nil {
 		f.LastAttempt = new(c.readAnswer(keys["lastAttempt"]))
 	}
+	suspected := keys["suspected"].Fields("calls", "for")
+	calls, _ := suspected["calls"].Int()
+	f.PassedBy, f.HeldCalls, f.HeldFor = boolOr(keys["passedBy"], false), int(calls), durationOr(suspected["for"], 0)
 	for _, item := range keys["attachments"].Items() {
 		f.Attachments = append(f.Attachments, c.readAttachment(item))
 	}
@@ -145,6 +153,8 @@ func (c *Case) dropInapplicable(keys map[string]*yamldoc.Node) {
 	}
 	needs(m.Subject != "", "a stage, a publish, an attach or their opposites", "history", "lastSuccess", "lastRequest", "pinned")
 	needs(m.SetsUp(), "a stage, a publish or an attach", "lastAttempt")
+	needs(m.SetsUp() && m.Node, "a stage or a publish", "passedBy")
+	needs(m.Changes(), "a call that changes state", "suspected")
 	needs(m.Name == policy.ControllerUnpublishVolume, "a detach", "formerNode")
 	needs(showsDisk(m), "a stage, a publish or a node expansion", "disk")
 	needs(m.Subject == method.Publish, "a publish or an unpublish", "staged")

@@ -60,7 +60,7 @@ func (c *Case) CallLine() int { return c.node.Line() }
 
 // dropPast refuses the facts that the earlier calls of a sequence have settled.
 func (c *Case) dropPast(keys map[string]*yamldoc.Node) {
-	for _, key := range []string{"history", "lastSuccess", "lastRequest", "pinned", "lastAttempt", "staged", "livePublishes", "attachments", "now"} {
+	for _, key := range []string{"history", "lastSuccess", "lastRequest", "pinned", "lastAttempt", "suspected", "staged", "livePublishes", "attachments", "now"} {
 		if c.Position > 1 && keys[key] != nil {
 			keys[key].Problem("follows from the earlier calls; state it only in the first call of a case")
 			delete(keys, key)

@@ -31,6 +31,7 @@ func writeFacts(c tape.Call, first bool) *yaml.Node {
 			y.Set(n, "attachments", listOf(entries, func(a *policy.Attachment) *yaml.Node { return writeAttachment(a, c.Began) }))
 		}
 	}
+	y.Set(n, "passedBy", flag(c.Past.PassedBy))
 	y.Set(n, "target", writePlace(c.Target))
 	y.Set(n, "staging", writePlace(c.Staging))
 	writeCluster(n, c.Method, seen)
@@ -46,6 +47,12 @@ func writePast(n *yaml.Node, c tape.Call) {
 	past := c.Past
 	if c.Method.Subject == method.Publish && !past.Staged {
 		y.Set(n, "staged", y.Plain("false"))
+	}
+	if past.HeldCalls > 0 {
+		held := y.Mapping()
+		y.Set(held, "calls", number(int64(past.HeldCalls)))
+		y.Set(held, "for", duration(past.HeldFor))
+		y.Set(n, "suspected", oneLine(held))
 	}
 	switch {
 	case !past.Succeeded.IsZero():
