@@ -50,6 +50,15 @@ func Suspicion(d *policy.Decision, earlier journal.Suspicion, location string, n
 	}
 }
 
+// UndoFailedOK says whether failing an OK may take away a mount that was there before the attempt (G13).
+// The call that made it failed, and so may the next that has to: each count would cost the pod two calls.
+func UndoFailedOK(d *policy.Decision, overMount bool) *Refusal {
+	if d.Fail != nil && d.Ground == policy.Ground_SUSPICION && overMount {
+		return refuse("G13", "the mount is an earlier attempt's, and there is no proof against it")
+	}
+	return nil
+}
+
 // SuspicionLeft returns for how long a call may still wait on suspicion.
 func SuspicionLeft(s journal.Suspicion, now time.Time) time.Duration {
 	switch held := now.Sub(s.Since); {

@@ -87,7 +87,7 @@ func (o *operation) setUp(ctx context.Context, lease wire.Lease) wire.Result {
 		return unsent(err)
 	}
 	s := o.currentState()
-	o.history = o.historyOf(s)
+	o.history, o.overMount = o.historyOf(s), s.Path.Mounted
 	if o.doubted && !s.InDoubt && o.attempt == 1 && guard.OverLeftover(s, o.history) != nil {
 		result := ownError(policy.Code_UNAVAILABLE, "the instance that was running this call has just died and left something at the path")
 		result.Delivery = policy.Delivery_LOST // so that it is not moved on; the caller's repeat finds the leftover

@@ -69,6 +69,8 @@ type progress struct {
 	// history is that of the latest attempt; sent are its edits.
 	history policy.History
 	sent    *policy.Edits
+	// overMount is set if something was mounted at the path before the latest attempt.
+	overMount bool
 	// regaining is set while a call is sent again with the pins that the mount shows.
 	regaining bool
 	// instance took the latest RPC.

@@ -51,6 +51,17 @@ func TestG4ALeftoverThatAnotherCallMayHaveFinished(t *testing.T) {
 			}
 		})
 	}
+	for name, left := range map[string]mounts.PathState{"nothing": {Evidence: true, Content: mounts.Absent}, "its mount": mounted()} {
+		test(t, "an unanswered attempt, whose failed undo leaves "+name, func(r *rig) {
+			r.use(r.builtin("rollback", ""))
+			r.script(cue{code: codes.Unavailable, dies: true}, r.leaving(codes.Internal, target, left))
+			r.call(publish(), codes.Unavailable)
+			r.wantSent(published, unpublished)
+			r.put(target, mountOf("ext4", "8:2"))
+			r.call(publish(), codes.OK)
+			r.wantSent(published)
+		})
+	}
 	test(t, "a container is made while the attempt runs", func(r *rig) {
 		r.use(r.builtin("rollback", ""))
 		r.script(cue{code: codes.Internal, meanwhile: func() { r.pod.Containers = "app" }})

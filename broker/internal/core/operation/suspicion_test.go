@@ -128,6 +128,16 @@ func TestG13(t *testing.T) {
 		r.call(publish(), codes.OK)
 		r.wantSent(published, published)
 	})
+	test(t, "a failed OK leaves the mount of a call that failed, or the next would fail too", func(r *rig) {
+		r.use(r.deciding(published, chain.AfterSuccess, policy.Fail(policy.Code_INTERNAL, "").On(policy.Ground_SUSPICION)))
+		r.script(cue{code: codes.Internal})
+		r.call(publish(), codes.Internal)
+		for range 3 {
+			r.call(publish(), codes.Unavailable)
+		}
+		r.call(publish(), codes.OK)
+		r.wantSent(published, published, published, published, published)
+	})
 	test(t, "an undo that fails is suspicion, even with proof", func(r *rig) {
 		r.use(r.builtin("rollback", ""))
 		busy := cue{code: codes.Internal, idle: true}

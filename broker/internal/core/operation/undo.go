@@ -3,6 +3,7 @@ package operation
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/core/chain"
@@ -53,6 +54,8 @@ func (o *operation) repair(ctx context.Context) (result wire.Result, failed bool
 }
 
 func (o *operation) undoIfAsked(ctx context.Context, v verdict) {
+	refused := func(d decided) bool { return guard.UndoFailedOK(d.Decision, o.overMount) != nil }
+	v.undo, v.fail = slices.DeleteFunc(slices.Clone(v.undo), refused), slices.DeleteFunc(slices.Clone(v.fail), refused)
 	switch {
 	case len(v.undo) > 0:
 		o.runUndo(ctx, v.undo[0])
@@ -139,6 +142,10 @@ func (o *operation) confirmUndo(policyName string, result wire.Result) {
 		o.core.lastErrors.undone(o.known.Key)
 		o.apply(journal.Undone{Seen: guard.MarkOf(s.Path)})
 		return
+	}
+	// A mount that differs from a mark may be another call's, and must not become the mark.
+	if result.Delivery == policy.Delivery_ANSWERED && (s.Record.Seen.IsZero() || !s.Path.Mounted) {
+		o.apply(journal.Saw{Mark: guard.MarkOf(s.Path)})
 	}
 	o.undo, o.undoFailure = undoUnconfirmed, "answered OK, but the path is not clear"
 	if !result.OK() {
