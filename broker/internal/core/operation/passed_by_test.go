@@ -139,6 +139,19 @@ func TestG5G6ASuccessEndsWithItsMount(t *testing.T) {
 			}
 		})
 	}
+	test(t, "a call in another access mode is pinned while it is in doubt", func(r *rig) {
+		writer := publish()
+		writer.VolumeCapability.AccessMode.Mode = csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER
+		r.call(writer, codes.OK)
+		r.put(target, holding(mounts.Empty))
+		r.script(cue{takes: forever})
+		r.call(publish(), codes.DeadlineExceeded)
+		r.use(r.deciding(published, chain.Before, &policy.Decision{Edit: &policy.Edits{Readonly: true}}))
+		r.call(publish(), codes.OK)
+		if r.wantSent(published, published, published)[2].(*csi.NodePublishVolumeRequest).GetReadonly() {
+			r.Error("the repeat differs from the call that may still be running")
+		}
+	})
 	test(t, "a stage that nothing uses is a first one again", func(r *rig) {
 		r.use(r.builtin("rollback", ""))
 		r.call(stage(), codes.OK)

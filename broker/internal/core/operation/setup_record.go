@@ -18,7 +18,9 @@ import (
 // recordIntent journals an attempt before it is sent (G10). settle notes how it ended.
 func (o *operation) recordIntent(s guard.State, instance wire.InstanceID) (settle func(wire.Result)) {
 	o.unseen = true
-	newPins := o.regaining && s.Record.Success.IsZero() || s.Record.Success.Lapsed && !journal.PinsOf(o.sent).Equal(s.Record.Pins)
+	// Pins hold for one access mode, so having none is pinned anew in another.
+	differs := !journal.PinsOf(o.sent).Equal(s.Record.Pins) || o.Request.AccessMode != s.Record.AccessMode
+	newPins := o.regaining && s.Record.Success.IsZero() || s.Record.Success.Lapsed && differs
 	if o.history == policy.History_REPEAT && s.Record.Exists() && !newPins {
 		o.apply(journal.RepeatSent{Instance: instance})
 	} else if err := o.await(o.apply(journal.AttemptSent{Instance: instance, Intent: o.intent(s), Sent: o.asRecorded()})); err != nil {
