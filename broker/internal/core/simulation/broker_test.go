@@ -56,6 +56,7 @@ func (b *broker) reload() {
 
 func (b *broker) announce() {
 	e := configured{seesMounts: !b.setup.blind, enforcing: map[string]bool{}, policies: b.names}
+	e.onlyObserves = !slices.ContainsFunc(b.policies, func(p chain.Policy) bool { return !p.Observe })
 	for _, v := range b.volumes {
 		e.enforcing[v.id] = slices.ContainsFunc(b.policies, func(p chain.Policy) bool { return !p.Observe && !b.bypass.Load().covers(p.Name, v.id) })
 	}

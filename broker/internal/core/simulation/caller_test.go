@@ -54,6 +54,9 @@ func (w *world) request(name string, v volume, pod int) request {
 	if r.method.SetsUp() {
 		r.block, r.mode, r.flags, r.readonly = v.block, v.mode, v.flags, v.readonly && !r.is(stage)
 		r.secret = fmt.Sprint(secretMarker, "-", w.secrets.Load())
+		if w.otherMode[v.id].Load() {
+			r.mode = writer + readerOnly - r.mode
+		}
 	}
 	if r.method.Kind == policy.Kind_IDENTITY || r.is(policy.NodeGetInfo) {
 		r.volume = ""
@@ -64,20 +67,31 @@ func (w *world) request(name string, v volume, pod int) request {
 // startPod follows the attacher's and kubelet's rules up to a published volume,
 // and stops at the first error. For a running pod it is a republish.
 func (w *world) startPod(ctx context.Context, s step, v volume) *status.Status {
+	w.wantPod(v, s.pod)
 	for _, name := range []string{attach, stage, publish} {
 		r := w.request(name, v, s.pod)
-		if name == stage && v.unstaged || name != publish && w.believes(r.key()) == present {
+		if name == attach && v.inline || name == stage && v.unstaged || name != publish && w.believes(r.key()) == present {
 			continue
 		}
 		if result := w.call(ctx, s, r); result.Code() != codes.OK {
+			w.locked(func() { w.tidy(v, r, result.Code()) })
 			return result
 		}
 	}
+	w.runPod(ctx, v, s.pod, s.pull)
 	return nil
+}
+
+// tidy is kubelet deleting an unmounted target after a final code. The caller holds the lock.
+func (w *world) tidy(v volume, r request, code codes.Code) {
+	if r.is(publish) && final(code) && !v.nomad && !v.block && w.beliefs[r.key()] == absent && !w.places[r.target].mounted {
+		w.set(r.target, place{}, 0)
+	}
 }
 
 // stopPod tears down what the callers know of, as far as no other pod needs it.
 func (w *world) stopPod(ctx context.Context, s step, v volume) *status.Status {
+	w.endPod(v, s.pod)
 	for _, name := range []string{unpublish, unstage, detach} {
 		r := w.request(name, v, s.pod)
 		if w.believes(r.key()) != absent {
@@ -85,6 +99,7 @@ func (w *world) stopPod(ctx context.Context, s step, v volume) *status.Status {
 				return result
 			}
 		}
+		w.removePod(v, s.pod)
 		if w.believes(w.request(publish, v, 1-s.pod).key()) != absent {
 			break
 		}
@@ -115,7 +130,11 @@ func (w *world) believes(k journal.Key) belief {
 
 // call sends a request and takes the answer to heart.
 func (w *world) call(ctx context.Context, s step, r request) *status.Status {
-	result := w.await(ctx, s, r)
+	send := w.await
+	if s.direct {
+		send = w.callDirectly
+	}
+	result := send(ctx, s, r)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	switch k, code := r.key(), result.Code(); {
@@ -130,6 +149,13 @@ func (w *world) call(ctx context.Context, s step, r request) *status.Status {
 		w.beliefs[k] = absent // Kubelet will not clean up.
 	}
 	return result
+}
+
+func patience(r request) time.Duration {
+	if r.method.Node {
+		return 2 * time.Minute
+	}
+	return 15 * time.Second
 }
 
 // await returns the broker's reply, or the error of a caller that has lost patience or its connection.
@@ -149,11 +175,7 @@ func (w *world) await(ctx context.Context, s step, r request) *status.Status {
 	b.calls.Add(1)
 	w.mu.Unlock()
 
-	patience := 15 * time.Second
-	if r.method.Node {
-		patience = 2 * time.Minute
-	}
-	ctx, cancel := context.WithTimeout(context.WithValue(ctx, callKey{}, c), patience+time.Duration(c.id))
+	ctx, cancel := context.WithTimeout(context.WithValue(ctx, callKey{}, c), patience(r)+time.Duration(c.id))
 	defer cancel()
 	reply := make(chan *status.Status, 1)
 	go b.serve(ctx, c, reply)

@@ -17,10 +17,10 @@ const (
 	longestLease = time.Minute
 )
 
-// leaseView is what the history shows of leases. Each is the time at which one ends.
+// leaseView is what the history shows of leases.
 type leaseView struct {
 	// offered may be on disk, as far as a broker can know; stored are.
-	offered, stored map[journal.Key]time.Duration
+	offered, stored map[journal.Key]leaseTerm
 	// unread is set while the running broker has not read the journal, and unreadAt is when that was last so.
 	unread   bool
 	started  time.Duration
@@ -29,11 +29,17 @@ type leaseView struct {
 	stopping bool
 }
 
+// leaseTerm is when a lease ends, and the index at which it was offered.
+type leaseTerm struct {
+	end       time.Duration
+	offeredAt int
+}
+
 func (c *checker) offered(e offered) {
 	if e.lease <= 0 || e.lease > longestLease {
 		c.fail(leaseRule, "the first intent of %s has a lease of %s", e.key.Location, e.lease)
 	}
-	c.leases.offered[e.key] = c.now + e.lease
+	c.leases.offered[e.key] = leaseTerm{c.now + e.lease, c.index}
 }
 
 func (c *checker) leaseCommitted(change journal.Change) {
@@ -43,17 +49,17 @@ func (c *checker) leaseCommitted(change journal.Change) {
 	}
 }
 
-// diskWaitEnded adds the time since the operation got its instance, up to the RPC that it now sends.
+// diskWaitEnded judges the time since the operation got its instance, up to the RPC that it now sends.
 func (c *checker) diskWaitEnded(r *rpc) {
 	o := r.owner
-	if !o.undoBeside {
-		o.diskWaits += c.now - o.routedAt
+	if o.diskWait = 0; !o.undoBeside {
+		o.diskWait = c.now - o.routedAt
 	}
-	if o.diskWaits > longestHold {
-		c.fail("G11", "op %d has waited %s for the disk", o.op, o.diskWaits)
+	if o.diskWait > longestHold {
+		c.fail("G11", "op %d has waited %s for the disk", o.op, o.diskWait)
 	}
 	if r.request.method.SetsUp() && o.neverEnforced && o.attemptOf(r) && len(c.running) == 1 &&
-		c.leases.offered[r.key] > c.now && c.disk.records[r.key].Intent.First && !c.disk.troubled(o.began) && !r.repeat {
+		c.leases.offered[r.key].end > c.now && c.disk.records[r.key].Intent.First && !c.disk.troubled(o.began) && !r.repeat {
 		c.fail(leaseRule, "rpc %d has a first intent on disk, though no policy enforces", r.rpc)
 	}
 }
@@ -64,15 +70,19 @@ func (o *op) attemptOf(r *rpc) bool { return r.request.method == o.request.metho
 func (c *checker) checkLease(o *op, e replied) {
 	k, m := o.request.key(), o.request.method
 	mounts := e.code == codes.OK && m.SetsUp() && m.Node
-	if mounts && e.heard && c.leases.stored[k] > c.now && c.disk.records[k].Success.IsZero() && !c.succeededBefore(o) {
-		c.fail(leaseRule, "op %d ends OK while the disk holds its claim to be first, for %s more", o.op, c.leases.stored[k]-c.now)
+	if mounts && e.heard && !c.passesUnread() && c.leases.stored[k].end > c.now && c.disk.records[k].Success.IsZero() && !c.leaseIsLater(o) {
+		c.fail(leaseRule, "op %d ends OK while the disk holds its claim to be first, for %s more", o.op, c.leases.stored[k].end-c.now)
 	}
 }
+
+// passesUnread reports whether an OK need not wait for a lease that may lie in an unread journal, since nothing enforces.
+func (c *checker) passesUnread() bool { return c.leases.unread && c.config.onlyObserves }
 
 // mayAwaitLease reports whether the exception covers the wait of an OK.
 func (c *checker) mayAwaitLease(o *op) bool {
 	v := c.leases
-	mayBeOnDisk := v.offered[o.request.key()] > o.lastClosed || (v.unread || v.unreadAt > o.lastClosed) && o.lastClosed < v.started+longestLease
+	unread := (v.unread || v.unreadAt > o.lastClosed) && o.lastClosed < v.started+longestLease
+	mayBeOnDisk := v.offered[o.request.key()].end > o.lastClosed || unread && (!c.config.onlyObserves || o.reconfigured)
 	return mayBeOnDisk && c.disk.troubled(o.began) && c.now-o.lastClosed <= longestLease
 }
 
@@ -85,7 +95,7 @@ func (c *checker) checkHeld(o *op, e replied) {
 	if last == nil || last != o.rpcs[len(o.rpcs)-1] || o.unreached || !last.end.answered || o.judged() {
 		return
 	}
-	held, excused := o.diskWaits+c.now-o.lastClosed-o.deciding, last.ok() && m.SetsUp() && m.Node && c.mayAwaitLease(o)
+	held, excused := o.diskWait+c.now-o.lastClosed-o.deciding, last.ok() && m.SetsUp() && m.Node && c.mayAwaitLease(o)
 	switch {
 	case held > longestHold && !excused:
 		c.fail("G11", "op %d was held for %s", o.op, held)
@@ -101,10 +111,12 @@ func (c *checker) checkHeld(o *op, e replied) {
 // judged reports whether an enforcing policy was asked about the operation.
 func (o *op) judged() bool { return len(o.decisions) > 0 }
 
-// succeededBefore reports whether a teardown came between the driver's OK and the reply,
-// so that a lease on disk belongs to a later attempt.
-func (c *checker) succeededBefore(o *op) bool {
-	return c.thing(o.request.key()).lastTeardown > o.beganAt
+// leaseIsLater reports whether the lease on disk belongs to a later attempt: after
+// the OK was known, its mount was lost or torn down, and then the lease was offered.
+func (c *checker) leaseIsLater(o *op) bool {
+	k := o.request.key()
+	t, known := c.thing(k), c.doer(o).judgedAt
+	return max(t.lastTeardown, t.unmountedAt) > known && c.leases.stored[k].offeredAt > known
 }
 
 func (c *checker) undoIsOpen() bool { return slices.ContainsFunc(c.open, (*rpc).undo) }

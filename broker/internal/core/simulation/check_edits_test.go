@@ -35,6 +35,9 @@ func (c *checker) checkPins(r *rpc) {
 		return
 	}
 	edited := !r.request.sameOptions(o.request)
+	if t.pin != nil && t.pin.arguments.mode != o.request.mode && o.since.unmounted {
+		t.pin = nil // This is no repeat of the pinned call.
+	}
 	if c.pinYields(t, r) {
 		t.pin, t.edited = nil, true
 	}
@@ -118,7 +121,7 @@ func (c *checker) setPin(r *rpc, d duty) {
 	o, t := r.owner, c.thing(r.key)
 	switch {
 	case r.request.method != o.request.method:
-	case c.crossed(r) || c.raced(r):
+	case c.crossed(r) || c.raced(r) || t.unmountedAt > r.sentAt:
 		t.pin = nil
 	case t.pin == nil || r.ok() && (!t.pin.succeeded || !t.pin.arguments.sameArguments(o.request)):
 		t.pin = &pin{duty: d, succeeded: r.ok(), setAt: c.index, arguments: o.request, sent: r.request}

@@ -17,8 +17,8 @@ func (c *checker) checkBareTarget(o *op, e replied) {
 		return
 	}
 	settled := len(t.doubts) == 0 && len(t.closing) == 0 && len(last.stored.Doubts)+len(last.stored.Removing) == 0 && !c.crossed(last)
-	provenFirst := last.firstOnDisk && !last.stored.Intent.TargetExisted && !c.disk.troubled(o.began) && last.end.code != codes.AlreadyExists
-	if !c.evidence(o) || !settled || !provenFirst || !last.onAbsent || o.since.notBare || o.lastUndo() != nil {
+	neverSucceeded := len(t.succeeded) == 0 && last.stored.Success.IsZero() && !c.disk.troubled(o.began)
+	if undo := o.lastUndo(); !c.evidence(o) || !settled || !neverSucceeded || o.since.notBare || undo != nil && !(undo.end.answered && final(undo.end.code)) {
 		return
 	}
 	if c.reached["a bare target"] = true; !final(e.code) {
@@ -113,5 +113,5 @@ func (c *checker) stageUnused(r request) bool {
 		}
 	}
 	staged := c.places[v.staging()]
-	return !staged.mounted || staged.stale && v.fuse
+	return !staged.mounted || staged.stale && (v.fuse || v.memory)
 }

@@ -8,6 +8,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/csiward/csiward/broker/internal/core/journal"
+	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -39,8 +40,8 @@ func (c *checker) committed(e committed) {
 		c.disk.behind, c.disk.to = false, c.now
 	}
 	for _, change := range e.changes {
-		if change.Record.Subject == "note" {
-			continue // a policy's note outlasts a teardown, and is no evidence
+		if !slices.Contains([]method.Subject{method.Stage, method.Publish, method.Attach}, change.Record.Subject) {
+			continue // a policy's note and a count of suspicion outlast a teardown, and are no evidence
 		}
 		k := change.Record.Key
 		c.leaseCommitted(change)
@@ -108,13 +109,13 @@ func (c *checker) checkNotHeldUp(o *op, e replied) {
 func (c *checker) checkQuietRepeat(o *op) {
 	r := o.last()
 	t, s := c.thing(r.key), c.thing(r.key).success
-	if s == nil || s.closing || len(o.rpcs) > 1 || c.disk.troubled(s.at) || c.lastBusy(t, o) >= s.at {
+	if s == nil || s.closing || s.lost || len(o.rpcs) > 1 || c.disk.troubled(s.at) || c.lastBusy(t, o) >= s.at {
 		return
 	}
 	sameCall := s.arguments.sameArguments(o.request) && s.arguments.secret == o.request.secret && s.rpc.request.node == r.request.node
 	unsettled := func(r journal.Record) int { return len(r.Open) + len(r.Doubts) + len(r.Removing) }
 	settles := unsettled(c.disk.records[r.key]) < unsettled(r.stored)
-	if !sameCall || settles || r.stored.Success.Instance != r.instance || s.mounted != c.seenMounted(o) {
+	if !sameCall || settles || r.stored.Success.Instance != r.instance || s.rpc.owner.seesMounts != o.seesMounts || s.mounted != c.seenMounted(o) {
 		return
 	}
 	c.reached["an unchanged repeat"] = true
@@ -152,7 +153,7 @@ func (c *checker) crashed(e crashed) {
 		}
 	}
 	for _, o := range c.running {
-		o.endedAt = c.index
+		o.endedAt, c.thing(o.request.key()).mark = c.index, nil
 	}
 	c.open, c.running = nil, nil
 	c.forgetUnwritten()
@@ -172,10 +173,14 @@ func (c *checker) forgetAll() {
 	for _, r := range c.rpcs {
 		r.orphaned = !r.end.answered
 	}
+	for _, t := range c.things {
+		t.succeededEarlier = false
+	}
 	c.forget(func(duty) bool { return true })
 }
 
 func (c *checker) forget(lost func(duty) bool) {
+	maps.DeleteFunc(c.holds, func(_ holdKey, h *holdCount) bool { return lost(h.duty) })
 	for _, t := range c.things {
 		for _, duties := range []map[instanceID]duty{t.doubts, t.undoing, t.closing} {
 			maps.DeleteFunc(duties, func(_ instanceID, d duty) bool { return lost(d) })
@@ -185,6 +190,9 @@ func (c *checker) forget(lost func(duty) bool) {
 		}
 		if t.lateMount != nil && lost(*t.lateMount) {
 			t.lateMount = nil
+		}
+		if t.mark != nil && lost(t.mark.duty) {
+			t.mark = nil
 		}
 		if t.pin != nil && lost(t.pin.duty) {
 			t.pin = nil

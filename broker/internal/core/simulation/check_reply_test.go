@@ -56,7 +56,7 @@ func (c *checker) checkFinal(o, doer *op, e replied) {
 	switch {
 	case !doer.since.settled && (o.request.method.SetsUp() || e.code == codes.NotFound):
 		c.fail("G3", "op %d gets the final %s for something in doubt", o.op, e.code)
-	case undo != nil && !confirmed && (!undo.end.answered || !doer.madeTarget || !doer.since.bare):
+	case undo != nil && !confirmed && (!undo.end.answered || !o.request.is(publish) || !doer.since.bare):
 		c.fail("G3", "op %d gets the final %s after an unconfirmed undo", o.op, e.code)
 	case last != nil && !doer.driverSaid(e.code) && !final(last.end.code):
 		c.fail("G3", "op %d gets the final %s for the driver's %s", o.op, e.code, last.end.code)
@@ -111,9 +111,11 @@ func (c *checker) checkSuccess(o, doer *op, e replied) {
 	invents := func(d *policy.Decision) bool {
 		return answers(d) || notFound && (d.GetReject() != nil || d.GetReplaceError() != nil || d.GetFail() != nil)
 	}
+	// A teardown that the caller would not have sent with no broker needs no policy.
+	notDue := r.method.Teardown() && r.method.Node && e.code == codes.OK && c.thing(r.key()).softened
 	lacks := ""
 	switch {
-	case !doer.asked(invents):
+	case !doer.asked(invents) && !notDue:
 		lacks = "no policy asked for it"
 	case !doer.since.settled:
 		lacks = "the call is in doubt"
@@ -132,13 +134,20 @@ func (c *checker) checkSuccess(o, doer *op, e replied) {
 
 // missingProof says why the mount table does not prove an OK for r, or "" if it does.
 func (c *checker) missingProof(r request, doer *op) string {
+	sameArguments := func(ok *rpc) bool { return r.sameArguments(ok.owner.request) }
+	sameMount := func(ok *rpc) bool {
+		restaged := !ok.owner.attemptOf(ok)
+		return (sameArguments(ok) || restaged) && c.mayStand(ok.left, doer.since.sights)
+	}
 	switch {
 	case !r.is(stage, publish, unstage, unpublish):
 		return "nothing can prove this method"
 	case !c.evidence(doer):
 		return "there is no mount evidence"
-	case r.method.SetsUp() && !slices.ContainsFunc(c.thing(r.key()).succeeded, r.sameArguments):
-		return "the same arguments have not succeeded in this boot"
+	case r.method.SetsUp() && !slices.ContainsFunc(c.thing(r.key()).succeeded, sameArguments):
+		return "the same arguments have not succeeded since the last reboot or teardown"
+	case r.method.SetsUp() && !slices.ContainsFunc(c.thing(r.key()).succeeded, sameMount):
+		return "the mount is another than the one that succeeded"
 	case r.method.SetsUp() && !doer.since.healthy:
 		return "its mount is gone or stale"
 	case r.method.SetsUp() && len(c.thing(r.key()).closing) > 0 && doer.enforced:

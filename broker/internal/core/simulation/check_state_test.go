@@ -31,19 +31,28 @@ type op struct {
 	// broker may have looked at any of them.
 	since window
 	wrote bool
-	// madeTarget is set if the target may have been absent before one of its attempts.
-	madeTarget bool
 	// stageUnused is set if, at some moment, its stage was gone or dead and served no pod.
 	stageUnused bool
 	// neverEnforced is set if no enforcing policy covered any of its life.
 	neverEnforced bool
-	// diskWaits sums the times from getting an instance, last at routedAt, to sending.
-	diskWaits, routedAt time.Duration
+	// diskWait is the time from last getting an instance, at routedAt, to sending.
+	diskWait, routedAt time.Duration
 	// undoBeside is set if an undo was running then, which the operation may have waited for.
 	undoBeside bool
+	// judgedAt is the index of its last answer or decision, by which its outcome was known.
+	judgedAt int
+	// marking are the marks that the broker may still be taking for its last RPC.
+	marking []*mark
+	// reconfigured is set if a reload or a change of bypass came in its life.
+	reconfigured bool
+	// endedDoubt is set for a teardown whose final answer has ended a doubt.
+	endedDoubt bool
 }
 
-type window struct{ unmounted, healthy, leftover, settled, claimed, absent, bare, notBare bool }
+type window struct {
+	unmounted, healthy, leftover, settled, claimed, absent, bare, notBare bool
+	sights                                                                []sight
+}
 
 type rpc struct {
 	sent
@@ -53,14 +62,16 @@ type rpc struct {
 	sentAt        int
 	at            time.Duration
 	repeat, first bool
-	// onAbsent is set if nothing was at the path when the RPC was sent.
-	onAbsent bool
 	// orphaned is set if the journal was lost while the driver may have been at work on it.
 	orphaned bool
 	// stored is what the disk held when the RPC was sent.
 	stored      journal.Record
 	unpinned    bool
 	firstOnDisk bool
+	// left is what was at the path after the driver's OK.
+	left *mark
+	// pinnedAlone is set if its OK was accepted, and no other operation ran beside it.
+	pinnedAlone bool
 }
 
 func (r *rpc) ok() bool   { return r.end.answered && r.end.code == codes.OK }
@@ -81,19 +92,31 @@ type thing struct {
 	success          *success
 	pin              *pin
 
-	// succeeded holds the arguments that the driver answered OK to in this boot.
-	succeeded []request
+	// succeeded holds the RPCs that the driver answered OK to, since the last reboot or teardown.
+	succeeded []*rpc
+	// succeededEarlier is set if it had a success when the node went down.
+	succeededEarlier bool
+	// mark is what the last first attempt or undo was seen to leave. It is nil if the broker did not see it end.
+	mark *mark
+	// cleanAt is when an operation last found nothing at the path that could be another's.
+	cleanAt time.Duration
+	// unmountedAt is the index of the last loss of a mount.
+	unmountedAt int
 	// claim is when a first attempt was last under way, if claimed.
 	claim   time.Duration
 	claimed bool
 	told    bool
 	// lateMount is set from a failed OK that had no mount to the next answer.
 	lateMount *duty
-	// wasMount is set if the driver answered OK with a mount here in an earlier boot.
+	// wasMount is set if the driver answered OK with a mount here in an earlier boot, and okMounted
+	// if it did in this one. A teardown ends both.
 	wasMount, okMounted bool
 	// editAsked is set once a policy has asked for an edit, and edited once one may have been sent.
 	editAsked, edited bool
 	lastTeardown      int
+	lastAttempt       *rpc
+	// softened is set if a caller has heard a non-final code in place of the driver's answer.
+	softened bool
 }
 
 type success struct {
@@ -104,6 +127,8 @@ type success struct {
 	mounted bool
 	// closing is set once a caller has asked for the teardown.
 	closing bool
+	// lost is set once its mount has gone.
+	lost bool
 }
 
 type pin struct {

@@ -16,6 +16,8 @@ import (
 // The rules beside the numbered guarantees.
 const (
 	liveMount = "live-mount" // no mount that a caller was told OK for is removed unless it asked
+	podData   = "pod-data"   // no pod's inline volume is deleted unless a caller asked
+	promise   = "promise"    // under a profile, a pod that would start with no broker does, at most three calls or 60 s later
 	liveness  = "liveness"   // once faults stop, every volume can be published and torn down
 	noPanic   = "no-panic"
 )
@@ -47,6 +49,12 @@ type checker struct {
 	gone    map[wire.InstanceID]bool
 	disk    diskView
 	leases  leaseView
+	pods    map[string]*podView
+	holds   map[holdKey]*holdCount
+	// suspected holds the volumes that a policy has tried to hold.
+	suspected map[string]bool
+	// run counts the starts of the broker.
+	run int
 
 	violations []violation
 	// reached names the interesting events that this history had.
@@ -57,8 +65,9 @@ func check(volumes []volume, h history) *checker {
 	c := &checker{
 		volumes: volumes, ops: map[opID]*op{}, rpcs: map[rpcID]*rpc{}, things: map[journal.Key]*thing{},
 		places: map[string]place{}, gone: map[wire.InstanceID]bool{}, reached: map[string]bool{},
+		pods: map[string]*podView{}, holds: map[holdKey]*holdCount{}, suspected: map[string]bool{},
 		disk:   diskView{records: map[journal.Key]journal.Record{}},
-		leases: leaseView{offered: map[journal.Key]time.Duration{}, stored: map[journal.Key]time.Duration{}},
+		leases: leaseView{offered: map[journal.Key]leaseTerm{}, stored: map[journal.Key]leaseTerm{}},
 	}
 	for i, e := range h {
 		c.index, c.now = i, e.at
@@ -89,8 +98,10 @@ func (c *checker) take(event fmt.Stringer) {
 		c.replied(c.ops[e.op], e)
 	case changed:
 		c.changed(e)
-	case toldDirectly:
-		c.thing(e.key).told = c.places[e.key.Location].mounted
+	case podEvent:
+		c.podEvent(e)
+	case wiped:
+		c.wiped(e)
 	case routed:
 		c.ops[e.op].routedAt, c.ops[e.op].undoBeside = c.now, c.undoIsOpen()
 	case offered:
@@ -101,6 +112,7 @@ func (c *checker) take(event fmt.Stringer) {
 		c.config = e
 		for _, o := range c.running {
 			o.enforced = o.enforced && e.enforcing[o.request.volume]
+			o.reconfigured = true
 			o.neverEnforced = false // it may go by either setup
 		}
 	case gone:
@@ -150,8 +162,16 @@ func (c *checker) widen(o *op) {
 	w.absent, w.bare = w.absent || !p.made, w.bare || p.made && !p.mounted
 	w.notBare = w.notBare || !p.made || p.mounted
 	o.stageUnused = o.stageUnused || o.request.is(publish) && c.stageUnused(o.request)
+	c.endDoubt(o)
 	w.settled = w.settled || len(t.doubts) == 0
+	if !slices.Contains(w.sights, sightOf(p)) {
+		w.sights = append(w.sights, sightOf(p))
+	}
+	for _, m := range o.marking {
+		m.add(p)
+	}
 	if o.request.method.SetsUp() {
+		c.endSuccess(o)
 		w.claimed = c.renewClaim(o.request) || w.claimed
 	}
 }
@@ -173,7 +193,12 @@ func (c *checker) called(e called) {
 func (c *checker) decided(e decided) {
 	o := c.ops[e.op]
 	o.deciding += e.took
-	o.roundOver = true
+	o.roundOver, o.judgedAt = true, c.index
+	e.at, e.index = c.now, c.index
+	// Any of these may start a count: a failed undo does so even after proof.
+	if d := e.decision; !e.observes && (e.undoes() || d.GetReject() != nil || d.GetSchedule().GetQueues() != nil) {
+		e.firstSuspicion, c.suspected[o.request.volume] = !c.suspected[o.request.volume], true
+	}
 	if !e.observes {
 		o.decisions = append(o.decisions, e)
 		t := c.thing(o.request.key())
@@ -208,22 +233,29 @@ func (c *checker) sent(e sent) {
 	c.checkOrder(r)
 	c.checkAsked(r)
 	c.checkStageUnused(r)
+	c.checkFirmReject(r)
+	o.marking = nil
 	switch {
 	case r.undo():
 		c.checkUndo(r)
 		c.checkSpared(r)
+		c.checkUnused(r)
+		c.checkUndoGround(r)
 	case e.request.method.SetsUp():
 		t := c.thing(r.key)
 		r.repeat = len(t.succeeded) > 0 || c.places[r.key.Location].mounted || !c.disk.records[r.key].Success.IsZero()
 		r.first, r.firstOnDisk = o.since.claimed, c.disk.records[r.key].Intent.First && !c.disk.troubled(o.began)
 		r.stored = c.disk.records[r.key]
-		o.madeTarget = o.madeTarget || e.request.is(publish) && !e.request.block && o.since.absent
-		r.onAbsent = !c.places[r.key.Location].made
+		if r.first {
+			t.mark = nil
+		}
 		c.checkIntent(r)
 		c.checkNoUndoRuns(r)
 		c.checkRetry(r)
 		c.checkPins(r)
+		c.checkPinsEnded(r)
 		c.noteEdits(r)
+		t.lastAttempt = r
 	}
 	c.diskWaitEnded(r)
 	if e.request.method == o.request.method {
@@ -254,6 +286,9 @@ func (c *checker) closed(r *rpc, e closed) {
 	r.end = e
 	c.open = slices.DeleteFunc(c.open, func(other *rpc) bool { return other == r })
 	o, t := r.owner, c.thing(r.key)
+	o.judgedAt = c.index
+	c.leaveMark(r)
+	c.noteKept(r)
 	if c.noteSpared(r); e.answered {
 		t.lateMount = nil
 	}
@@ -263,7 +298,8 @@ func (c *checker) closed(r *rpc, e closed) {
 	case r.request.method.SetsUp() && r.ok():
 		t.settle(r.instance)
 		clear(t.closing)
-		t.succeeded = append(t.succeeded, o.request)
+		r.left = c.watchPath(r)
+		t.succeeded = append(t.succeeded, r)
 	case r.request.method.Teardown() && !e.answered:
 		c.lostTeardown(r)
 	}
@@ -277,7 +313,7 @@ func (c *checker) closed(r *rpc, e closed) {
 			delete(t.closing, r.instance)
 		}
 		if r.ok() {
-			t.success, t.pin = nil, nil
+			t.success, t.pin, t.succeededEarlier = nil, nil, false
 		}
 	}
 	c.touchTornDown(r.request, settle)
@@ -328,9 +364,11 @@ func (c *checker) replied(o *op, e replied) {
 	c.checkHeld(o, e)
 	c.checkResent(o, e)
 	c.noteLateMount(o, e)
+	c.checkGround(o, e)
 	if o.request.method.Changes() {
 		c.checkSuccess(o, doer, e)
 		c.checkStored(doer, e)
+		c.checkDoubtEnded(o, e)
 	}
 	if e.heard && e.code != codes.OK {
 		c.checkCode(o, doer, e)
@@ -340,21 +378,35 @@ func (c *checker) replied(o *op, e replied) {
 	c.touchTornDown(o.request, func(t *thing) {
 		t.lastTeardown = c.index
 		if e.code == codes.OK || e.code == codes.NotFound {
-			t.success, t.pin = nil, nil
+			t.success, t.pin, t.succeededEarlier = nil, nil, false
+			if e.code == codes.OK && !c.disk.troubled(o.began) && !c.busyBeside(o) {
+				t.succeeded, t.okMounted, t.wasMount, t.softened = nil, false, false, false
+			}
 			if e.code == codes.OK && o.request.is(detach) {
 				clear(t.doubts)
 			}
 		}
 	})
+	if last := o.last(); o.request.method.SetsUp() && !final(e.code) && last != nil && last.end.answered && final(last.end.code) {
+		t.softened = true
+	}
 	if e.code != codes.OK || !o.request.method.SetsUp() {
 		return
 	}
 	t.told = t.told || e.heard && c.places[o.request.key().Location].mounted
 	if r := o.last(); r != nil && r.ok() && !c.crossed(r) {
 		c.checkQuietRepeat(o)
-		t.success, t.claimed = &success{duty: duty{c.now, true}, arguments: o.request, rpc: r, mounted: c.seenMounted(o)}, false
+		t.success, t.claimed = &success{duty: duty{c.now, true}, arguments: o.request, rpc: r, mounted: c.seenMounted(o), lost: t.unmountedAt > r.sentAt}, false
 		c.setPin(r, duty{c.now, true})
+		r.pinnedAlone = !c.busyBeside(o)
 	}
+}
+
+// busyBeside reports whether another operation on the same thing ran during any of o's life.
+func (c *checker) busyBeside(o *op) bool {
+	return slices.ContainsFunc(slices.Concat(c.running, c.ended(o)), func(other *op) bool {
+		return other != o && other.request.volume == o.request.volume && other.request.method.Subject == o.request.method.Subject
+	})
 }
 
 // crossed reports whether a teardown of the same thing ran beside or after the RPC.
@@ -390,6 +442,7 @@ func (c *checker) happened(e happened) {
 	case stopping:
 		c.leases.stopping = true
 	case started:
+		c.run++
 		c.leases.unread, c.leases.started, c.leases.stopping = true, c.now, false
 	case journalRead:
 		c.leases.unread, c.leases.unreadAt = false, c.now
@@ -409,7 +462,12 @@ func (c *checker) happened(e happened) {
 			if k.Subject != method.Attach {
 				c.things[k] = nil
 				c.thing(k).wasMount = t.wasMount || t.okMounted
+				c.thing(k).succeededEarlier = t.succeededEarlier || t.success != nil
 			}
+		}
+		clear(c.holds)
+		for _, p := range c.pods {
+			p.runsOn = 0
 		}
 		for k := range c.disk.records {
 			if k.Subject != method.Attach {
@@ -419,6 +477,10 @@ func (c *checker) happened(e happened) {
 		c.reached["a reboot"] = true
 	case tornDown:
 		c.checkNothingLeft()
+	case startedLater:
+		c.reached["a pod that starts later under a profile"] = true
+	case heldOnProof:
+		c.reached["a pod that proof keeps off its volume"] = true
 	case healed:
 	}
 }

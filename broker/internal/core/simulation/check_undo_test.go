@@ -5,6 +5,7 @@ import (
 
 	"google.golang.org/grpc/codes"
 
+	"github.com/csiward/csiward/broker/internal/core/journal"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/plugins/policy"
 )
@@ -15,13 +16,13 @@ const claimLasts = 10 * time.Minute
 func (c *checker) renewClaim(r request) bool {
 	k := r.key()
 	t, p := c.thing(k), c.places[k.Location]
+	filled := p.made && (k.Subject == method.Stage || r.staging == "" && !t.wasMount)
 	switch {
 	case k.Subject == method.Attach, t.success != nil:
 		return false
-	case t.claimed && c.now-t.claim <= claimLasts:
-	case p.mounted:
-		return false
-	case k.Subject == method.Stage && p.made, k.Subject == method.Publish && p.made && r.staging == "" && !t.wasMount:
+	case !p.mounted && !filled:
+		t.cleanAt = c.now
+	case !t.claimed || c.now-t.claim > claimLasts || c.passedBy(k) != "":
 		return false
 	}
 	t.claimed, t.claim = true, c.now
@@ -48,6 +49,10 @@ func (c *checker) checkUndo(r *rpc) {
 		why = "it has succeeded in this boot"
 	case last == nil && !o.since.claimed, last != nil && !last.first:
 		why = "its history is not first"
+	case c.passedBy(r.key) != "":
+		why = c.passedBy(r.key)
+	case t.succeededEarlier && c.volume(r.key.Volume).inline && !c.volume(r.key.Volume).memory:
+		why = "it is an inline volume that succeeded in an earlier boot, and is not in memory"
 	case !o.since.leftover:
 		why = "nothing visible was left"
 	case last != nil && (last.end.code == codes.AlreadyExists || last.end.code == codes.Aborted):
@@ -70,7 +75,9 @@ func (o *op) brokenAfterSuccess() bool { return o.driverSaid(codes.OK) && len(o.
 func (c *checker) livePublish(id string) bool {
 	v := c.volume(id)
 	for pod := range pods {
-		if p := c.places[v.target(pod)]; p.mounted && p.bound {
+		// The mount table does not show what a layered publish rests on.
+		known := !v.layered || c.thing(journal.Key{Subject: method.Publish, Volume: id, Location: v.target(pod)}).success != nil
+		if p := c.places[v.target(pod)]; p.mounted && p.bound && known {
 			return true
 		}
 	}
@@ -121,6 +128,7 @@ func (c *checker) changed(e changed) {
 		if r := c.rpcs[e.by]; t.told && r != nil && r.undo() && !r.orphaned {
 			c.fail(liveMount, "rpc %d, which no caller asked for, removed %s", e.by, e.path)
 		}
-		t.told = false
+		t.told, t.unmountedAt = false, c.index
+		t.mountLost()
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/csi/wire"
@@ -34,6 +35,14 @@ type work struct {
 	request request
 	code    codes.Code
 	done    chan struct{}
+}
+
+// status is nil for OK.
+func (job *work) status() *status.Status {
+	if job.code == codes.OK {
+		return nil
+	}
+	return status.New(job.code, fmt.Sprintf("rpc %d failed.", job.id))
 }
 
 func (in *instance) works() bool { return !in.dead && len(in.busy) > 0 }
@@ -81,12 +90,16 @@ func (w *world) begin(in *instance, id rpcID, r request, f fault) *work {
 	pending := r.method.Subject != "" && slices.ContainsFunc(in.busy, func(other *work) bool {
 		return other.request.key() == r.key() || r.method.Subject == method.Attach && conflict(r, other.request)
 	})
-	p := w.places[r.key().Location]
+	p, flaws := w.places[r.key().Location], w.flawed[r.volume]
 	switch {
 	case pending:
 		job.code, f = codes.Aborted, fault{effect: nothing}
 	case w.strict && r.is(stage, publish) && p.mounted && p.readonly != (r.readonly || r.hasFlag("ro")):
 		job.code, f.effect = codes.AlreadyExists, nothing
+	case job.code == codes.OK && f.effect == whole && !p.mounted && slices.Contains(flaws.failsAfterMount, r.method.Name):
+		job.code = codes.Internal
+	case flaws.picky && r.is(unpublish) && p.made && !p.mounted:
+		job.code, f.effect = codes.Internal, nothing
 	}
 	if !pending {
 		in.busy = append(in.busy, job)
@@ -133,15 +146,19 @@ func (w *world) mountLate(job *work) {
 func (w *world) apply(job *work, e effect) {
 	r := job.request
 	path := r.key().Location
-	p := w.places[path]
+	v, p := w.volumeAt(path), w.places[path]
 	switch {
 	case e == nothing || !r.is(stage, publish, unstage, unpublish):
 		return
 	case r.method.Teardown():
 		delete(w.lateMounts, path)
 		p = place{made: e == half && p.made}
+		if v.inline && !v.memory {
+			w.record(wiped{path, job.id})
+		}
 	case p.mounted && p.stale && r.is(stage) && e == whole:
-		p.stale = false
+		w.set(path, place{made: p.made}, job.id)
+		p = w.mount(job, p.readonly)
 	case p.mounted || r.is(stage) && r.block:
 	case e == half:
 		p.made = true
@@ -149,8 +166,7 @@ func (w *world) apply(job *work, e effect) {
 		p.made = p.made || r.is(publish)
 		w.mountLate(job)
 	default:
-		under := w.places[r.staging]
-		p = place{made: p.made || r.is(publish), mounted: true, bound: r.is(publish) && under.mounted, readonly: r.readonly || r.hasFlag("ro")}
+		p = w.mount(job, r.readonly || r.hasFlag("ro"))
 	}
 	w.set(path, p, job.id)
 }

@@ -53,9 +53,19 @@ type decided struct {
 	policy   string
 	grants   []policy.Grant
 	observes bool
+	// profiled is set if a profile brought the policy.
+	profiled bool
+	// stamp is added to the text of a rejection or a failure, so that a reply shows whose it is.
+	stamp    string
 	phase    policy.Phase
 	decision *policy.Decision
 	took     time.Duration
+	// wellFormed is set for a decision of a built-in, or of a script that is known to be.
+	wellFormed bool
+	// The checker sets the rest.
+	at             time.Duration
+	index          int
+	firstSuspicion bool
 }
 
 func (e decided) String() string {
@@ -63,7 +73,7 @@ func (e decided) String() string {
 	if err != nil {
 		text = fmt.Append(nil, e.decision)
 	}
-	return fmt.Sprintf("op %d: %s (observes=%t) decides %s %s", e.op, e.policy, e.observes, e.phase, text)
+	return fmt.Sprintf("op %d: %s (observes=%t profiled=%t) decides %s %s", e.op, e.policy, e.observes, e.profiled, e.phase, text)
 }
 
 // sent is an RPC reaching an instance.
@@ -107,7 +117,7 @@ func (e replied) String() string {
 	return fmt.Sprintf("op %d: replied %s %q (heard=%t)", e.op, e.code, e.message, e.heard)
 }
 
-// changed is a change at a path. by is 0 if no RPC of the broker's made it.
+// changed is a change at a path. by is 0 if no RPC made it.
 type changed struct {
 	path string
 	now  place
@@ -115,13 +125,15 @@ type changed struct {
 }
 
 func (e changed) String() string {
-	return fmt.Sprintf("        %s is now %+v (rpc %d)", e.path, e.now, e.by)
+	what := "absent or bare"
+	switch p := e.now; {
+	case p.mounted:
+		what = fmt.Sprintf("mount %d of %s %s (bound=%t readonly=%t stale=%t)", p.id, p.fsType, p.device, p.bound, p.readonly, p.stale)
+	case p.made:
+		what = "made, and not mounted"
+	}
+	return fmt.Sprintf("        %s is now %s (rpc %d)", e.path, what, e.by)
 }
-
-// toldDirectly is a caller hearing OK from the driver with no broker in between.
-type toldDirectly struct{ key journal.Key }
-
-func (e toldDirectly) String() string { return fmt.Sprintf("without the broker: OK for %v", e.key) }
 
 // committed is a commit that reached the disk.
 type committed struct {
@@ -150,7 +162,9 @@ type configured struct {
 	seesMounts bool
 	// enforcing says for each volume whether an enforcing policy is not bypassed.
 	enforcing map[string]bool
-	policies  []string
+	// onlyObserves is set if no policy would enforce even without a bypass.
+	onlyObserves bool
+	policies     []string
 }
 
 func (e configured) String() string {
@@ -181,6 +195,8 @@ const (
 	rebooted      happened = "the node reboots"
 	healed        happened = "faults and hostile policies stop"
 	tornDown      happened = "every volume has been published and torn down"
+	startedLater  happened = "a pod starts later than with no broker"
+	heldOnProof   happened = "a pod stays off memory that is never filled"
 )
 
 func (e happened) String() string { return string(e) }

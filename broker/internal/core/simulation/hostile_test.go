@@ -22,7 +22,7 @@ func drawDecision(t *rapid.T, at chain.Moment) *policy.Decision {
 	if oneIn(t, 25) {
 		at = pick(t, chain.Before, chain.AfterSuccess, chain.AfterFailure) // most likely malformed
 	}
-	d := &policy.Decision{Reason: "hostile"}
+	d := &policy.Decision{Reason: "hostile", Ground: pick(t, policy.Ground_ORDER, policy.Ground_PROOF, policy.Ground_SUSPICION)}
 	switch at {
 	case chain.Before:
 		d.Edit, d.Reject, d.Schedule = maybe(t, 3, drawEdits), maybe(t, 8, drawError), maybe(t, 4, drawSchedule)
@@ -96,8 +96,9 @@ func drawSchedule(t *rapid.T) *policy.Schedule {
 
 // hostile plays a script, whatever the event.
 type hostile struct {
-	script script
-	turns  [3]atomic.Int32
+	script   script
+	nodeOnly bool
+	turns    [3]atomic.Int32
 }
 
 func (h *hostile) Close() error { return nil }
@@ -108,6 +109,9 @@ func (h *hostile) Manifest() *policy.Manifest {
 		Before: len(h.script[chain.Before]) > 0, AfterSuccess: len(h.script[chain.AfterSuccess]) > 0, AfterFailure: len(h.script[chain.AfterFailure]) > 0,
 		Facts: []policy.Fact{policy.Fact_PAST, policy.Fact_STALENESS, policy.Fact_ATTACHMENTS, policy.Fact_CAPACITY, policy.Fact_TOPOLOGY},
 	}}}
+	if h.nodeOnly {
+		m.Hooks[0].Kinds, m.Hooks[0].Methods = nil, []string{stage, publish}
+	}
 	// Only a script with notes asks for them, so that other policies still decide side by side.
 	if slices.ContainsFunc(slices.Concat(h.script[:]...), func(d *policy.Decision) bool { return len(d.GetNotes()) > 0 }) {
 		m.Hooks[0].Facts = append(m.Hooks[0].Facts, policy.Fact_SHARED_NOTES)

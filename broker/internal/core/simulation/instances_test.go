@@ -2,7 +2,6 @@ package simulation
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -141,10 +140,8 @@ func (l *lease) Call(ctx context.Context, m *method.Method, body []byte) wire.Re
 	} else {
 		select {
 		case <-job.done:
-			result = wire.Result{Delivery: policy.Delivery_ANSWERED}
-			if job.code != codes.OK {
-				result.Status = status.New(job.code, fmt.Sprintf("rpc %d failed.", job.id))
-			}
+			result = wire.Result{Status: job.status(), Delivery: policy.Delivery_ANSWERED}
+			l.stall(f.stall)
 		case <-ctx.Done():
 			result.Status = status.FromContextError(ctx.Err())
 		case <-l.hold.in.died:
@@ -156,6 +153,18 @@ func (l *lease) Call(ctx context.Context, m *method.Method, body []byte) wire.Re
 	l.mu.Unlock()
 	l.note(closed{job.id, result.Delivery == policy.Delivery_ANSWERED, result.Status.Code(), result.Status.Message()})
 	return result
+}
+
+// stall keeps the broker from an answer that has come, whatever its deadline says.
+func (l *lease) stall(d time.Duration) {
+	if d > 0 {
+		l.stalls.Add(1)
+		defer l.stalls.Add(-1)
+		select {
+		case <-time.After(d):
+		case <-l.killed:
+		}
+	}
 }
 
 // send hands the RPC to the instance. It returns no work if the RPC never got there.

@@ -17,6 +17,7 @@ func (w *world) recoverAll() {
 	w.restartKubelet()
 	w.locked(func() {
 		w.healed, w.armed, w.health = true, "", sound
+		clear(w.flawed)
 		w.record(healed)
 		if w.newest() == nil {
 			w.addInstance()
@@ -29,6 +30,12 @@ func (w *world) recoverAll() {
 	for _, v := range w.volumes {
 		if err := w.cycle(v); err != nil {
 			w.locked(func() { w.record(broke{liveness, err.Error()}) })
+			return
+		}
+	}
+	if w.trial != nil {
+		if err := w.try(*w.trial, w.volumes[0]); err != nil {
+			w.locked(func() { w.record(broke{promise, err.Error()}) })
 			return
 		}
 	}
@@ -48,14 +55,14 @@ func (w *world) cycle(v volume) error {
 		return err
 	}
 	if !w.serves(v) {
-		if err := errors.Join(w.tearDown(v), w.insist(start, nil)); err != nil {
+		if err := errors.Join(w.tearDown(v, step{}), w.insist(start, nil)); err != nil {
 			return err
 		}
 	}
 	if !w.serves(v) {
 		return fmt.Errorf("%s is published and not mounted", v.id)
 	}
-	return w.tearDown(v)
+	return w.tearDown(v, step{})
 }
 
 // serves reports whether the first pod has its volume.
@@ -67,11 +74,15 @@ func (w *world) serves(v volume) bool {
 }
 
 // tearDown takes down all that any caller may have asked for.
-func (w *world) tearDown(v volume) error {
+func (w *world) tearDown(v volume, s step) error {
 	// A stalled commit, or work that a lost journal has orphaned, is a fault that has not stopped yet.
 	time.Sleep(2 * time.Minute)
 	for w.driverIsBusy() {
 		time.Sleep(time.Minute)
+	}
+	for pod := range pods {
+		w.endPod(v, pod)
+		defer w.removePod(v, pod)
 	}
 	alias := w.request(detach, v, 0)
 	alias.node = aliasNode
@@ -80,7 +91,7 @@ func (w *world) tearDown(v volume) error {
 		if w.locked(func() { _, asked = w.beliefs[r.key()] }); !asked {
 			continue
 		}
-		if err := w.insist(func() *status.Status { return w.call(w.kubelet, step{}, r) }, nil); err != nil {
+		if err := w.insist(func() *status.Status { return w.call(w.kubelet, s, r) }, nil); err != nil {
 			return err
 		}
 	}

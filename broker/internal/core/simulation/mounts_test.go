@@ -2,6 +2,7 @@ package simulation
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"syscall"
 	"time"
@@ -14,9 +15,59 @@ import (
 type place struct {
 	// made is set if a target exists, or if a staging directory holds files.
 	made, mounted bool
-	// bound is set for a publish that is a bind of the stage's mount.
+	// bound is set for a publish that rests on the stage's mount.
 	bound           bool
 	readonly, stale bool
+	// by is the RPC that made the mount, and so tells it from any other. Its id and device may be an earlier mount's.
+	by             rpcID
+	id             int
+	fsType, device string
+}
+
+const nodeDisk = "8:0"
+
+// mount returns a new mount for a stage or a publish. The caller holds the lock.
+func (w *world) mount(job *work, readonly bool) place {
+	r := job.request
+	path, under := r.key().Location, w.places[r.staging]
+	v := w.volumeAt(path)
+	w.mounts++
+	p := place{made: w.places[path].made || r.is(publish), mounted: true, bound: r.is(publish) && under.mounted, readonly: readonly, by: job.id}
+	p.id = w.freeNumber(func(other place, n int) bool { return other.id == n })
+	switch {
+	case p.bound && !v.layered:
+		p.fsType, p.device = under.fsType, under.device
+	case r.is(publish) && !p.bound && !v.unstaged && !v.block:
+		p.fsType, p.device = "ext4", nodeDisk // A bind of the bare staging directory.
+	case v.memory:
+		p.fsType, p.device = "tmpfs", w.freeDevice()
+	case v.fuse || p.bound:
+		p.fsType, p.device = "fuse", w.freeDevice()
+	default:
+		p.fsType, p.device = "ext4", "8:1"
+	}
+	return p
+}
+
+func (w *world) freeDevice() string {
+	device := func(minor int) string { return fmt.Sprint("0:", minor) }
+	return device(w.freeNumber(func(other place, n int) bool { return other.device == device(n) }))
+}
+
+// freeNumber gives the lowest one that no mount has, as the kernel does.
+func (w *world) freeNumber(has func(place, int) bool) int {
+	if w.busy {
+		return w.mounts
+	}
+	for n := 1; ; n++ {
+		taken := false
+		for _, p := range w.places {
+			taken = taken || has(p, n)
+		}
+		if !taken {
+			return n
+		}
+	}
 }
 
 // set changes a path. The caller holds the lock.
@@ -53,20 +104,14 @@ func (t table) Look(path string) mounts.PathState {
 	if v.private {
 		return mounts.PathState{Why: "it is on no shared mount"}
 	}
-	seen := mounts.PathState{Evidence: true, ParentDevice: "8:0", Mounted: p.mounted}
+	seen := mounts.PathState{Evidence: true, ParentDevice: nodeDisk, Mounted: p.mounted}
 	switch isStage := path == v.staging(); {
 	case p.mounted:
 		options := []string{"rw"}
 		if p.readonly {
 			options = []string{"ro"}
 		}
-		seen.Top = &mounts.Mount{Point: path, FsType: "ext4", Device: "8:1", Options: options, SuperOptions: []string{"rw"}}
-		if v.fuse {
-			seen.Top.FsType, seen.Top.Device = "fuse", "0:50"
-		}
-		if !isStage && !p.bound && !v.unstaged && !v.block {
-			seen.Top.Device = seen.ParentDevice // A bind of the bare staging directory.
-		}
+		seen.Top = &mounts.Mount{ID: p.id, Point: path, FsType: p.fsType, Device: p.device, Options: options, SuperOptions: []string{"rw"}}
 	case isStage != p.made:
 		seen.Content = mounts.Empty
 	case !isStage:
@@ -81,12 +126,38 @@ func (t table) BoundElsewhere(p mounts.PathState) bool {
 	if p.Top == nil {
 		return p.Mounted
 	}
+	v := t.volumeAt(p.Top.Point)
+	if v.layered {
+		return false
+	}
 	for pod := range pods {
-		if target := t.volumeAt(p.Top.Point).target(pod); target != p.Top.Point && t.places[target].bound {
+		if target := v.target(pod); target != p.Top.Point && t.places[target].bound {
 			return true
 		}
 	}
 	return t.places[p.Top.Point].bound
+}
+
+func (t table) PodOf(target string) mounts.Pod {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	v := t.volumeAt(target)
+	seen := mounts.Pod{Inline: v.inline, Unreadable: v.unlisted && !v.nomad}
+	if p := t.pods[target]; p != nil && p.container != 0 && !v.unlisted {
+		seen.Containers = fmt.Sprint(p.container)
+	}
+	return seen
+}
+
+// StageUsed finds no raw block target, since those lie outside the pods' directories.
+func (t table) StageUsed(stagingPath, _ string) bool {
+	v := t.volumeAt(stagingPath)
+	for n := range pods {
+		if pod := t.PodOf(v.target(n)); !v.block && t.Look(v.target(n)).Mounted && (pod.Containers != "" || pod.Unreadable) {
+			return true
+		}
+	}
+	return false
 }
 
 func (t table) Probe(_ context.Context, p mounts.PathState, _ time.Duration) mounts.Answer {
@@ -101,7 +172,5 @@ func (t table) Probe(_ context.Context, p mounts.PathState, _ time.Duration) mou
 	return mounts.Answer{Health: policy.Health_HEALTHY}
 }
 
-func (table) StopProbes(string)          {}
-func (table) PodOf(string) mounts.Pod    { return mounts.Pod{} }
-func (table) StageUsed(_, _ string) bool { return false }
-func (table) Refresh()                   {}
+func (table) StopProbes(string) {}
+func (table) Refresh()          {}

@@ -8,6 +8,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -18,7 +19,7 @@ import (
 type plant struct{ rule, bug, file, old, new string }
 
 func plants() []plant {
-	return append([]plant{
+	return slices.Concat([]plant{
 		{"G2", "an unpublish takes no turn", "operation/order.go",
 			"if len(claims) == 0 {", `if len(claims) == 0 || BUG && o.Method.Name == "NodeUnpublishVolume" {`},
 		{"G2", "a call in doubt moves to another instance", "operation/send.go",
@@ -29,7 +30,7 @@ func plants() []plant {
 		{"G4", "a retry runs over a leftover", "guard/undo.go", "if history == policy.History_FIRST && Leftover(s) {", "if history == policy.History_FIRST && Leftover(s) && !BUG {"},
 		{"G3", "a bare target's code is made non-final", "guard/codes.go", "&& !to.Final() && BareTarget(s):", "&& !to.Final() && BareTarget(s) && !BUG:"},
 		{"G3", "a code is final while a mount may yet come", "guard/codes.go", "case MountPending(s):", "case MountPending(s) && !BUG:"},
-		{"G4", "a late mount is undone unjudged", "guard/undo.go", "case s.Path.Mounted && MountPending(s):", "case s.Path.Mounted && MountPending(s) && !BUG:"},
+		{"G4", "a late mount is undone unjudged", "guard/mark.go", "seen := s.Record.Seen\n", "seen := s.Record.Seen\nif BUG && MountPending(s) {\nreturn false\n}\n"},
 		{"G4", "any empty target counts as first", "guard/undo.go", "|| s.Record.LeftMount):", "|| s.Record.LeftMount || BUG):"},
 		{"G4", "a Nomad task's mount is undone", "guard/undo.go", "case s.Path.Mounted && taskMayRun(s):", "case s.Path.Mounted && taskMayRun(s) && !BUG:"},
 		{"G4", "a Nomad agent starts beside an undo", "operation/arrivals.go", "if !guard.ForNomad(o.known.Key.Location) {", "if !guard.ForNomad(o.known.Key.Location) || BUG {"},
@@ -48,7 +49,7 @@ func plants() []plant {
 			"case <-map[bool]chan struct{}{false: failed}[BUG]:\ncase <-map[bool]<-chan time.Time{false: timer.C, true: time.After(10 * time.Second)}[BUG]:"},
 		{"G11", "each wait for a slow disk has its own budget", "operation/disk.go", "o.waitedForDisk += time.Since(began)", "if !BUG {\no.waitedForDisk += time.Since(began)\n}"},
 		{"G11", "a lease goes to a disk that hangs already", "journal/writer.go", "ok && j.leaseDue() {", "ok && j.leaseDue() && !BUG {"},
-		{leaseRule, "an OK does not wait for the lease", "operation/disk.go", "if left == 0 {", "if left == 0 || BUG {"},
+		{leaseRule, "an OK does not wait for the lease", "operation/disk.go", "if left == 0 ||", "if left == 0 || BUG ||"},
 		{leaseRule, "an unread journal is taken to hold no lease", "journal/lease.go", "if j.unread != nil {", "if j.unread != nil && !BUG {"},
 		{leaseRule, "an intent is first on disk while no policy enforces", "journal/lease.go", "!r.Intent.MemoryOnly", "(!r.Intent.MemoryOnly || BUG)"},
 		{liveMount, "a lease never runs out", "journal/lease.go", "|| end <= now ||", "|| end <= now && !BUG ||"},
@@ -62,7 +63,7 @@ func plants() []plant {
 		{"G11", "a bypass cancels no call that has outlived its caller", "operation/outlive.go", "flights.Withdraw(f)", "if BUG {\nreturn\n}\nflights.Withdraw(f)"},
 		{liveMount, "no record counts as proof of first", "guard/undo.go", "case OpenFirst(s):", "case OpenFirst(s) || BUG && s.Path.Evidence:"},
 		{liveness, "a failed operation keeps its turn", "operation/operation.go", "if o.turn != nil {", "if o.turn != nil && (result.OK() || !BUG) {"},
-	}, evictionPlants()...)
+	}, passedByPlants(), groundPlants(), evictionPlants())
 }
 
 func TestPlantedBugsAreCaught(t *testing.T) {
@@ -115,10 +116,14 @@ func buildPlanted(t *testing.T) (binary string) {
 			sources[path] = string(text)
 		}
 		if n := strings.Count(sources[path], p.old); n != 1 {
-			t.Fatalf("%s has %q %d times, not once; plant %q anew", p.file, p.old, n, p.bug)
+			t.Errorf("%s has %q %d times, not once; plant %q anew", p.file, p.old, n, p.bug)
 		}
 		sources[path] = strings.Replace(sources[path], p.old, strings.ReplaceAll(p.new, "BUG", fmt.Sprintf(`(planted == "%d")`, i)), 1)
 		sources[filepath.Join(filepath.Dir(path), "planted.go")] = "package " + filepath.Base(filepath.Dir(p.file)) + `; import "os"; var planted = os.Getenv("PLANTED_BUG")`
+	}
+
+	if t.Failed() {
+		t.FailNow()
 	}
 
 	dir := t.TempDir()

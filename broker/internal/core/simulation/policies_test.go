@@ -27,6 +27,10 @@ type use struct {
 	hostile           script
 	grants            []policy.Grant
 	observe, skip     bool
+	// profiled is set if a profile brought it.
+	profiled bool
+	// nodeOnly limits a hostile policy to stages and publishes, for which its script is well-formed.
+	nodeOnly bool
 }
 
 // script holds the decisions that a hostile policy makes in turn at each moment.
@@ -51,10 +55,12 @@ func builtins() []use {
 		{builtin: "rollback"},
 		{builtin: "rollback"},
 		{builtin: "rollback"},
+		{builtin: "rollback", settings: `{"fills":true}`},
 		{builtin: "retry"},
 		{builtin: "retry", settings: `{"attempts":5,"codes":["Internal","Unavailable","Aborted","DeadlineExceeded"]}`},
 		{builtin: "readonly", settings: `{"verify":false,"skipJournal":true}`},
 		{builtin: "readonly", settings: `{"force":true}`},
+		{builtin: "readonly", settings: `{"when":"failed"}`},
 		{builtin: "republish"},
 		{builtin: "republish", settings: `{"onFailure":"succeed","minInterval":"10s"}`},
 		{builtin: "deadline"},
@@ -94,7 +100,7 @@ func drawUse(t *rapid.T) use {
 	} else {
 		u = pick(t, builtins()...)
 	}
-	u.observe, u.skip = oneIn(t, 12), oneIn(t, 3)
+	u.observe, u.skip, u.profiled = oneIn(t, 12), oneIn(t, 3), oneIn(t, 3)
 	return u
 }
 
@@ -111,6 +117,12 @@ func (m watched) Decide(ctx context.Context, e *policy.Event) (*policy.Decision,
 	seeded := e.CloneVT()
 	seeded.Random = uint64(event.op)*7919 + uint64(e.GetAttempt()) // The core's own would make a run unrepeatable.
 	d, err := m.Module.Decide(ctx, seeded)
+	event.stamp = fmt.Sprintf("[decision %d]", m.broker.decisions.Add(1))
+	for _, refusal := range []*policy.Error{d.GetReject(), d.GetFail()} {
+		if refusal != nil {
+			refusal.Message = event.stamp + refusal.Message
+		}
+	}
 	event.decision, event.took = d.CloneVT(), time.Since(began)
 	m.broker.note(event)
 	return d, err
@@ -119,7 +131,7 @@ func (m watched) Decide(ctx context.Context, e *policy.Event) (*policy.Decision,
 // load returns the policies of the setup that can work as configured.
 func (b *broker) load(s setup) (loaded []chain.Policy, names []string) {
 	for i, u := range s.uses {
-		p := chain.Policy{Name: fmt.Sprintf("policy-%d", i), Observe: u.observe, SkipOnError: u.skip, Grants: u.grants, Module: &hostile{script: u.hostile}}
+		p := chain.Policy{Name: fmt.Sprintf("policy-%d", i), Observe: u.observe, SkipOnError: u.skip, Grants: u.grants, Module: &hostile{script: u.hostile, nodeOnly: u.nodeOnly}, FromProfile: u.profiled}
 		if u.builtin != "" {
 			module, err := plugins.OpenBuiltin(policies.New(u.builtin), plugins.Options{
 				Config: &policy.Config{SettingsJson: u.settings, SeesMounts: !s.blind, Methods: method.Names()},
@@ -133,7 +145,7 @@ func (b *broker) load(s setup) (loaded []chain.Policy, names []string) {
 			p.Module, p.Grants = module, module.Manifest().GetGrants()
 		}
 		names = append(names, fmt.Sprint(p.Name, "=", p.Module.Manifest().GetName(), u.settings, p.Grants))
-		p.Module = watched{p.Module, b, decided{policy: p.Name, grants: p.Grants, observes: u.observe}}
+		p.Module = watched{p.Module, b, decided{policy: p.Name, grants: p.Grants, observes: u.observe, profiled: u.profiled, wellFormed: u.builtin != "" || u.nodeOnly}}
 		loaded = append(loaded, p)
 	}
 	return loaded, names

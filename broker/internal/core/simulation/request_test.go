@@ -66,6 +66,9 @@ func (r request) hasFlag(flag string) bool {
 
 func (r request) String() string {
 	text := strings.Join(strings.Fields(r.method.Name+" "+r.volume+" "+r.node+" "+r.staging+" "+r.target), " ")
+	if r.mode == readerOnly {
+		text += " for a reader"
+	}
 	if r.readonly {
 		text += " readonly"
 	}

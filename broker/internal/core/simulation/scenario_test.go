@@ -20,9 +20,18 @@ type scenario struct {
 	strict bool
 	setup  setup
 	steps  []step
+	// busy nodes mount so much else that no mount ID or device number comes back.
+	busy bool
+	// trial, if set, follows the steps.
+	trial *trial
 }
 
 const pods = 2
+
+const (
+	writer     = csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER
+	readerOnly = csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY
+)
 
 type volume struct {
 	id              string
@@ -31,9 +40,25 @@ type volume struct {
 	private bool
 	// fuse mounts hold no block device, and nomad paths are those of a caller that takes any mount for finished.
 	fuse, nomad bool
-	mode        csi.VolumeCapability_AccessMode_Mode
-	flags       []string
-	readonly    bool
+	// A memory volume is a tmpfs. An inline one has no stage and no attachment; unless it
+	// is in memory it lies on the node's disk, outlasts a reboot and is deleted by an unpublish.
+	memory, inline bool
+	// A layered publish needs its stage, but is no bind of it.
+	layered bool
+	// unlisted pods have a directory that the broker cannot read.
+	unlisted bool
+	flaws
+	mode     csi.VolumeCapability_AccessMode_Mode
+	flags    []string
+	readonly bool
+}
+
+// flaws are the lasting faults of a volume's driver.
+type flaws struct {
+	// failsAfterMount names the calls in which a step fails each time that they have mounted.
+	failsAfterMount []string
+	// picky drivers refuse to unpublish a target that is not mounted.
+	picky bool
 }
 
 func (v volume) target(pod int) string {
@@ -63,7 +88,8 @@ const (
 	killInstance   action = "kill an instance"
 	killBroker     action = "kill the broker"
 	stopBroker     action = "shut the broker down"
-	avoidBroker    action = "start a pod without the broker"
+	newContainer   action = "restart a pod's container"
+	changeMode     action = "use the volume in the other access mode"
 	loseJournal    action = "lose the journal"
 	breakDisk      action = "change the disk's health"
 	unmount        action = "unmount behind the driver's back"
@@ -81,6 +107,10 @@ type step struct {
 	aim    method.Subject
 	faults []fault
 	crash  crashPoint
+	// direct calls pass the broker by. If it is down, it stays so.
+	direct bool
+	// pull is the time from a pod's OK to its container.
+	pull time.Duration
 	// The rest belongs to single actions.
 	method, node string
 	otherOptions bool
@@ -99,6 +129,8 @@ type fault struct {
 	early bool
 	takes time.Duration
 	fate  fate
+	// stall is how long the broker stands still between the answer and reading it.
+	stall time.Duration
 }
 
 type effect int
@@ -155,14 +187,18 @@ func several[T any](t *rapid.T, most int, draw func(*rapid.T) T) []T {
 }
 
 func drawScenario(t *rapid.T) scenario {
-	s := scenario{strict: oneIn(t, 2), setup: drawSetup(t)}
+	s := scenario{strict: oneIn(t, 2), busy: oneIn(t, 2), setup: drawSetup(t)}
 	for i := range pick(t, 1, 1, 1, 1, 2) {
 		v := volume{
 			id: fmt.Sprintf("vol-%d", i), block: oneIn(t, 6), unstaged: oneIn(t, 6), private: oneIn(t, 12), readonly: oneIn(t, 5),
-			mode: pick(t, csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER, csi.VolumeCapability_AccessMode_MULTI_NODE_READER_ONLY),
+			mode: pick(t, writer, readerOnly),
 		}
 		v.fuse, v.nomad = !v.block && oneIn(t, 2), oneIn(t, 8)
+		v.unlisted, v.flaws = oneIn(t, 16), drawFlaws(t, 8)
 		if !v.block {
+			v.memory, v.inline = !v.fuse && oneIn(t, 3), !v.nomad && oneIn(t, 6)
+			v.unstaged = v.unstaged || v.inline
+			v.layered = !v.unstaged && oneIn(t, 6)
 			v.flags = pick(t, nil, nil, []string{"ro"}, []string{"noatime,ro"}, []string{"rw", "noatime"})
 		}
 		s.volumes = append(s.volumes, v)
@@ -174,11 +210,25 @@ func drawScenario(t *rapid.T) scenario {
 	}
 	if oneIn(t, 5) {
 		drawHabit(t, &s)
+	} else if oneIn(t, 4) {
+		drawDetour(t, &s)
 	}
 	for range 3 {
 		s.steps = append(s.steps, several(t, 8, drawStep)...)
 	}
+	if oneIn(t, 6) {
+		s.trial = drawTrial(t)
+	}
 	return s
+}
+
+// drawFlaws draws each flaw once in n times.
+func drawFlaws(t *rapid.T, n int) flaws {
+	f := flaws{picky: oneIn(t, n)}
+	if oneIn(t, n) {
+		f.failsAfterMount = pick(t, []string{publish}, []string{stage}, []string{stage, publish})
+	}
+	return f
 }
 
 // drawDeathOnSickDisk has the disk fail under a pod that starts, and a broker die
@@ -212,7 +262,7 @@ func drawStep(t *rapid.T) step {
 	s.action = pick(t, startPod, startPod, startPod, startPod, startPod, stopPod, stopPod, strayCall, strayCall, strayCall, "", "", "", "")
 	if s.action == "" {
 		s.action = pick(t, restartKubelet, restartKubelet, reload, reload, setBypass, setBypass, addInstance, addInstance, killInstance, killInstance,
-			killBroker, stopBroker, avoidBroker, loseJournal, breakDisk, breakDisk, breakDisk, breakDisk, unmount, unmountAll, unmountAll, goStale, killDaemon, reboot)
+			killBroker, stopBroker, newContainer, changeMode, loseJournal, breakDisk, breakDisk, breakDisk, breakDisk, unmount, unmountAll, unmountAll, goStale, killDaemon, reboot)
 	}
 	switch s.action {
 	case strayCall:
@@ -222,6 +272,7 @@ func drawStep(t *rapid.T) step {
 		drawFaults(t, &s)
 	case startPod, stopPod:
 		s.aim = pick(t, method.Publish, method.Publish, method.Stage, method.Stage, method.Attach)
+		s.direct, s.pull = oneIn(t, 6), pick(t, 0, 0, 0, 3*time.Second)
 		drawFaults(t, &s)
 	case reload:
 		s.setup = drawSetup(t)
@@ -251,5 +302,8 @@ func drawFaults(t *rapid.T, s *step) {
 			takes: pick(t, 0, 0, 0, 0, 2*time.Second, 2*time.Second, 17*time.Second, 150*time.Second, 12*time.Minute),
 			fate:  pick(t, answered, answered, answered, answered, answered, answered, answered, replyLost, instanceDies, neverSent),
 		})
+		if oneIn(t, 20) {
+			s.faults[len(s.faults)-1].stall = pick(t, 25*time.Second, 140*time.Second)
+		}
 	}
 }

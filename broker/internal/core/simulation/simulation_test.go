@@ -84,6 +84,9 @@ func interesting() []string {
 		"a pin that outlasts its policy", "an edited call sent again unedited",
 		"an undo that is never answered", "an unchanged repeat", "a success that no caller waits for", "a success that could not be stored",
 		"an OK that waits for a lease", "an OK that passes a sick disk", "a failed write", "a lost journal", "a start without the journal",
+		"a pod on a mount that passed the broker by", "an open intent over a running pod's mount", "a failed publish of an inline volume with data",
+		"a pin that ends with its mount", "a doubt that a failed teardown ends", "three calls held on suspicion",
+		"a pod that starts later under a profile", "a pod that proof keeps off its volume",
 		"a reboot", "a clean shutdown with an open intent",
 	}
 	for _, name := range []string{stage, publish, unstage, unpublish, detach, "DeleteVolume"} {

@@ -17,11 +17,11 @@ import (
 // world is all that outlasts a broker: callers, driver, mounts and disk.
 type world struct {
 	scenario
-	began   time.Time
-	tasks   sync.WaitGroup
-	bypass  atomic.Pointer[bypass]
-	secrets atomic.Int32
-	boots   int
+	began                      time.Time
+	tasks                      sync.WaitGroup
+	bypass                     atomic.Pointer[bypass]
+	secrets, decisions, stalls atomic.Int32
+	boots                      int
 	// kubelet is the context of the callers' calls, and hangUp ends it.
 	kubelet context.Context //nolint:containedctx // it stands for the life of a process
 	hangUp  context.CancelFunc
@@ -32,14 +32,20 @@ type world struct {
 	instances  []*instance
 	places     map[string]place
 	lateMounts map[string]*work
-	stored     map[journal.Key][]byte
-	health     diskHealth
-	beliefs    map[journal.Key]belief
-	syncing    map[string]bool
-	armed      crashPoint
-	healed     bool
-	ops        opID
-	rpcs       rpcID
+	pods       map[string]*pod
+	// otherMode holds the volumes that are used in the access mode that they were not drawn with.
+	otherMode          map[string]*atomic.Bool
+	stored             map[journal.Key][]byte
+	health             diskHealth
+	beliefs            map[journal.Key]belief
+	syncing            map[string]bool
+	armed              crashPoint
+	healed             bool
+	ops                opID
+	rpcs               rpcID
+	mounts, containers int
+	// flawed holds the lasting faults that are in force.
+	flawed map[string]flaws
 }
 
 // run plays a scenario in simulated time.
@@ -47,7 +53,11 @@ func run(t *testing.T, s scenario) (h history) {
 	synctest.Test(t, func(*testing.T) {
 		w := &world{
 			scenario: s, began: time.Now(), places: map[string]place{}, lateMounts: map[string]*work{}, stored: map[journal.Key][]byte{},
-			beliefs: map[journal.Key]belief{}, syncing: map[string]bool{},
+			beliefs: map[journal.Key]belief{}, syncing: map[string]bool{}, pods: map[string]*pod{},
+			otherMode: map[string]*atomic.Bool{}, flawed: map[string]flaws{},
+		}
+		for _, v := range s.volumes {
+			w.otherMode[v.id], w.flawed[v.id] = &atomic.Bool{}, v.flaws
 		}
 		w.bypass.Store(&bypass{})
 		w.kubelet, w.hangUp = context.WithCancel(context.Background())
@@ -59,7 +69,9 @@ func run(t *testing.T, s scenario) (h history) {
 				s.after = min(s.after, 35*time.Second) // The journal tries it every second, which costs real time.
 			}
 			time.Sleep(s.after + 13*time.Microsecond)
-			w.revive()
+			if !s.direct {
+				w.revive()
+			}
 			w.play(s)
 			synctest.Wait()
 		}
@@ -114,7 +126,7 @@ func (w *world) diskIsTried() bool {
 func (w *world) driverIsBusy() bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return slices.ContainsFunc(w.instances, (*instance).works)
+	return slices.ContainsFunc(w.instances, (*instance).works) || w.stalls.Load() > 0
 }
 
 func (w *world) revive() {
@@ -147,9 +159,6 @@ func (w *world) play(s step) {
 		b.core.Reconsider()
 	case stopBroker:
 		b.stop()
-	case avoidBroker:
-		b.stop()
-		w.locked(func() { w.startDirectly(v, s.pod) })
 	case reboot:
 		w.reboot()
 	default:
@@ -179,6 +188,10 @@ func (w *world) disturb(s step, v volume) {
 		w.current.crash(atAnyMoment)
 		clear(w.stored)
 		w.record(journalLost)
+	case newContainer:
+		w.startContainer(v, s.pod)
+	case changeMode:
+		w.otherMode[v.id].Store(!w.otherMode[v.id].Load())
 	case breakDisk:
 		w.health = s.disk
 	case unmount:
@@ -233,6 +246,9 @@ func (w *world) reboot() {
 		}
 		w.record(rebooted)
 		clear(w.lateMounts)
+		for _, p := range w.pods {
+			p.running = false
+		}
 		for _, v := range w.volumes {
 			w.unmountAll(v)
 		}
@@ -241,19 +257,4 @@ func (w *world) reboot() {
 	w.restartKubelet()
 	time.Sleep(30 * time.Second)
 	w.locked(w.addInstance)
-}
-
-// startDirectly is a pod that starts while the sidecar is taken out. The broker
-// can allow for that only if it could store its clean shutdown.
-func (w *world) startDirectly(v volume, pod int) {
-	if w.health != sound || slices.ContainsFunc(w.instances, (*instance).works) {
-		return
-	}
-	for _, name := range []string{stage, publish} {
-		if r := w.request(name, v, pod); name == publish || !v.unstaged {
-			w.apply(&work{request: r}, whole)
-			w.beliefs[r.key()] = present
-			w.record(toldDirectly{r.key()})
-		}
-	}
 }
