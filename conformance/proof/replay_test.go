@@ -86,6 +86,26 @@ func TestANodesCallsReplayAndAChangedConfigShowsItsDifference(t *testing.T) {
 	}
 }
 
+func TestCallsThatWereHeldBeforeARestartCountInAReplay(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.startDriver(withHabits("durable,noStage,chmodAfterMount"))
+	n.startBroker(enforcing("{profile: auto}"))
+	n.connect()
+	n.cue(cue.Cue{Fault: cue.FailChmod})
+	pod := n.newPod("web", caller.Volume{})
+	n.expectRefused(pod, "chmod")
+	n.expectRefused(pod, "chmod")
+	n.restartBroker(enforcing("{profile: auto}"))
+	n.expectRefused(pod, "chmod")
+	n.expectRefused(pod, "chmod")
+	n.expectWorks(pod)
+	cases := n.command("explain", pod.Volume.ID, "-o", "cases")
+	if text, passed := n.replay(n.broker.ConfigFile, cases); !passed || !strings.Contains(cases, "suspected: {calls: 2") {
+		t.Errorf("%s\n%s", text, cases)
+	}
+}
+
 // A built-in's script, on which it acts, is replayed under the config that it ran with.
 func TestWhatBuiltinsDidReplays(t *testing.T) {
 	t.Parallel()
