@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/config"
-	"github.com/csiward/csiward/broker/internal/core/mounts"
+	"github.com/csiward/csiward/broker/internal/core/mounts/prober"
 	"github.com/csiward/csiward/broker/internal/ops/telemetry"
 	"github.com/csiward/csiward/broker/internal/serve"
 	"github.com/csiward/csiward/broker/internal/serve/modules"
@@ -79,11 +79,7 @@ func Serve(ctx context.Context, o Options) error {
 // Probe does the work of the child process that the broker starts, from its own
 // executable, to look at a mount that may hang. It exits if this process is
 // such a child, and otherwise returns at once.
-func Probe() {
-	if len(os.Args) == 2 && os.Args[1] == mounts.ProbeArg {
-		os.Exit(mounts.ServeProbe())
-	}
-}
+func Probe() { prober.Main() }
 
 // NewLogger returns the broker's log, as text or JSON lines. Verbosity is the
 // -v of the CSI sidecars: 2 adds the calls that change state or fail, and 5

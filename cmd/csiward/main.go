@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/csiward/csiward/broker"
+	_ "github.com/csiward/csiward/internal/supervisor" // for serve as PID 1
 )
 
 // version is set by the linker in a release.

@@ -3,9 +3,12 @@
 package proof
 
 import (
+	"encoding/binary"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 
@@ -54,9 +57,9 @@ func (n *node) lun(volume *caller.Volume) *os.File {
 	return device
 }
 
-func (n *node) formatExt4(device string) {
+func (n *node) formatExt4(device string, options ...string) {
 	n.t.Helper()
-	mkfs, err := n.Start("mkfs", []string{"mkfs.ext4", "-q", "-F", device}, harness.NodeNamespace)
+	mkfs, err := n.Start("mkfs", append([]string{"mkfs.ext4", "-q", "-F", device}, options...), harness.NodeNamespace)
 	n.must(err)
 	n.must(mkfs.Wait(n.ctx))
 }
@@ -68,12 +71,11 @@ func (n *node) expectUnavailable(err error, parts ...string) {
 	}
 }
 
-func (n *node) expectNoDisk(pod caller.Pod) {
+// expectNoTeardown holds that the driver had no occasion to log out of a LUN.
+func (n *node) expectNoTeardown() {
 	n.t.Helper()
-	target := n.kubelet.Target(pod)
-	var file unix.Stat_t
-	if mounted, err := mounts.At(target); err != nil || mounted || unix.Stat(target, &file) == nil && file.Mode&unix.S_IFMT == unix.S_IFBLK {
-		n.t.Errorf("%s still shows the disk: %v", target, err)
+	if calls := append(n.received().To(unstage), n.received().To(unpublish)...); len(calls) > 0 {
+		n.t.Errorf("the driver was sent %+v", calls)
 	}
 }
 
@@ -107,12 +109,12 @@ func TestDiskcheckRefusesAnothersDiskHoweverItIsMounted(t *testing.T) {
 			first, second := caller.Pod{Name: "first", Volume: n.volume("first", c.first)}, caller.Pod{Name: "second", Volume: n.volume("second", c.second)}
 			second.Volume.Device = n.lun(&first.Volume).Name()
 			n.must(n.kubelet.Mount(n.ctx, first))
-			n.expectUnavailable(n.kubelet.Mount(n.ctx, second), "already backs volume vol-first", "csiward release vol-second")
-			n.expectNoDisk(second)
-			n.expectHeld("vol-second")
+			n.expectUnavailable(n.kubelet.Mount(n.ctx, second), "already backs volume vol-first", "csiward bypass on --volume vol-second")
 			n.expectReplay("vol-second")
-			n.command("release", "vol-second")
-			n.expectUnavailable(n.kubelet.Mount(n.ctx, second), "already backs volume vol-first")
+			for range 4 { // a proof outlasts the three calls of a suspicion
+				n.expectUnavailable(n.kubelet.Mount(n.ctx, second), "already backs volume vol-first")
+			}
+			n.expectNoTeardown()
 			// The first volume is as welcome as before.
 			n.kubelet.Restart()
 			n.must(n.kubelet.Mount(n.ctx, first))
@@ -122,7 +124,6 @@ func TestDiskcheckRefusesAnothersDiskHoweverItIsMounted(t *testing.T) {
 				n.must(n.kubelet.Delete(n.ctx, pod))
 			}
 			// The device's number is free for another volume now.
-			n.expectHeld()
 			n.must(n.kubelet.Mount(n.ctx, second))
 		})
 	}
@@ -166,11 +167,141 @@ func TestDiskchecksWayOutWorks(t *testing.T) {
 	second.Volume.Device = n.lun(&first.Volume).Name()
 	n.must(n.kubelet.Mount(n.ctx, first))
 	staging := n.kubelet.Staging(second.Volume)
-	n.expectUnavailable(n.kubelet.Mount(n.ctx, second), "unmount anything left at "+staging)
+	n.expectUnavailable(n.kubelet.Mount(n.ctx, second), "unmount "+staging)
 	n.lun(&second.Volume)
 	n.must(mounts.Unmount(staging))
-	n.command("release", second.Volume.ID)
 	n.must(n.kubelet.Mount(n.ctx, second))
+}
+
+func TestDiskcheckGivesADevicesNumberToTheNextVolume(t *testing.T) {
+	for name, kind := range map[string]caller.Volume{"filesystem": {FsType: "ext4"}, "raw": {Block: true}} {
+		t.Run(name, func(t *testing.T) {
+			withAndWithoutBroker(t, withHabits(""), unprivileged("diskcheck"), func(n *node) {
+				again := n.Path("kubelet-again")
+				n.must(os.Mkdir(again, 0o750))
+				n.must(mounts.Mount(n.Path("kubelet"), again, "", "bind"))
+				owner := n.volume("owner", kind)
+				n.lun(&owner)
+				for i, teardown := range []*caller.Kubelet{n.kubelet, n.kubelet.Via(n.driver.Socket), n.kubelet} {
+					pod := n.newPod(fmt.Sprint("db-", i), kind)
+					pod.Volume.Device = owner.Device
+					n.must(n.mount(pod))
+					if !n.isMounted(strings.Replace(n.kubelet.Target(pod), n.Path("kubelet"), again, 1)) {
+						n.t.Fatal("the mount does not show at the second path")
+					}
+					n.must(teardown.Delete(n.ctx, pod))
+				}
+				if n.broker != nil && hasLine(n.metrics(), "csiward_decisions_total{", `policy="diskcheck"`) {
+					n.t.Error("diskcheck had something to say")
+				}
+			})
+		})
+	}
+}
+
+func TestAProfileOnlyReportsTwoVolumesOnOneDisk(t *testing.T) {
+	const name = "driver.longhorn.io"
+	withAndWithoutBroker(t, harness.DriverSpec{Flags: []string{"--name", name}}, unprivileged("{profile: auto}"), func(n *node) {
+		n.kubelet.Driver = name
+		first, second := n.newPod("first", caller.Volume{FsType: "ext4"}), n.newPod("second", caller.Volume{FsType: "ext4"})
+		second.Volume.Device = n.lun(&first.Volume).Name()
+		n.must(n.mount(first))
+		n.must(n.mount(second))
+		if n.expectNoTeardown(); n.broker != nil {
+			n.awaitLogged("already backs volume vol-first", 1)
+		}
+	})
+}
+
+func TestG4NothingIsUndoneWhoseDiskAnotherVolumeShows(t *testing.T) {
+	ext4, raw := caller.Volume{FsType: "ext4"}, caller.Volume{Block: true}
+	for name, c := range map[string]struct {
+		habits, fails string
+		first, second caller.Volume
+		unrecorded    bool
+	}{
+		"a filesystem":                      {"noStage", publish, ext4, ext4, false},
+		"raw":                               {"", publish, raw, raw, false},
+		"a stage beside raw":                {"", stage, raw, ext4, false},
+		"raw by mknod":                      {"deviceNode", publish, raw, raw, false},
+		"a filesystem from past the broker": {"noStage", publish, ext4, ext4, true},
+		"raw from past the broker":          {"", publish, raw, raw, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withAndWithoutBroker(t, withHabits(c.habits), unprivileged("rollback"), func(n *node) {
+				first, second, alone := n.newPod("first", c.first), n.newPod("second", c.second), n.newPod("alone", c.second)
+				second.Volume.Device = n.lun(&first.Volume).Name()
+				n.lun(&alone.Volume)
+				kubelet := n.kubelet
+				if c.unrecorded {
+					kubelet = kubelet.Via(n.driver.Socket)
+				}
+				n.must(kubelet.Mount(n.ctx, first))
+				failOnce := func(pod caller.Pod) {
+					if n.cue(cue.Cue{Fault: cue.FailAfterMount, Method: c.fails, Times: 1}); n.mount(pod) == nil {
+						n.t.Fatal("the mount did not fail")
+					}
+				}
+				failOnce(second)
+				if n.broker != nil {
+					n.expectReplay(second.Volume.ID)
+				}
+				n.must(n.mount(second))
+				n.expectNoTeardown()
+				failOnce(alone)
+				if undos := len(n.received().To(unstage)) + len(n.received().To(unpublish)); (undos == 1) != (n.broker != nil) {
+					n.t.Errorf("a volume with a disk of its own had %d undos", undos)
+				}
+			})
+		})
+	}
+}
+
+// openers returns a function that lists the processes which have opened the root of the filesystem at dir.
+func (n *node) openers(dir string) func() (pids []int) {
+	fd, err := unix.FanotifyInit(unix.FAN_CLOEXEC|unix.FAN_NONBLOCK, unix.O_RDONLY)
+	if err != nil {
+		harnesstest.Skip(n.t, "needs fanotify: "+err.Error())
+	}
+	events := os.NewFile(uintptr(fd), "fanotify")
+	n.t.Cleanup(func() { events.Close() })
+	n.must(unix.FanotifyMark(fd, unix.FAN_MARK_ADD, unix.FAN_OPEN|unix.FAN_ONDIR, unix.AT_FDCWD, dir))
+	return func() (pids []int) {
+		for raw := make([]byte, unix.FAN_EVENT_METADATA_LEN); ; {
+			if _, err := unix.Read(fd, raw); err != nil {
+				return pids
+			}
+			var event unix.FanotifyEventMetadata
+			_, err := binary.Decode(raw, binary.NativeEndian, &event)
+			n.must(errors.Join(err, unix.Close(int(event.Fd))))
+			pids = append(pids, int(event.Pid))
+		}
+	}
+}
+
+func TestOnlyAProbeAsksAFilesystemAboutItsDisk(t *testing.T) {
+	for mode, probes := range map[string]bool{"observe": false, "enforce": true} {
+		t.Run(mode, func(t *testing.T) {
+			withAndWithoutBroker(t, withHabits(""), unprivileged("{use: diskcheck, mode: "+mode+"}"), func(n *node) {
+				pod := n.newPod("db", caller.Volume{FsType: "xfs", Size: 320 << 20})
+				n.lun(&pod.Volume)
+				n.must(n.mount(pod))
+				openers := n.openers(n.kubelet.Staging(pod.Volume))
+				n.must(n.mount(caller.Pod{Name: "neighbour", Volume: pod.Volume}))
+				pids := openers()
+				if probed := probes && n.broker != nil; (len(pids) > 0) != probed || probed && slices.Contains(pids, n.servingPID()) {
+					n.t.Errorf("the mount was opened by %v, and the broker is %d", pids, n.servingPID())
+				}
+				if n.broker == nil {
+					return
+				}
+				// Only statfs knows the filesystem's size, and the device's needs no touch.
+				if facts := n.command("explain", pod.Volume.ID, "-o", "cases"); strings.Contains(facts, "filesystemSize") != probes || !hasLine(facts, "size: 335544320") {
+					n.t.Errorf("the policy was told:\n%s", facts)
+				}
+			})
+		})
+	}
 }
 
 func TestDiskcheckRefusesTheNodesOwnDisk(t *testing.T) {
@@ -184,7 +315,7 @@ func TestDiskcheckRefusesTheNodesOwnDisk(t *testing.T) {
 		pod := caller.Pod{Name: name, Volume: n.volume(name, kind)}
 		pod.Volume.Device = device
 		n.expectUnavailable(n.kubelet.Mount(n.ctx, pod), "the node's own kubelet directory")
-		n.expectNoDisk(pod)
+		n.expectNoTeardown()
 	}
 }
 
@@ -265,6 +396,42 @@ func TestConfirmWaitsForARawDeviceToGrow(t *testing.T) {
 	n.must(loop.Rescan(lun))
 	n.must(n.expand(pod, 1<<30))
 	n.expectReplay(pod.Volume.ID)
+}
+
+func TestConfirmPassesAFullSizeFilesystemWithManyInodes(t *testing.T) {
+	const size = 2 << 30
+	withAndWithoutBroker(t, withHabits(""), unprivileged("{use: confirm, settings: {for: 5m}}"), func(n *node) {
+		for name, blocks := range map[string]string{"full": "2G", "half": "1G"} {
+			pod := n.newPod(name, caller.Volume{FsType: "ext4", Size: size})
+			n.formatExt4(n.lun(&pod.Volume).Name(), "-i", "1024", "-I", "256", "-E", "lazy_journal_init=1", blocks)
+			pod.Volume.MountFlags = []string{"noinit_itable"}
+			n.must(n.mount(pod))
+			if err := n.expand(pod, size); name == "half" && n.broker != nil {
+				n.expectUnavailable(err, "of the 2048 MiB")
+			} else {
+				n.must(err)
+			}
+		}
+	})
+}
+
+func TestConfirmLetsGoOfAVolumeThatNeverGrowsUnlessItIsGivenATime(t *testing.T) {
+	for policy, ordered := range map[string]bool{"confirm": false, "{use: confirm, settings: {for: 1h}}": true} {
+		t.Run(fmt.Sprint("ordered=", ordered), func(t *testing.T) {
+			withAndWithoutBroker(t, withHabits(""), unprivileged(policy), func(n *node) {
+				pod := n.newPod("db", caller.Volume{Block: true})
+				n.lun(&pod.Volume)
+				n.must(n.mount(pod))
+				failed := 0
+				for failed < 5 && n.expand(pod, 1<<30) != nil {
+					failed++
+				}
+				if brokered := n.broker != nil; (failed > 0) != brokered || (failed > 3) != (brokered && ordered) {
+					n.t.Errorf("%d expansions failed", failed)
+				}
+			})
+		})
+	}
 }
 
 func (n *node) expand(pod caller.Pod, bytes int64) error {

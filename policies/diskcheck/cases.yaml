@@ -3,7 +3,7 @@ call: NodeStageVolume
 cases:
   - name: refuses another volume's disk for as long as it is that
     calls:
-      - answers: [{leaves: {mountedElsewhere: true}, disk: {otherVolumeId: vol-2}}]
+      - answers: [{disk: {otherVolumeId: vol-2}}]
         expect: {requests: [unchanged], code: Unavailable, message: already backs volume vol-2}
       - {facts: {disk: {otherVolumeId: vol-2}}, times: 5, every: 1m, expect: {requests: [unchanged], code: Unavailable}}
       - {facts: {disk: {device: "8:32"}}, expect: {code: OK}}
@@ -48,7 +48,7 @@ cases:
     call: NodePublishVolume
     request: {accessType: block}
     answers: [{disk: {device: "8:0", nodePath: /}}]
-    expect: {requests: [unchanged, NodeUnpublishVolume], code: Unavailable, message: the node's own /}
+    expect: {requests: [unchanged], code: Unavailable, message: the node's own /}
 
   - name: only reports a volume that has had its OK
     facts: {history: repeat, disk: {otherVolumeId: vol-2, accepted: true}}

@@ -2,6 +2,7 @@ package policytest
 
 import (
 	"cmp"
+	"context"
 
 	"github.com/csiward/csiward/broker/internal/core/mounts"
 	"github.com/csiward/csiward/plugins/policy"
@@ -10,8 +11,8 @@ import (
 // statedDisks shows the disk of the case's current call. Every device is ready.
 type statedDisks struct{ *caseRun }
 
-func (s statedDisks) At(string, string, mounts.PathState) *policy.Disk {
-	return cmp.Or(s.driver.disk, s.Facts.Disk)
+func (s statedDisks) At(context.Context, string, string, mounts.PathState, bool) (*policy.Disk, bool) {
+	return cmp.Or(s.driver.disk, s.Facts.Disk), true
 }
 
 func (statedDisks) Ready(string) bool { return true }

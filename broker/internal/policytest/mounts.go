@@ -6,9 +6,9 @@ import (
 	"path/filepath"
 	"slices"
 	"syscall"
-	"time"
 
 	"github.com/csiward/csiward/broker/internal/core/mounts"
+	"github.com/csiward/csiward/broker/internal/core/mounts/prober"
 	"github.com/csiward/csiward/broker/internal/policytest/cases"
 	"github.com/csiward/csiward/plugins/policy"
 )
@@ -89,13 +89,13 @@ func (t *mountTable) Look(path string) mounts.PathState {
 	return mounts.PathState{Evidence: true, ParentDevice: cases.NodeDevice, Content: mounts.Absent}
 }
 
-func (t *mountTable) Probe(_ context.Context, p mounts.PathState, limit time.Duration) mounts.Answer {
-	if limit == 0 {
+func (t *mountTable) Probe(_ context.Context, p mounts.PathState, ask mounts.Ask) mounts.Answer {
+	if ask.Limit == 0 {
 		return mounts.Answer{}
 	}
-	usage := mounts.Usage{Bytes: 1000, FreeBytes: 400, AvailableBytes: 300, Inodes: 100, FreeInodes: 90}
+	usage := prober.Usage{Bytes: 1000, FreeBytes: 400, AvailableBytes: 300, Inodes: 100, FreeInodes: 90}
 	return map[cases.State]mounts.Answer{
-		cases.Mounted: {Health: policy.Health_HEALTHY, Usage: usage},
+		cases.Mounted: {Health: policy.Health_HEALTHY, Found: prober.Found{Usage: usage}},
 		cases.Hung:    {Health: policy.Health_HUNG},
 		cases.Stale:   {Health: policy.Health_STALE, Errno: syscall.EIO}, cases.Dead: {Health: policy.Health_STALE, Errno: syscall.ENOTCONN},
 	}[t.stated[p.Top].State]
@@ -118,6 +118,6 @@ func (*mountTable) PodOf(string) mounts.Pod { return mounts.Pod{} }
 
 func (*mountTable) StageUsed(_, _ string) bool { return false }
 
-func (*mountTable) StopProbes(string) {}
+func (*mountTable) StopProbes(string) bool { return false }
 
 func (*mountTable) Refresh() {}

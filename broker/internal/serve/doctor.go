@@ -33,6 +33,7 @@ func (b *broker) Doctor(ctx context.Context) (report.Diagnosis, error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, examLimit)
 	defer cancel()
+	b.mounts.EndRests()
 	drivers := b.configured()
 	examined := make([]doctor.Driver, len(drivers))
 	var exams sync.WaitGroup
@@ -110,7 +111,7 @@ func (d *driver) examinePaths(ctx context.Context, core *operation.Core, sight *
 		probes.Go(func() {
 			ctx, done := whileHarmless(ctx, core, call, running)
 			defer done()
-			answer := sight.Probe(ctx, state, mounts.ProbeLimit)
+			answer := sight.Probe(ctx, state, mounts.Ask{Limit: mounts.ProbeLimit})
 			if path.Hung = answer.Health == policy.Health_HUNG; answer.Dead() {
 				path.Dead = answer.Errno.Error()
 			}

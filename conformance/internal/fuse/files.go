@@ -30,11 +30,12 @@ const (
 
 // files is the filesystem: the plain files of one directory, by name. They can be created, read and written, but not listed.
 type files struct {
-	dir   string   // empty for a filesystem that has no files and takes none
-	paths []string // by node ID, from rootNode+1
+	dir    string   // empty for a filesystem that has no files and takes none
+	paths  []string // by node ID, from rootNode+1
+	cached bool
 }
 
-// answer lets the kernel cache nothing, so that every use of the mount needs the daemon.
+// answer lets the kernel cache nothing unless told to, so that every use of the mount needs the daemon.
 func (f *files) answer(op uint32, node uint64, in []byte) ([]byte, error) {
 	order := binary.NativeEndian
 	switch op {
@@ -45,7 +46,11 @@ func (f *files) answer(op uint32, node uint64, in []byte) ([]byte, error) {
 		return body, nil
 	case opGetattr:
 		attr, err := f.attributes(node)
-		return append(make([]byte, 16), attr...), err
+		validity := make([]byte, 16)
+		if f.cached {
+			order.PutUint64(validity, 3600)
+		}
+		return append(validity, attr...), err
 	case opStatfs:
 		return make([]byte, 80), nil
 	case opOpendir, opOpen:

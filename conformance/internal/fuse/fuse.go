@@ -20,6 +20,7 @@ type Daemon struct {
 	fd    int // -1 once dead
 	hung  bool
 	files files
+	delay func(Question)
 }
 
 // Spec describes a filesystem.
@@ -29,7 +30,21 @@ type Spec struct {
 	// Files is the directory whose files it shows. Without one it is empty, and creating a file gives ENOSYS.
 	Files    string
 	Readonly bool
+	// Cached lets the kernel keep the attributes for an hour, so that a plain stat does not reach the daemon.
+	Cached bool
+	// Delay, if set, runs between the reading of a stat or a statfs and its answer, while other
+	// requests are served. No signal frees the asker meanwhile.
+	Delay func(Question)
 }
+
+// Question is a request that [Spec.Delay] hears of.
+type Question uint32
+
+// The questions.
+const (
+	Stat   Question = opGetattr
+	Statfs Question = opStatfs
+)
 
 // Mount mounts an empty filesystem at dir and serves it.
 func Mount(dir string) (*Daemon, error) {
@@ -53,7 +68,7 @@ func (s Spec) Mount(dir string) (*Daemon, error) {
 	if err := mounts.Mount(s.Source, dir, "fuse", options...); err != nil {
 		return nil, errors.Join(err, unix.Close(fd))
 	}
-	return &Daemon{fd: fd, files: files{dir: s.Files}}, nil
+	return &Daemon{fd: fd, files: files{dir: s.Files, cached: s.Cached}, delay: s.Delay}, nil
 }
 
 // Start serves the filesystem until it is unmounted everywhere. A second Start does nothing.
@@ -131,6 +146,16 @@ func (d *Daemon) serveOne(request []byte) (more bool) {
 	reply := binary.NativeEndian.AppendUint32(nil, uint32(replyHeaderSize+len(body))) //nolint:gosec // at most one read's size
 	reply = binary.NativeEndian.AppendUint32(reply, -uint32(errno))                   //nolint:gosec // the protocol wants it negated
 	reply = append(reply, request[8:16]...)
-	_, _ = unix.Write(d.fd, append(reply, body...)) // fails only if the asker has gone
+	send := func() { _, _ = unix.Write(d.fd, append(reply, body...)) } // fails only if the asker has gone, or the daemon is dead
+	if q := Question(op); d.delay == nil || q != Stat && q != Statfs {
+		send()
+		return true
+	}
+	go func() {
+		d.delay(Question(op))
+		d.mu.Lock()
+		defer d.mu.Unlock()
+		send()
+	}()
 	return true
 }

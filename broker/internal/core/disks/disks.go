@@ -1,26 +1,27 @@
-// Package disks says which block device a path shows, and what else is on that
-// device. It opens no device, writes nothing and needs no privilege.
+// Package disks says which block device a path shows, and what else is on that device.
+// It opens no device, touches a mount only through a probe, and needs no privilege.
 package disks
 
 import (
+	"cmp"
+	"context"
 	"path/filepath"
 	"slices"
 	"strings"
-	"sync/atomic"
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/core/journal"
 	"github.com/csiward/csiward/broker/internal/core/mounts"
+	"github.com/csiward/csiward/broker/internal/core/mounts/prober"
 	"github.com/csiward/csiward/broker/internal/csi/method"
-	"github.com/csiward/csiward/internal/wait"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
 const (
-	// limit is how long a call waits for the kernel's answers (G11).
-	limit = 2 * time.Second
-	// maxStuck bounds the threads that sick disks can keep.
-	maxStuck = 4
+	// probeLimit is how long a local filesystem has to answer (G11).
+	probeLimit = 1500 * time.Millisecond
+	// extInodeBytes is what mke2fs gives an inode unless it is told otherwise.
+	extInodeBytes = 256
 )
 
 // Source is where one driver's facts about disks come from.
@@ -28,45 +29,68 @@ type Source struct {
 	Table    *mounts.Table
 	Book     *journal.Book
 	StateDir string
-
-	stuck atomic.Int32
 }
 
-// At returns nil unless the path shows the whole of a block device.
-func (s *Source) At(volume, path string, state mounts.PathState) *policy.Disk {
-	top := state.Top
-	if !state.Evidence || state.Content != mounts.DeviceNode && (top == nil || !wholeFilesystem(top) && !top.MayBeDeviceNode()) {
-		return nil
+// inquiry is one question about a disk.
+type inquiry struct {
+	*Source
+	ctx    context.Context //nolint:containedctx // the question's own
+	volume string
+	probe  bool
+	// missed is set once a look or a probe has gone unanswered.
+	missed bool
+}
+
+// At returns nil unless the path shows the whole of a block device. Without probe it leaves out what only a
+// mount can say, such as a filesystem's size and ID. Unless it is sure, the device may have more users than it names.
+func (s *Source) At(ctx context.Context, volume, path string, state mounts.PathState, probe bool) (d *policy.Disk, sure bool) {
+	in, d, top := &inquiry{Source: s, ctx: ctx, volume: volume, probe: probe}, &policy.Disk{}, state.Top
+	if top != nil && wholeFilesystem(top) {
+		d.Device = top.Device
+	} else if d.Device = in.nodeDevice(state); d.Device == "" {
+		return nil, !in.missed
 	}
+	d.SizeBytes, d.NodePath = sys.size(d.Device), s.nodePath(d.Device, state)
 	if top != nil {
 		path = top.Point
 	}
-	return bounded(s, func() *policy.Disk {
-		d := &policy.Disk{}
-		if top != nil && wholeFilesystem(top) {
-			d.Device = strings.Clone(top.Device)
-			d.FilesystemBytes, d.FilesystemId = filesystem(path, top.FsType)
-		} else {
-			d.Device = nodeDevice(path)
-		}
-		if d.Device == "" {
-			return nil
-		}
-		d.SizeBytes, d.NodePath = sys.size(d.Device), s.nodePath(d.Device, state)
-		s.findOthers(d, volume, path)
-		return d
-	})
+	if probe && top != nil && top.Local() {
+		found := s.Table.Probe(ctx, state, mounts.Ask{Kind: prober.Superblock, Limit: probeLimit})
+		d.FilesystemBytes, d.FilesystemId = filesystemBytes(top.FsType, found.Usage), found.FilesystemID
+	}
+	in.findOthers(d, path)
+	return d, !in.missed
 }
 
 // Ready reports whether the path is a block device with a size.
-func (s *Source) Ready(device string) bool {
-	return bounded(s, func() bool { return sys.size(nodeDevice(device)) > 0 })
+func (s *Source) Ready(device string) bool { return sys.size(s.Table.DeviceUnderDev(device)) > 0 }
+
+// filesystemBytes adds the tables of inodes, which statfs leaves out on ext4. They can be a quarter of the disk.
+func filesystemBytes(fsType string, u prober.Usage) int64 {
+	if strings.HasPrefix(fsType, "ext") {
+		u.Bytes += u.Inodes * extInodeBytes
+	}
+	return int64(u.Bytes) //nolint:gosec // no disk has 8 EiB
+}
+
+// nodeDevice returns the block device whose node is at the path, or "".
+func (in *inquiry) nodeDevice(at mounts.PathState) string {
+	node, known := at.Node()
+	if !known && in.probe {
+		answer := in.Table.Probe(in.ctx, at, mounts.Ask{Limit: probeLimit})
+		node, known = answer.Node, answer.Health == policy.Health_HEALTHY
+	}
+	in.missed = in.missed || !known || at.TimedOut
+	if node.Removed {
+		return ""
+	}
+	return node.Device
 }
 
 // nodePath names the node's own directory that is on the device, or on a partition or a mapping of it.
 func (s *Source) nodePath(device string, state mounts.PathState) string {
 	for _, own := range []struct{ name, device string }{
-		{"kubelet directory", state.ParentDevice}, {"/", holder("/")}, {s.StateDir, holder(s.StateDir)},
+		{"kubelet directory", state.ParentDevice}, {"/", s.Table.Holder("/")}, {s.StateDir, s.Table.Holder(s.StateDir)},
 	} {
 		if own.device != "" && sys.restsOn(own.device, device) {
 			return own.name
@@ -76,76 +100,60 @@ func (s *Source) nodePath(device string, state mounts.PathState) string {
 }
 
 // findOthers trusts only what is mounted now, since device numbers are used again.
-func (s *Source) findOthers(d *policy.Disk, volume, path string) {
-	points, maybeNodes := s.Table.OfDevice(d.Device)
-	for _, point := range maybeNodes {
-		// A node takes a stat, which is not for the mounts of others.
-		if len(s.recordsFor(point)) > 0 && nodeDevice(point) == d.Device {
-			points = append(points, point)
-		}
-	}
-	points = append(points, s.madeNodes(d.Device, maybeNodes)...)
-	for _, point := range points {
-		own := point == path
-		for _, r := range s.recordsFor(point) {
+func (in *inquiry) findOthers(d *policy.Disk, path string) {
+	for _, points := range in.placesOf(d.Device) {
+		records, own := in.recordsFor(points), slices.Contains(points, path)
+		var other journal.Record
+		for _, r := range records {
 			switch succeeded := !r.Success.IsZero(); {
-			case r.Volume == volume:
+			case r.Volume == in.volume:
 				own, d.Accepted = true, d.Accepted || succeeded
-			case succeeded && point != path:
-				d.OtherVolumeId, d.OtherMount = r.Volume, strings.Clone(point)
+			case succeeded:
+				other = r
 			}
 		}
-		if !own && d.OtherMount == "" {
-			d.OtherMount = strings.Clone(point)
+		switch {
+		case own:
+		case other.Exists():
+			d.OtherVolumeId, d.OtherMount = other.Volume, points[0]
+		default:
+			d.OtherMount = cmp.Or(d.OtherMount, points[0])
 		}
 	}
 }
 
-// madeNodes returns the raw block targets that show the device and are no mounts, as mknod makes them.
-func (s *Source) madeNodes(device string, mounted []string) (targets []string) {
-	raw := func(r *journal.Record) bool {
+// placesOf returns each place that shows the device, as the paths at which it is visible.
+func (in *inquiry) placesOf(device string) (places [][]string) {
+	shown, err := in.Table.OfDevice(device)
+	in.missed = in.missed || err != nil
+	for _, m := range shown {
+		// A bind of a tmpfs would take a probe, which is not for the mounts of others.
+		if !m.MaybeNode || (m.InDev || len(in.recordsFor(m.Points)) > 0) && in.nodeDevice(in.Table.Look(m.Points[0])) == device {
+			places = append(places, m.Points)
+		}
+	}
+	// Some drivers make a raw block target with mknod.
+	for _, r := range in.Book.Where(func(r *journal.Record) bool {
 		return r.Subject == method.Publish && r.AccessType == policy.AccessType_BLOCK && !r.Success.IsZero()
-	}
-	for _, r := range s.Book.Where(raw) {
-		if !slices.Contains(mounted, r.Location) && nodeDevice(r.Location) == device {
-			targets = append(targets, r.Location)
+	}) {
+		if at := in.Table.Look(r.Location); !at.Mounted && in.nodeDevice(at) == device {
+			places = append(places, []string{r.Location})
 		}
 	}
-	return targets
+	return places
 }
 
-// recordsFor looks at the parent too, since some drivers mount in a folder of the staging path.
-func (s *Source) recordsFor(point string) []journal.Record {
-	return slices.Concat(s.recordsAt(point), s.recordsAt(filepath.Dir(point)))
-}
-
-func (s *Source) recordsAt(path string) []journal.Record {
-	return slices.DeleteFunc(s.Book.OthersAtPath(journal.Key{Location: path}), func(r journal.Record) bool {
-		return r.Subject != method.Stage && r.Subject != method.Publish
-	})
+// recordsFor looks at the parents too, since some drivers mount in a folder of the staging path.
+func (s *Source) recordsFor(points []string) (records []journal.Record) {
+	for _, point := range points {
+		for _, path := range []string{point, filepath.Dir(point)} {
+			records = append(records, s.Book.OthersAtPath(journal.Key{Location: path})...)
+		}
+	}
+	return slices.DeleteFunc(records, func(r journal.Record) bool { return r.Subject != method.Stage && r.Subject != method.Publish })
 }
 
 // wholeFilesystem is false for a folder, and for what has no block device: the kernel gives those major 0.
 func wholeFilesystem(m *mounts.Mount) bool {
 	return m.Filesystem().Root == "/" && !strings.HasPrefix(m.Device, "0:")
-}
-
-// bounded gives the zero value if the work takes too long.
-func bounded[T any](s *Source, work func() T) (none T) {
-	if s.stuck.Load() >= maxStuck {
-		return none
-	}
-	result := make(chan T, 1)
-	if wait.Within(limit, func() error {
-		result <- work()
-		return nil
-	}) == nil {
-		return <-result
-	}
-	s.stuck.Add(1)
-	go func() {
-		<-result
-		s.stuck.Add(-1)
-	}()
-	return none
 }

@@ -1,6 +1,7 @@
 package evidence
 
 import (
+	"context"
 	"fmt"
 	"path/filepath"
 	"strings"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/core/journal"
 	"github.com/csiward/csiward/broker/internal/core/mounts"
+	"github.com/csiward/csiward/broker/internal/core/mounts/prober"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/plugins/policy"
 )
@@ -58,9 +60,25 @@ func (p Published) Key() journal.Key {
 	return journal.Key{Subject: method.Publish, Volume: p.Volume, Location: filepath.Clean(p.Path)}
 }
 
+// Probe asks a mount that may be a bind of the stage. A FUSE daemon is asked at the stage, where it gives
+// the same answer: a request that it never answers keeps the mount busy, and the pod could then not end.
+func (s Source) Probe(ctx context.Context, at mounts.PathState, stagingPath string, ask mounts.Ask) mounts.Answer {
+	if at.Top != nil && at.Top.FUSE() && stagingPath != "" {
+		if stage := s.Look(stagingPath); stage.Top != nil && stage.Top.Filesystem() == at.Top.Filesystem() {
+			at = stage
+		}
+	}
+	return s.Mounts.Probe(ctx, at, ask)
+}
+
+// ProbePublished is Probe with the stage that the journal knows.
+func (s Source) ProbePublished(ctx context.Context, p Published, at mounts.PathState, ask mounts.Ask) mounts.Answer {
+	return s.Probe(ctx, at, s.Book.Get(p.Key()).StagingPath, ask)
+}
+
 // Finding judges a published mount by a look with evidence, and by a probe if one was made.
 func (s Source) Finding(p Published, at mounts.PathState, answer mounts.Answer) *policy.Finding {
-	device := mounts.DeviceAt(p.Path, at)
+	device := mounts.DeviceAt(at, answer)
 	switch {
 	case device.Lost:
 		return &policy.Finding{Condition: policy.Condition_FAILED, Cause: "its block device has been removed, or has no size any more"}
@@ -68,7 +86,7 @@ func (s Source) Finding(p Published, at mounts.PathState, answer mounts.Answer) 
 		return &policy.Finding{Usage: &policy.Usage{Bytes: device.Bytes}}
 	}
 	f := &policy.Finding{}
-	if u := answer.Usage; u != (mounts.Usage{}) && answer.Health == policy.Health_HEALTHY {
+	if u := answer.Usage; u != (prober.Usage{}) && answer.Health == policy.Health_HEALTHY {
 		f.Usage = &policy.Usage{Bytes: u.Bytes, FreeBytes: u.FreeBytes, AvailableBytes: u.AvailableBytes, Inodes: u.Inodes, FreeInodes: u.FreeInodes}
 	}
 	f.Condition, f.Cause = s.condition(p, at, answer)

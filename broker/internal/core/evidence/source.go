@@ -19,8 +19,8 @@ type Mounts interface {
 	BoundElsewhere(p mounts.PathState) bool
 	PodOf(target string) mounts.Pod
 	StageUsed(stagingPath, volume string) bool
-	Probe(ctx context.Context, p mounts.PathState, limit time.Duration) mounts.Answer
-	StopProbes(path string)
+	Probe(ctx context.Context, p mounts.PathState, ask mounts.Ask) mounts.Answer
+	StopProbes(path string) (again bool)
 	Refresh()
 }
 

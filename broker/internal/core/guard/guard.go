@@ -69,6 +69,10 @@ type State struct {
 	Pod mounts.Pod
 	// InMemory is set if what is mounted holds only what the volume's own calls have put there.
 	InMemory bool
+	// Disk is the block device that the path shows, and BindsStage is set if the publish's stage shows it too.
+	// They are read only just before an undo.
+	Disk       *policy.Disk
+	BindsStage bool
 	// CallerGone is set once the caller no longer waits for this operation.
 	CallerGone bool
 	// NewCaller is set if a caller may have started since the operation began: NodeGetInfo has been called since, or never.

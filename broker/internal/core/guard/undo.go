@@ -74,9 +74,17 @@ func Undo(s State) *Refusal {
 		return refuse("G4", "the caller has gone, and a Nomad task may have started on the mount")
 	case s.Published:
 		return refuse("G4", "the stage may have a live publish")
+	case diskInUse(s):
+		return refuse("G4", "another volume or the node uses device "+s.Disk.Device+", and the driver's teardown may take it away")
 	default:
 		return nil
 	}
+}
+
+// diskInUse takes a mount with no record for another volume's, unless the disk is known to be this volume's own.
+func diskInUse(s State) bool {
+	own := s.Disk.GetAccepted() || s.BindsStage
+	return s.Disk.GetOtherVolumeId() != "" || !own && (s.Disk.GetOtherMount() != "" || s.Disk.GetNodePath() != "")
 }
 
 // holdsPodData reports whether the volume lives and dies with its publish, and may have outlasted a reboot.

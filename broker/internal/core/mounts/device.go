@@ -5,10 +5,12 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
+	"time"
 
-	"golang.org/x/sys/unix"
+	"github.com/csiward/csiward/broker/internal/core/mounts/prober"
 )
 
 const blockDevices = "/sys/dev/block"
@@ -21,23 +23,108 @@ type Device struct {
 	Lost bool
 }
 
-// DeviceAt returns the zero Device unless the path is the node of a block device.
-// It opens no device, and a node's own filesystem cannot hang.
-func DeviceAt(path string, at PathState) Device {
+// DeviceAt returns the zero Device unless the path is the node of a block device. It opens no device.
+func DeviceAt(at PathState, answer Answer) Device {
 	const sectorBytes = 512
-	var node unix.Stat_t
-	if at.Content != DeviceNode && (at.Top == nil || !at.Top.MayBeDeviceNode()) {
-		return Device{}
+	node, known := at.Node()
+	if !known {
+		node = answer.Node
 	}
-	if unix.Stat(path, &node) != nil || node.Mode&unix.S_IFMT != unix.S_IFBLK {
-		return Device{}
+	if node.Device == "" || node.Removed {
+		return Device{Lost: node.Removed}
 	}
-	number := uint64(node.Rdev) //nolint:unconvert // its type differs between systems
-	size, err := os.ReadFile(fmt.Sprintf("%s/%d:%d/size", blockDevices, unix.Major(number), unix.Minor(number)))
+	size, err := os.ReadFile(fmt.Sprintf("%s/%s/size", blockDevices, node.Device))
 	sectors, _ := strconv.ParseUint(strings.TrimSpace(string(size)), 10, 64)
 	_, noSysfs := os.Stat(blockDevices)
-	if node.Nlink == 0 || err == nil && sectors == 0 || errors.Is(err, fs.ErrNotExist) && noSysfs == nil {
+	if err == nil && sectors == 0 || errors.Is(err, fs.ErrNotExist) && noSysfs == nil {
 		return Device{Lost: true}
 	}
 	return Device{Bytes: sectors * sectorBytes}
+}
+
+// Node returns the node of a block device that is at the path, if there is one. It
+// touches no mount, so it does not know a bound node that the kernel has not named.
+func (p PathState) Node() (node prober.Node, known bool) {
+	switch top := p.Top; {
+	case p.Content == DeviceNode:
+		return unmountedNode(p.resolved), true
+	case top == nil || !top.MayBeDeviceNode():
+		return node, true
+	default:
+		node = kernelNode(top.FsType, top.root)
+		return node, node != prober.Node{}
+	}
+}
+
+// kernelNode knows the nodes that the kernel itself has made in /dev by their names.
+func kernelNode(fsType, root string) prober.Node {
+	if fsType != "devtmpfs" {
+		return prober.Node{}
+	}
+	if strings.HasSuffix(root, "//deleted") {
+		return prober.Node{Removed: true}
+	}
+	number, _ := os.ReadFile("/sys/class/block/" + strings.ReplaceAll(root[1:], "/", "!") + "/dev") // another name reads as empty
+	return prober.Node{Device: strings.TrimSpace(string(number))}
+}
+
+// DeviceUnderDev returns the block device that a path under /dev leads to, or "".
+func (t *Table) DeviceUnderDev(path string) string {
+	if t.lookers.hung(path) {
+		return ""
+	}
+	node, _ := bounded(&t.lookers, path, time.Now().Add(lookTimeout), func() (prober.Node, error) { return linkedNode(path), nil })
+	return node.Device
+}
+
+// Holder returns the device of the filesystem that a directory is on, or "".
+func (t *Table) Holder(dir string) (device string) {
+	deadline := time.Now().Add(lookTimeout)
+	dir, err := filepath.Abs(dir)
+	if err != nil {
+		return ""
+	}
+	inside, err := t.resolve(filepath.Join(dir, "any"), deadline)
+	if err != nil {
+		return ""
+	}
+	_ = t.search(deadline, func(_ *reading, x *index) { // without a table there is no device
+		if l := x.covering(filepath.Dir(inside)); l != nil {
+			device = l.device
+		}
+	})
+	return device
+}
+
+// Shown is a mount that shows a block device, or may.
+type Shown struct {
+	// Points has more than one where the mount's directory is visible at several paths.
+	Points []string
+	// MaybeNode is set for a bind out of /dev or of a tmpfs, of which [PathState.Node] or a probe has the last word.
+	MaybeNode, InDev bool
+}
+
+// OfDevice returns the mounts of the device's whole filesystem, and those that may show its node.
+func (t *Table) OfDevice(device string) (found []Shown, err error) {
+	var lines []*line
+	var locations []string
+	err = t.search(time.Now().Add(lookTimeout), func(_ *reading, x *index) {
+		lines = append(append(lines, x.byFolder.at(folder(device, "/"))...), x.nodes...)
+		for _, l := range lines {
+			locations = append(locations, x.location(l))
+		}
+	})
+	at := map[string]int{}
+	for i, l := range lines {
+		if named := kernelNode(l.fsType, l.root); named.Removed || named.Device != "" && named.Device != device {
+			continue
+		}
+		if _, seen := at[locations[i]]; !seen {
+			at[locations[i]] = len(found)
+			found = append(found, Shown{MaybeNode: l.root != "/", InDev: l.fsType == "devtmpfs"})
+		}
+		shown := &found[at[locations[i]]]
+		shown.Points = append(shown.Points, l.point)
+	}
+	return found, err
 }

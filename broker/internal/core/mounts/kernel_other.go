@@ -2,14 +2,17 @@
 
 package mounts
 
-import "errors"
+import (
+	"errors"
+
+	"github.com/csiward/csiward/broker/internal/core/mounts/prober"
+)
 
 // Other systems have no mount table to read, so nothing is looked at or probed there.
 
 func linkFree(string) bool                { return false }
-func mountID(string) (int, bool)          { return 0, false }
-func statfs(string) (Usage, error)        { return Usage{}, errors.ErrUnsupported }
 func readContent(string) (Content, error) { return Filled, errors.ErrUnsupported }
-func threadID() int                       { return 0 }
 func threadExists(int, int) bool          { return false }
 func releaseMemory(uintptr)               {}
+func unmountedNode(string) prober.Node    { return prober.Node{} }
+func linkedNode(string) prober.Node       { return prober.Node{} }

@@ -196,9 +196,13 @@ func TestOfDeviceFollowsMountsAndUnmounts(t *testing.T) {
 	d.bind("stage/folder", "part")
 	device := d.table.Look(d.at("stage")).Top.Device
 	for _, mounted := range []bool{true, false} {
-		whole, nodes := d.table.OfDevice(device)
-		if slices.Contains(whole, d.at("whole")) != mounted || slices.Contains(nodes, d.at("part")) != mounted || slices.Contains(whole, d.at("part")) {
-			t.Errorf("mounted is %v, and got %v and %v", mounted, whole, nodes)
+		found, err := d.table.OfDevice(device)
+		d.must(err)
+		has := func(name string, node bool) bool {
+			return slices.ContainsFunc(found, func(m Shown) bool { return m.MaybeNode == node && slices.Contains(m.Points, d.at(name)) })
+		}
+		if has("whole", false) != mounted || has("part", true) != mounted || has("part", false) {
+			t.Errorf("mounted is %v, and got %v", mounted, found)
 		}
 		_, _ = unix.Unmount(d.at("whole"), 0), unix.Unmount(d.at("part"), 0)
 	}

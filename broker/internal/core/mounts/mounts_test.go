@@ -18,10 +18,7 @@ const inNamespace = "CSIWARD_TEST_IN_NAMESPACE"
 
 // TestMain runs the tests in a mount namespace of their own.
 func TestMain(m *testing.M) {
-	switch {
-	case len(os.Args) == 2 && os.Args[1] == ProbeArg:
-		os.Exit(ServeProbe())
-	case os.Getenv(inNamespace) != "":
+	if os.Getenv(inNamespace) != "" {
 		os.Exit(m.Run())
 	}
 	child := exec.Command("/proc/self/exe", os.Args[1:]...)

@@ -4,31 +4,39 @@ import (
 	"context"
 	"errors"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 	mountutils "k8s.io/mount-utils"
 
+	"github.com/csiward/csiward/broker/internal/core/mounts/prober"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
-// ProbeLimit is how long a mount has to answer where no policy says otherwise.
-const ProbeLimit = 5 * time.Second
+const (
+	// ProbeLimit is how long a mount has to answer where no policy says otherwise.
+	ProbeLimit = 5 * time.Second
+	// slowestAnswer is how long a touch that cannot be killed may still get its answer. After that it counts as hung for good.
+	slowestAnswer = 15 * time.Second
+)
+
+// Ask is what a probe wants to know. The zero Kind is a stat.
+type Ask struct {
+	Kind prober.Kind
+	// Limit is how long the mount has to answer.
+	Limit time.Duration
+	// Since, if set, has even a filesystem that rests asked, unless it was since then.
+	Since time.Time
+}
 
 // Answer is what a probe found. The zero value is NOT_PROBED.
 type Answer struct {
 	Health policy.Health
 	// Errno is the mount's error, if any. A healthy mount can give one, such as EACCES.
 	Errno syscall.Errno
-	// Usage is set if statfs succeeded.
-	Usage Usage
-}
-
-// Usage is what statfs says of a filesystem.
-type Usage struct {
-	Bytes, FreeBytes, AvailableBytes uint64
-	Inodes, FreeInodes               uint64
+	prober.Found
 }
 
 // Dead reports whether the mount has lost its daemon or its server's file for
@@ -44,21 +52,34 @@ func stale(err error) bool {
 	return mountutils.IsCorruptedMnt(err) && !errors.Is(err, unix.EACCES) || errors.Is(err, unix.ECONNABORTED)
 }
 
+// FUSE reports whether a daemon serves the mount. No signal ends a request that the daemon has read.
+func (m *Mount) FUSE() bool { return strings.HasPrefix(m.FsType, "fuse") }
+
+// Local reports whether the kernel itself serves the mount from a block device. Others have major 0.
+func (m *Mount) Local() bool { return !strings.HasPrefix(m.Device, "0:") && !m.FUSE() }
+
 // Probe asks the mount at the path whether it still answers. It is HUNG once it
-// has been silent for limit, counted from when it was touched, so that a busy
+// has been silent for the limit, counted from when it was touched, so that a busy
 // machine is not taken for a hung mount. Probes of one [Filesystem] that overlap
-// share one touch. The answer is NOT_PROBED if ctx ends, if the mount has gone,
-// or if [Table.StopProbes] ends the probe.
-func (t *Table) Probe(ctx context.Context, p PathState, limit time.Duration) Answer {
-	if p.Top == nil || limit <= 0 {
+// share one touch, and one that rests gives its last answer. The answer is NOT_PROBED
+// if ctx ends, if the mount has gone, or if [Table.StopProbes] ends the probe.
+func (t *Table) Probe(ctx context.Context, p PathState, ask Ask) Answer {
+	if p.Top == nil || ask.Limit <= 0 || ctx.Err() != nil {
 		return Answer{}
 	}
+	about := topic{p.Top.Filesystem(), ask.Kind}
+	if last, resting := t.probes.rests.last(about, ask, time.Now()); resting {
+		return last
+	}
 	for ctx.Err() == nil {
-		q := t.probes.join(ctx, p.Top)
+		q := t.probes.join(ctx, p.Top, about)
 		if q == nil {
 			break
 		}
-		answer, again := q.await(ctx, p.Top, limit)
+		answer, again := q.await(ctx, p.Top, ask.Limit)
+		if answer.Health == policy.Health_HUNG && !p.Top.Local() {
+			t.probes.rests.silent(about, q.since, ask.Limit, time.Now())
+		}
 		t.probes.leave(q)
 		if !again {
 			return answer
@@ -67,14 +88,18 @@ func (t *Table) Probe(ctx context.Context, p PathState, limit time.Duration) Ans
 	return Answer{}
 }
 
-// StopProbes ends the probes at and below path, which would make an unmount fail.
-func (t *Table) StopProbes(path string) {
+// StopProbes ends the probes at and below path, which would make an unmount fail. It reports whether
+// one that the kernel will not let die may yet get its answer, so that it is worth calling again.
+func (t *Table) StopProbes(path string) (again bool) {
 	if t.probes.idle() {
-		return
+		return false
 	}
 	resolved, err := t.resolve(path, time.Now().Add(killTimeout))
 	if err != nil {
 		resolved = filepath.Clean(path)
 	}
-	t.probes.stop(resolved)
+	return t.probes.stop(resolved)
 }
+
+// EndRests has every filesystem asked again. It is for when their daemons may have died, or a person wants to know.
+func (t *Table) EndRests() { t.probes.rests.end() }

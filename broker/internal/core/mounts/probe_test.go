@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/csiward/csiward/broker/internal/core/mounts/prober"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -18,7 +19,7 @@ import (
 const soon, never = 20 * time.Millisecond, time.Hour
 
 func (d dir) probe(name string, limit time.Duration) Answer {
-	return d.table.Probe(d.Context(), d.table.Look(d.at(name)), limit)
+	return d.table.Probe(d.Context(), d.table.Look(d.at(name)), Ask{Limit: limit})
 }
 
 // beginProbe returns once the mount is being touched.
@@ -27,13 +28,13 @@ func (d dir) beginProbe(ctx context.Context, name string, limit time.Duration) (
 	waiters := func() int {
 		d.table.probes.mu.Lock()
 		defer d.table.probes.mu.Unlock()
-		if q := d.table.probes.questions[state.Top.Filesystem()]; q != nil && q.thread != 0 {
+		if q := d.table.probes.questions[topic{filesystem: state.Top.Filesystem()}]; q != nil && q.thread != 0 {
 			return q.waiters
 		}
 		return 0
 	}
 	before := waiters()
-	go func() { answer <- d.table.Probe(ctx, state, limit) }()
+	go func() { answer <- d.table.Probe(ctx, state, Ask{Limit: limit}) }()
 	d.until("the touch", func() bool { return waiters() > before || len(answer) > 0 })
 	return func() Answer { return <-answer }
 }
@@ -60,10 +61,10 @@ func (d dir) touches() uint64 {
 	return d.table.probes.serial
 }
 
-func (d dir) probers() []*prober {
+func (d dir) probers() []*child {
 	d.table.probes.mu.Lock()
 	defer d.table.probes.mu.Unlock()
-	return append([]*prober(nil), d.table.probes.living...)
+	return append([]*child(nil), d.table.probes.living...)
 }
 
 func TestProbeGivesUsageAndLeavesTheMountFree(t *testing.T) {
@@ -72,15 +73,16 @@ func TestProbeGivesUsageAndLeavesTheMountFree(t *testing.T) {
 	d.must(unix.Mount("tmpfs", d.mkdir(name), "tmpfs", 0, "size=1m,nr_inodes=10"))
 	d.must(os.WriteFile(d.at(name+"/file"), make([]byte, 256<<10), 0o600))
 	state := d.table.Look(d.at(name))
-	want := Answer{Health: policy.Health_HEALTHY, Usage: Usage{Bytes: 1 << 20, FreeBytes: 768 << 10, AvailableBytes: 768 << 10, Inodes: 10, FreeInodes: 8}}
-	if got := d.table.Probe(t.Context(), state, never); got != want {
+	want := Answer{Health: policy.Health_HEALTHY}
+	want.Usage = prober.Usage{Bytes: 1 << 20, FreeBytes: 768 << 10, AvailableBytes: 768 << 10, Inodes: 10, FreeInodes: 8}
+	if got := d.table.Probe(t.Context(), state, Ask{Kind: prober.Statfs, Limit: never}); got != want {
 		t.Errorf("got %+v", got)
 	}
-	d.expect(d.table.Probe(t.Context(), state, 0), policy.Health_NOT_PROBED, 0)
+	d.expect(d.table.Probe(t.Context(), state, Ask{}), policy.Health_NOT_PROBED, 0)
 	d.must(unix.Unmount(d.at(name), 0))
-	if _, known := mountID(d.root); known {
+	if !skipsLines() { // since Linux 5.8 a stat names its mount
 		// The directory below answers, and that says nothing of the mount.
-		d.expect(d.table.Probe(t.Context(), state, never), policy.Health_NOT_PROBED, 0)
+		d.expect(d.table.Probe(t.Context(), state, Ask{Limit: never}), policy.Health_NOT_PROBED, 0)
 	}
 }
 

@@ -12,11 +12,12 @@ import (
 	"sync"
 	"time"
 
+	"github.com/csiward/csiward/broker/internal/core/mounts/prober"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
 const (
-	// maxProbers bounds the living probers, which take about 4 MB each.
+	// maxProbers bounds the living probers, which take about 2 MB each.
 	maxProbers = 3
 	// maxQuestions bounds a prober's threads. Further probes are not made.
 	maxQuestions = 512
@@ -33,20 +34,21 @@ const (
 // waits for one of a prober's questions, new ones go to another prober. It is
 // killed when nobody waits for any, or at once if a teardown needs one of its mounts.
 type probes struct {
-	log *slog.Logger
+	log   *slog.Logger
+	rests rests
 
 	mu     sync.Mutex
 	closed bool
 	serial uint64
-	living []*prober // the newest last
+	living []*child // the newest last
 	// questions has those that are open, and those that may be stuck in a killed prober.
-	questions map[Filesystem]*question
+	questions map[topic]*question
 }
 
-// prober is one child process. The mutex of probes guards its fields.
-type prober struct {
+// child is the process of one prober. The mutex of probes guards its fields.
+type child struct {
 	open     map[uint64]*question
-	requests chan request
+	requests chan prober.Request
 	idle     *time.Timer
 	// process and pid are set before any question is touched.
 	process *os.Process
@@ -64,22 +66,22 @@ func (ps *probes) idle() bool {
 // join returns the question to the mount's filesystem, and asks it if there is
 // none. The caller must leave it. It returns nil if none can be asked. The context
 // is checked under the lock, so that no question follows its end and a stop.
-func (ps *probes) join(ctx context.Context, m *Mount) *question {
+func (ps *probes) join(ctx context.Context, m *Mount, about topic) *question {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	if ps.closed || ctx.Err() != nil {
 		return nil
 	}
-	q := ps.questions[m.Filesystem()]
+	q := ps.questions[about]
 	if q == nil || q.killed && !q.stuck() {
 		p := ps.pick()
 		if len(p.open) >= maxQuestions {
 			return nil
 		}
 		ps.serial++
-		p.requests <- request{Serial: ps.serial, MountID: m.reusedID, Point: []byte(m.Point)} // it has room for all open ones
-		q = &question{serial: ps.serial, mount: m, prober: p, touched: make(chan struct{}), ended: make(chan struct{})}
-		ps.questions[m.Filesystem()], p.open[q.serial] = q, q
+		p.requests <- prober.Request{Serial: ps.serial, MountID: m.reusedID, Point: []byte(m.Point), Kind: about.kind} // it has room for all open ones
+		q = &question{serial: ps.serial, topic: about, mount: m, prober: p, touched: make(chan struct{}), ended: make(chan struct{})}
+		ps.questions[about], p.open[q.serial] = q, q
 	}
 	q.waiters++
 	return q
@@ -93,11 +95,11 @@ func (ps *probes) leave(q *question) {
 }
 
 // pick returns the prober for a new question.
-func (ps *probes) pick() *prober {
+func (ps *probes) pick() *child {
 	if n := len(ps.living); n >= maxProbers || n > 0 && ps.living[n-1].abandoned() == 0 {
 		return ps.living[n-1]
 	}
-	p := &prober{open: map[uint64]*question{}, requests: make(chan request, maxQuestions), exited: make(chan struct{})}
+	p := &child{open: map[uint64]*question{}, requests: make(chan prober.Request, maxQuestions), exited: make(chan struct{})}
 	p.idle = time.AfterFunc(maxIdle, func() {
 		ps.mu.Lock()
 		defer ps.mu.Unlock()
@@ -111,7 +113,7 @@ func (ps *probes) pick() *prober {
 }
 
 // abandoned counts the open questions that nobody waits for.
-func (p *prober) abandoned() (n int) {
+func (p *child) abandoned() (n int) {
 	for _, q := range p.open {
 		if q.waiters == 0 {
 			n++
@@ -121,7 +123,7 @@ func (p *prober) abandoned() (n int) {
 }
 
 // review kills a prober that only keeps mounts busy, or that a newer one has replaced.
-func (ps *probes) review(p *prober) {
+func (ps *probes) review(p *child) {
 	switch {
 	case p.killed:
 	case len(p.open) == 0 && p == ps.living[len(ps.living)-1]:
@@ -132,14 +134,14 @@ func (ps *probes) review(p *prober) {
 }
 
 // kill ends a prober and its questions. Those who wait for one ask again, unless it is void.
-func (ps *probes) kill(p *prober) {
+func (ps *probes) kill(p *child) {
 	if p.killed {
 		return
 	}
 	p.killed = true
 	p.idle.Stop()
 	close(p.requests)
-	ps.living = slices.DeleteFunc(ps.living, func(other *prober) bool { return other == p })
+	ps.living = slices.DeleteFunc(ps.living, func(other *child) bool { return other == p })
 	if p.process != nil {
 		_ = p.process.Kill()                   // it may have exited
 		go p.process.WithHandle(releaseMemory) //nolint:errcheck // an older kernel frees it later
@@ -151,7 +153,7 @@ func (ps *probes) kill(p *prober) {
 }
 
 // stop ends the questions at and below dir, and waits until they have left their mounts.
-func (ps *probes) stop(dir string) {
+func (ps *probes) stop(dir string) (again bool) {
 	ps.mu.Lock()
 	var stopped []*question
 	for _, q := range ps.questions {
@@ -171,7 +173,7 @@ func (ps *probes) stop(dir string) {
 	deadline, _ := ctx.Deadline()
 	for _, q := range stopped {
 		if q.thread != 0 {
-			q.letsGo(ctx, deadline)
+			again = !q.letsGo(ctx, deadline) && time.Since(q.since) < slowestAnswer || again
 			continue
 		}
 		// Its thread may have started without word of that having arrived.
@@ -180,6 +182,7 @@ func (ps *probes) stop(dir string) {
 		case <-ctx.Done():
 		}
 	}
+	return again
 }
 
 func (ps *probes) close() {
@@ -195,12 +198,12 @@ func (ps *probes) close() {
 }
 
 // run is the life of a prober's process.
-func (ps *probes) run(p *prober) {
-	child := exec.Command("/proc/self/exe", ProbeArg) //nolint:noctx // kill ends it
-	child.Dir, child.Env = "/", []string{"GOMAXPROCS=1", "GOGC=25"}
-	responses, err := start(child, p.requests)
+func (ps *probes) run(p *child) {
+	cmd := exec.Command("/proc/self/exe", prober.Arg) //nolint:noctx // kill ends it
+	cmd.Dir, cmd.Env = "/", []string{"GOMAXPROCS=1", "GOGC=25"}
+	responses, err := start(cmd, p.requests)
 	if err == nil {
-		err = ps.listen(p, child.Process, responses)
+		err = ps.listen(p, cmd.Process, responses)
 	}
 	ps.mu.Lock()
 	failed := !p.killed
@@ -215,24 +218,24 @@ func (ps *probes) run(p *prober) {
 	if failed {
 		ps.log.Warn("the process that probes mounts failed, so some were not probed", "error", err)
 	}
-	if child.Process != nil {
-		_ = child.Wait() // it was killed
+	if cmd.Process != nil {
+		_ = cmd.Wait() // it was killed
 	}
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	close(p.exited)
-	maps.DeleteFunc(ps.questions, func(_ Filesystem, q *question) bool { return q.prober == p })
+	maps.DeleteFunc(ps.questions, func(_ topic, q *question) bool { return q.prober == p })
 }
 
-func start(child *exec.Cmd, requests <-chan request) (responses io.Reader, err error) {
-	if responses, err = child.StdoutPipe(); err != nil {
+func start(cmd *exec.Cmd, requests <-chan prober.Request) (responses io.Reader, err error) {
+	if responses, err = cmd.StdoutPipe(); err != nil {
 		return nil, err
 	}
-	stdin, err := child.StdinPipe()
+	stdin, err := cmd.StdinPipe()
 	if err != nil {
 		return nil, err
 	}
-	if err := child.Start(); err != nil {
+	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
 	go func() {
@@ -245,7 +248,7 @@ func start(child *exec.Cmd, requests <-chan request) (responses io.Reader, err e
 	return responses, nil
 }
 
-func (ps *probes) listen(p *prober, process *os.Process, responses io.Reader) error {
+func (ps *probes) listen(p *child, process *os.Process, responses io.Reader) error {
 	ps.mu.Lock()
 	p.process, p.pid = process, process.Pid
 	if p.killed {
@@ -253,7 +256,7 @@ func (ps *probes) listen(p *prober, process *os.Process, responses io.Reader) er
 	}
 	ps.mu.Unlock()
 	for decoder := json.NewDecoder(responses); ; {
-		var r response
+		var r prober.Response
 		if err := decoder.Decode(&r); err != nil {
 			return err
 		}
@@ -261,7 +264,7 @@ func (ps *probes) listen(p *prober, process *os.Process, responses io.Reader) er
 	}
 }
 
-func (ps *probes) note(p *prober, r response) {
+func (ps *probes) note(p *child, r prober.Response) {
 	ps.mu.Lock()
 	defer ps.mu.Unlock()
 	q := p.open[r.Serial]
@@ -278,10 +281,13 @@ func (ps *probes) note(p *prober, r response) {
 	case stale(r.Errno):
 		q.answer = Answer{Health: policy.Health_STALE, Errno: r.Errno}
 	default:
-		q.answer = Answer{Health: policy.Health_HEALTHY, Errno: r.Errno, Usage: r.Usage}
+		q.answer = Answer{Health: policy.Health_HEALTHY, Errno: r.Errno, Found: r.Found}
+	}
+	if !q.mount.Local() {
+		ps.rests.answered(q.topic, q.answer, r.Took, time.Now())
 	}
 	close(q.ended)
 	delete(p.open, q.serial)
-	delete(ps.questions, q.mount.Filesystem())
+	delete(ps.questions, q.topic)
 	ps.review(p)
 }

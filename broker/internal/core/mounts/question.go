@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/csiward/csiward/broker/internal/core/mounts/prober"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -14,12 +15,19 @@ const (
 	firstPoll, slowestPoll = 2 * time.Millisecond, 100 * time.Millisecond
 )
 
+// topic is what a question is about.
+type topic struct {
+	filesystem Filesystem
+	kind       prober.Kind
+}
+
 // question is one touch of a mount, which any number of probes wait for. The
 // mutex of probes guards its fields until the channel above them is closed.
 type question struct {
 	serial  uint64
+	topic   topic
 	mount   *Mount
-	prober  *prober
+	prober  *child
 	waiters int
 
 	// touched is closed when the prober's thread is about to touch the mount.

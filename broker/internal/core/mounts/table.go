@@ -80,7 +80,7 @@ func Open(log *slog.Logger) (*Table, error) {
 	return &Table{
 		log: log, listing: &listing{}, text: readMountInfo, index: newIndex(), watch: watch, latest: none, outdated: allPlaces,
 		lookers: lookers{slots: make(chan struct{}, maxLookers), overdue: map[string]int{}},
-		probes:  probes{log: log, questions: map[Filesystem]*question{}},
+		probes:  probes{log: log, questions: map[topic]*question{}},
 	}, nil
 }
 

@@ -5,16 +5,18 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/csiward/csiward/broker/internal/core/chain"
 	"github.com/csiward/csiward/broker/internal/core/guard"
 	"github.com/csiward/csiward/broker/internal/core/mounts"
 	"github.com/csiward/csiward/broker/internal/core/trace"
+	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
 // Disks knows the node's block devices; see package disks.
 type Disks interface {
-	// At returns nil unless the path shows the whole of a block device.
-	At(volume, path string, state mounts.PathState) *policy.Disk
+	// At returns nil unless the path shows the whole of a block device. Without probe it leaves out what only a mount can say.
+	At(ctx context.Context, volume, path string, state mounts.PathState, probe bool) (d *policy.Disk, sure bool)
 	// Ready reports whether the path is a block device with a size.
 	Ready(device string) bool
 }
@@ -54,11 +56,38 @@ func (o *operation) awaitDevices(ctx context.Context) {
 	}
 }
 
-// diskFact describes the device at the path that the call mounts or grows.
-func (f *facts) diskFact() *policy.Disk {
-	o, p := f.o, f.own()
+// diskFact describes the device at the path that the call mounts or grows. Nothing is probed for a policy that observes.
+func (f *facts) diskFact(l *chain.Link) *policy.Disk {
+	o, p, disk := f.o, f.own(), &f.disk
 	if o.core.Disks == nil || !o.Method.Node || o.Method.Kind != policy.Kind_CHANGE {
 		return nil
 	}
-	return o.core.Disks.At(o.Request.VolumeId, p.path, p.state.get(func() mounts.PathState { return f.look(p.path) }))
+	if l.Observe {
+		disk = &f.unprobedDisk
+	}
+	return disk.get(func() *policy.Disk {
+		d, _ := o.core.Disks.At(f.ctx, o.Request.VolumeId, p.path, p.state.get(func() mounts.PathState { return f.look(p.path) }), !l.Observe)
+		return d
+	})
+}
+
+// stateForUndo adds the disk that an undo would tear down.
+func (o *operation) stateForUndo(ctx context.Context) guard.State {
+	s := o.known.StateForUndo()
+	if o.core.Disks == nil {
+		return s
+	}
+	var sure bool
+	if s.Disk, sure = o.core.Disks.At(ctx, o.Request.VolumeId, o.known.Key.Location, s.Path, true); !sure {
+		s.Path = mounts.PathState{Why: "it could not be seen who else uses its disk"}
+	}
+	if s.Disk == nil {
+		return s
+	}
+	o.tapeEvent("", &policy.Event{Facts: &policy.Facts{Disk: s.Disk}})
+	if o.Method.Subject == method.Publish && o.Request.StagingPath != "" {
+		stage := o.known.Look(o.Request.StagingPath).Top
+		s.BindsStage = stage != nil && stage.Device == s.Disk.Device
+	}
+	return s
 }

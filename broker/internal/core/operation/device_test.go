@@ -1,6 +1,7 @@
 package operation_test
 
 import (
+	"context"
 	"testing"
 	"time"
 
@@ -15,8 +16,11 @@ import (
 // readyAt has every device from that time on.
 type readyAt time.Time
 
-func (readyAt) At(string, string, mounts.PathState) *policy.Disk { return nil }
-func (at readyAt) Ready(string) bool                             { return !time.Now().Before(time.Time(at)) }
+func (readyAt) At(context.Context, string, string, mounts.PathState, bool) (*policy.Disk, bool) {
+	return nil, true
+}
+
+func (at readyAt) Ready(string) bool { return !time.Now().Before(time.Time(at)) }
 
 func TestACallWaitsForItsDeviceWithinBounds(t *testing.T) {
 	for name, c := range map[string]struct {

@@ -37,7 +37,7 @@ type facts struct {
 	livePublishes      lazy[[]string]
 	attachments        lazy[*policy.Attachments]
 	reported           lazy[*policy.Reported]
-	disk               lazy[*policy.Disk]
+	disk, unprobedDisk lazy[*policy.Disk]
 }
 
 type pathFacts struct {
@@ -123,7 +123,7 @@ func (f *facts) wantedBy(l *chain.Link, wanted chain.Facts) *policy.Facts {
 		got.LivePublishes = f.livePublishes.get(f.o.known.LivePublishes)
 	}
 	if wanted.Has(policy.Fact_DISK) {
-		got.Disk = f.disk.get(f.diskFact)
+		got.Disk = f.diskFact(l)
 	}
 	if wanted.Has(policy.Fact_FINDING) && m.Node && !m.Changes() {
 		got.Finding = f.finding(l)
@@ -152,7 +152,18 @@ func (f *facts) wantedBy(l *chain.Link, wanted chain.Facts) *policy.Facts {
 
 // probe says whether a mount answers. The operation's teardown does not wait for
 // that: its arrival ends the probe, which then counts as unanswered.
+//
+// A filesystem that rests is not asked for a repeat. It is for a new
+// pod, whose runtime asks as much, and which must be kept off one that has died meanwhile.
 func (o *operation) probe(ctx context.Context, state mounts.PathState, limit time.Duration) mounts.Answer {
+	ask := mounts.Ask{Limit: limit}
+	if o.known.Record().Success.IsZero() {
+		ask.Since = o.began
+	}
+	return o.probeFor(ctx, state, ask)
+}
+
+func (o *operation) probeFor(ctx context.Context, state mounts.PathState, ask mounts.Ask) mounts.Answer {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	f := o.core.flights.Start(o.flightSubject(), "", cancel)
@@ -160,7 +171,7 @@ func (o *operation) probe(ctx context.Context, state mounts.PathState, limit tim
 		return mounts.Answer{Health: policy.Health_HUNG}
 	}
 	defer o.core.flights.End(f, wire.Result{})
-	answer := o.core.Mounts.Probe(ctx, state, limit)
+	answer := o.known.Probe(ctx, state, o.Request.StagingPath, ask)
 	if errors.Is(context.Cause(ctx), flight.ErrOpposed) {
 		return mounts.Answer{Health: policy.Health_HUNG}
 	}

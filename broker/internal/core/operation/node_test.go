@@ -150,9 +150,9 @@ func (n *node) Look(path string) mounts.PathState {
 	return holding(mounts.Absent)
 }
 
-func (n *node) Probe(ctx context.Context, _ mounts.PathState, limit time.Duration) mounts.Answer {
+func (n *node) Probe(ctx context.Context, _ mounts.PathState, ask mounts.Ask) mounts.Answer {
 	if n.health == policy.Health_HUNG {
-		_ = wait.Sleep(ctx, limit)
+		_ = wait.Sleep(ctx, ask.Limit)
 	}
 	n.lock.Lock()
 	defer n.lock.Unlock()
@@ -170,5 +170,5 @@ func (n *node) PodOf(string) mounts.Pod                 { return n.pod }
 func (n *node) StageUsed(_, _ string) bool              { return n.stageUsed }
 func (n *node) Settle(context.Context, wire.InstanceID) {}
 func (n *node) Release()                                {}
-func (n *node) StopProbes(string)                       {}
+func (n *node) StopProbes(string) bool                  { return false }
 func (n *node) Refresh()                                {}

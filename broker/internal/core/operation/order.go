@@ -16,6 +16,9 @@ func (o *operation) takeTurn(ctx context.Context) error {
 	}
 	if o.ordered {
 		if err := o.awaitTurn(ctx, claims); !errors.Is(err, errFreed) {
+			if err == nil && o.Method.Teardown() {
+				o.awaitProbes(ctx)
+			}
 			return err
 		}
 		o.ordered = false
@@ -73,5 +76,13 @@ func (o *operation) admit(ctx context.Context) (leave func(), err error) {
 func (o *operation) stopProbes() {
 	if o.SeesMounts && o.Method.Teardown() && o.Method.Node {
 		o.core.Mounts.StopProbes(o.known.Key.Location)
+	}
+}
+
+// awaitProbes waits while a probe that the kernel will not let die may still get a slow
+// answer, since the driver's unmount would fail with EBUSY. A bypass ends the wait.
+func (o *operation) awaitProbes(ctx context.Context) {
+	for held := o.SeesMounts && o.Method.Node; held && ctx.Err() == nil && o.core.chain.Load().Enforcing(o.Request.VolumeId); {
+		held = o.core.Mounts.StopProbes(o.known.Key.Location)
 	}
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/core/evidence"
 	"github.com/csiward/csiward/broker/internal/core/guard"
 	"github.com/csiward/csiward/broker/internal/core/mounts"
+	"github.com/csiward/csiward/broker/internal/core/mounts/prober"
 	"github.com/csiward/csiward/broker/internal/csi/call"
 	"github.com/csiward/csiward/plugins/policy"
 )
@@ -119,11 +120,15 @@ func (f *facts) finding(l *chain.Link) *policy.Finding {
 	defer done()
 	o.known.Mounts.Refresh()
 	at, answer := o.known.Look(path), mounts.Answer{}
+	published, ask := evidence.Published{Volume: o.Request.VolumeId, Path: path}, mounts.Ask{Limit: guard.ProbeLimit(l.ProbeMs)}
+	if o.Method.Name == policy.NodeGetVolumeStats {
+		ask.Kind = prober.Statfs
+	}
 	if !l.Observe {
-		answer = o.known.Mounts.Probe(idle, at, guard.ProbeLimit(l.ProbeMs))
+		answer = o.known.ProbePublished(idle, published, at, ask)
 	}
 	if !at.Evidence || idle.Err() != nil {
 		return nil
 	}
-	return o.known.Finding(evidence.Published{Volume: o.Request.VolumeId, Path: path}, at, answer)
+	return o.known.Finding(published, at, answer)
 }

@@ -71,7 +71,7 @@ func (d nodeDriver) Call(_ context.Context, m *method.Method, body []byte) wire.
 type nodeMounts struct{ *watchedNode }
 
 func (nodeMounts) BoundElsewhere(mounts.PathState) bool { return false }
-func (nodeMounts) StopProbes(string)                    {}
+func (nodeMounts) StopProbes(string) bool               { return false }
 func (nodeMounts) PodOf(string) mounts.Pod              { return mounts.Pod{} }
 func (nodeMounts) StageUsed(_, _ string) bool           { return false }
 func (nodeMounts) Refresh()                             {}
@@ -85,9 +85,9 @@ func (t nodeMounts) Look(path string) mounts.PathState {
 	return mounts.PathState{Evidence: true, Content: mounts.Empty}
 }
 
-func (t nodeMounts) Probe(ctx context.Context, at mounts.PathState, limit time.Duration) mounts.Answer {
+func (t nodeMounts) Probe(ctx context.Context, at mounts.PathState, ask mounts.Ask) mounts.Answer {
 	t.mu.Lock()
-	if at.Top == nil || limit == 0 || ctx.Err() != nil {
+	if at.Top == nil || ask.Limit == 0 || ctx.Err() != nil {
 		t.mu.Unlock()
 		return mounts.Answer{}
 	}
@@ -100,7 +100,7 @@ func (t nodeMounts) Probe(ctx context.Context, at mounts.PathState, limit time.D
 	}
 	condition := t.conditions[p.volume]
 	t.mu.Unlock()
-	if condition == policy.Condition_UNRESPONSIVE && wait.Sleep(ctx, limit) != nil {
+	if condition == policy.Condition_UNRESPONSIVE && wait.Sleep(ctx, ask.Limit) != nil {
 		return mounts.Answer{}
 	}
 	return map[policy.Condition]mounts.Answer{

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"strings"
 	"syscall"
-	"time"
 
 	"github.com/csiward/csiward/broker/internal/core/mounts"
 	"github.com/csiward/csiward/plugins/policy"
@@ -160,7 +159,7 @@ func (t table) StageUsed(stagingPath, _ string) bool {
 	return false
 }
 
-func (t table) Probe(_ context.Context, p mounts.PathState, _ time.Duration) mounts.Answer {
+func (t table) Probe(_ context.Context, p mounts.PathState, _ mounts.Ask) mounts.Answer {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	switch {
@@ -172,5 +171,5 @@ func (t table) Probe(_ context.Context, p mounts.PathState, _ time.Duration) mou
 	return mounts.Answer{Health: policy.Health_HEALTHY}
 }
 
-func (table) StopProbes(string) {}
-func (table) Refresh()          {}
+func (table) StopProbes(string) bool { return false }
+func (table) Refresh()               {}

@@ -103,7 +103,7 @@ func examineGroup(known evidence.Source, group []*examination, found func(publis
 	var answer mounts.Answer
 	for _, e := range group {
 		if answer.Health == policy.Health_NOT_PROBED || answer.OwnOnly() {
-			answer = known.Mounts.Probe(e.idle, e.at, e.probe)
+			answer = known.ProbePublished(e.idle, e.Published, e.at, mounts.Ask{Limit: e.probe})
 		}
 		if f := e.judge(known, answer); f != nil {
 			found(e.published, f)

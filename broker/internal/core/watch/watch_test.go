@@ -90,7 +90,7 @@ func (n *node) Look(path string) mounts.PathState {
 	return mounts.PathState{Evidence: true, Mounted: true, Top: &mounts.Mount{Point: path, Device: n.data[path].Volume}}
 }
 
-func (n *node) Probe(ctx context.Context, at mounts.PathState, limit time.Duration) mounts.Answer {
+func (n *node) Probe(ctx context.Context, at mounts.PathState, ask mounts.Ask) mounts.Answer {
 	n.mu.Lock()
 	n.probed = append(n.probed, at.Top.Device)
 	n.mu.Unlock()
@@ -99,7 +99,7 @@ func (n *node) Probe(ctx context.Context, at mounts.PathState, limit time.Durati
 	}
 	switch at.Top.Device[:4] {
 	case "hung":
-		_ = wait.Sleep(ctx, limit)
+		_ = wait.Sleep(ctx, ask.Limit)
 		return mounts.Answer{Health: policy.Health_HUNG}
 	case "dead":
 		return mounts.Answer{Health: policy.Health_STALE, Errno: syscall.ENOTCONN}

@@ -151,6 +151,9 @@ func (s *Set) use(in *instance, c *connection) {
 			in.connection, in.reason = nil, "its connection is closing"
 			s.noteReplacement(in)
 			s.expect(in)
+			if s.config.OnDisconnect != nil {
+				s.config.OnDisconnect()
+			}
 		})
 	}
 	s.workers.Go(func() { c.closeWhenIdle(s.ctx) })

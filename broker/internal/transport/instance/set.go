@@ -43,6 +43,8 @@ type Config struct {
 	// OnCapabilitiesChange is called, on a goroutine of its own, once the
 	// capability calls give another answer than before.
 	OnCapabilitiesChange func()
+	// OnDisconnect is called when the connection to an instance has ended. It must not block.
+	OnDisconnect func()
 	// SkippedCalls names the capability calls that the driver did not survive, as
 	// OnSkippedCalls last gave them. Only Start reads it.
 	SkippedCalls   []string

@@ -1,0 +1,103 @@
+package prober
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+func threadID() int { return unix.Gettid() }
+
+func (r Request) touch() Response {
+	path, began := string(r.Point), time.Now()
+	found, err := r.ask(path)
+	if errors.Is(err, unix.ECONNABORTED) {
+		// A FUSE daemon died over this very request. The next one gets the lasting error.
+		found, err = r.ask(path)
+	}
+	response := Response{Serial: r.Serial, Found: found, Took: time.Since(began), Gone: errors.Is(err, unix.ENOENT)}
+	if id, known := mountID(path); known {
+		response.Gone = id != r.MountID
+	}
+	errors.As(err, &response.Errno)
+	return response
+}
+
+func (r Request) ask(path string) (found Found, err error) {
+	if found.Node, err = stat(path); r.Kind == Stat || err != nil && !errors.Is(err, unix.EACCES) {
+		return found, err
+	}
+	var fs unix.Statfs_t
+	if err := unix.Statfs(path, &fs); err != nil {
+		return found, err
+	}
+	block := uint64(fs.Bsize) //nolint:gosec // a size
+	found.Usage = Usage{
+		Bytes: fs.Blocks * block, FreeBytes: fs.Bfree * block, AvailableBytes: fs.Bavail * block,
+		Inodes: fs.Files, FreeInodes: fs.Ffree,
+	}
+	switch {
+	case r.Kind != Superblock:
+	case fs.Type == unix.EXT4_SUPER_MAGIC:
+		found.FilesystemID = fmt.Sprintf("%08x%08x", uint32(fs.Fsid.Val[0]), uint32(fs.Fsid.Val[1])) //nolint:gosec // only the bits matter
+	case fs.Type == unix.XFS_SUPER_MAGIC:
+		found.FilesystemID = xfsUUID(path) // its Fsid comes from the device's number
+	}
+	return found, nil
+}
+
+// stat asks for the mode, which is the least that NFS goes to its server for. Sizes and times would
+// make some filesystems write their caches back, or recall those of other clients.
+func stat(path string) (Node, error) {
+	var st unix.Statx_t
+	err := unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_FORCE_SYNC|unix.AT_NO_AUTOMOUNT, unix.STATX_TYPE|unix.STATX_MODE, &st)
+	if errors.Is(err, unix.ENOSYS) || errors.Is(err, unix.EPERM) { // EPERM is an older seccomp profile's answer
+		var old unix.Stat_t
+		err = unix.Stat(path, &old)
+		return NodeOf(&old), err
+	}
+	return node(uint32(st.Mode), unix.Mkdev(st.Rdev_major, st.Rdev_minor), st.Nlink == 0), err
+}
+
+// NodeOf returns the zero Node unless the file is the node of a block device.
+func NodeOf(st *unix.Stat_t) Node { return node(st.Mode, st.Rdev, st.Nlink == 0) }
+
+func node(mode uint32, device uint64, removed bool) Node {
+	if mode&unix.S_IFMT != unix.S_IFBLK {
+		return Node{}
+	}
+	return Node{Device: fmt.Sprintf("%d:%d", unix.Major(device), unix.Minor(device)), Removed: removed}
+}
+
+// mountID returns the ID of the mount that path is on. Linux before 5.8 does not say.
+func mountID(path string) (id int, known bool) {
+	var st unix.Statx_t
+	err := unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC|unix.AT_NO_AUTOMOUNT, unix.STATX_MNT_ID, &st)
+	return int(st.Mnt_id), err == nil && st.Mask&unix.STATX_MNT_ID != 0 //nolint:gosec // the kernel's int
+}
+
+// xfsUUID asks with XFS_IOC_FSGEOMETRY_V1, which every kernel has.
+func xfsUUID(path string) string {
+	const request = 0x80705864
+	var geometry struct {
+		_    [64]byte
+		uuid [16]byte
+		_    [32]byte
+	}
+	// The process's descriptors stay open, and their mounts busy, for as long as any thread of a killed
+	// prober hangs. So this thread takes a table of its own, which Linux before 5.9 cannot give.
+	_ = unix.CloseRange(math.MaxInt32, math.MaxInt32, unix.CLOSE_RANGE_UNSHARE)
+	fd, err := unix.Open(path, unix.O_RDONLY|unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return ""
+	}
+	defer unix.Close(fd)
+	if _, _, errno := unix.Syscall(unix.SYS_IOCTL, uintptr(fd), request, uintptr(unsafe.Pointer(&geometry))); errno != 0 { //nolint:gosec // the request has this struct's size
+		return ""
+	}
+	return fmt.Sprintf("%x", geometry.uuid)
+}
