@@ -1,6 +1,7 @@
 package evidence
 
 import (
+	"iter"
 	"path/filepath"
 	"slices"
 	"time"
@@ -144,11 +145,16 @@ func (c *Call) fromEveryNode() bool {
 	return c.Method.Subject == method.Attach && c.Key.Location == ""
 }
 
-// publishesOf returns the recorded publishes of the call's volume that may use the stage.
-func (c *Call) publishesOf(stagingPath string) []journal.Record {
-	return slices.DeleteFunc(c.RecordsOf(c.Request.VolumeId, method.Publish), func(r journal.Record) bool {
-		return r.StagingPath != "" && r.StagingPath != filepath.Clean(stagingPath)
-	})
+// publishesOf yields the recorded publishes of the call's volume that may use the stage.
+func (c *Call) publishesOf(stagingPath string) iter.Seq[journal.Record] {
+	stagingPath = filepath.Clean(stagingPath)
+	return func(yield func(journal.Record) bool) {
+		for r := range c.Book.Each(c.Request.VolumeId) {
+			if r.Subject == method.Publish && (r.StagingPath == "" || r.StagingPath == stagingPath) && !yield(r) {
+				return
+			}
+		}
+	}
 }
 
 // Published reports whether the stage may have a live publish: a recorded one,
@@ -159,10 +165,13 @@ func (c *Call) Published(stagingPath string, stage mounts.PathState) bool {
 
 // InUse reports whether the stage may have a recorded publish that is mounted and not dead.
 func (c *Call) InUse(stagingPath string, dead func(mounts.PathState) bool) bool {
-	return slices.ContainsFunc(c.publishesOf(stagingPath), func(r journal.Record) bool {
+	for r := range c.publishesOf(stagingPath) {
 		target := c.Look(r.Location)
-		return c.InDoubt(r) || target.Mounted && !dead(target) || !target.Evidence && !target.NoParent && !r.Success.IsZero()
-	})
+		if c.InDoubt(r) || target.Mounted && !dead(target) || !target.Evidence && !target.NoParent && !r.Success.IsZero() {
+			return true
+		}
+	}
+	return false
 }
 
 // LivePublishes returns the recorded targets of the call's stage that are mounted now.
@@ -171,7 +180,7 @@ func (c *Call) LivePublishes() []string {
 		return nil
 	}
 	var live []string
-	for _, r := range c.publishesOf(c.Request.StagingPath) {
+	for r := range c.publishesOf(c.Request.StagingPath) {
 		if c.Look(r.Location).Mounted {
 			live = append(live, r.Location)
 		}

@@ -15,16 +15,24 @@ import (
 // superblock turns ro, which is also how a read-only image looks, so that counts
 // only if the journal saw the filesystem writable.
 func (s Source) Damage(volume string, m *mounts.Mount) policy.Damage {
-	wasWritable := func(r journal.Record) bool { return r.Success.WritableDevice == m.Device }
 	switch {
 	case slices.Contains(m.SuperOptions, "shutdown"):
 		return policy.Damage_SHUT_DOWN
 	case slices.Contains(m.SuperOptions, "emergency_ro"),
-		slices.Contains(m.SuperOptions, "ro") && slices.ContainsFunc(s.Book.Volume(volume), wasWritable):
+		slices.Contains(m.SuperOptions, "ro") && s.wasWritable(volume, m.Device):
 		return policy.Damage_TURNED_READ_ONLY
 	default:
 		return policy.Damage_UNDAMAGED
 	}
+}
+
+func (s Source) wasWritable(volume, device string) bool {
+	for r := range s.Book.With(journal.Writable, volume) {
+		if r.Success.WritableDevice == device {
+			return true
+		}
+	}
+	return false
 }
 
 // WritableDevice returns the device of the mount at the path, if its filesystem is writable.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/csiward/csiward/broker/internal/core/journal"
 	"github.com/csiward/csiward/broker/internal/core/trace"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/csi/wire"
@@ -90,8 +91,8 @@ func (o *operation) route() wire.Route {
 	if o.Request.VolumeId == "" {
 		return route
 	}
-	for _, r := range o.core.Book.Volume(o.Request.VolumeId) {
-		route.Doubts = slices.Concat(route.Doubts, r.Doubts, r.Removing)
+	for r := range o.core.Book.With(journal.Unsettled, o.Request.VolumeId) {
+		route.Doubts = append(append(route.Doubts, r.Doubts...), r.Removing...)
 	}
 	route.Doubts = slices.DeleteFunc(route.Doubts, o.core.Instances.Gone)
 	return route
@@ -105,12 +106,22 @@ func (o *operation) preferred() (id wire.InstanceID) {
 	if own := o.known.Record().Success.Instance; o.Method.Node && own != "" && !o.core.Instances.Gone(own) {
 		return own
 	}
-	for _, r := range o.core.Book.Volume(o.Request.VolumeId) {
-		// The stage's instance comes first: it runs the daemon that the publishes use.
-		if holder := r.Success.Instance; r.Subject != method.Attach && holder != "" &&
-			(id == "" || r.Subject == method.Stage) && !o.core.Instances.Gone(holder) {
-			id = holder
+	held := func(r journal.Record) bool {
+		return r.Subject != method.Attach && r.Success.Instance != "" && !o.core.Instances.Gone(r.Success.Instance)
+	}
+	// The stage's instance comes first: it runs the daemon that the publishes use.
+	for r := range o.core.Book.With(journal.Staged, o.Request.VolumeId) {
+		if held(r) {
+			id = r.Success.Instance
 		}
 	}
-	return id
+	if id != "" {
+		return id
+	}
+	for r := range o.core.Book.Each(o.Request.VolumeId) {
+		if held(r) {
+			return r.Success.Instance
+		}
+	}
+	return ""
 }
