@@ -79,6 +79,7 @@ func (o *operation) runUndo(ctx context.Context, asked decided) {
 	ctx, cancel := context.WithTimeout(ctx, undoTimeout)
 	defer cancel()
 	o.traced.Enter(trace.Undoing)
+	o.awaitProbes(ctx)
 	route := func() wire.Route {
 		route := o.route()
 		route.Prefer = o.instance // it knows what it has made
@@ -107,7 +108,7 @@ func (o *operation) sendUndo(ctx context.Context, lease wire.Lease) (wire.Result
 	}
 	// The waits for an instance and for the disk take time, so the guard is asked again.
 	o.core.Mounts.Refresh()
-	if refusal := guard.Undo(o.known.StateForUndo()); refusal != nil || err != nil {
+	if refusal := guard.Undo(o.stateForUndo(ctx)); refusal != nil || err != nil {
 		settle(unsent(context.Canceled))
 		// With no delivery, it is not offered to another instance.
 		return withMessage(wire.Result{}, policy.Code_UNAVAILABLE, "it was not sent, since the journal cannot be written"), refusal
