@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/core/journal"
@@ -29,6 +30,15 @@ type Source struct {
 	Table    *mounts.Table
 	Book     *journal.Book
 	StateDir string
+
+	mu sync.Mutex
+	// sole has, for each device, the last time that one volume was found to have it alone.
+	sole map[string]soleUse
+}
+
+type soleUse struct {
+	volume string
+	at     mounts.Moment
 }
 
 // inquiry is one question about a disk.
@@ -99,9 +109,17 @@ func (s *Source) nodePath(device string, state mounts.PathState) string {
 	return ""
 }
 
-// findOthers trusts only what is mounted now, since device numbers are used again.
+// findOthers trusts only what is mounted now, since device numbers are used again. Each pod of a volume
+// adds a mount, so while the volume has the device, those that were found to be its own are not gone through again.
 func (in *inquiry) findOthers(d *policy.Disk, path string) {
-	for _, points := range in.placesOf(d.Device) {
+	in.mu.Lock()
+	known := in.sole[d.Device]
+	in.mu.Unlock()
+	if d.Accepted = known.volume == in.volume && in.has(d.Device); !d.Accepted {
+		known = soleUse{volume: in.volume}
+	}
+	places, now := in.placesOf(d.Device, known.at)
+	for _, points := range places {
 		records, own := in.recordsFor(points), slices.Contains(points, path)
 		var other journal.Record
 		for _, r := range records {
@@ -120,11 +138,35 @@ func (in *inquiry) findOthers(d *policy.Disk, path string) {
 			d.OtherMount = cmp.Or(d.OtherMount, points[0])
 		}
 	}
+	if d.OtherMount == "" && !in.missed {
+		in.mu.Lock()
+		defer in.mu.Unlock()
+		if in.sole == nil {
+			in.sole = map[string]soleUse{}
+		}
+		in.sole[d.Device] = soleUse{in.volume, now}
+	}
 }
 
-// placesOf returns each place that shows the device, as the paths at which it is visible.
-func (in *inquiry) placesOf(device string) (places [][]string) {
-	shown, err := in.Table.OfDevice(device)
+// has reports whether a stage or publish of the volume that has succeeded is seen to show the device.
+func (in *inquiry) has(device string) bool {
+	for r := range in.Book.Each(in.volume) {
+		if r.Subject == method.Attach || r.Success.IsZero() {
+			continue
+		}
+		at := in.Table.Look(r.Location)
+		if node, _ := at.Node(); node.Device == device || at.Top != nil && wholeFilesystem(at.Top) && at.Top.Device == device {
+			return true
+		} else if at.TimedOut {
+			break
+		}
+	}
+	return false
+}
+
+// placesOf returns each place that shows the device, as the paths at which it is visible. It may leave out those from before the moment.
+func (in *inquiry) placesOf(device string, after mounts.Moment) (places [][]string, now mounts.Moment) {
+	shown, now, err := in.Table.OfDevice(device, after)
 	in.missed = in.missed || err != nil
 	for _, m := range shown {
 		// A bind of a tmpfs would take a probe, which is not for the mounts of others.
@@ -133,14 +175,12 @@ func (in *inquiry) placesOf(device string) (places [][]string) {
 		}
 	}
 	// Some drivers make a raw block target with mknod.
-	for _, r := range in.Book.Where(func(r *journal.Record) bool {
-		return r.Subject == method.Publish && r.AccessType == policy.AccessType_BLOCK && !r.Success.IsZero()
-	}) {
+	for r := range in.Book.With(journal.BareBlock, "") {
 		if at := in.Table.Look(r.Location); !at.Mounted && in.nodeDevice(at) == device {
 			places = append(places, []string{r.Location})
 		}
 	}
-	return places
+	return places, now
 }
 
 // recordsFor looks at the parents too, since some drivers mount in a folder of the staging path.

@@ -98,18 +98,10 @@ func (b *Book) Idle(atLeast time.Duration) (records []Record) {
 
 // All returns every record, by volume and then by location.
 func (b *Book) All() []Record {
-	return b.collect(make([]Record, 0, b.Len()), func(*Record) bool { return true })
-}
-
-// Where is All, but copies only the records that keep accepts. keep runs under the journal's lock.
-func (b *Book) Where(keep func(*Record) bool) []Record { return b.collect(nil, keep) }
-
-func (b *Book) collect(records []Record, keep func(*Record) bool) []Record {
 	b.journal.mu.Lock()
+	records := make([]Record, 0, len(b.records))
 	for _, r := range b.records {
-		if keep(r) {
-			records = append(records, *r)
-		}
+		records = append(records, *r)
 	}
 	b.journal.mu.Unlock()
 	slices.SortFunc(records, func(x, y Record) int {

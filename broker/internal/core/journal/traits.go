@@ -4,6 +4,7 @@ import (
 	"iter"
 
 	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/plugins/policy"
 )
 
 // Trait marks the few records that a call needs of a volume, however many pods share it.
@@ -17,6 +18,8 @@ const (
 	Unsettled
 	// Writable records have a WritableDevice.
 	Writable
+	// BareBlock records are of raw block publishes that succeeded, and were not seen to mount. Those of all volumes are filed under "".
+	BareBlock
 	traits
 )
 
@@ -26,22 +29,31 @@ func (t Trait) of(r *Record) bool {
 		return r.Subject == method.Stage
 	case Unsettled:
 		return len(r.Doubts) > 0 || len(r.Removing) > 0
-	default:
+	case Writable:
 		return r.Success.WritableDevice != ""
+	default:
+		return r.Subject == method.Publish && r.AccessType == policy.AccessType_BLOCK && !r.Success.IsZero() && !r.Seen.Mounted
 	}
+}
+
+func (t Trait) under(r *Record) string {
+	if t == BareBlock {
+		return ""
+	}
+	return r.Volume
 }
 
 // file moves r among the traits, as its content goes from before to after.
 func (b *Book) file(r, before, after *Record) {
 	for t := range traits {
-		switch had, has := t.of(before), t.of(after); {
+		switch had, has, name := t.of(before), t.of(after), t.under(r); {
 		case had && !has:
-			b.byTrait[t].remove(r.Volume, r)
+			b.byTrait[t].remove(name, r)
 		case has && !had:
 			if b.byTrait[t] == nil {
 				b.byTrait[t] = index{}
 			}
-			b.byTrait[t][r.Volume] = append(b.byTrait[t][r.Volume], r)
+			b.byTrait[t][name] = append(b.byTrait[t][name], r)
 		}
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/plugins/policy"
 )
 
 func emptyBook(t *testing.T) *Book {
@@ -18,7 +19,7 @@ func emptyBook(t *testing.T) *Book {
 
 func TestTraitsFollowEveryChange(t *testing.T) {
 	book, random := emptyBook(t), rand.New(rand.NewPCG(1, 0))
-	changes := []Transition{Succeeded{Success: Success{At: later, WritableDevice: "8:1"}}}
+	changes := []Transition{Succeeded{Success: Success{At: later, WritableDevice: "8:1"}, Sent: Sent{Details: Details{AccessType: policy.AccessType_BLOCK}}}}
 	for _, row := range transitionRows() {
 		changes = append(changes, row.change)
 	}
@@ -27,8 +28,9 @@ func TestTraitsFollowEveryChange(t *testing.T) {
 		key := Key{[]method.Subject{method.Stage, method.Publish}[random.IntN(2)], fmt.Sprint("v", random.IntN(2)), fmt.Sprint("/", random.IntN(3))}
 		book.Apply(key, changes[random.IntN(len(changes))])
 		for trait := range traits {
-			want := slices.DeleteFunc(book.Volume(key.Volume), func(r Record) bool { return !trait.of(&r) })
-			got := slices.Collect(book.With(trait, key.Volume))
+			name := trait.under(&Record{Key: key})
+			want := slices.DeleteFunc(book.All(), func(r Record) bool { return !trait.of(&r) || trait.under(&r) != name })
+			got := slices.Collect(book.With(trait, name))
 			if len(got) != len(want) || slices.ContainsFunc(got, func(r Record) bool { return !trait.of(&r) }) {
 				t.Fatalf("trait %d: got %v, want %v", trait, got, want)
 			}

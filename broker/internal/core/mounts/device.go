@@ -6,6 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -104,27 +105,37 @@ type Shown struct {
 	MaybeNode, InDev bool
 }
 
+// Moment stands for the mounts that the table has had so far. The zero value is before all.
+type Moment uint64
+
 // OfDevice returns the mounts of the device's whole filesystem, and those that may show its node.
-func (t *Table) OfDevice(device string) (found []Shown, err error) {
+// It may leave out those that were there at an earlier moment.
+func (t *Table) OfDevice(device string, after Moment) (found []Shown, now Moment, err error) {
 	var lines []*line
-	var locations []string
-	err = t.search(time.Now().Add(lookTimeout), func(_ *reading, x *index) {
-		lines = append(append(lines, x.byFolder.at(folder(device, "/"))...), x.nodes...)
-		for _, l := range lines {
-			locations = append(locations, x.location(l))
-		}
+	err = t.search(time.Now().Add(lookTimeout), func(_ *reading, x *index) { lines, now = x.showing(device, after), x.now })
+	lines = slices.DeleteFunc(lines, func(l *line) bool {
+		named := l.kernelNode()
+		return named.Removed || named.Device != "" && named.Device != device
 	})
 	at := map[string]int{}
-	for i, l := range lines {
-		if named := kernelNode(l.fsType, l.root); named.Removed || named.Device != "" && named.Device != device {
-			continue
-		}
-		if _, seen := at[locations[i]]; !seen {
-			at[locations[i]] = len(found)
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, l := range lines {
+		location := t.index.location(l)
+		if _, seen := at[location]; !seen {
+			at[location] = len(found)
 			found = append(found, Shown{MaybeNode: l.root != "/", InDev: l.fsType == "devtmpfs"})
 		}
-		shown := &found[at[locations[i]]]
+		shown := &found[at[location]]
 		shown.Points = append(shown.Points, l.point)
 	}
-	return found, err
+	return found, now, err
+}
+
+// kernelNode asks sysfs once. If the name passes to another device, this bind keeps a removed node, which is no device's.
+func (l *line) kernelNode() prober.Node {
+	if l.node.Load() == nil {
+		l.node.Store(new(kernelNode(l.fsType, l.root)))
+	}
+	return *l.node.Load()
 }

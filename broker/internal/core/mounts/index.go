@@ -3,7 +3,11 @@ package mounts
 import (
 	"path/filepath"
 	"slices"
+	"sort"
 	"strings"
+	"sync/atomic"
+
+	"github.com/csiward/csiward/broker/internal/core/mounts/prober"
 )
 
 // line is what a search needs of a mount. A table has thousands, and the rest is asked for of few.
@@ -17,7 +21,10 @@ type line struct {
 
 	// The index sets these. folder is its device and its root in one key.
 	folder  string
+	since   Moment
 	removed bool
+	// node is what the kernel calls the root, once that has been asked.
+	node atomic.Pointer[prober.Node]
 }
 
 // change is how the kernel's table differs from the index.
@@ -33,7 +40,8 @@ type index struct {
 	byID              map[uint64]*line
 	byPoint, byFolder ordered
 	root              *line
-	// nodes may show a device's node.
+	now               Moment
+	// nodes may show a device's node. The newest are last.
 	nodes []*line
 	// movable sit on a private mount. The kernel moves none off a shared one, and only this namespace could off a slave.
 	movable []*line
@@ -58,8 +66,9 @@ func (x *index) apply(c change) {
 		removed := func(l *line) bool { return l.removed }
 		x.nodes, x.movable = slices.DeleteFunc(x.nodes, removed), slices.DeleteFunc(x.movable, removed)
 	}
+	x.now++
 	for _, l := range c.added {
-		l.folder, x.byID[l.id] = folder(l.device, l.root), l
+		l.folder, l.since, x.byID[l.id] = folder(l.device, l.root), x.now, l
 	}
 	for _, l := range c.added {
 		if mayBeDeviceNode(l.fsType, l.root) {
@@ -81,8 +90,15 @@ func (x *index) apply(c change) {
 
 // within returns the mounts at and below path, hidden ones too.
 func (x *index) within(path string) []*line {
-	found := x.byPoint.within(path)
-	return slices.Concat(found[:]...)
+	return slices.Concat(x.byPoint.at(path), x.byPoint.below(path))
+}
+
+// showing returns the mounts since a moment that show the device's whole filesystem, or may show any node.
+func (x *index) showing(device string, after Moment) []*line {
+	whole := x.byFolder.at(folder(device, "/"))
+	wholeEnd := sort.Search(len(whole), func(i int) bool { return whole[i].since <= after })
+	nodesStart := sort.Search(len(x.nodes), func(i int) bool { return x.nodes[i].since > after })
+	return slices.Concat(whole[:wholeEnd], x.nodes[nodesStart:])
 }
 
 // covering returns the mount that a lookup of path ends in, as the kernel would
@@ -135,14 +151,9 @@ func (x *index) boundElsewhere(path string) bool {
 	outside := func(other *line) bool {
 		return !slices.ContainsFunc(inside, func(in *line) bool { return x.location(in) == x.location(other) })
 	}
-	for _, l := range inside {
-		for _, others := range x.byFolder.within(l.folder) {
-			if slices.ContainsFunc(others, outside) {
-				return true
-			}
-		}
-	}
-	return false
+	return slices.ContainsFunc(inside, func(l *line) bool {
+		return slices.ContainsFunc(x.byFolder.at(l.folder), outside) || slices.ContainsFunc(x.byFolder.below(l.folder), outside)
+	})
 }
 
 // location names the directory that a mount sits on. It is the same for the

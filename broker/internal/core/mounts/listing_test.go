@@ -196,7 +196,7 @@ func TestOfDeviceFollowsMountsAndUnmounts(t *testing.T) {
 	d.bind("stage/folder", "part")
 	device := d.table.Look(d.at("stage")).Top.Device
 	for _, mounted := range []bool{true, false} {
-		found, err := d.table.OfDevice(device)
+		found, _, err := d.table.OfDevice(device, 0)
 		d.must(err)
 		has := func(name string, node bool) bool {
 			return slices.ContainsFunc(found, func(m Shown) bool { return m.MaybeNode == node && slices.Contains(m.Points, d.at(name)) })
@@ -205,6 +205,30 @@ func TestOfDeviceFollowsMountsAndUnmounts(t *testing.T) {
 			t.Errorf("mounted is %v, and got %v", mounted, found)
 		}
 		_, _ = unix.Unmount(d.at("whole"), 0), unix.Unmount(d.at("part"), 0)
+	}
+}
+
+func TestOfDeviceAfterAMomentHasEveryLaterMount(t *testing.T) {
+	d := newDir(t)
+	d.tmpfs("stage")
+	device, seen := d.table.Look(d.at("stage")).Top.Device, Moment(0)
+	d.table.listing = undying(d.table.listing)
+	for i, names := range [][]string{{"m"}, {"z", "a"}, {}, {"n"}} {
+		var want, got []string
+		for _, name := range names {
+			d.bind("stage", name)
+			d.bind("stage/folder", name+"-part")
+			d.table.Look(d.at(name))
+			want = append(want, d.at(name), d.at(name+"-part"))
+		}
+		found, now, err := d.table.OfDevice(device, seen)
+		d.must(err)
+		for _, m := range found {
+			got = append(got, m.Points...)
+		}
+		if seen = now; i > 0 && !slices.Equal(slices.Sorted(slices.Values(got)), slices.Sorted(slices.Values(want))) {
+			t.Errorf("got %v, want %v", got, want)
+		}
 	}
 }
 

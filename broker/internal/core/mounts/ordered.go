@@ -5,7 +5,7 @@ import (
 	"strings"
 )
 
-// ordered is lines in the order of a key that is shaped like a path.
+// ordered is lines in the order of a key that is shaped like a path. Of those with one key, the newest are first.
 type ordered struct {
 	key   func(*line) string
 	lines []*line
@@ -32,21 +32,16 @@ func (o *ordered) search(lines []*line, key string) int {
 	return i
 }
 
-// at returns the lines that have the key.
+// at returns the lines that have the key. No key holds a zero byte.
 func (o *ordered) at(key string) []*line {
-	lines, n := o.lines[o.search(o.lines, key):], 0
-	for n < len(lines) && o.key(lines[n]) == key {
-		n++
+	lines := o.lines[o.search(o.lines, key):]
+	if len(lines) == 0 || o.key(lines[0]) != key {
+		return nil
 	}
-	return lines[:n]
+	return lines[:o.search(lines, key+"\x00")]
 }
 
-// span returns the lines from one key up to another.
-func (o *ordered) span(from, to string) []*line {
-	return o.lines[o.search(o.lines, from):o.search(o.lines, to)]
-}
-
-// within returns the lines that have the key, and those below it. No key holds a zero byte, and '0' follows '/'.
-func (o *ordered) within(key string) [2][]*line {
-	return [2][]*line{o.span(key, key+"\x00"), o.span(key+"/", key+"0")}
+// below returns the lines whose keys lie below this one. '0' follows '/'.
+func (o *ordered) below(key string) []*line {
+	return o.lines[o.search(o.lines, key+"/"):o.search(o.lines, key+"0")]
 }
