@@ -3,10 +3,16 @@ package journal
 import (
 	"bytes"
 	"cmp"
+	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"maps"
 	"slices"
+
+	"github.com/csiward/csiward/broker/internal/csi/call"
+	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/broker/internal/csi/redact"
+	"github.com/csiward/csiward/plugins/policy"
 )
 
 // CSI allows a map 4 KiB and a string 128 bytes, and Linux a path 4 KiB. Drivers
@@ -43,8 +49,9 @@ func (c Context) text() []byte {
 	return bytes.ReplaceAll([]byte(c), []byte(kubeletMark), []byte(kubeletPrefix))
 }
 
-// ContextOf keeps as many whole entries as fit maxContext, the shortest first.
+// ContextOf masks the credentials (G8), and keeps as many whole entries as fit maxContext, the shortest first.
 func ContextOf(entries map[string]string) Context {
+	entries, _ = redact.Settings(entries)
 	const punctuation = len(`"":"",`)
 	size := func(key string) int { return len(key) + len(entries[key]) + punctuation }
 	keys := slices.DeleteFunc(slices.Collect(maps.Keys(entries)), func(key string) bool { return size(key) > maxContext })
@@ -76,4 +83,22 @@ func (c Context) MarshalJSON() ([]byte, error) { return c.text(), nil }
 func (c *Context) UnmarshalJSON(text []byte) error {
 	*c = abbreviated(text)
 	return nil
+}
+
+// dropCredentials takes out of a stored record what an earlier release kept of
+// the credentials in its request, and reports whether there were any.
+func (r *Record) dropCredentials() (had bool) {
+	if entries, found := redact.Settings(r.VolumeContext.Map()); found {
+		r.VolumeContext, had = ContextOf(entries), true
+	}
+	if stored := r.Success.StageRequest; stored != "" {
+		body, _ := base64.StdEncoding.DecodeString(stored) // the record has a checksum
+		if call.SecretsOf(method.Find(policy.NodeStageVolume), body).Any() {
+			r.Success.StageRequest, had = "", true
+		}
+	}
+	if had {
+		r.Success.Arguments = "" // a guess at a password could be tried against this hash
+	}
+	return had
 }

@@ -41,7 +41,10 @@ type file struct {
 	// aside is where a file that could not be used must still be moved.
 	aside string
 	// copyDue is set until the file that was read has been copied to a new one. A large file is not copied.
-	copyDue      bool
+	copyDue bool
+	// cleaned has, by key, the records that the copy gets in place of ones with credentials. Any file
+	// with such records is copied, since a record that is merely written again stays in a free page.
+	cleaned      map[string][]byte
 	warmed       time.Time
 	readFailures int
 	// written counts the changes since db was opened.
@@ -83,9 +86,10 @@ func (f *file) commit(changes []Change) error {
 	if f.copyDue {
 		// The copy sheds free pages, and with them any damage that reading did not touch.
 		f.copyDue = false
-		if err := f.replace(func(put func([]pair) error) error { return scan(f.path, put) }); err != nil {
+		if err := f.replace(f.copyTo); err != nil {
 			f.log.Warn("cannot rewrite the journal, so the old file serves", "path", f.path, "error", err)
 		}
+		f.cleaned = nil
 	}
 	err := f.write(pairsOf(sorted(changes)))
 	if errors.Is(err, errDamaged) {
@@ -94,6 +98,17 @@ func (f *file) commit(changes []Change) error {
 		f.db, f.identity = nil, nil
 	}
 	return err
+}
+
+func (f *file) copyTo(put func([]pair) error) error {
+	return scan(f.path, func(pairs []pair) error {
+		for i, p := range pairs {
+			if clean, found := f.cleaned[string(p.key)]; found {
+				pairs[i].value = clean
+			}
+		}
+		return put(pairs)
+	})
 }
 
 // checkIdentity keeps commits from going to a file that no later run will find.

@@ -40,11 +40,15 @@ func (f *file) read(progress func()) (stored []*Change, err error) {
 	if err := errors.Join(err, f.locked()); err != nil {
 		return nil, err
 	}
+	f.cleaned = map[string][]byte{}
 	err = scan(f.path, func(pairs []pair) error {
 		for _, p := range pairs {
 			c, err := decode(p.key, p.value)
 			if err != nil {
 				return err
+			}
+			if c.Record.dropCredentials() {
+				f.cleaned[string(p.key)] = encode(*c)
 			}
 			stored = append(stored, c)
 		}
@@ -54,7 +58,7 @@ func (f *file) read(progress func()) (stored []*Change, err error) {
 	_, fromSystem := errors.AsType[syscall.Errno](err)
 	switch f.readFailures++; {
 	case err == nil:
-		f.identity, f.copyDue = found, len(stored) < many
+		f.identity, f.copyDue = found, len(stored) < many || len(f.cleaned) > 0
 		return stored, nil
 	case errors.Is(err, bolterrors.ErrTimeout):
 		return nil, fmt.Errorf("another process has locked %s; give each broker its own stateDir", f.path)

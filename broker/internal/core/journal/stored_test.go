@@ -76,3 +76,27 @@ func TestTheRecordsAndLeaseOfVersion1OpenWhole(t *testing.T) {
 		must(t, j.Close())
 	}
 }
+
+func TestG8TheCredentialsThatVersion1StoredLeaveTheFile(t *testing.T) {
+	t.Parallel()
+	j, path := openKilled(t, killedLease+time.Hour)
+	got := j.Book("test.csi").Get(Key{method.Stage, "staged", "/tmp/stored/staged"})
+	want := map[string]string{"options": "vers=3,password=[redacted]", "share": "one"}
+	if diff := cmp.Diff(want, got.VolumeContext.Map()); diff != "" || got.Success.IsZero() || got.Success.StageRequest != "" {
+		t.Errorf("the success is %+v (-want +got):\n%s", got.Success, diff)
+	}
+	// The broker has served no call, and is not stopped.
+	content, err := os.ReadFile(path)
+	must(t, err)
+	for what, text := range map[string]string{"password": "stored-by-v1", "request": "CgZzdGFnZWQa", "hash of the request": "8f287937f2367a95"} {
+		if bytes.Contains(content, []byte(text)) {
+			t.Errorf("the file still has the %s", what)
+		}
+	}
+	must(t, j.Close())
+	j = open(t, path)
+	if book := j.Book("test.csi"); book.Len() != 5 || !cmp.Equal(want, book.Get(got.Key).VolumeContext.Map()) {
+		t.Errorf("the next start finds %+v", book.All())
+	}
+	must(t, j.Close())
+}

@@ -67,14 +67,17 @@ func (t *Take) Sent(request []byte, result wire.Result, secrets redact.Secrets, 
 
 // clean returns a copy of a message without the call's secrets, wherever they stand in it.
 func clean(empty func() proto.Message, body []byte, secrets redact.Secrets) []byte {
-	if len(body) == 0 || !secrets.Any() {
+	if len(body) == 0 {
 		return bytes.Clone(body)
 	}
 	m := empty()
-	if (proto.UnmarshalOptions{DiscardUnknown: true}).Unmarshal(body, m) != nil {
+	err := proto.UnmarshalOptions{DiscardUnknown: true}.Unmarshal(body, m)
+	// A reply, or a policy's edit, can bring credentials that the request did not have.
+	if own := redact.ForStorage(m); !own.Any() && !secrets.Any() {
+		return bytes.Clone(body)
+	} else if err != nil {
 		return nil
 	}
-	redact.Message(m)
 	redact.EditValues(m, func(_, value string) string {
 		if value == redact.Mask {
 			return value

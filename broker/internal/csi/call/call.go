@@ -88,10 +88,15 @@ func (c *Call) original() proto.Message {
 	return message
 }
 
-// RedactedBody is the request without its secrets, in the same bytes for the same request.
+// RedactedBody is the request without its secrets and credentials, in the same bytes for the same request.
 func (c *Call) RedactedBody() []byte {
 	if c.redactedBody == nil {
-		c.redactedBody, _ = proto.MarshalOptions{Deterministic: true}.Marshal(c.redacted) // it was decoded, so it encodes
+		message := c.redacted
+		if c.Secrets.InSettings() {
+			message = proto.Clone(message)
+			redact.ForStorage(message)
+		}
+		c.redactedBody, _ = proto.MarshalOptions{Deterministic: true}.Marshal(message) // it was decoded, so it encodes
 	}
 	return c.redactedBody
 }

@@ -18,7 +18,8 @@ const (
 	nothing content = iota
 	secretEntries
 	secretText
-	tokens
+	// settings are maps that a user or a driver fills, such as a volume's context.
+	settings
 	flags
 	message
 	messages
@@ -58,8 +59,8 @@ func contentOf(field protoreflect.FieldDescriptor) content {
 		return secretEntries
 	case marked:
 		return secretText
-	case field.Name() == "volume_context":
-		return tokens
+	case field.Name() == "volume_context", field.Name() == "publish_context", field.Name() == "parameters", field.Name() == "mutable_parameters":
+		return settings
 	case field.Name() == "mount_flags":
 		return flags
 	case field.IsMap() || field.Message() == nil:

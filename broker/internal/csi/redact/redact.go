@@ -1,7 +1,8 @@
 // Package redact keeps secrets out of all that the broker shows or stores (G8).
 //
 // A secret is the value of a field marked csi_secret, a service-account token
-// in the volume context, or the value of a credential-like mount flag.
+// in the volume context, or the value of a credential-like mount flag. A credential
+// in a context or in parameters is kept out likewise, but policies may read it.
 package redact
 
 import (
@@ -31,17 +32,23 @@ var credentialFlag = regexp.MustCompile(`(?i)(?:` +
 // maxFlagBytes bounds the time that credentialFlag takes. Past it, every flag with a value counts as a secret.
 const maxFlagBytes = 64 << 10
 
-// Message masks the secrets in a CSI message, in place, and returns them.
-func Message(m proto.Message) Secrets {
+// Message masks the secrets in a CSI message, in place, and returns them. It leaves
+// the credentials in contexts and parameters for policies to read, and returns them too.
+func Message(m proto.Message) Secrets { return take(m, false) }
+
+// ForStorage is Message, and masks those credentials as well.
+func ForStorage(m proto.Message) Secrets { return take(m, true) }
+
+func take(m proto.Message, maskSettings bool) Secrets {
 	var s Secrets
-	s.takeFrom(m.ProtoReflect())
+	s.takeFrom(m.ProtoReflect(), maskSettings)
 	slices.SortFunc(s.found, func(a, b secret) int {
 		return cmp.Or(strings.Compare(a.name, b.name), strings.Compare(a.value, b.value))
 	})
 	return s
 }
 
-func (s *Secrets) takeFrom(m protoreflect.Message) {
+func (s *Secrets) takeFrom(m protoreflect.Message, maskSettings bool) {
 	for _, field := range hidingPlaces[m.Descriptor().FullName()] {
 		if !m.Has(field.descriptor) {
 			continue
@@ -55,20 +62,25 @@ func (s *Secrets) takeFrom(m protoreflect.Message) {
 		case secretText:
 			s.found = append(s.found, secret{string(field.descriptor.Name()), value.String()})
 			m.Clear(field.descriptor)
-		case tokens:
-			if key := protoreflect.ValueOfString(tokensKey).MapKey(); value.Map().Has(key) {
-				s.takeEntry(value.Map(), key)
-			}
+		case settings:
+			value.Map().Range(func(key protoreflect.MapKey, text protoreflect.Value) bool {
+				if key.String() == tokensKey {
+					s.takeEntry(value.Map(), key)
+				} else if masked := s.takeSetting(key.String(), text.String()); maskSettings {
+					value.Map().Set(key, protoreflect.ValueOfString(masked))
+				}
+				return true
+			})
 		case flags:
 			for i := range value.List().Len() {
 				value.List().Set(i, protoreflect.ValueOfString(s.takeFlag(value.List().Get(i).String())))
 			}
 		case messages:
 			for i := range value.List().Len() {
-				s.takeFrom(value.List().Get(i).Message())
+				s.takeFrom(value.List().Get(i).Message(), maskSettings)
 			}
 		case message:
-			s.takeFrom(value.Message())
+			s.takeFrom(value.Message(), maskSettings)
 		}
 	}
 }

@@ -16,6 +16,8 @@ type Secrets struct {
 	found []secret
 	// flagBytes is how much of the mount flags has been searched.
 	flagBytes int
+	// inSettings is set if one of them stands in a context or in parameters.
+	inSettings bool
 }
 
 type secret struct{ name, value string }
