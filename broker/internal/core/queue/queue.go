@@ -22,6 +22,8 @@ type Need struct {
 	PerSecond   float64
 	// Reserved slots are kept for priorities above 0.
 	Reserved int
+	// Slot is how long the attempt may keep its slot. 0 means to its end.
+	Slot time.Duration
 }
 
 // Queues holds one driver's queues. The zero value is ready for use.
@@ -35,12 +37,16 @@ type Queues struct {
 type lane struct {
 	running, ordinary int // ordinary: those of priority 0 or less
 	notBefore         time.Time
+	// expiring is set while a timer is due to look at the idle lane.
+	expiring bool
 }
 
 type waiter struct {
 	needs    []Need
 	priority int
 	admitted chan struct{}
+	// slots has the queues in which it still has one, each with the timer of its limit, if any.
+	slots map[Key]*time.Timer
 }
 
 // Enter waits until all the queues have room at once, so that no slot is held
@@ -72,6 +78,7 @@ func (q *Queues) Pause(key Key, d time.Duration) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.lane(key).holdUntil(time.Now().Add(d))
+	q.dropIfIdle(key)
 }
 
 // Waiting returns the number of attempts held back.
@@ -86,10 +93,48 @@ func (q *Queues) leave(w *waiter) {
 	defer q.mu.Unlock()
 	if at := slices.Index(q.waiters, w); at >= 0 {
 		q.waiters = slices.Delete(q.waiters, at, at+1)
-	} else {
-		q.count(w, -1)
+	}
+	for key := range w.slots {
+		q.free(w, key)
 	}
 	q.admit()
+}
+
+// free gives up one of the waiter's slots, unless that has been done.
+func (q *Queues) free(w *waiter, key Key) {
+	limit, held := w.slots[key]
+	if !held {
+		return
+	}
+	if delete(w.slots, key); limit != nil {
+		limit.Stop()
+	}
+	q.lanes[key].count(w, -1)
+	q.dropIfIdle(key)
+}
+
+// dropIfIdle forgets a lane in which nothing runs, as soon as it holds nothing back.
+func (q *Queues) dropIfIdle(key Key) {
+	switch l := q.lanes[key]; {
+	case l.running > 0 || l.expiring:
+	case l.notBefore.After(time.Now()):
+		l.expiring = true
+		q.after(time.Until(l.notBefore), func() {
+			l.expiring = false
+			q.dropIfIdle(key)
+		})
+	default:
+		delete(q.lanes, key)
+	}
+}
+
+// after runs do under the lock.
+func (q *Queues) after(d time.Duration, do func()) *time.Timer {
+	return time.AfterFunc(d, func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		do()
+	})
 }
 
 // admit lets in every waiter that fits, and sets the timer for the first that
@@ -108,20 +153,11 @@ func (q *Queues) admit() {
 		q.start(w, now)
 		return true
 	})
-	for key, l := range q.lanes {
-		if l.running == 0 && !l.notBefore.After(now) {
-			delete(q.lanes, key)
-		}
-	}
 	if q.timer != nil {
 		q.timer.Stop()
 	}
 	if !wake.IsZero() {
-		q.timer = time.AfterFunc(wake.Sub(now), func() {
-			q.mu.Lock()
-			defer q.mu.Unlock()
-			q.admit()
-		})
+		q.timer = q.after(wake.Sub(now), q.admit)
 	}
 }
 
@@ -143,23 +179,21 @@ func (q *Queues) room(w *waiter) (room bool, notBefore time.Time) {
 }
 
 func (q *Queues) start(w *waiter, now time.Time) {
-	q.count(w, 1)
+	w.slots = make(map[Key]*time.Timer, len(w.needs))
 	for _, need := range w.needs {
+		l := q.lane(need.Key)
+		l.count(w, 1)
 		if need.PerSecond > 0 {
-			q.lane(need.Key).holdUntil(now.Add(time.Duration(min(float64(time.Second)/need.PerSecond, float64(maxSpacing)))))
+			l.holdUntil(now.Add(time.Duration(min(float64(time.Second)/need.PerSecond, float64(maxSpacing)))))
+		}
+		if w.slots[need.Key] = nil; need.Slot > 0 {
+			w.slots[need.Key] = q.after(need.Slot, func() {
+				q.free(w, need.Key)
+				q.admit()
+			})
 		}
 	}
 	close(w.admitted)
-}
-
-func (q *Queues) count(w *waiter, by int) {
-	for _, need := range w.needs {
-		l := q.lane(need.Key)
-		l.running += by
-		if w.priority <= 0 {
-			l.ordinary += by
-		}
-	}
 }
 
 func (q *Queues) lane(key Key) *lane {
@@ -170,6 +204,13 @@ func (q *Queues) lane(key Key) *lane {
 		q.lanes[key] = &lane{}
 	}
 	return q.lanes[key]
+}
+
+func (l *lane) count(w *waiter, by int) {
+	l.running += by
+	if w.priority <= 0 {
+		l.ordinary += by
+	}
 }
 
 func (l *lane) holdUntil(t time.Time) {
