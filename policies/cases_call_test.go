@@ -9,7 +9,7 @@ import (
 func retryCases() []group {
 	busy := after(attach, unavailable)
 	deaths := func(all ...*policy.Death) change { return func(e *policy.Event) { e.Facts.Deaths = all } }
-	ours := &policy.Death{Method: attach}
+	ours := &policy.Death{Method: attach, Alone: true}
 	return []group{{use: "retry", cases: []row{
 		{"the first failure", busy, againIn(200)},
 		{"doubles", with(busy, attempt(2)), againIn(400)},
@@ -21,7 +21,9 @@ func retryCases() []group {
 		{"lost", with(busy, lost), againIn(200)},
 		{"one death", with(busy, lost, deaths(ours)), againIn(200)},
 		{"two deaths", with(busy, lost, deaths(ours, ours)), &policy.Decision{Hint: "last two deaths"}},
-		{"another's in between", with(busy, lost, deaths(ours, &policy.Death{}, ours)), againIn(200)},
+		{"another's in between", with(busy, lost, deaths(ours, &policy.Death{}, ours)), &policy.Decision{Hint: "died while it ran"}},
+		{"a death among other calls", with(busy, lost, deaths(&policy.Death{Method: attach})), &policy.Decision{Hint: "died while it ran"}},
+		{"the driver's own error after a death", with(busy, deaths(&policy.Death{Method: attach})), againIn(200)},
 		{"an OK in between", with(busy, lost, deaths(ours, &policy.Death{Method: attach, Recovered: true})), againIn(200)},
 		{"unsent", with(busy, unsent), nothing()},
 		{"just enough time", with(busy, timeLeft(201)), againIn(200)},

@@ -22,6 +22,9 @@ func noting(d *policy.Decision, changes ...*policy.NoteChange) *policy.Decision 
 func holdCases() []group {
 	held := noted(policy.HeldKey, &policy.Note{Text: "it crashed", ExpiresMs: nowMs + 60_000})
 	died := func(e *policy.Event) { e.Facts.Deaths = []*policy.Death{{Method: stage, AtMs: nowMs - 1000}} }
+	waiting := func(e *policy.Event) {
+		e.Facts.Notes.Volume["wait"] = &policy.Note{Text: stage, Number: 60_000, SetMs: nowMs}
+	}
 	oddID := func(e *policy.Event) { e.Request.VolumeId = "a b;c" }
 	return []group{{use: "hold", settings: `"codes": "Internal"`, cases: []row{
 		{"a sound volume", before(stage), nothing()},
@@ -29,7 +32,11 @@ func holdCases() []group {
 		{"the command is safe to paste", before(attach, held, oddID), policy.Reject(unavailable, "csiward release 'a b;c'")},
 		{"in use", before(publish, held, repeat), nothing()},
 		{"a teardown", before(unstage, held), nothing()},
-		{"a suspect", before(stage, died), &policy.Decision{Schedule: &policy.Schedule{Queues: []*policy.Queue{{Key: "suspects", Concurrency: 1}}}}},
+		{"a suspect", before(stage, died), &policy.Decision{
+			Ground: policy.Ground_SUSPICION, Schedule: &policy.Schedule{Queues: []*policy.Queue{{Key: "suspects", Concurrency: 1, SlotMs: 30_000}}},
+		}},
+		{"held for deaths", before(stage, held, waiting), noting(policy.Reject(unavailable, "it crashed").On(policy.Ground_PROOF),
+			&policy.NoteChange{Key: "wait", Text: stage, Number: 60_000, KeepMs: (61 * time.Minute).Milliseconds()})},
 		{"the first error", after(stage, internal), policy.Remember(&policy.NoteChange{Key: "errors", Number: 1, KeepMs: time.Hour.Milliseconds()})},
 		{"an OK", after(stage, ok, noted("errors", &policy.Note{Number: 2})), policy.Remember(policy.ClearNote("errors"))},
 	}}}

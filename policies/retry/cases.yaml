@@ -36,15 +36,35 @@ cases:
     answers: [died]
     expect: {requests: [unchanged, unchanged], code: Unavailable, message: last two deaths}
 
+  - name: does not repeat a delete that the driver died in
+    call: DeleteVolume
+    answers: [died, OK]
+    expect: {requests: [unchanged], code: Unavailable, message: the driver died while it ran this call}
+
+  - name: nor a teardown
+    call: ControllerUnpublishVolume
+    answers: [died, OK]
+    expect: {requests: [unchanged], code: Unavailable}
+
+  - name: nor a read, which the core has sent twice
+    call: GetCapacity
+    answers: [died, OK]
+    expect: {requests: [unchanged], code: Unavailable}
+
   - name: counts the deaths in earlier calls
     facts: {deaths: [shared]}
     answers: [died]
     expect: {requests: [unchanged], code: Unavailable}
 
   - name: does not count those in other volumes' calls
-    facts: {deaths: [elsewhere, alone]}
+    facts: {deaths: [elsewhere, elsewhere]}
     answers: [died, OK]
     expect: {code: OK}
+
+  - name: is not misled by another volume's death in between
+    facts: {deaths: [elsewhere, alone]}
+    answers: [died, OK]
+    expect: {requests: [unchanged], code: Unavailable}
 
   - name: repeats again once the call has succeeded
     calls:

@@ -66,15 +66,15 @@ func (p *retry) Decide(e *policy.Event) *policy.Decision {
 		return nil
 	case o.GetDelivery() == policy.Delivery_UNSENT:
 		return nil // The call has already waited for the driver as long as waitForDriver allows.
+	case o.GetDelivery() == policy.Delivery_LOST && (e.GetKind() == policy.Kind_READ || e.GetKind() == policy.Kind_LIST):
+		return nil // The core has sent it twice, and it may be what kills the driver.
 	case e.GetKind() == policy.Kind_LIST && o.GetCode() == policy.Code_ABORTED:
 		return nil // The token is bad, and will stay so.
 	case e.GetTimeLeftMs() != 0 && delay >= e.GetTimeLeftMs():
 		return nil // The driver's error tells the caller more than a timeout would.
-	case killsDriver(e.GetFacts().GetDeaths()):
-		return &policy.Decision{
-			Reason: "not repeated: a call for this volume was running at each of the driver's last two deaths",
-			Hint:   "not repeated, since a call for this volume was running at each of the driver's last two deaths; see the driver's log",
-		}
+	}
+	if why := mayKillDriver(e); why != "" {
+		return &policy.Decision{Reason: "not repeated: " + why, Hint: "not repeated, since " + why + "; see the driver's log"}
 	}
 	return &policy.Decision{
 		Reason: fmt.Sprintf("attempt %d of %d ended with %s", e.GetAttempt(), p.attempts, o.GetCode()),
@@ -82,10 +82,23 @@ func (p *retry) Decide(e *policy.Event) *policy.Decision {
 	}
 }
 
-// killsDriver reports whether the volume is the likely cause of the driver's deaths.
-// Another attempt would then take the driver from every other volume too.
-func killsDriver(deaths []*policy.Death) bool {
-	return len(deaths) >= 2 && failure.RanAt(deaths[0]) && failure.RanAt(deaths[1])
+// mayKillDriver says why another attempt could take the driver from every other volume. The one call
+// that is repeated after a death is one that a pod waits for and that ran alone: Nomad would not repeat
+// it, and where kubelet would, hold counts this attempt in place of that one.
+func mayKillDriver(e *policy.Event) (why string) {
+	deaths := e.GetFacts().GetDeaths()
+	switch {
+	case len(deaths) == 0 || !failure.RanAt(deaths[0]):
+		return ""
+	case len(deaths) > 1 && failure.RanAt(deaths[1]):
+		return "a call for this volume was running at each of the driver's last two deaths"
+	case e.GetOutcome().GetDelivery() != policy.Delivery_LOST:
+		return ""
+	case deaths[0].GetAlone() && failure.StartsPod(e.GetMethod()) && !slices.ContainsFunc(deaths[1:], failure.RanAt):
+		return ""
+	default:
+		return "the driver died while it ran this call"
+	}
 }
 
 // delayMs is between half and all of the back-off, so that calls that failed

@@ -181,11 +181,18 @@ func scheduleText(s *policy.Schedule) string {
 	if s.AwaitDevice != "" {
 		more += fmt.Sprintf("awaitDevice: %q, ", s.AwaitDevice)
 	}
+	if s.DelayMs != 0 {
+		more += fmt.Sprintf("delay: %s, ", millis(s.DelayMs))
+	}
 	if s.KeepReplyMs != 0 || s.PageBytes != 0 {
 		more += fmt.Sprintf("keepReply: %s, pageSize: %d, ", millis(s.KeepReplyMs), s.PageBytes)
 	}
 	return fmt.Sprintf("{%soutlive: %s, priority: %d, queues: %s}", more, millis(s.OutliveMs), s.Priority, list(s.Queues, func(q *policy.Queue) string {
-		return fmt.Sprintf("{key: %q, concurrency: %d, reserved: %d, perSecond: %v}", q.GetKey(), q.GetConcurrency(), q.GetReserved(), q.GetPerSecond())
+		slot := ""
+		if q.GetSlotMs() != 0 {
+			slot = fmt.Sprintf(", slot: %s", millis(q.GetSlotMs()))
+		}
+		return fmt.Sprintf("{key: %q, concurrency: %d, reserved: %d, perSecond: %v%s}", q.GetKey(), q.GetConcurrency(), q.GetReserved(), q.GetPerSecond(), slot)
 	}))
 }
 

@@ -157,7 +157,7 @@ func (d *driver) startCore(key string) {
 	d.sight = &sight{Table: b.mounts, log: b.Log.With("driver", key)}
 	d.core = operation.New(operation.Config{
 		Disks:     &disks.Source{Table: b.mounts, Book: d.book, StateDir: b.dir.Path()},
-		Deaths:    deaths.New(d.instances, d.instances.Replaced, time.Now),
+		Deaths:    deaths.New(d.instances, d.instances, time.Now),
 		Instances: d.instances, Book: d.book, Mounts: d.sight, Cluster: d.cluster, VolumeAttachments: d.cluster,
 		Tape: &tape.Tape{}, Observer: observerPair{&d.history, observerPair{d.observer, d.cluster}},
 	})

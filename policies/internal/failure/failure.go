@@ -54,3 +54,8 @@ func (p Pattern) MatchesAnswer(o *policy.Outcome) bool {
 
 // RanAt reports whether the volume had a call at the driver's death, and has not done well since.
 func RanAt(d *policy.Death) bool { return d.GetMethod() != "" && !d.GetRecovered() }
+
+// StartsPod reports whether a pod waits for the method before it can start.
+func StartsPod(method string) bool {
+	return method == policy.CreateVolume || method == policy.ControllerPublishVolume || method == policy.NodeStageVolume || method == policy.NodePublishVolume
+}

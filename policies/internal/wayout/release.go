@@ -6,9 +6,10 @@ import (
 	"github.com/csiward/csiward/plugins/policy"
 )
 
-// ReleaseCommand clears the notes of the event's volume, or of the name being created.
+// ReleaseCommand clears the notes of the event's volume or snapshot, or of the name being created.
 func ReleaseCommand(e *policy.Event) string {
-	return "csiward release " + quote(cmp.Or(e.GetRequest().GetVolumeId(), e.GetRequest().GetName()))
+	r := e.GetRequest()
+	return "csiward release " + quote(cmp.Or(r.GetName(), r.GetSnapshotId(), r.GetVolumeId()))
 }
 
 // Release names the command that ends a hold.

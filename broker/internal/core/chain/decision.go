@@ -93,7 +93,7 @@ func wellFormed(d *policy.Decision, at Moment) error {
 	if d.AwaitMountMs != 0 && at != AfterSuccess {
 		return errors.New("a mount can be awaited only after a success")
 	}
-	if min(d.AwaitMountMs, d.Retry.GetDelayMs(), d.Pause.GetForMs(), d.Evict.GetAfterMs(), d.Schedule.GetOutliveMs()) < 0 {
+	if min(d.AwaitMountMs, d.Retry.GetDelayMs(), d.Pause.GetForMs(), d.Evict.GetAfterMs(), d.Schedule.GetOutliveMs(), d.Schedule.GetDelayMs()) < 0 {
 		return errors.New("a duration is negative")
 	}
 	return errors.Join(wellFormedQueues(d.Schedule.GetQueues()), wellFormedText(d))
@@ -104,7 +104,7 @@ func wellFormedQueues(queues []*policy.Queue) error {
 		return fmt.Errorf("it names more than %d queues", maxQueues)
 	}
 	for i, q := range queues {
-		if q == nil || q.Concurrency < 0 || q.Reserved < 0 || q.PerSecond < 0 || math.IsNaN(q.PerSecond) {
+		if q == nil || q.Concurrency < 0 || q.Reserved < 0 || q.SlotMs < 0 || q.PerSecond < 0 || math.IsNaN(q.PerSecond) {
 			return errors.New("a queue has a negative limit")
 		}
 		if slices.ContainsFunc(queues[:i], func(other *policy.Queue) bool { return other.Key == q.Key }) {

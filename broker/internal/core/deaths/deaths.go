@@ -16,12 +16,22 @@ const (
 	maxDeaths = 8
 	// maxVolumes bounds the unanswered calls that are kept of one instance.
 	maxVolumes = 4096
+	// readLife is how long a driver is taken to work on a read whose caller has given it up.
+	readLife = 2 * time.Minute
 )
+
+// Endings is what the transport has seen of the end of an instance.
+type Endings interface {
+	// Replaced reports whether a newer instance was serving when this one ended.
+	Replaced(id wire.InstanceID) bool
+	// LastLostRead is when it last left a read, a listing or a stream unanswered.
+	LastLostRead(id wire.InstanceID) time.Time
+}
 
 // Log holds one driver's deaths.
 type Log struct {
 	instances wire.Instances
-	replaced  func(wire.InstanceID) bool
+	endings   Endings
 	now       func() time.Time
 
 	mu sync.Mutex
@@ -37,20 +47,20 @@ type unanswered struct {
 	at      time.Time
 	version string
 	calls   map[string]call
+	// reading is set if a call that changes nothing was open too.
+	reading bool
 }
 
 type call struct {
 	method    *method.Method
 	recovered bool
+	// mixed is set if the volume had a call of another method unanswered too.
+	mixed bool
 }
 
-// New returns an empty log. replaced, if not nil, reports whether a newer
-// instance was serving when this one ended.
-func New(instances wire.Instances, replaced func(wire.InstanceID) bool, now func() time.Time) *Log {
-	if replaced == nil {
-		replaced = func(wire.InstanceID) bool { return false }
-	}
-	return &Log{instances: instances, replaced: replaced, now: now, living: map[wire.InstanceID]*unanswered{}}
+// New returns an empty log. endings may be nil.
+func New(instances wire.Instances, endings Endings, now func() time.Time) *Log {
+	return &Log{instances: instances, endings: endings, now: now, living: map[wire.InstanceID]*unanswered{}}
 }
 
 // Ended notes how a call that changes state ended. Every call that is open when
@@ -70,8 +80,9 @@ func (l *Log) Ended(id wire.InstanceID, m *method.Method, volume string, result 
 		}
 	}
 	for _, u := range l.dead {
-		if result.OK() && u.calls[volume].method == m {
-			u.calls[volume] = call{m, true}
+		if c := u.calls[volume]; result.OK() && c.method == m {
+			c.recovered = true
+			u.calls[volume] = c
 		}
 	}
 }
@@ -84,8 +95,8 @@ func (l *Log) lost(id wire.InstanceID, m *method.Method, volume string) {
 		l.living[id] = u
 	}
 	u.at, u.version = l.now(), l.instances.Driver().GetVersion()
-	if len(u.calls) < maxVolumes {
-		u.calls[volume] = call{method: m}
+	if earlier, known := u.calls[volume]; known || len(u.calls) < maxVolumes {
+		u.calls[volume] = call{method: m, mixed: known && (earlier.mixed || earlier.method != m)}
 	}
 }
 
@@ -95,11 +106,15 @@ func (l *Log) bury() {
 		if !l.instances.Gone(id) {
 			continue
 		}
-		if delete(l.living, id); !l.replaced(id) {
-			l.dead = slices.Insert(l.dead, 0, u)
-			slices.SortStableFunc(l.dead, func(a, b *unanswered) int { return b.at.Compare(a.at) })
-			l.dead = l.dead[:min(len(l.dead), maxDeaths)]
+		if delete(l.living, id); l.endings != nil {
+			if l.endings.Replaced(id) {
+				continue
+			}
+			u.reading = l.endings.LastLostRead(id).After(u.at.Add(-readLife))
 		}
+		l.dead = slices.Insert(l.dead, 0, u)
+		slices.SortStableFunc(l.dead, func(a, b *unanswered) int { return b.at.Compare(a.at) })
+		l.dead = l.dead[:min(len(l.dead), maxDeaths)]
 	}
 }
 
@@ -117,9 +132,34 @@ func (l *Log) Of(volume string) []*policy.Death {
 		death := &policy.Death{AtMs: u.at.UnixMilli()}
 		if c, ran := u.calls[volume]; ran && volume != "" {
 			death.Method, death.Recovered = c.method.Name, c.recovered
-			death.Alone = len(u.calls) == 1 && !c.method.Teardown() && !c.method.Delete
+			death.Alone = !c.method.Teardown() && (onlyCommon(volume, u) || c.method.Delete && onlyCommon(volume, l.during(volume, c.method)...))
 		}
 		deaths = append(deaths, death)
 	}
 	return deaths
+}
+
+// during returns the deaths at which this call was open, and since which it has not succeeded.
+func (l *Log) during(volume string, m *method.Method) []*unanswered {
+	return slices.DeleteFunc(slices.Clone(l.dead), func(u *unanswered) bool {
+		c := u.calls[volume]
+		return c.method != m || c.recovered || u.version != l.instances.Driver().GetVersion()
+	})
+}
+
+// onlyCommon reports whether the volume's call is the only one that was open at each of these deaths.
+// That is enough to blame a delete: deletes come in crowds, and no pod waits for one that is blamed wrongly.
+func onlyCommon(volume string, deaths ...*unanswered) bool {
+	atEach := func(open func(*unanswered) bool) bool {
+		return !slices.ContainsFunc(deaths, func(u *unanswered) bool { return !open(u) })
+	}
+	if atEach(func(u *unanswered) bool { return u.reading || u.calls[volume].mixed }) {
+		return false
+	}
+	for other := range deaths[0].calls {
+		if other != volume && atEach(func(u *unanswered) bool { return u.calls[other].method != nil }) {
+			return false
+		}
+	}
+	return true
 }

@@ -32,7 +32,7 @@ func Withholds(d *policy.Decision) bool { return d.Reject != nil || d.Fail != ni
 
 // Delays reports whether the decision can keep a call waiting.
 func Delays(d *policy.Decision) bool {
-	return len(d.Schedule.GetQueues()) > 0 || d.Schedule.GetAwaitDevice() != ""
+	return len(d.Schedule.GetQueues()) > 0 || d.Schedule.GetAwaitDevice() != "" || d.Schedule.GetDelayMs() > 0
 }
 
 // Suspicion says whether a decision may still be carried out on suspicion (G13). earlier is
@@ -76,7 +76,7 @@ func LetGo(d *policy.Decision) *policy.Decision {
 	d = d.CloneVT()
 	d.Reject, d.Fail, d.Undo, d.AwaitMountMs = nil, nil, false, 0
 	if d.Schedule != nil {
-		if d.Schedule.Queues, d.Schedule.AwaitDevice, d.Schedule.AwaitDeviceMs = nil, "", 0; d.Schedule.SizeVT() == 0 {
+		if d.Schedule.Queues, d.Schedule.AwaitDevice, d.Schedule.AwaitDeviceMs, d.Schedule.DelayMs = nil, "", 0, 0; d.Schedule.SizeVT() == 0 {
 			d.Schedule = nil
 		}
 	}

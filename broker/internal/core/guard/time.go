@@ -30,6 +30,12 @@ func Schedule(m *method.Method, s *policy.Schedule) (outlive time.Duration, refu
 // Pause returns how long a queue is held back. The queue is the policy's own.
 func Pause(p *policy.Pause) time.Duration { return capped(p.ForMs, maxPause) }
 
+// Delay returns how long a call waits before its first attempt.
+func Delay(s *policy.Schedule) time.Duration { return capped(s.DelayMs, maxDelay) }
+
+// Slot returns how long an attempt may keep its slot in the queue, or 0 for as long as it runs.
+func Slot(q *policy.Queue) time.Duration { return capped(q.SlotMs, maxOutlive) }
+
 // RetryDelay returns how long a retry waits.
 func RetryDelay(r *policy.Retry) time.Duration { return capped(r.DelayMs, maxDelay) }
 

@@ -26,8 +26,10 @@ func (o *operation) prepare(ctx context.Context) (leave func(), result wire.Resu
 		if result, ended = o.before(held); !ended {
 			var waited func()
 			held, waited = o.whileSuspected(held)
-			o.awaitDevices(held)
-			leave, err = o.admit(held)
+			if err = o.awaitDelay(held); err == nil {
+				o.awaitDevices(held)
+				leave, err = o.admit(held)
+			}
 			waited()
 		}
 		done()
@@ -42,6 +44,14 @@ func (o *operation) prepare(ctx context.Context) (leave func(), result wire.Resu
 			leave()
 		}
 	}
+}
+
+func (o *operation) awaitDelay(ctx context.Context) error {
+	if o.delay == 0 {
+		return nil
+	}
+	o.traced.Enter(trace.Queued)
+	return o.core.Sleep(ctx, o.delay)
 }
 
 // before asks the policies in order, and makes the plan. The first rejection or
@@ -181,11 +191,11 @@ func (o *operation) planSchedule(l *chain.Link, s *policy.Schedule) {
 		o.outlive, o.outlivers = max(o.outlive, outlive), append(o.outlivers, l)
 	}
 	o.planExtras(s)
-	o.priority = max(o.priority, int(s.Priority))
+	o.priority, o.delay = max(o.priority, int(s.Priority)), max(o.delay, guard.Delay(s))
 	for _, q := range s.Queues {
 		o.queues = append(o.queues, queue.Need{
 			Key:         queue.Key{Policy: l.Name, Name: q.Key},
-			Concurrency: int(q.Concurrency), Reserved: int(q.Reserved), PerSecond: q.PerSecond,
+			Concurrency: int(q.Concurrency), Reserved: int(q.Reserved), PerSecond: q.PerSecond, Slot: guard.Slot(q),
 		})
 	}
 }

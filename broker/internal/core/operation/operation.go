@@ -53,6 +53,7 @@ type plan struct {
 	sendEach *policy.SendEach
 	queues   []queue.Need
 	priority int
+	delay    time.Duration
 	outlive  time.Duration
 	// outlivers are the policies that asked for outlive.
 	outlivers []*chain.Link

@@ -137,14 +137,15 @@ func readSchedule(n *yamldoc.Node) *policy.Schedule {
 	if n == nil {
 		return nil
 	}
-	keys := n.Fields("outlive", "priority", "queues", "awaitDevice", "keepReply", "pageSize")
+	keys := n.Fields("outlive", "priority", "queues", "awaitDevice", "keepReply", "pageSize", "delay")
 	s := &policy.Schedule{OutliveMs: durationOr(keys["outlive"], 0).Milliseconds(), Priority: readInt32(keys["priority"])}
 	s.AwaitDevice, s.PageBytes = textOr(keys["awaitDevice"], ""), readSize(keys["pageSize"])
-	s.KeepReplyMs = durationOr(keys["keepReply"], 0).Milliseconds()
+	s.KeepReplyMs, s.DelayMs = durationOr(keys["keepReply"], 0).Milliseconds(), durationOr(keys["delay"], 0).Milliseconds()
 	for _, item := range keys["queues"].Items() {
-		keys := item.Fields("key", "concurrency", "reserved", "perSecond")
+		keys := item.Fields("key", "concurrency", "reserved", "perSecond", "slot")
 		q := &policy.Queue{Key: textOr(keys["key"], ""), Concurrency: readInt32(keys["concurrency"]), Reserved: readInt32(keys["reserved"])}
 		q.PerSecond, _ = keys["perSecond"].Number()
+		q.SlotMs = durationOr(keys["slot"], 0).Milliseconds()
 		s.Queues = append(s.Queues, q)
 	}
 	return s

@@ -39,7 +39,9 @@ func (s *Set) Forward(ctx context.Context, m *method.Method, body []byte, f wire
 		if in != nil {
 			f.Waiting(false)
 			result = s.call(ctx, in, true, m, body)
-			s.learn(in, m, result)
+			if s.learn(in, m, result); m.Kind != policy.Kind_IDENTITY {
+				s.noteRead(in, result)
+			}
 			again = result.Delivery == policy.Delivery_UNSENT && time.Now().Before(limit)
 			if result.Delivery == policy.Delivery_LOST && !lost && !m.Changes() && (result.Left || !s.isReady(in)) {
 				limit, lost, again = s.waitLimit(), true, true

@@ -92,6 +92,7 @@ type Set struct {
 	tokens       recent[digest, socket.Identity]
 	forgotten    recent[socket.Identity, struct{}]
 	replaced     recent[wire.InstanceID, struct{}]
+	lostReads    recent[wire.InstanceID, time.Time]
 	lastGone     []Status
 }
 
@@ -104,7 +105,7 @@ func Start(config Config) *Set {
 		announced: map[*method.Method][]string{}, held: map[digest]*hold{},
 	}
 	s.lostCalls.size, s.tokens.size, s.forgotten.size = keptLostCalls, keptTokens, keptGone
-	s.replaced.size = keptGone
+	s.replaced.size, s.lostReads.size = keptGone, keptGone
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.finder = newFinder(s.log)
 	s.scan()

@@ -46,7 +46,7 @@ func (s *Set) deliver(ctx context.Context, r *relay) wire.Result {
 		result := s.send(ctx, in, false, func(ctx context.Context, c *connection) wire.Result {
 			return c.carry(func(client *grpc.ClientConn) wire.Result { return r.attempt(ctx, client) })
 		})
-		if result.Delivery != policy.Delivery_UNSENT || r.dropped || ended(ctx) != codes.OK || time.Now().After(limit) {
+		if s.noteRead(in, result); result.Delivery != policy.Delivery_UNSENT || r.dropped || ended(ctx) != codes.OK || time.Now().After(limit) {
 			return result
 		}
 	}
