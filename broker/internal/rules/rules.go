@@ -56,7 +56,7 @@ func Open(list *config.Rules) (plugins.Module, error) {
 
 func (m *module) ask(at event, facts []policy.Fact) {
 	m.manifest.Hooks = append(m.manifest.Hooks, &policy.Hook{
-		Methods: []string{at.method}, Facts: facts,
+		Methods: []string{at.method}, Facts: facts, NoRestage: true, // no rule can ask for one
 		Before: at.after == config.BeforeCall, AfterSuccess: at.after == config.AfterSuccess, AfterFailure: at.after == config.AfterFailure,
 	})
 	m.manifest.NeedsMounts = m.manifest.NeedsMounts || needsMounts(facts)

@@ -35,7 +35,7 @@ func (p *allowList) Configure(s *policy.Setup) *policy.Manifest {
 		// Only the mount table tells a new pod from one that ran before the broker did.
 		NeedsMounts: true,
 		Hooks: []*policy.Hook{{
-			Methods: []string{policy.NodePublishVolume}, Before: true, Facts: []policy.Fact{policy.Fact_PAST, policy.Fact_MOUNTS},
+			Methods: []string{policy.NodePublishVolume}, Before: true, Facts: []policy.Fact{policy.Fact_PAST, policy.Fact_MOUNTS}, NoRestage: true,
 		}},
 	}
 }

@@ -61,6 +61,8 @@ type Link struct {
 type hook struct {
 	modes []policy.AccessMode
 	facts Facts
+	// noRestage is set if its decisions never ask for one.
+	noRestage bool
 }
 
 // Wants reports whether the policy is asked at this moment, and with which facts.
@@ -149,7 +151,7 @@ func covers(h *policy.Hook, m *method.Method) bool {
 }
 
 func (l *Link) add(asked *policy.Hook) {
-	h := hook{modes: asked.AccessModes}
+	h := hook{modes: asked.AccessModes, noRestage: asked.NoRestage}
 	l.ProbeMs = max(l.ProbeMs, asked.ProbeMs)
 	for _, fact := range asked.Facts {
 		if _, known := policy.Fact_name[int32(fact)]; known {
@@ -172,11 +174,28 @@ func (l *Link) add(asked *policy.Hook) {
 // Asks reports whether any policy is asked about the method.
 func (c *Chain) Asks(m *method.Method) bool { return len(c.links[m]) > 0 }
 
-// Reads reports whether a policy reads the fact before the method.
-func (c *Chain) Reads(m *method.Method, fact policy.Fact) bool {
-	return slices.ContainsFunc(c.links[m], func(l *Link) bool {
-		return slices.ContainsFunc(l.hooks[Before], func(h hook) bool { return h.facts.Has(fact) })
+// ListsAttachments reports whether a policy enforces that may answer ListVolumes from the recorded attachments.
+func (c *Chain) ListsAttachments() bool {
+	return slices.ContainsFunc(c.links[method.Find(policy.ListVolumes)], func(l *Link) bool {
+		facts, _ := l.Wants(Before, policy.AccessMode_ACCESS_MODE_UNSPECIFIED)
+		return facts.Has(policy.Fact_ATTACHMENTS) && c.Enforces(l.Name, "")
 	})
+}
+
+// MayRestage reports whether a policy may ask to have a stage repeated, if only while it observes.
+func (c *Chain) MayRestage() bool {
+	return slices.ContainsFunc(c.links[method.Find(policy.NodePublishVolume)], (*Link).mayRestage)
+}
+
+// KeepsStageSecrets reports whether such a policy enforces, or will once a bypass ends.
+func (c *Chain) KeepsStageSecrets() bool {
+	return slices.ContainsFunc(c.links[method.Find(policy.NodePublishVolume)], func(l *Link) bool { return !l.Observe && l.mayRestage() })
+}
+
+// mayRestage counts an eviction, which renews a dead stage first.
+func (l *Link) mayRestage() bool {
+	return slices.Contains(l.Grants, policy.Grant_EVICT) ||
+		slices.ContainsFunc(l.hooks[Before], func(h hook) bool { return h.facts.Has(policy.Fact_MOUNTS) && !h.noRestage })
 }
 
 // Enforcing reports whether some enforcing policy is not bypassed for the volume.

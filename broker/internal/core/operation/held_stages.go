@@ -2,6 +2,7 @@ package operation
 
 import (
 	"encoding/base64"
+	"maps"
 	"sync"
 
 	"github.com/csiward/csiward/broker/internal/core/evidence"
@@ -40,16 +41,24 @@ func (h *heldStages) drop(key journal.Key) {
 	delete(h.held, key)
 }
 
+// forgetSecretsUnless follows a reload.
+func (h *heldStages) forgetSecretsUnless(needed bool) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	maps.DeleteFunc(h.held, func(_ journal.Key, s heldStage) bool { return !needed && s.call.MayHoldSecrets() })
+}
+
 // holdStage keeps this stage's request, but only if some policy could use it.
 // It returns the request if the journal may have it too.
 func (o *operation) holdStage() (storable []byte) {
 	h := &o.core.stages
-	if !o.Chain.Reads(method.Find(policy.NodePublishVolume), policy.Fact_MOUNTS) || len(o.Body) > maxHeldStage {
-		h.drop(o.known.Key)
-		return nil
-	}
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	// The chain is the one in force, since a reload may have dropped the others' secrets meanwhile.
+	if now := o.core.chain.Load(); !now.MayRestage() || o.MayHoldSecrets() && !now.KeepsStageSecrets() || len(o.Body) > maxHeldStage {
+		delete(h.held, o.known.Key)
+		return nil
+	}
 	if h.held == nil {
 		h.held = map[journal.Key]heldStage{}
 	}

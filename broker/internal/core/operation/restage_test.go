@@ -25,6 +25,12 @@ func TestRestage(t *testing.T) {
 		"the broker has restarted":      {func(r *rig) { r.crash() }, true},
 		"it had secrets":                {withSecrets, true},
 		"it had secrets, and a restart": {func(r *rig) { withSecrets(r); r.crash() }, false},
+		"its context had a password, and a restart": {func(r *rig) {
+			request := stage()
+			request.VolumeContext = map[string]string{"options": "password=hunter2"}
+			r.call(request, codes.OK)
+			r.crash()
+		}, false},
 		"it was huge": {func(r *rig) {
 			request := stage()
 			request.VolumeContext = map[string]string{"huge": string(make([]byte, 256<<10))}
@@ -59,6 +65,44 @@ func TestRestage(t *testing.T) {
 			} else {
 				r.wantSent(published)
 			}
+		})
+	}
+}
+
+func TestG8AStagesSecretsAreKeptOnlyWhileAPolicyMayRestage(t *testing.T) {
+	restages := func(r *rig) chain.Policy { return r.builtin("mountcheck", `{"restage":true}`) }
+	checks := func(r *rig) chain.Policy { return r.builtin("mountcheck", `{"restage":false}`) }
+	observes := func(r *rig) chain.Policy {
+		p := restages(r)
+		p.Observe = true
+		return p
+	}
+	evicts := func(r *rig) chain.Policy {
+		p := checks(r)
+		p.Grants = []policy.Grant{policy.Grant_EVICT}
+		return p
+	}
+	for name, c := range map[string]struct {
+		atStage, later func(*rig) chain.Policy
+		want           []string
+	}{
+		"a restage":                {restages, restages, []string{staged, published}},
+		"an eviction":              {evicts, evicts, []string{staged, published}},
+		"a check alone":            {checks, restages, []string{published}},
+		"a restage that observes":  {observes, restages, []string{published}},
+		"a reload that ends those": {restages, checks, []string{published}},
+	} {
+		test(t, name, func(r *rig) {
+			r.use(c.atStage(r))
+			request := stage()
+			request.Secrets = map[string]string{"key": "hunter2"}
+			r.call(request, codes.OK)
+			r.use(c.later(r))
+			r.use(restages(r))
+			r.takeSent()
+			r.put(staging, holding(mounts.Empty))
+			r.call(publish(), codes.OK)
+			r.wantSent(c.want...)
 		})
 	}
 }
