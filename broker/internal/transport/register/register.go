@@ -37,6 +37,8 @@ type Config struct {
 	Path       string
 	DriverName string
 	Log        *slog.Logger
+	// After, if set, is a registration that is being closed. Its socket goes before this one's comes.
+	After *Registration
 }
 
 type timing struct {
@@ -54,7 +56,8 @@ type Registration struct {
 	timing timing
 	socket string
 	stop   context.CancelFunc
-	done   sync.WaitGroup
+	// done ends with the socket, and answering with the last connection that was made to one.
+	done, answering sync.WaitGroup
 
 	mu    sync.Mutex
 	state string
@@ -77,7 +80,13 @@ func start(config Config, t timing) *Registration {
 	name := url.PathEscape(strings.TrimLeft(config.DriverName, ".")) + "-reg.sock"
 	ctx, stop := context.WithCancel(context.Background())
 	r := &Registration{config: config, timing: t, socket: filepath.Join(config.Dir, name), stop: stop, state: Waiting}
-	r.done.Go(func() { r.run(ctx) })
+	r.config.After = nil
+	r.done.Go(func() {
+		if config.After != nil {
+			config.After.done.Wait()
+		}
+		r.run(ctx)
+	})
 	return r
 }
 
@@ -94,10 +103,12 @@ func (r *Registration) State() string {
 	return r.state
 }
 
-// Close removes the socket, on which kubelet deregisters the driver.
+// Close removes the socket, on which kubelet deregisters the driver. It can wait
+// for seconds, on a disk that hangs or a connection that stays silent.
 func (r *Registration) Close() {
 	r.stop()
 	r.done.Wait()
+	r.answering.Wait()
 }
 
 func (r *Registration) run(ctx context.Context) {
@@ -134,8 +145,10 @@ func (r *Registration) offer(ctx context.Context) (wasRegistered bool, err error
 	defer func() {
 		cancel()
 		_ = listener.Close()
-		defer time.AfterFunc(replyLimit, server.Stop).Stop()
-		server.GracefulStop()
+		r.answering.Go(func() {
+			defer time.AfterFunc(replyLimit, server.Stop).Stop()
+			server.GracefulStop()
+		})
 	}()
 
 	var overdue <-chan time.Time
