@@ -23,6 +23,7 @@ var hasConditions = []string{"VOLUME_CONDITION", "11"}
 type attachments struct {
 	reassertEvery time.Duration
 	perListing    int
+	needsCluster  bool
 }
 
 // New returns the attachments policy.
@@ -37,11 +38,13 @@ func (p *attachments) Configure(s *policy.Setup) *policy.Manifest {
 	if p.perListing < 1 {
 		s.Problem("perListing", "would have no attach repeated; write a number such as 10")
 	}
+	p.needsCluster = s.Bool("needsCluster", false, "Do nothing where the broker has no token to read the cluster's VolumeAttachments.")
+	facts := []policy.Fact{policy.Fact_ATTACHMENTS}
 	return &policy.Manifest{
 		Name: "attachments", Summary: "Makes the attacher repeat each attach now and then, which repairs a lost one.",
 		Hooks: []*policy.Hook{
-			{Methods: []string{policy.ControllerGetCapabilities}, AfterSuccess: true},
-			{Methods: []string{policy.ListVolumes}, Before: true, Facts: []policy.Fact{policy.Fact_ATTACHMENTS}},
+			{Methods: []string{policy.ControllerGetCapabilities}, AfterSuccess: true, Facts: facts},
+			{Methods: []string{policy.ListVolumes}, Before: true, Facts: facts},
 		},
 	}
 }
@@ -57,6 +60,10 @@ func (p *attachments) Decide(e *policy.Event) *policy.Decision {
 		return nil
 	case conditions:
 		return policy.Report("it does not act: the driver's own list carries volume conditions, which the broker's would hide")
+	case p.needsCluster && e.GetFacts().GetAttachments().GetJournalOnly() && listing:
+		return nil
+	case p.needsCluster && e.GetFacts().GetAttachments().GetJournalOnly():
+		return policy.Report("it does not act: the broker has no token, so a new pod would have every attach repeated at once; set kubernetes: {attachments: true}")
 	case listing:
 		return p.list(e)
 	}
@@ -74,6 +81,9 @@ func (p *attachments) list(e *policy.Event) *policy.Decision {
 		return policy.Reject(policy.Code_INVALID_ARGUMENT, "max_entries must not be negative")
 	case page.GetBadToken():
 		return policy.Reject(policy.Code_ABORTED, "the starting token is not one of the broker's; list again from the start")
+	case page.GetUnread() != "":
+		// The attacher then repeats nothing, and lists again in a minute.
+		return policy.Reject(policy.Code_UNAVAILABLE, "the cluster's VolumeAttachments are not known, and a list without them would have every attach repeated: "+page.GetUnread())
 	}
 	var volumes []*policy.ListedVolume
 	due, repeated := p.choose(e)

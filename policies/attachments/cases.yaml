@@ -25,3 +25,8 @@ cases:
     call: ListVolumes
     driver: {controllerCapabilities: [PUBLISH_UNPUBLISH_VOLUME, LIST_VOLUMES, LIST_VOLUMES_PUBLISHED_NODES]}
     expect: {requests: [unchanged], decisions: []}
+
+  - name: promises no list that a new pod could not give
+    call: ControllerGetCapabilities
+    settings: {needsCluster: true}
+    expect: {decisions: [report], reply: {capabilities: [PUBLISH_UNPUBLISH_VOLUME]}}

@@ -40,6 +40,7 @@ controller:
     settings: {timeout: 20m}
   - use: attachments
     why: The driver cannot list its attachments, so nothing repairs a disk that was detached by hand.
+    settings: {needsCluster: true}
 harms:
   - use: diskcheck
     with: {deviceKey: any}

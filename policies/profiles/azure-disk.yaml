@@ -34,6 +34,7 @@ node:
 controller:
   - use: attachments
     why: By default the driver does not list its attachments, so nothing repairs a disk that was detached by hand.
+    settings: {needsCluster: true}
 harms:
   - use: limits
     with: {perNode: any}

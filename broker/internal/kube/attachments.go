@@ -115,36 +115,15 @@ func (p parts) snapshot(keep func(*attachment) bool) (all []attachment, combined
 	return all, combined
 }
 
-// listing is all attachments, as of one version of each mirror. The pages of a
-// ListVolumes share it.
-type listing struct {
-	attachments, volumes uint64
-	entries              []*policy.Attachment
-}
-
-// Attachments returns an entry for each node ID of the volume's
-// VolumeAttachments, or with "" of all, sorted by volume. It adds those whose
-// volume is not known, without a volume ID. known is false if attachments is off
-// or the copy unusable. The caller must not change the entries.
+// Attachments returns an entry for each node ID of the volume's VolumeAttachments.
+// It adds those whose volume is not known, without a volume ID. known is false if
+// attachments is off or the copy unusable.
 func (c *Cluster) Attachments(volumeID string) (entries []*policy.Attachment, known bool) {
 	p := c.running()
 	if !p.options.Attachments {
 		return nil, false
 	}
-	if volumeID != "" {
-		return p.entries(func(a *attachment) bool { return a.volumeID == "" || a.volumeID == volumeID })
-	}
-	// The versions are read first, so a change meanwhile makes the listing look older than it is.
-	now := &listing{}
-	p.attachments.view(func(s freshness) { now.attachments, known = p.attachments.version, s.usable })
-	p.volumes.view(func(s freshness) { now.volumes, known = p.volumes.version, known && s.usable })
-	if kept := c.listing.Load(); known && kept != nil && kept.attachments == now.attachments && kept.volumes == now.volumes {
-		return kept.entries, true
-	}
-	if now.entries, known = p.entries(func(*attachment) bool { return true }); known {
-		c.listing.Store(now)
-	}
-	return now.entries, known
+	return p.entries(func(a *attachment) bool { return a.volumeID == "" || a.volumeID == volumeID })
 }
 
 func (p parts) entries(keep func(*attachment) bool) (entries []*policy.Attachment, known bool) {

@@ -242,14 +242,15 @@ func TestTheBrokerStartsWithoutTheAPIServerAndFollowsReloads(t *testing.T) {
 	s.serve("{kubernetes: {attachments: true}, policies: [nodeid, attachments]}")
 	s.awaitStatus("shutting down")
 	s.attach("w", "a")
-	equal(t, s.listed(), "w[a]")
+	_, err := s.ListVolumes(t.Context(), &csi.ListVolumesRequest{})
+	equal(t, status.Code(err), codes.Unavailable)
 	equal(t, s.detach("v", "new"), []string{"new"})
 	equal(t, s.log.count("cannot be used"), 1)
 
 	s.api.refuse("", nil)
 	s.write("config.yaml", "{kubernetes: {events: true}, policies: [{use: errors, settings: {rules: [{codes: Unimplemented, to: Aborted}]}}]}")
 	s.awaitStatus("Kubernetes events: on")
-	_, err := csi.NewNodeClient(s.conn).NodePublishVolume(t.Context(), &csi.NodePublishVolumeRequest{
+	_, err = csi.NewNodeClient(s.conn).NodePublishVolume(t.Context(), &csi.NodePublishVolumeRequest{
 		VolumeId: "v", TargetPath: s.path("target"), VolumeCapability: capability(),
 		VolumeContext: map[string]string{"csi.storage.k8s.io/pod.namespace": "team", "csi.storage.k8s.io/pod.name": "web", "csi.storage.k8s.io/pod.uid": "uid"},
 	})

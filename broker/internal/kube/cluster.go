@@ -1,5 +1,5 @@
 // Package kube is all that the broker has to do with the Kubernetes API. It
-// works in the background: only Close, and what an eviction asks, wait for anything.
+// works in the background: only Close, a first listing and what an eviction asks wait for anything.
 package kube
 
 import (
@@ -38,7 +38,8 @@ type Cluster struct {
 	listing                    atomic.Pointer[listing]
 	workers                    sync.WaitGroup
 
-	mu sync.Mutex
+	mu     sync.Mutex
+	closed bool
 	parts
 }
 
@@ -51,6 +52,8 @@ type parts struct {
 	// wantsClaims is set once an Event has had to look for its claim. Until then
 	// events alone reads no PersistentVolumes.
 	wantsClaims bool
+	// listed is set once a policy has been shown a listing.
+	listed bool
 }
 
 // New returns a Cluster with every option off.
@@ -68,6 +71,9 @@ func (c *Cluster) Use(options config.Kubernetes) {
 
 // Close stops all work. Events that have not been sent are lost.
 func (c *Cluster) Close() {
+	c.mu.Lock()
+	c.closed, c.listed = true, false
+	c.mu.Unlock()
 	c.Use(config.Kubernetes{})
 	c.workers.Wait()
 	c.api.close()
@@ -75,7 +81,8 @@ func (c *Cluster) Close() {
 
 // reconcile makes the parts agree with the options. The caller holds mu.
 func (c *Cluster) reconcile() {
-	needed := c.options.Volumes || c.options.Attachments
+	attachments := c.options.Attachments || c.listed
+	needed := c.options.Volumes || attachments
 	if c.volumes != nil && (!needed && !c.wantsClaims || c.volumes.optional == needed) {
 		c.volumes.stop()
 		c.volumes = nil
@@ -86,10 +93,10 @@ func (c *Cluster) reconcile() {
 		c.volumes.stop = c.start(persistentVolumes, c.volumes.run)
 	}
 	switch {
-	case c.options.Attachments && c.attachments == nil:
+	case attachments && c.attachments == nil:
 		c.attachments = newMirror(c.api, c.health, attachmentsOf(c.Driver))
 		c.attachments.stop = c.start(volumeAttachments, c.attachments.run)
-	case !c.options.Attachments && c.attachments != nil:
+	case !attachments && c.attachments != nil:
 		c.attachments.stop()
 		c.attachments = nil
 		c.listing.Store(nil)
@@ -128,7 +135,7 @@ type Status struct {
 	Dropped uint64 `json:"dropped,omitempty"`
 }
 
-// Status describes the options that are switched on.
+// Status describes the options that are switched on, and attachments once a listing has used them.
 func (c *Cluster) Status() []Status {
 	p := c.running()
 	var all []Status
@@ -138,7 +145,7 @@ func (c *Cluster) Status() []Status {
 	if p.options.Volumes {
 		all = append(all, Status{Option: "volumes", Problem: p.volumes.problem()})
 	}
-	if p.options.Attachments {
+	if p.attachments != nil {
 		all = append(all, Status{Option: "attachments", Problem: cmp.Or(p.attachments.problem(), p.volumes.problem())})
 	}
 	return all

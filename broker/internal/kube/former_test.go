@@ -28,15 +28,15 @@ func TestAttachments(t *testing.T) {
 			{NodeId: "i-d", NodeName: "d", Attached: true}, {VolumeId: "v", NodeId: "i-a", NodeName: "a", Attached: true},
 			{VolumeId: "v", NodeId: "i-b", NodeName: "b", Attached: true, Deleting: true},
 		})
-		entries, known := r.Attachments("")
-		equal(t, []bool{known, len(entries) == 4}, []bool{true, true})
+		entries, unread := r.Listing()
+		equal(t, []bool{unread == "", len(entries) == 4}, []bool{true, true})
 	})
 }
 
 func TestAllAttachmentsAreListedOnceForEachChange(t *testing.T) {
 	inBubble(t, func(t *testing.T, r rig) {
 		all := func() []*policy.Attachment {
-			entries, _ := r.Attachments("")
+			entries, _ := r.Listing()
 			return entries
 		}
 		r.put(pv("w"), va("w", "a", "i-a"))

@@ -2,6 +2,7 @@ package kube
 
 import (
 	"encoding/json"
+	"strings"
 
 	"github.com/csiward/csiward/plugins/policy"
 )
@@ -32,8 +33,29 @@ type volumeSpec struct {
 		Driver       string `json:"driver"`
 		VolumeHandle string `json:"volumeHandle"`
 	} `json:"csi"`
+	// Of the in-tree plugins whose volumes a CSI driver has taken over, these two have one that cannot list attachments.
+	AWSElasticBlockStore struct {
+		VolumeID string `json:"volumeID"`
+	} `json:"awsElasticBlockStore"`
+	AzureDisk struct {
+		DiskURI string `json:"diskURI"`
+	} `json:"azureDisk"`
 	StorageClassName string    `json:"storageClassName"`
 	ClaimRef         reference `json:"claimRef"`
+}
+
+// idFor returns the ID that the driver is sent for the volume, or "" if it is not that driver's.
+func (s volumeSpec) idFor(driver string) string {
+	switch ebs := s.AWSElasticBlockStore.VolumeID; {
+	case s.CSI.Driver == driver:
+		return s.CSI.VolumeHandle
+	case driver == "ebs.csi.aws.com":
+		return ebs[strings.LastIndexByte(ebs, '/')+1:] // it may be written aws://ZONE/ID
+	case driver == "disk.csi.azure.com":
+		return s.AzureDisk.DiskURI
+	default:
+		return ""
+	}
 }
 
 func volumesOf(driver string) kind[volume] {
@@ -49,7 +71,7 @@ func volumesOf(driver string) kind[volume] {
 				Phase string `json:"phase"`
 			} `json:"status"`
 		}
-		if err := json.Unmarshal(text, &pv); err != nil || pv.Spec.CSI.Driver != driver {
+		if err := json.Unmarshal(text, &pv); err != nil || pv.Spec.idFor(driver) == "" {
 			return pv.Metadata.Name, nil, err
 		}
 		claim, labels := pv.Spec.ClaimRef, make([]label, 0, len(pv.Metadata.Labels))
@@ -57,7 +79,7 @@ func volumesOf(driver string) kind[volume] {
 			labels = append(labels, label{key, value})
 		}
 		return pv.Metadata.Name, &volume{
-			name: pv.Metadata.Name, uid: pv.Metadata.UID, id: pv.Spec.CSI.VolumeHandle, class: pv.Spec.StorageClassName,
+			name: pv.Metadata.Name, uid: pv.Metadata.UID, id: pv.Spec.idFor(driver), class: pv.Spec.StorageClassName,
 			labels: labels, claim: core("PersistentVolumeClaim", claim.Namespace, claim.Name, claim.UID), bound: pv.Status.Phase == "Bound",
 		}, nil
 	}

@@ -60,7 +60,7 @@ func TestAnOutdatedCopyGivesNoFact(t *testing.T) {
 				pass(row.after - 2*time.Second)
 				equal(t, r.PersistentVolume("v").GetName(), "pv-v")
 				pass(2 * time.Second)
-				_, known := r.Attachments("")
+				_, known := r.Attachments("any")
 				equal(t, []bool{r.PersistentVolume("v") == nil, known, r.Status()[0].Problem == "", r.Status()[1].Problem == ""}, []bool{true, false, false, false})
 
 				r.api.record("DELETED", pv("gone"))
@@ -123,7 +123,7 @@ func TestOnlyWhatIsSwitchedOnRuns(t *testing.T) {
 		r.use(config.Kubernetes{Attachments: true})
 		equal(t, r.PersistentVolume("v"), nil)
 		r.use(config.Kubernetes{Volumes: true})
-		_, known := r.Attachments("")
+		_, known := r.Attachments("any")
 		equal(t, []bool{r.PersistentVolume("v") != nil, known}, []bool{true, false})
 		r.use(config.Kubernetes{})
 		before := r.api.asked("/")

@@ -143,6 +143,10 @@ func (c cluster) Attachments(volumeID string) (entries []*policy.Attachment, kno
 	return entries, true
 }
 
+// A case's listing comes from its journal.
+func (cluster) HasToken() bool                          { return false }
+func (cluster) Listing() ([]*policy.Attachment, string) { return nil, "" }
+
 func (c cluster) FormerNode(string, string) (*policy.FormerNode, time.Time) {
 	return c.caseRun.Facts.FormerNode, c.caseRun.began
 }

@@ -49,7 +49,7 @@ type driver struct {
 	serving, finishing  context.Context //nolint:containedctx // they are the driver's life, not a call's
 	retire, cancelCalls context.CancelFunc
 	done                chan struct{}
-	// releases counts the earlier setups that calls may still be using.
+	// releases counts the earlier setups that calls may still be using, and the registrations that are closing.
 	releases sync.WaitGroup
 
 	mu    sync.Mutex
@@ -195,10 +195,13 @@ func (d *driver) install() (retired <-chan struct{}) {
 	if s.bypassAll {
 		bypassed = func(string, string) bool { return true }
 	}
-	d.cluster.Use(s.Kubernetes)
+	policies := chain.New(s.Chain(), bypassed)
+	if d.cluster.Use(s.Kubernetes); !policies.ListsAttachments() {
+		d.cluster.EndListings()
+	}
 	d.releaseSeries = d.observer.Hold(policyNames(modules.Loaded{s.Driver}))
 	defer d.watcher.Reconsider()
-	return d.core.Use(operation.Setup{Chain: chain.New(s.Chain(), bypassed), SeesMounts: s.SeesMounts, Sticky: s.Sticky})
+	return d.core.Use(operation.Setup{Chain: policies, SeesMounts: s.SeesMounts, Sticky: s.Sticky})
 }
 
 // openFront does not give up: the socket may be held by a broker that is about
@@ -241,11 +244,12 @@ func (d *driver) register() {
 	if d.front == nil || want != nil && have != nil && *want == *have {
 		return
 	}
-	if d.registration != nil {
-		d.registration.Close()
+	old := d.registration
+	if old != nil {
+		d.releases.Go(old.Close) // not under mu, which status and bypass need
 	}
 	if d.registration, d.registeredAs = nil, want; want != nil {
-		d.registration = register.Start(register.Config{Dir: want.Dir, Path: want.Path, DriverName: d.name, Log: d.log})
+		d.registration = register.Start(register.Config{Dir: want.Dir, Path: want.Path, DriverName: d.name, Log: d.log, After: old})
 	}
 }
 

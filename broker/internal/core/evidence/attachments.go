@@ -17,10 +17,12 @@ const watchLag = 2 * time.Minute
 
 // VolumeAttachments is the cluster's own record of attachments. It answers from memory.
 type VolumeAttachments interface {
-	// Attachments returns the volume's, or with "" all, sorted by volume, if they
-	// are known. An entry without a volume ID may be of any volume. The caller
-	// must not change them.
+	// Attachments returns the volume's, if they are known. An entry without a volume ID may be of any volume.
 	Attachments(volumeID string) (entries []*policy.Attachment, known bool)
+	// HasToken reports whether there is a cluster to ask.
+	HasToken() bool
+	// Listing returns all, sorted by volume, or else why they are not known. The caller must not change them.
+	Listing() (entries []*policy.Attachment, unread string)
 	// FormerNode returns the fact for a detach, or nil. With node IDs it says
 	// since when their attachment is known to be being deleted.
 	FormerNode(volumeID, nodeID string) (former *policy.FormerNode, deletingSince time.Time)
@@ -33,7 +35,7 @@ func (c *Call) Attachments() *policy.Attachments {
 	}
 	volume := c.Request.VolumeId
 	if volume == "" {
-		return &policy.Attachments{}
+		return &policy.Attachments{JournalOnly: c.Method.Name == policy.ControllerGetCapabilities && c.journalOnly()}
 	}
 	records := c.RecordsOf(volume, method.Attach)
 	listed, known := c.listed(volume)
@@ -44,6 +46,10 @@ func (c *Call) Attachments() *policy.Attachments {
 		fact.FormerNode = c.formerNode(records)
 	}
 	return fact
+}
+
+func (s Source) journalOnly() bool {
+	return s.VolumeAttachments == nil || !s.VolumeAttachments.HasToken()
 }
 
 // listed returns the cluster's attachments. known is set if they are available.

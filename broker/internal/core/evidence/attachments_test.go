@@ -17,9 +17,8 @@ type listedAttachments struct {
 	known   bool
 }
 
-func (l listedAttachments) Attachments(string) ([]*policy.Attachment, bool) {
-	return l.entries, l.known
-}
+func (l listedAttachments) HasToken() bool                          { return l.known }
+func (l listedAttachments) Listing() ([]*policy.Attachment, string) { return l.entries, "" }
 
 func TestTheClustersAttachmentsAreMergedWithTheJournal(t *testing.T) {
 	type entries = []*policy.Attachment

@@ -54,9 +54,14 @@ func (s Source) page(token string, volumes int) *policy.Attachments {
 	if volumes <= 0 || volumes > maxPage {
 		volumes = maxPage
 	}
-	listed, known := s.listed("")
+	p := &policy.Attachments{Offset: at.offset, ListingMs: at.beganMs, JournalOnly: s.journalOnly()}
+	var listed []*policy.Attachment
+	if !p.JournalOnly {
+		listed, p.Unread = s.VolumeAttachments.Listing()
+	}
+	known := !p.JournalOnly && p.Unread == ""
 	// To count the entries of the other pages would take as long as to list them.
-	p := &policy.Attachments{Offset: at.offset, ListingMs: at.beganMs, Total: int32(max(len(listed), s.Book.Len()))} //nolint:gosec // memory ends long before
+	p.Total = int32(max(len(listed), s.Book.Len())) //nolint:gosec // memory ends long before
 	// A stretch can come out short, since not every record is of a live attachment.
 	for from, stretch := at.after, volumes+1; ; {
 		entries, end := s.stretch(listed, known, from, stretch)

@@ -50,7 +50,7 @@ type Config struct {
 	Await func(ctx context.Context, limit time.Duration, mounted func() bool) bool
 	// Background, if set, takes the place of a goroutine for what follows an operation.
 	Background func(work func())
-	// Deaths, if set, takes the place of a log that knows of no replaced instance.
+	// Deaths, if set, takes the place of a log that knows nothing of how an instance ended.
 	Deaths *deaths.Log
 }
 
@@ -79,6 +79,7 @@ type Core struct {
 	listings   listings.Store
 	budget     queue.Budget
 	stages     heldStages
+	promised   promisedLists
 	lastErrors lastErrors
 	suspicions *journal.Book
 	sweeps     sweeps
@@ -147,6 +148,7 @@ func (c *Core) Use(s Setup) (retired <-chan struct{}) {
 	old := c.setup
 	c.setup = &usedSetup{Setup: s, users: 1, retired: make(chan struct{})}
 	c.chain.Store(s.Chain)
+	c.stages.forgetSecretsUnless(s.Chain.KeepsStageSecrets())
 	old.release()
 	return old.retired
 }
@@ -219,9 +221,14 @@ func (c *Core) Unary(ctx context.Context, m *method.Method, body []byte) wire.Re
 			return unsent(err)
 		}
 	}
+	if result, broken := c.brokenPromise(ctx, setup.Setup, m); broken {
+		return result
+	}
 	if setup.decodes(m) {
 		if decoded := call.Decode(m, body); decoded != nil {
-			return c.newOperation(setup.Setup, decoded).serve(ctx)
+			result := c.newOperation(setup.Setup, decoded).serve(ctx)
+			c.notePromise(ctx, setup.Setup, m, result)
+			return result
 		}
 	}
 	return c.forward(ctx, m, body)
@@ -239,7 +246,9 @@ func (c *Core) forward(ctx context.Context, m *method.Method, body []byte) wire.
 	if m.Changes() {
 		result = c.send(ctx, rpc{traced: traced, route: func() wire.Route { return wire.Route{} }, leased: func(lease wire.Lease) wire.Result {
 			traced.Enter(trace.AtDriver)
-			return lease.Call(ctx, m, body)
+			result := lease.Call(ctx, m, body)
+			c.Deaths.Ended(lease.Instance(), m, "", result)
+			return result
 		}})
 	} else {
 		result = c.Instances.Forward(ctx, m, body, forwarding(traced, ""))
