@@ -19,6 +19,9 @@ type app struct {
 	Node        string
 	// Plain makes an inline volume a directory with files in it, and no mount.
 	Plain bool
+	// These are for a Deployment. Seed names a claim that only an init container mounts.
+	Seed     string
+	Replicas int
 }
 
 func (t *trial) create(a app) pod {

@@ -20,6 +20,7 @@ import (
 const (
 	reporting = "{kubernetes: {events: true}, policies: [{use: health, settings: {every: 2s}}]}"
 	evicting  = "{kubernetes: {events: true}, policies: [{use: health, settings: {every: 2s, evict: true, after: 3s}}]}"
+	unhurried = "{kubernetes: {events: true}, policies: [{use: health, settings: {evict: true}}]}"
 )
 
 // fuseSpec is a driver whose volumes are FUSE mounts that die with it. It does not tell the broker its pods' names.
@@ -28,13 +29,29 @@ func fuseSpec(habits, config string) spec {
 }
 
 // deploy starts a Deployment's pod, and has it write to its volume.
-func (t *trial) deploy(name string) pod {
+func (t *trial) deploy(name string) pod { return t.deployAll(app{Name: name, Claim: name})[0] }
+
+func (t *trial) deployAll(a app) (pods []pod) {
 	t.Helper()
-	t.apply(t.render("deployment", app{Trial: t, Name: name, Claim: name}))
-	p := t.awaitRollout("deployments/"+name, "app="+name)
-	t.must(t.write(p.Metadata.Name, "rows"))
-	return p
+	for _, claim := range []string{a.Claim, a.Seed} {
+		if claim != "" {
+			t.apply(t.render("claim", app{Trial: t, Claim: claim}))
+		}
+	}
+	a.Trial = t
+	t.apply(t.render("deployment", a))
+	t.await(a.Name+" runs", func() bool {
+		pods = slices.DeleteFunc(list[pod](t, "pods?labelSelector=app="+a.Name), func(p pod) bool { return !p.ready() })
+		return len(pods) == max(a.Replicas, 1)
+	})
+	if a.Claim != "" {
+		t.must(t.write(pods[0].Metadata.Name, "rows"))
+	}
+	return pods
 }
+
+// replaceDriver ends the driver's whole pod, with the broker in it.
+func (t *trial) replaceDriver() { t.kubectl("delete", "pod", t.nodePod().Metadata.Name) }
 
 // killDriver ends the driver's process, and with it its FUSE daemons. Kubelet starts its container again.
 func (t *trial) killDriver() {
@@ -77,29 +94,44 @@ func (t *trial) expectLeftBroken(p pod) {
 	t.expectDead(p)
 }
 
+// curable is a way in which a FUSE mount dies, and an eviction helps.
+type curable struct {
+	name, habits string
+	secrets      bool
+	kill         func(*trial)
+	// found is in the Event.
+	found string
+}
+
+func (c curable) spec(config string) spec {
+	s := fuseSpec(c.habits, config)
+	s.Secrets = c.secrets
+	return s
+}
+
+func curables() []curable {
+	return []curable{
+		{"direct", "noStage", false, (*trial).killDriver, "ENOTCONN"},
+		// Kubelet hands the replacement the old stage, and these drivers bind it unchecked. One takes it for finished work.
+		{"staged", "bindUnchecked,trustMount", true, (*trial).killDriver, "ENOTCONN"},
+		{"podgone", "bindUnchecked,remountDead", false, (*trial).replaceDriver, "ENOTCONN"},
+		{"vanished", "noStage,unmountDeadAtStart", false, (*trial).replaceDriver, "its FUSE mount has gone"},
+	}
+}
+
 func TestThePodOfADeadMountIsReplaced(t *testing.T) {
 	t.Parallel()
-	for name, c := range map[string]struct {
-		habits string
-		kill   func(*trial)
-	}{
-		"direct": {"noStage", (*trial).killDriver},
-		// Kubelet hands the replacement the old stage, and this driver binds it unchecked.
-		"staged": {"bindUnchecked,remountDead", (*trial).killDriver},
-		"podgone": {"bindUnchecked,remountDead", func(t *trial) {
-			t.kubectl("delete", "pod", t.nodePod().Metadata.Name)
-			t.awaitDriver()
-		}},
-	} {
-		t.Run(name, func(t *testing.T) {
-			bothWays(t, name, fuseSpec(c.habits, evicting), func(t *trial) {
+	for _, c := range curables() {
+		t.Run(c.name, func(t *testing.T) {
+			bothWays(t, c.name, c.spec(evicting), func(t *trial) {
 				old := t.deploy("web")
 				c.kill(t)
+				t.awaitDriver()
 				if !t.broker {
 					t.expectLeftBroken(old)
 					return
 				}
-				t.awaitWarning(old.Metadata.Name, "VolumeUnhealthy", "ENOTCONN")
+				t.awaitWarning(old.Metadata.Name, "VolumeUnhealthy", c.found)
 				t.awaitHealed("web", old)
 				t.awaitWarning(old.Metadata.Name, "PodEvicted", "evicted")
 			})
@@ -184,17 +216,9 @@ func (t *trial) formattedClaim(name string) (id string) {
 // BenchmarkHealing reports the time from the death of a FUSE daemon until the Event, and until a replacement
 // pod reads its data, with health's default times. Without the broker neither ever comes.
 func BenchmarkHealing(b *testing.B) {
-	const defaults = "{kubernetes: {events: true}, policies: [{use: health, settings: {evict: true}}]}"
-	for _, c := range []struct {
-		name, habits string
-		kill         func(*trial)
-	}{
-		{"direct", "noStage", (*trial).killDriver},
-		{"staged", "bindUnchecked,remountDead", (*trial).killDriver},
-		{"podgone", "bindUnchecked,remountDead", func(t *trial) { t.kubectl("delete", "pod", t.nodePod().Metadata.Name) }},
-	} {
+	for _, c := range curables() {
 		b.Run(c.name, func(b *testing.B) {
-			t := newTrial(b, "heal-"+c.name, true, fuseSpec(c.habits, defaults))
+			t := newTrial(b, "heal-"+c.name, true, c.spec(unhurried))
 			t.install()
 			var events, heals []time.Duration
 			for b.Loop() {
@@ -208,7 +232,7 @@ func BenchmarkHealing(b *testing.B) {
 				})
 				events, heals = append(events, told.Sub(killed)), append(heals, t.awaitHealed(name, old).Sub(killed))
 				t.kubectl("delete", "deployment", name, "--cascade=foreground")
-				t.kubectl("delete", "pod", t.nodePod().Metadata.Name) // kubelet would wait longer before each restart of a container
+				t.replaceDriver() // kubelet would wait longer before each restart of a container
 			}
 			reportMedian(b, "event-s", events)
 			reportMedian(b, "healed-s", heals)

@@ -49,6 +49,7 @@ type spec struct {
 	Release     int  // changing it replaces the node's pod
 	NodeID      string
 	NoPodInfo   bool
+	Secrets     bool // each stage has one
 	// Habits are the fault driver's. FsType, if set, puts volumes on loop devices.
 	Habits, FsType string
 	// Nodes are where the node's pods run, each with its own ID. Only a test that adds machines sets it.

@@ -150,6 +150,13 @@ provisioner: {{.Driver}}
 parameters: {share: data} # a tmpfs would not take its data to another node
 {{- else if .Spec.FsType}}
 parameters: {csi.storage.k8s.io/fstype: {{.Spec.FsType}}}
+{{- else if .Spec.Secrets}}
+parameters: {csi.storage.k8s.io/node-stage-secret-name: bucket, csi.storage.k8s.io/node-stage-secret-namespace: {{.Name}}}
+---
+apiVersion: v1
+kind: Secret
+metadata: {name: bucket, namespace: {{.Name}}}
+stringData: {secretAccessKey: open-sesame}
 {{- end}}
 ---
 apiVersion: apps/v1
@@ -215,24 +222,32 @@ spec:
 {{end}}
 
 {{define "deployment"}}
-{{template "claim" .}}
----
 apiVersion: apps/v1
 kind: Deployment
 metadata: {name: {{.Name}}, namespace: {{.Trial.Name}}}
 spec:
+  replicas: {{or .Replicas 1}}
   selector: {matchLabels: {app: {{.Name}}}}
   template:
     metadata: {labels: {app: {{.Name}}}}
     spec:
       serviceAccountName: tenant
       automountServiceAccountToken: false
+      {{- if .Seed}}
+      initContainers: [{name: seed, image: "localhost/busybox:1", command: [ls, /seed], volumeMounts: [{name: seed, mountPath: /seed}]}]
+      {{- end}}
       containers:
         - name: app
           image: localhost/busybox:1
           command: [sh, -c, "trap exit TERM; sleep 2147483647 & wait"]
-          volumeMounts: [{name: data, mountPath: /data}]
-      volumes: [{name: data, persistentVolumeClaim: {claimName: {{.Claim}}}}]
+          volumeMounts: [{{if .Claim}}{name: data, mountPath: /data}{{end}}]
+      volumes:
+        {{- with .Claim}}
+        - {name: data, persistentVolumeClaim: {claimName: {{.}}}}
+        {{- end}}
+        {{- with .Seed}}
+        - {name: seed, persistentVolumeClaim: {claimName: {{.}}}}
+        {{- end}}
 {{end}}
 
 {{define "app"}}
