@@ -35,15 +35,13 @@ func (s Source) See(p Published, at mounts.PathState, answer mounts.Answer) Seen
 	seen := p.Seen
 	if seen.Mounted = seen.Mounted || at.Mounted; IsFuse(at) && answer.Health != policy.Health_NOT_PROBED {
 		seen.Disconnected = answer.Errno == unix.ENOTCONN
-		seen.OutlivesDriver = seen.OutlivesDriver || !answer.Dead() && s.publisherGone(p)
+		seen.OutlivesDriver = seen.OutlivesDriver || answer.Health == policy.Health_HEALTHY && s.publisherGone(p)
 	}
 	return seen
 }
 
 // IsFuse reports whether FUSE is mounted at the path.
-func IsFuse(at mounts.PathState) bool {
-	return at.Top != nil && strings.HasPrefix(at.Top.FsType, "fuse")
-}
+func IsFuse(at mounts.PathState) bool { return at.Top != nil && at.Top.FUSE() }
 
 func (s Source) publisherGone(p Published) bool {
 	publisher := s.Book.Get(p.Key()).Success.Instance
@@ -63,7 +61,7 @@ func (p Published) Key() journal.Key {
 // Probe asks a mount that may be a bind of the stage. A FUSE daemon is asked at the stage, where it gives
 // the same answer: a request that it never answers keeps the mount busy, and the pod could then not end.
 func (s Source) Probe(ctx context.Context, at mounts.PathState, stagingPath string, ask mounts.Ask) mounts.Answer {
-	if at.Top != nil && at.Top.FUSE() && stagingPath != "" {
+	if IsFuse(at) && stagingPath != "" {
 		if stage := s.Look(stagingPath); stage.Top != nil && stage.Top.Filesystem() == at.Top.Filesystem() {
 			at = stage
 		}

@@ -177,10 +177,10 @@ func AwaitsReplacement(e Eviction, c Candidate) bool {
 	return c.Waiting != "" && e.Now.Before(e.Last.Add(leavingLimit))
 }
 
-// EvictStage refuses an eviction while the volume's stage has a problem, since kubelet would hand the replacement that stage (G12).
-func EvictStage(problem string) *Refusal {
+// EvictStage refuses an eviction while the stage of one of the pod's volumes has a problem, since kubelet would hand the replacement that stage (G12).
+func EvictStage(volume, problem string) *Refusal {
 	if problem != "" {
-		return refuse("G12", "a replacement would get the volume's broken stage, which cannot be renewed: "+problem)
+		return refuse("G12", fmt.Sprintf("a replacement would get the broken stage of volume %q, which cannot be renewed: %s", volume, problem))
 	}
 	return nil
 }

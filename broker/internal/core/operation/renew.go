@@ -34,8 +34,8 @@ type Renewal struct {
 	About trace.Call
 	// Publish is the pod's, as far as it is known.
 	Publish *policy.Request
-	// Unrecorded has the volume's targets that the journal does not know.
-	Unrecorded []string
+	// Unrecorded returns the volume's targets that the journal does not know.
+	Unrecorded func() []string
 	Past       *Renewals
 }
 
@@ -132,7 +132,7 @@ func (o *operation) stageBroken(ctx context.Context, l *chain.Link) (broken bool
 func (o *operation) stageToRenew(ctx context.Context, r Renewal) guard.Stage {
 	dead := o.probeForDeath(ctx, r.By)
 	stage := o.stageState(dead)
-	stage.Published = stage.Published || slices.ContainsFunc(r.Unrecorded, func(target string) bool {
+	stage.Published = stage.Published || slices.ContainsFunc(r.Unrecorded(), func(target string) bool {
 		at := o.known.Look(target)
 		return at.Mounted && !dead(at)
 	})

@@ -12,17 +12,12 @@ import (
 	"testing/synctest"
 	"time"
 
-	"github.com/container-storage-interface/spec/lib/go/csi"
-	"google.golang.org/protobuf/proto"
 	"pgregory.net/rapid"
 
 	"github.com/csiward/csiward/broker/internal/core/chain"
-	"github.com/csiward/csiward/broker/internal/core/guard"
 	"github.com/csiward/csiward/broker/internal/core/journal"
 	"github.com/csiward/csiward/broker/internal/core/operation"
 	"github.com/csiward/csiward/broker/internal/core/watch"
-	"github.com/csiward/csiward/broker/internal/csi/method"
-	"github.com/csiward/csiward/internal/wait"
 	"github.com/csiward/csiward/plugins"
 	"github.com/csiward/csiward/plugins/policy"
 	"github.com/csiward/csiward/policies"
@@ -35,22 +30,24 @@ type watchedNode struct {
 	ending   context.Context //nolint:containedctx // it stands for the life of the node
 	bypassed atomic.Bool
 	disk     *podDisk
-	// calls is held by each call, so that the broker restarts between them.
+	// calls is held by each of kubelet's passes, so that the broker restarts between them.
 	calls      chan struct{}
 	core       *operation.Core
 	watcher    *watch.Watcher
 	stopBroker func()
 
-	mu                         sync.Mutex
-	config                     watchConfig
-	pods                       []*runningPod
-	conditions                 [watchedVolumes]policy.Condition
-	away, budget, losesAnswers bool
+	habits fuseHabits
 
-	firstDead               [watchedVolumes]time.Time
-	lastReady, lastEviction time.Time
-	lastEvicted             *runningPod
-	firstEviction           map[string]time.Time
+	mu      sync.Mutex
+	config  watchConfig
+	pods    []*runningPod
+	volumes []*fuseVolume
+	daemons []*fuseDaemon
+	// instance counts the driver's restarts. While sealed is set, its publishes fail.
+	instance                                         int
+	away, unregistered, sealed, budget, losesAnswers bool
+
+	evictionTruth
 	ledger
 }
 
@@ -64,17 +61,21 @@ func TestEvictionHistoriesKeepTheGuarantees(t *testing.T) {
 	}
 	defer checks.Set(all) //nolint:errcheck // it had this value
 	checkLedgers(t, evictionEvents(), 200, func(rt *rapid.T) *ledger {
-		return &runNode(t, drawQuietly(rt, drawNodeSteps)).ledger
+		return &runNode(t, drawQuietly(rt, drawFuseHabits), drawQuietly(rt, drawNodeSteps)).ledger
 	})
 }
 
-func runNode(t *testing.T, steps []nodeStep) (w *watchedNode) {
+func runNode(t *testing.T, habits fuseHabits, steps []nodeStep) (w *watchedNode) {
 	synctest.Test(t, func(*testing.T) {
 		ending, end := context.WithCancel(context.Background())
 		w = &watchedNode{
 			ledger: newLedger(), ending: ending, disk: &podDisk{records: map[journal.Key]journal.Change{}}, calls: make(chan struct{}, 1),
-			firstEviction: map[string]time.Time{},
+			habits: habits, evictionTruth: evictionTruth{firstAsked: map[string]time.Time{}, evicted: map[string]bool{}},
 		}
+		for i := range watchedVolumes {
+			w.volumes = append(w.volumes, newFuseVolume(i))
+		}
+		w.record("%+v", habits)
 		w.startBroker()
 		for _, s := range steps {
 			time.Sleep(s.after + 13*time.Microsecond) // so that a step never ties with a timer
@@ -82,7 +83,10 @@ func runNode(t *testing.T, steps []nodeStep) (w *watchedNode) {
 			synctest.Wait()
 		}
 		// Now and then the node is left alone for long enough to evict a fourth generation.
-		time.Sleep(map[bool]time.Duration{false: 2 * time.Minute, true: 45 * time.Minute}[len(steps)%8 == 0])
+		if time.Sleep(2 * time.Minute); len(steps)%4 == 0 {
+			time.Sleep(43 * time.Minute)
+			w.checkNobodyIsForgotten()
+		}
 		end()
 		w.calls <- struct{}{}
 		w.stopBroker()
@@ -101,19 +105,29 @@ func (w *watchedNode) play(s nodeStep) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.record("%s", s)
+	defer w.noteStep(s, w.away || w.unregistered)
 	switch s.action {
 	case runPod:
-		p := w.addPod(s.pod)
-		w.tasks.Go(func() { w.mount(p) })
+		w.startPod(s.pod)
 	case deletePod:
 		w.stop(w.pods[s.index%len(w.pods)])
 	case vanishMount:
-		p := w.pods[s.index%len(w.pods)]
-		p.mounted, p.lost = false, p.lost || p.mounted
-	case changeVolume:
-		if w.conditions[s.index] = s.condition; s.condition == policy.Condition_DEAD && w.firstDead[s.index].IsZero() {
-			w.firstDead[s.index] = time.Now()
+		if p := w.pods[s.index%len(w.pods)]; p.mounted {
+			p.mounted, p.lost = false, time.Now()
 		}
+	case changeVolume:
+		w.volumes[s.index].relapses = s.on && s.condition == policy.Condition_DEAD
+		for _, d := range w.daemons {
+			if d.volume == w.volumes[s.index] && !d.apart {
+				d.become(s.condition)
+			}
+		}
+	case crashDriver:
+		w.restartDriver(s.on)
+	case switchRegistrar:
+		w.unregistered = s.on
+	case switchSeal:
+		w.sealed = s.on
 	case configureWatch:
 		w.config = s.config
 		w.load()
@@ -136,7 +150,7 @@ func (w *watchedNode) startBroker() {
 	records := journal.New(w.disk, w.disk.stored(), "boot", slog.New(slog.DiscardHandler))
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.core = operation.New(operation.Config{Instances: nodeDriver{w}, Book: records.Book(driverName), Mounts: nodeMounts{w}, Observer: silent{}})
+	w.core = operation.New(operation.Config{Instances: nodeDriver{watchedNode: w}, Book: records.Book(driverName), Mounts: nodeMounts{w}, Observer: silent{}})
 	w.watcher = watch.New(watch.Config{Core: w.core, Kubelet: nodeMounts{w}, Observer: silent{}, Cluster: apiServer{w}, Notes: w.core.Notes, NodeName: thisNode})
 	w.load()
 	ctx, cancel := context.WithCancel(context.Background())
@@ -158,70 +172,9 @@ func (w *watchedNode) load() {
 		module, _ = plugins.OpenBuiltin(policies.New("health"), plugins.Options{Config: settings}) // only a panic fails it
 	}
 	p := chain.Policy{Name: "watcher", Module: overheard{module, w}, Observe: w.config.observe}
-	if w.config.granted && !w.config.observe {
+	if w.config.granted {
 		p.Grants = []policy.Grant{policy.Grant_EVICT}
 	}
 	w.core.Use(operation.Setup{SeesMounts: true, Chain: chain.New([]chain.Policy{p}, func(string, string) bool { return w.bypassed.Load() })})
 	w.watcher.Reconsider()
 }
-
-// addPod needs mu.
-func (w *watchedNode) addPod(spec podSpec) *runningPod {
-	uid := fmt.Sprint("pod-", len(w.pods))
-	p := &runningPod{podSpec: spec, uid: uid, path: "/k/pods/" + uid + "/volumes/kubernetes.io~csi/data/mount", started: time.Now(), mounted: spec.older}
-	w.pods = append(w.pods, p)
-	return p
-}
-
-func (w *watchedNode) mount(p *runningPod) {
-	if !p.older {
-		w.send(publish, &csi.NodePublishVolumeRequest{VolumeId: fmt.Sprint("vol-", p.volume), TargetPath: p.path, VolumeCapability: &csi.VolumeCapability{}})
-	}
-}
-
-// stop deletes a pod as kubelet would. The caller holds mu.
-func (w *watchedNode) stop(p *runningPod) {
-	if p.deleting {
-		return
-	}
-	p.deleting = true
-	w.tasks.Go(func() {
-		if wait.Sleep(w.ending, p.grace) == nil {
-			w.send(unpublish, &csi.NodeUnpublishVolumeRequest{VolumeId: fmt.Sprint("vol-", p.volume), TargetPath: p.path})
-			w.mu.Lock()
-			defer w.mu.Unlock()
-			p.gone = true
-		}
-	})
-}
-
-func (w *watchedNode) send(name string, request proto.Message) {
-	select {
-	case w.calls <- struct{}{}:
-		defer func() { <-w.calls }()
-		body, _ := proto.Marshal(request) // a plain message
-		w.core.Unary(context.Background(), method.Find(name), body)
-	case <-w.ending.Done():
-	}
-}
-
-func (a apiServer) Pods(ctx context.Context) (map[string]guard.Pod, error) {
-	if err := wait.Sleep(ctx, listTime); err != nil {
-		return nil, err
-	}
-	a.mu.Lock()
-	defer a.mu.Unlock()
-	pods := map[string]guard.Pod{}
-	for _, p := range a.pods {
-		if !p.gone {
-			pods[p.uid] = guard.Pod{
-				UID: p.uid, Node: p.node, Phase: p.phase, Deleting: p.deleting, Started: p.started.Truncate(time.Second),
-				Controller: p.controller, ControllerUID: p.controller,
-			}
-		}
-	}
-	return pods, nil
-}
-
-func (apiServer) Uses(context.Context, guard.Pod, string) (bool, error) { return true, nil }
-func (apiServer) Registered(context.Context) (bool, error)              { return true, nil }

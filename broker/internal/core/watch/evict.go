@@ -41,8 +41,7 @@ const (
 
 // wish is one policy's wish for one mount.
 type wish struct {
-	mount  *watched
-	volume string
+	mount *watched
 	*told
 }
 
@@ -71,7 +70,7 @@ func (w *Watcher) wishes() (all []wish) {
 	for _, m := range w.watched {
 		for _, t := range m.told {
 			if t.wish != nil {
-				all = append(all, wish{m, m.Volume, t})
+				all = append(all, wish{m, t})
 			}
 		}
 	}
@@ -111,7 +110,7 @@ func (w *Watcher) pursue(ctx context.Context, wish wish) {
 		!slices.Contains(current.Watching(p.request), wish.link) {
 		return
 	}
-	t := try{Watcher: w, wish: wish, known: known, published: p, how: watchedBy(current, p), about: p.call()}
+	t := try{Watcher: w, wish: wish, chain: current, known: known, published: p, how: watchedBy(current, p), about: p.call()}
 	// A bypass or a reload ends the try.
 	ctx, done := w.Core.WhileIdle(ctx, p.Volume, p.Path, t.how.stands)
 	defer done()
@@ -127,12 +126,11 @@ func (w *Watcher) pursue(ctx context.Context, wish wish) {
 type try struct {
 	*Watcher
 	wish      wish
+	chain     *chain.Chain
 	known     evidence.Source
 	published published
 	how       wanted
 	about     trace.Call
-	// stageBroken is set if the volume's stage is in the way.
-	stageBroken bool
 }
 
 func (t *try) run(ctx context.Context) {
@@ -155,9 +153,8 @@ func (t *try) run(ctx context.Context) {
 	if e.LastLeaving = e.LastLeaving || listed; !t.allowed(ctx, e, c) {
 		return
 	}
-	renewed, problem := t.renewStage(ctx, t.known, t.wish, t.published, t.about)
-	if refusal := guard.EvictStage(problem); refusal != nil {
-		t.stageBroken = true
+	renewed, refusal := t.renewStages(ctx)
+	if refusal != nil {
 		t.putOff(ctx, t.refused(refusal))
 		return
 	}
@@ -259,7 +256,7 @@ func (t *try) settle(ctx context.Context, s trace.Step, retry time.Duration) {
 	wish, now := t.wish, time.Now()
 	t.mu.Lock()
 	news := wish.outcome != s.Reason
-	wish.outcome, wish.stageBroken, wish.tried, wish.retry = s.Reason, t.stageBroken, now, now.Add(retry)
+	wish.outcome, wish.tried, wish.retry = s.Reason, now, now.Add(retry)
 	t.mu.Unlock()
 	if s.Policy, s.Observed, s.Condition = wish.link.Name, wish.link.Observe, wish.condition; news {
 		t.trace(t.about, s)

@@ -10,28 +10,64 @@ import (
 	"strings"
 
 	"github.com/csiward/csiward/broker/internal/core/evidence"
+	"github.com/csiward/csiward/broker/internal/core/guard"
 	"github.com/csiward/csiward/broker/internal/core/operation"
-	"github.com/csiward/csiward/broker/internal/core/trace"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
-// renewStage has the stage made fit that the replacement of the mount's pod would get, or says why it is not.
-func (w *Watcher) renewStage(ctx context.Context, known evidence.Source, wish wish, p published, about trace.Call) (renewed bool, problem string) {
-	r := operation.Renewal{By: wish.link, About: about, Publish: p.request.CloneVT()}
-	if r.Publish.StagingPath = stagingPath(known, p); r.Publish.StagingPath == "" {
-		return false, ""
-	}
-	if w.renewals[p.Volume] == nil {
-		w.renewals[p.Volume] = &operation.Renewals{}
-	}
-	r.Past = w.renewals[p.Volume]
-	for _, other := range w.finder.find(known) {
-		if other.Volume == p.Volume && !other.recorded {
-			r.Unrecorded = append(r.Unrecorded, other.Path)
+// renewStages has each stage made fit that the pod's replacement would get. It needs those of its init containers too.
+func (t *try) renewStages(ctx context.Context) (renewed bool, _ *guard.Refusal) {
+	for _, p := range t.mountsOf(t.published.podUID) {
+		if !slices.Contains(t.chain.Watching(p.request), t.wish.link) {
+			continue
+		}
+		done, problem := t.renewStage(ctx, p)
+		if ctx.Err() != nil {
+			break
+		}
+		t.mu.Lock()
+		if m := t.watched[p.Path]; m != nil {
+			m.stageBroken = problem != ""
+		}
+		t.mu.Unlock()
+		if refusal := guard.EvictStage(p.Volume, problem); refusal != nil || done {
+			return done, refusal
 		}
 	}
-	return w.Core.RenewStage(ctx, r)
+	return false, nil
+}
+
+func (w *Watcher) mountsOf(podUID string) (found []published) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, m := range w.watched {
+		if m.podUID == podUID {
+			found = append(found, m.published)
+		}
+	}
+	slices.SortFunc(found, func(a, b published) int { return strings.Compare(a.Path, b.Path) })
+	return found
+}
+
+func (t *try) renewStage(ctx context.Context, p published) (renewed bool, problem string) {
+	r := operation.Renewal{By: t.wish.link, About: t.about, Publish: p.request.CloneVT()}
+	if r.Publish.StagingPath = stagingPath(t.known, p); r.Publish.StagingPath == "" {
+		return false, ""
+	}
+	if t.renewals[p.Volume] == nil {
+		t.renewals[p.Volume] = &operation.Renewals{}
+	}
+	r.About.Volume, r.About.Target, r.Past = p.Volume, p.Path, t.renewals[p.Volume]
+	r.Unrecorded = func() (targets []string) {
+		for _, other := range t.finder.find(t.known) {
+			if other.Volume == p.Volume && !other.recorded {
+				targets = append(targets, other.Path)
+			}
+		}
+		return targets
+	}
+	return t.Core.RenewStage(ctx, r)
 }
 
 // stagingPath is empty for a volume that has no stage.
@@ -51,11 +87,17 @@ func stagingPath(known evidence.Source, p published) string {
 	return fmt.Sprintf("%s/plugins/kubernetes.io/csi/%s/%x/globalmount", kubeletDir, driver.GetName(), sha256.Sum256([]byte(p.Volume)))
 }
 
-// forgetRenewals keeps what was tried only for volumes that still have a pod to evict.
+// forgetRenewals keeps what was tried only for the volumes of pods that are still to be evicted.
 func (w *Watcher) forgetRenewals(standing []wish) {
-	wanted := map[string]bool{}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	pods, volumes := map[string]bool{}, map[string]bool{}
 	for _, wish := range standing {
-		wanted[wish.volume] = true
+		pods[wish.mount.podUID] = true
 	}
-	maps.DeleteFunc(w.renewals, func(volume string, _ *operation.Renewals) bool { return !wanted[volume] })
+	for _, m := range w.watched {
+		volumes[m.Volume] = volumes[m.Volume] || pods[m.podUID]
+		m.stageBroken = m.stageBroken && pods[m.podUID]
+	}
+	maps.DeleteFunc(w.renewals, func(volume string, _ *operation.Renewals) bool { return !volumes[volume] })
 }

@@ -26,7 +26,6 @@ type told struct {
 	wish *policy.Evict
 	// outcome is what became of the wish when it was last tried, and retry is when it is tried again.
 	outcome      string
-	stageBroken  bool
 	tried, retry time.Time
 	backoff      wait.Backoff
 }

@@ -66,6 +66,8 @@ type watched struct {
 	since   time.Time
 	// pod is its namespace and name, once the pods have been listed.
 	pod string
+	// stageBroken is set while the pod stays because this volume's stage cannot be renewed.
+	stageBroken bool
 	// told is what each policy last heard, by its name.
 	told map[string]*told
 }
@@ -158,9 +160,9 @@ func (w *Watcher) Sick() (sick []Mount) {
 	for _, m := range w.watched {
 		if m.finding.Condition != policy.Condition_WELL {
 			shown := m.describe(m.finding)
-			shown.Since, shown.Pod = m.since, m.pod
+			shown.Since, shown.Pod, shown.StageBroken = m.since, m.pod, m.stageBroken
 			for _, t := range m.told {
-				shown.Eviction, shown.StageBroken = cmp.Or(shown.Eviction, t.outcome), shown.StageBroken || t.stageBroken
+				shown.Eviction = cmp.Or(shown.Eviction, t.outcome)
 			}
 			sick = append(sick, shown)
 		}
