@@ -245,3 +245,27 @@ func TestG12OneMountsESTALEIsNotAnothersAnswer(t *testing.T) {
 	d.expect(ofOld(), policy.Health_STALE, unix.ESTALE)
 	d.expect(<-answered, policy.Health_HEALTHY, unix.EACCES)
 }
+
+func TestOnlyAProbeKnowsABoundNodeThatTheKernelHasNotNamed(t *testing.T) {
+	d := newDir(t)
+	err := unix.Mknod(d.at("node"), unix.S_IFBLK|0o600, int(unix.Mkdev(259, 77)))
+	if err != nil && os.Getenv("CI") == "" {
+		t.Skip("this test needs root:", err)
+	}
+	d.must(err)
+	want := prober.Node{Device: "259:77"}
+	if got, known := d.table.Look(d.at("node")).Node(); !known || got != want {
+		t.Errorf("the node itself is %+v", got)
+	}
+	d.must(os.WriteFile(d.at("target"), nil, 0o600))
+	d.must(unix.Mount(d.at("node"), d.at("target"), "", unix.MS_BIND, ""))
+	for _, want.Removed = range []bool{false, true} {
+		if _, known := d.table.Look(d.at("target")).Node(); known {
+			t.Error("the bind is known without a probe")
+		}
+		if got := d.probe("target", never).Node; got != want {
+			t.Errorf("got %+v, want %+v", got, want)
+		}
+		_ = os.Remove(d.at("node"))
+	}
+}
