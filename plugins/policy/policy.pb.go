@@ -2140,7 +2140,8 @@ type Disk struct {
 	unknownFields []byte
 	// major:minor.
 	Device string `protobuf:"bytes,1,opt,name=device,proto3" json:"device,omitempty"`
-	// Of the device, and of its filesystem. 0 means unknown, or raw block.
+	// Of the device, and of its filesystem with the inode tables. 0 means unknown, or
+	// raw block. A policy that only observes gets no filesystem's size or ID.
 	SizeBytes       int64 `protobuf:"varint,2,opt,name=size_bytes,json=sizeBytes,proto3" json:"sizeBytes,omitempty"`
 	FilesystemBytes int64 `protobuf:"varint,3,opt,name=filesystem_bytes,json=filesystemBytes,proto3" json:"filesystemBytes,omitempty"`
 	// Made from the UUID of an ext4 or XFS filesystem, so a format changes it.
@@ -3240,7 +3241,7 @@ type Finding struct {
 	Cause string `protobuf:"bytes,2,opt,name=cause,proto3" json:"cause,omitempty"`
 	// WATCH only: the condition that this policy last heard of.
 	Previous Condition `protobuf:"varint,3,opt,name=previous,proto3" json:"previous,omitempty"`
-	// In a call only, for a mount that has answered.
+	// In NodeGetVolumeStats only, for a mount that has answered.
 	Usage *Usage `protobuf:"bytes,4,opt,name=usage,proto3" json:"usage,omitempty"`
 }
 
