@@ -727,6 +727,9 @@ type Manifest struct {
 	// The names that Decision.count may use: at most 32, each of 1 to 64
 	// letters, digits, "_" and "-".
 	Counters []string `protobuf:"bytes,10,rep,name=counters,proto3" json:"counters,omitempty"`
+	// Facts.live_publishes costs a look for each pod of the volume. Set this to
+	// get it only for an unstage, and for a stage that has nothing mounted.
+	SkipsLivePublishes bool `protobuf:"varint,11,opt,name=skips_live_publishes,json=skipsLivePublishes,proto3" json:"skipsLivePublishes,omitempty"`
 }
 
 func (x *Manifest) Reset() {
@@ -803,6 +806,13 @@ func (x *Manifest) GetCounters() []string {
 		return x.Counters
 	}
 	return nil
+}
+
+func (x *Manifest) GetSkipsLivePublishes() bool {
+	if x != nil {
+		return x.SkipsLivePublishes
+	}
+	return false
 }
 
 // Hook asks for the events of the listed methods and of all methods of the
@@ -3722,6 +3732,7 @@ func (m *Manifest) CloneVT() *Manifest {
 	r.Version = m.Version
 	r.Summary = m.Summary
 	r.NeedsMounts = m.NeedsMounts
+	r.SkipsLivePublishes = m.SkipsLivePublishes
 	r.Hooks = protobuf_go_lite.CloneVTSlice(m.Hooks)
 	r.Grants = protobuf_go_lite.CloneSlice(m.Grants)
 	r.Problems = protobuf_go_lite.CloneVTSlice(m.Problems)
@@ -4624,6 +4635,11 @@ func (m *Manifest) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	_ = l
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if m.SkipsLivePublishes {
+		i = protobuf_go_lite.EncodeBool(dAtA, i, m.SkipsLivePublishes)
+		i--
+		dAtA[i] = 0x58
 	}
 	if len(m.Counters) > 0 {
 		for iNdEx := len(m.Counters) - 1; iNdEx >= 0; iNdEx-- {
@@ -7589,6 +7605,7 @@ func (m *Manifest) SizeVT() (n int) {
 		n += protobuf_go_lite.SizeMessage(1, l)
 	}
 	n += protobuf_go_lite.SizeStringSlice(1, m.Counters)
+	n += protobuf_go_lite.SizeBoolNonZero(1, m.SkipsLivePublishes)
 	n += len(m.unknownFields)
 	return n
 }
@@ -8638,6 +8655,16 @@ func (m *Manifest) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			m.Counters = append(m.Counters, v)
+		case 11:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field SkipsLivePublishes", wireType)
+			}
+			var v bool
+			v, iNdEx, err = protobuf_go_lite.DecodeVarintBool(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.SkipsLivePublishes = bool(v)
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
