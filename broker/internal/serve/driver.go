@@ -90,7 +90,7 @@ func (b *broker) startDriver(s setup) {
 func (d *driver) instanceConfig(s setup) instance.Config {
 	return instance.Config{
 		Name: s.Name, Addresses: s.Instances, Own: s.own, WaitForDriver: s.WaitForDriver,
-		OnCapabilitiesChange: d.closeConnections, Log: d.log,
+		OnCapabilitiesChange: d.closeConnections, OnDisconnect: d.broker.mounts.EndRests, Log: d.log,
 		SkippedCalls: d.broker.skippedCalls.Of(d.listen), OnSkippedCalls: d.saveSkippedCalls,
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/core/chain"
 	"github.com/csiward/csiward/broker/internal/core/guard"
 	"github.com/csiward/csiward/broker/internal/core/journal"
+	"github.com/csiward/csiward/broker/internal/core/mounts"
 	"github.com/csiward/csiward/broker/internal/core/queue"
 	"github.com/csiward/csiward/broker/internal/core/trace"
 	"github.com/csiward/csiward/broker/internal/csi/call"
@@ -125,7 +126,7 @@ func (o *operation) answer(ctx context.Context, l *chain.Link, a *policy.Answer)
 	refusal := guard.Answer(s, l.Grants, proof)
 	if refusal == nil && o.Method.SetsUp() {
 		// The probe comes last because it starts a process. It takes time, so the state is read again.
-		proof.Health = o.probe(ctx, s.Path, guard.ProbeLimit(l.ProbeMs)).Health
+		proof.Health = o.probeFor(ctx, s.Path, mounts.Ask{Limit: guard.ProbeLimit(l.ProbeMs), Since: o.began}).Health
 		refusal = guard.Answer(o.known.State(), l.Grants, proof)
 	}
 	if !o.allowed(l, chain.Answer, refusal) {
