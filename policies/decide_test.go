@@ -60,6 +60,18 @@ func TestEveryBuiltinHasCases(t *testing.T) {
 	}
 }
 
+// Each call for a volume that a thousand pods share would cost a thousand looks.
+func TestNoBuiltinPaysForTheListOfLivePublishes(t *testing.T) {
+	readsMounts := func(h *policy.Hook) bool {
+		return slices.Contains(h.GetFacts(), policy.Fact_MOUNTS) || slices.Contains(h.GetFacts(), policy.Fact_STALENESS)
+	}
+	for _, g := range table() {
+		if m := g.compiledIn(t).Manifest(); slices.ContainsFunc(m.GetHooks(), readsMounts) && !m.GetSkipsLivePublishes() {
+			t.Errorf("%s with {%s} does", g.use, g.settings)
+		}
+	}
+}
+
 func TestCompiledIn(t *testing.T) {
 	for _, g := range table() {
 		t.Run(g.use, func(t *testing.T) { g.check(t, g.compiledIn(t)) })
@@ -104,6 +116,9 @@ func decide(t *testing.T, m plugins.Module, full *policy.Event) *policy.Decision
 	}
 	e := full.CloneVT()
 	e.Facts = askedFacts(hooks, e.GetFacts())
+	if stageLost := e.GetMethod() == stage && !e.Facts.GetStaging().GetMounted(); m.Manifest().GetSkipsLivePublishes() && e.GetMethod() != unstage && !stageLost {
+		e.Facts.LivePublishes = nil
+	}
 	sent := e.CloneVT()
 	d, err := m.Decide(t.Context(), e)
 	if err != nil {

@@ -39,6 +39,7 @@ func (p *diskcheck) Configure(s *policy.Setup) *policy.Manifest {
 	}
 	return &policy.Manifest{
 		Name: "diskcheck", Summary: "Keeps a pod off a disk that is another volume's or the node's, or is not ready.", NeedsMounts: true, Hooks: hooks,
+		SkipsLivePublishes: true,
 	}
 }
 

@@ -31,7 +31,7 @@ func (p *health) Configure(s *policy.Setup) *policy.Manifest {
 		questions = append(questions, policy.NodeGetVolumeStats)
 	}
 	m := &policy.Manifest{
-		Name: "health", Summary: "Reports mounts that fall sick under running pods, and can evict the pod of a dead one.", NeedsMounts: true,
+		Name: "health", Summary: "Reports mounts that fall sick under running pods, and can evict the pod of a dead one.", NeedsMounts: true, SkipsLivePublishes: true,
 		Hooks: []*policy.Hook{
 			{Methods: publish, WatchMs: every.Milliseconds(), Facts: finding},
 			{Methods: []string{policy.NodeGetCapabilities}, AfterSuccess: true},

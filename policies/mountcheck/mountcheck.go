@@ -50,6 +50,7 @@ func (p *mountcheck) Configure(s *policy.Setup) *policy.Manifest {
 	}
 	return &policy.Manifest{
 		Name: "mountcheck", Summary: "Checks that an OK publish gave a working mount, and an OK teardown left none.", NeedsMounts: true, Hooks: hooks,
+		SkipsLivePublishes: true,
 	}
 }
 

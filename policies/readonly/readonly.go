@@ -35,7 +35,7 @@ func (p *readonly) Configure(s *policy.Setup) *policy.Manifest {
 		s.Problem("when", "leaves a call that succeeds as it is, so force and block: reject could not hold; remove them, or write always")
 	}
 
-	m := &policy.Manifest{Name: "readonly", Summary: "Makes reader-only volumes read-only, and checks that they are.", NeedsMounts: verify}
+	m := &policy.Manifest{Name: "readonly", Summary: "Makes reader-only volumes read-only, and checks that they are.", NeedsMounts: verify, SkipsLivePublishes: true}
 	m.Hooks = []*policy.Hook{{
 		Methods: []string{policy.ControllerPublishVolume, policy.NodeStageVolume, policy.NodePublishVolume},
 		Before:  !p.fallback, AfterFailure: true, Facts: []policy.Fact{policy.Fact_PAST, policy.Fact_MOUNTS}, NoRestage: true,

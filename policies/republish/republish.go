@@ -24,7 +24,7 @@ func (p *republish) Configure(s *policy.Setup) *policy.Manifest {
 	p.maxStale = s.Duration("maxStale", defaultMaxStale, "With succeed: how long after the last real success a failure may become OK.")
 	p.minInterval = s.Duration("minInterval", 0, "An unchanged repeat this soon after a real success does not reach the driver.")
 
-	m := &policy.Manifest{Name: "republish", Summary: "Keeps a repeated stage or publish from harming a volume in use."}
+	m := &policy.Manifest{Name: "republish", Summary: "Keeps a repeated stage or publish from harming a volume in use.", SkipsLivePublishes: true}
 	switch {
 	case p.succeed && p.maxStale == 0:
 		s.Problem("maxStale", "is 0, so onFailure: succeed could never act; raise it or use onFailure: keep")

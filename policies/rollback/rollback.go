@@ -24,7 +24,7 @@ func (p *rollback) Configure(s *policy.Setup) *policy.Manifest {
 	})
 	m := &policy.Manifest{
 		Name:    "rollback",
-		Summary: "Undoes what a failed first stage or publish left behind.",
+		Summary: "Undoes what a failed first stage or publish left behind.", SkipsLivePublishes: true,
 		Hooks: []*policy.Hook{{
 			Methods:      []string{policy.NodeStageVolume, policy.NodePublishVolume},
 			Before:       s.SeesMounts,

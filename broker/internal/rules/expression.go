@@ -42,6 +42,8 @@ type loader struct {
 	envs        map[event]*cel.Env
 	expressions int
 	problems    config.Problems
+	// livePublishes is set once an expression has named that fact.
+	livePublishes bool
 }
 
 func newLoader(base *cel.Env) *loader { return &loader{base: base, envs: map[event]*cel.Env{}} }
@@ -151,6 +153,7 @@ func (c *compiler) inspect(checked *ast.AST) *mistake {
 				return at(e, "rules keep no notes; write a module for that")
 			case fact != 0:
 				c.need(fact)
+				c.livePublishes = c.livePublishes || field == "live_publishes"
 			case isFacts(owner):
 				return at(e, "rules cannot read facts."+field)
 			}

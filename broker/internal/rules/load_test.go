@@ -90,6 +90,7 @@ func TestOnlyTheNamedFactsAreGathered(t *testing.T) {
 		`facts.target.mounted && facts.stage.left_mount`:      {policy.Fact_MOUNTS},
 		`[facts.staging].exists(m, m.health == Health.STALE)`: {policy.Fact_MOUNTS, policy.Fact_STALENESS},
 		`facts.?target.?health.hasValue()`:                    {policy.Fact_MOUNTS, policy.Fact_STALENESS},
+		`size(facts.live_publishes) > 1`:                      {policy.Fact_MOUNTS},
 		`has(facts.reported)`:                                 {policy.Fact_REPORTED_ATTACHMENT},
 	} {
 		chained, err := load(t, policyOf("methods: NodePublishVolume, report: x, when: '"+expression+"'"), true)
@@ -98,6 +99,9 @@ func TestOnlyTheNamedFactsAreGathered(t *testing.T) {
 		}
 		if got := slices.Sorted(slices.Values(chained[0].Module.Manifest().Hooks[0].Facts)); !slices.Equal(got, want) {
 			t.Errorf("%s gathers %v, want %v", expression, got, want)
+		}
+		if skips := chained[0].Module.Manifest().SkipsLivePublishes; skips == strings.Contains(expression, "live_publishes") {
+			t.Errorf("%s: SkipsLivePublishes is %v", expression, skips)
 		}
 	}
 }

@@ -51,6 +51,7 @@ func Open(list *config.Rules) (plugins.Module, error) {
 	if len(l.problems) > 0 {
 		return nil, l.problems
 	}
+	m.manifest.SkipsLivePublishes = !l.livePublishes
 	return m, nil
 }
 

@@ -120,7 +120,9 @@ func (f *facts) wantedBy(l *chain.Link, wanted chain.Facts) *policy.Facts {
 			stage = &f.probedStage
 		}
 		got.Stage = stage.get(func() *policy.Stage { return f.stageFact(l, probe) })
-		got.LivePublishes = f.livePublishes.get(f.o.known.LivePublishes)
+		if l.Module != nil && !l.Module.Manifest().GetSkipsLivePublishes() || m.Subject == method.Stage && (m.Teardown() || !got.Staging.GetMounted()) {
+			got.LivePublishes = f.livePublishes.get(f.o.known.LivePublishes)
+		}
 	}
 	if wanted.Has(policy.Fact_DISK) {
 		got.Disk = f.diskFact(l)
