@@ -119,7 +119,7 @@ func (o *operation) stageBroken(ctx context.Context, l *chain.Link) (broken bool
 	case !at.Mounted:
 		return record.LeftMount, ""
 	}
-	switch answer := o.probe(ctx, at, guard.ProbeLimit(l.ProbeMs)); {
+	switch answer := o.core.Mounts.Probe(ctx, at, mounts.Ask{Limit: guard.ProbeLimit(l.ProbeMs), Since: time.Now()}); {
 	case answer.Dead():
 		return true, ""
 	case answer.Health != policy.Health_HEALTHY:
