@@ -172,9 +172,10 @@ func Evict(e Eviction, wish *policy.Evict, node string, c Candidate) *Refusal {
 	}
 }
 
-// AwaitsReplacement reports whether it is too soon after an eviction to hold a waiting replacement against the next.
-func AwaitsReplacement(e Eviction, c Candidate) bool {
-	return c.Waiting != "" && e.Now.Before(e.Last.Add(leavingLimit))
+// AwaitsReplacement reports whether a refusal of [Evict] is only for a replacement that may simply be starting.
+func AwaitsReplacement(e Eviction, wish *policy.Evict, node string, c Candidate) bool {
+	c.Waiting = ""
+	return e.Now.Before(e.Last.Add(leavingLimit)) && Evict(e, wish, node, c) == nil
 }
 
 // EvictStage refuses an eviction while the stage of one of the pod's volumes has a problem, since kubelet would hand the replacement that stage (G12).

@@ -188,7 +188,7 @@ func (t *try) allowed(ctx context.Context, e guard.Eviction, c guard.Candidate) 
 	case refusal == nil:
 		return true
 	case guard.EvictNow(e, t.wish.wish) != nil:
-	case guard.AwaitsReplacement(e, c):
+	case guard.AwaitsReplacement(e, t.wish.wish, t.NodeName, c):
 		t.mu.Lock()
 		defer t.mu.Unlock()
 		t.wish.outcome = "it waits until " + c.Waiting + " has got its volumes"

@@ -131,6 +131,12 @@ func TestEachFindingAndItsAbsence(t *testing.T) {
 		"a sick mount that only the watch knows": {func(n *node) {
 			n.SickMounts = []watch.Mount{{VolumeID: "other", Path: "/other", Condition: "dead", Since: now.Add(-time.Minute), Eviction: "no budget"}}
 		}, kinds{report.MountSick}, "found 1m00s ago; no budget"},
+		"a stage that cannot be renewed": {func(n *node) {
+			n.SickMounts = []watch.Mount{
+				{VolumeID: "other", Path: "/b", Pod: "team/web-b", Condition: "dead"},
+				{VolumeID: "other", Path: "/a", Pod: "team/web-a", Condition: "dead", StageBroken: true},
+			}
+		}, kinds{report.MountSick}, "kubectl cordon node-a\n    kubectl delete pod web-a web-b --namespace team\n    kubectl uncordon node-a\n"},
 		"a mount that is well again": {func(n *node) { n.SickMounts = []watch.Mount{{Path: target, Condition: "dead"}} }, nil, ""},
 		"a dead mount in a teardown's way": {func(n *node) {
 			n.sicken(policy.Condition_DEAD)
