@@ -49,6 +49,8 @@ type PolicyOutline struct {
 	Devices bool
 	// Watches is set for health, and Evicts if the policy may evict pods. Neither is for one that is off.
 	Watches, Evicts bool
+	// Lists is set for attachments, unless it is off.
+	Lists bool
 }
 
 // ReadOutline reads and checks the configuration. Unlike [Validate], it loads
@@ -74,6 +76,7 @@ func outlineOf(d config.Driver) DriverOutline {
 		o.Policies = append(o.Policies, PolicyOutline{
 			Name: p.Name, Wasm: p.Wasm, Exec: p.Exec, VolumeContext: p.Match.VolumeContext, Devices: awaitsDevices(p),
 			Watches: p.Mode != config.Off && p.Use == "health", Evicts: p.Mode != config.Off && evicts(p),
+			Lists: p.Mode != config.Off && p.Use == "attachments",
 		})
 	}
 	if p := d.Profile; p != nil {

@@ -19,6 +19,8 @@ type Bundle struct {
 	// Modules are gzipped, under the names by which Config refers to them.
 	Modules map[string][]byte
 	Access  Access
+	// Lists is set if a policy lists attachments. It needs a token, and no right that the attacher lacks.
+	Lists bool
 	// Devices is set if a policy needs the node's /dev.
 	Devices bool
 	// InImage are the modules that the image has to hold.
@@ -83,7 +85,7 @@ func (b *Bundle) collectNeeds(policies []broker.PolicyOutline) error {
 		} else if p.Exec != "" {
 			return fmt.Errorf("%s: policy %s is a go-plugin program, which a ConfigMap cannot carry; %s", b.file, p.Name, imageAdvice("exec", p.Exec))
 		}
-		b.Devices = b.Devices || p.Devices
+		b.Devices, b.Lists = b.Devices || p.Devices, b.Lists || p.Lists
 		if b.node {
 			b.Access.Evictions = b.Access.Evictions || p.Evicts
 			b.Access.Pods = b.Access.Pods || p.Evicts || p.Watches && b.Access.Events

@@ -19,7 +19,7 @@ const (
 // Configure returns the ConfigMap and the RBAC for a config, and gives the
 // sidecar a token if it needs one. Only RBAC needs the namespace.
 func (w *Workload) Configure(b *bundle.Bundle, namespace string) []*yamledit.Node {
-	needed := b.Access.Any()
+	needed := b.Access.Any() || b.Lists && w.servesController()
 	if v := w.spec.Get("volumes").Named(tokenVolume); v != nil && (v.Get("projected") != nil) != needed {
 		v.Become(yamledit.From(token(needed)))
 	}
@@ -27,7 +27,7 @@ func (w *Workload) Configure(b *bundle.Bundle, namespace string) []*yamledit.Nod
 		APIVersion: "v1", Kind: "ConfigMap", Metadata: owned(w.record.ID, w.configMapName(), w.Namespace()),
 		Data: map[string]string{configFile: b.Config}, BinaryData: b.Modules,
 	})}
-	if !needed {
+	if !b.Access.Any() {
 		w.record.RBAC = ""
 		w.save()
 		return objects
