@@ -170,6 +170,14 @@ func (d *driver) startCore(key string) {
 // use replaces the setup. Calls that are running keep the one they began with.
 func (d *driver) use(s setup) {
 	d.instances.Reconfigure(d.instanceConfig(s))
+	if old := d.swap(s); old != nil {
+		old.Withdraw() // not under mu, which status and bypass need
+		d.releases.Go(old.Close)
+	}
+}
+
+// swap returns the registration that the new setup has ended, if any.
+func (d *driver) swap(s setup) *register.Registration {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	previous, releaseSeries := d.setup, d.releaseSeries
@@ -177,7 +185,7 @@ func (d *driver) use(s setup) {
 	d.bypassInstances()
 	if d.core == nil {
 		d.releases.Go(previous.Release)
-		return
+		return nil
 	}
 	retired := d.install()
 	d.releases.Go(func() {
@@ -185,7 +193,7 @@ func (d *driver) use(s setup) {
 		previous.Release()
 		releaseSeries()
 	})
-	d.register()
+	return d.register()
 }
 
 // install hands the setup to the core. The caller holds mu.
@@ -238,19 +246,18 @@ func (d *driver) tryFront(c front.Config) bool {
 	return true
 }
 
-// register makes the registration agree with the setup. The caller holds mu.
-func (d *driver) register() {
+// register makes the registration agree with the setup, and returns the one that must
+// be closed for that. The caller holds mu.
+func (d *driver) register() (old *register.Registration) {
 	want, have := d.setup.Register, d.registeredAs
 	if d.front == nil || want != nil && have != nil && *want == *have {
-		return
+		return nil
 	}
-	old := d.registration
-	if old != nil {
-		d.releases.Go(old.Close) // not under mu, which status and bypass need
-	}
+	old = d.registration
 	if d.registration, d.registeredAs = nil, want; want != nil {
 		d.registration = register.Start(register.Config{Dir: want.Dir, Path: want.Path, DriverName: d.name, Log: d.log, After: old})
 	}
+	return old
 }
 
 func (d *driver) closeConnections() {

@@ -103,11 +103,15 @@ func (r *Registration) State() string {
 	return r.state
 }
 
-// Close removes the socket, on which kubelet deregisters the driver. It can wait
-// for seconds, on a disk that hangs or a connection that stays silent.
-func (r *Registration) Close() {
+// Withdraw removes the socket, on which kubelet deregisters the driver. It can wait for a disk that hangs.
+func (r *Registration) Withdraw() {
 	r.stop()
 	r.done.Wait()
+}
+
+// Close is Withdraw, and then waits for the socket's connections. A silent one takes seconds.
+func (r *Registration) Close() {
+	r.Withdraw()
 	r.answering.Wait()
 }
 
