@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -119,7 +120,7 @@ func TestANomadTaskStartsOnAHalfMadeMount(t *testing.T) {
 }
 
 // serveAttachments runs an API server that has a VolumeAttachment for each volume, and returns its kubeconfig.
-func (n *node) serveAttachments(volumes []caller.Volume) (kubeconfig string) {
+func (n *node) serveAttachments(volumes []caller.Volume, forbidden *atomic.Bool) (kubeconfig string) {
 	info, err := csi.NewIdentityClient(n.conn).GetPluginInfo(n.ctx, &csi.GetPluginInfoRequest{})
 	n.must(err)
 	var attachments []json.RawMessage
@@ -132,6 +133,8 @@ func (n *node) serveAttachments(volumes []caller.Volume) (kubeconfig string) {
 	n.must(err)
 	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch {
+		case forbidden.Load() && strings.HasSuffix(r.URL.Path, "/volumeattachments"):
+			w.WriteHeader(http.StatusForbidden)
 		case r.URL.Query().Has("watch"):
 			_ = http.NewResponseController(w).Flush()
 			select {
@@ -162,7 +165,7 @@ func TestANewControllerRepeatsAFewAttachesAtATime(t *testing.T) {
 		volumes[i] = n.volume(fmt.Sprint("data-", i), caller.Volume{})
 	}
 	n.startBroker(harness.BrokerSpec{
-		Wrapper: []string{"env", "KUBECONFIG=" + n.serveAttachments(volumes)}, Settings: []string{"kubernetes: {attachments: true}"},
+		Wrapper: []string{"env", "KUBECONFIG=" + n.serveAttachments(volumes, new(atomic.Bool))}, Settings: []string{"kubernetes: {attachments: true}"},
 		Policies: []string{"{use: attachments, settings: {reassertEvery: 1ms}}"},
 	})
 	n.connect()

@@ -43,7 +43,8 @@ func (r *Rig) command(ctx context.Context, argv []string, propagation Propagatio
 		attr.Unshareflags = syscall.CLONE_NEWNS
 	}
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
-	cmd.SysProcAttr = attr
+	// A broker uses any cluster that it finds, and the one that runs these tests is not its own.
+	cmd.SysProcAttr, cmd.Env = attr, append(os.Environ(), "KUBECONFIG=", "KUBERNETES_SERVICE_HOST=")
 	return cmd
 }
 
