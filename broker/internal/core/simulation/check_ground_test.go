@@ -68,9 +68,6 @@ func (c *checker) checkGround(o *op, e replied) {
 			continue
 		}
 		if d.firm() {
-			if h := c.holds[holdKeyOf(r)]; h != nil && h.calls >= mostHolds {
-				c.reached["proof or an order after a path was let go"] = true
-			}
 			continue
 		}
 		if c.countHold(holdKeyOf(r), o, d.at, "refused"); r.method.SetsUp() && strings.Contains(r.target, "/per-alloc/") {

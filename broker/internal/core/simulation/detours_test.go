@@ -33,9 +33,10 @@ func drawDetour(t *rapid.T, s *scenario) {
 	with := func(uses ...use) { s.setup.uses = append(uses, s.setup.uses...) }
 	rollback := pick(t, use{builtin: "rollback", profiled: true}, use{builtin: "rollback", settings: `{"fills":true}`})
 	failure := fault{code: codes.Internal}
-	switch roll(t, 6) {
+	switch roll(t, 7) {
 	case 0, 1: // An attempt leaves something that is not undone, and the next call starts the pod.
 		with(rollback)
+		v.layered = v.layered || aim == method.Stage && !v.unstaged && !v.block && oneIn(t, 2)
 		first := through(pick(t, failure, fault{code: codes.Internal, effect: half}), fault{code: codes.Internal, effect: nothing})
 		switch roll(t, 3) {
 		case 0:
@@ -50,23 +51,30 @@ func drawDetour(t *rapid.T, s *scenario) {
 		s.steps = append(s.steps, past(startPod))
 		perhaps(killInstance, killInstance, killBroker, stopBroker, restartKubelet)
 		s.steps = append(s.steps, through(pick(t, fault{}, failure)), through(failure))
-	case 2: // An inline volume's publish fails after a reboot.
+	case 2: // The broker does not see an attempt end, but sees its undo fail.
+		with(rollback)
+		direct := past(startPod)
+		direct.after, direct.pull = 10*time.Second, time.Minute
+		s.steps = []step{through(fault{early: true, fate: instanceDies}, fault{code: codes.Internal, effect: half}), direct, {after: time.Second, action: restartKubelet}, through()}
+	case 3: // An inline volume's publish fails after a reboot.
 		v.inline, v.unstaged, v.block, v.nomad, v.layered, aim = true, true, false, false, false, method.Publish
 		with(rollback)
-		s.steps = []step{{action: startPod, direct: oneIn(t, 3), pull: pick(t, 0, 0, time.Hour)}, {after: pause(), action: pick(t, reboot, reboot, unmountAll)}}
-		perhaps(loseJournal)
+		s.steps = []step{{action: startPod, direct: oneIn(t, 2), pull: pick(t, 0, 0, time.Hour)}, {after: pause(), action: pick(t, reboot, reboot, unmountAll)}}
+		if perhaps(loseJournal); oneIn(t, 2) { // After this, kubelet deletes the old target.
+			s.steps = append(s.steps, through(fault{code: codes.Internal, effect: nothing}))
+		}
 		s.steps = append(s.steps, through(failure), through(failure))
-	case 3: // A mount that had edits goes, or is replaced.
+	case 4: // A mount that had edits goes, or is replaced.
 		v.mode = readerOnly
 		with(use{builtin: "readonly", settings: `{"verify":false}`})
 		s.steps = []step{{action: startPod}, past(stopPod)}
 		perhaps(changeMode, changeMode, killBroker)
 		if oneIn(t, 2) {
-			s.steps = append(s.steps, past(startPod), step{action: restartKubelet})
+			s.steps = append(s.steps, past(startPod), step{after: time.Second, action: restartKubelet})
 		}
 		answers := use{builtin: "republish", settings: `{"onFailure":"succeed","minInterval":"1m"}`}
 		s.steps = append(s.steps, step{action: reload, setup: setup{uses: []use{pick(t, answers, rollback)}}}, through(pick(t, fault{}, failure)))
-	case 4: // A call is never answered and mounts nothing, and its teardown fails.
+	case 5: // A call is never answered and mounts nothing, and its teardown fails.
 		with(rollback)
 		v.nomad = !v.inline && oneIn(t, 2)
 		gone := fault{code: pick(t, codes.NotFound, codes.Internal), effect: nothing}

@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
@@ -20,25 +21,41 @@ func drawHabit(t *rapid.T, s *scenario) {
 	}
 	with := func(uses ...use) { s.setup.uses = append(uses, s.setup.uses...) }
 	rollback, halfMade := use{builtin: "rollback"}, fault{code: codes.Internal}
-	switch roll(t, 5) {
+	switch roll(t, 7) {
 	case 0: // The mount comes after the OK has been judged. The undo, if any, leaves the directory.
 		with(use{builtin: "mountcheck"}, rollback)
 		s.steps = []step{publishing(0, fault{effect: late}, fault{effect: pick(t, nothing, half)}), publishing(20 * time.Second)}
 	case 1: // A failed publish leaves only its directory.
 		with(use{builtin: "errors", settings: `{"rules":[{"codes":["Internal"],"to":"Unavailable"}]}`})
 		s.steps = []step{publishing(0, fault{code: codes.Internal, effect: half})}
+		if oneIn(t, 2) { // The directory is older than the broker's first call.
+			earlier := publishing(0, fault{code: codes.Unavailable, effect: half})
+			earlier.direct, s.steps[0].after, v.unstaged, v.layered = true, time.Second, true, false
+			s.steps = []step{earlier, s.steps[0]}
+		}
 	case 2: // A publish with no stage fails on the pod's old target.
-		v.unstaged = true
+		v.unstaged, v.layered = true, false
 		with(rollback)
 		first := publishing(0, fault{effect: pick(t, whole, half)})
-		s.steps = []step{first, {after: 20 * time.Second, action: reboot}, publishing(time.Second, halfMade)}
+		leaveTarget := step{after: 20 * time.Second, action: stopPod, aim: method.Publish, faults: []fault{{effect: half}}}
+		reboots := step{after: 20 * time.Second, action: reboot}
+		s.steps = slices.Concat([]step{first}, pick(t, []step{reboots}, []step{reboots}, []step{leaveTarget, reboots}), []step{publishing(time.Second, halfMade)})
 	case 3: // The stage dies, with or without its publish.
-		v.unstaged = false
+		v.unstaged, v.inline, v.layered = false, false, oneIn(t, 2)
 		with(use{builtin: "mountcheck", settings: `{"restage":true}`})
 		death := step{after: time.Second, action: pick(t, killDaemon, killDaemon, goStale), pod: 1}
 		s.steps = []step{{action: startPod}, death, {after: time.Second, action: startPod, pod: 1}}
+	case 4: // The disk is slow, and calls side by side wait for each other's commits.
+		s.steps = []step{
+			{action: breakDisk, disk: slow}, {action: startPod},
+			{after: pick(t, 100*time.Millisecond, 2*time.Second), action: strayCall, method: publish, pod: 1},
+		}
+	case 5: // The driver will not have an edit.
+		v.readonly = false
+		with(use{builtin: "readonly", settings: `{"force":true}`})
+		s.steps = []step{publishing(0, fault{code: codes.AlreadyExists, effect: nothing})}
 	default: // Nomad's agent restarts in a publish.
-		v.nomad, halfMade.takes, halfMade.early = true, 17*time.Second, true
+		v.nomad, v.inline, halfMade.takes, halfMade.early = true, false, 17*time.Second, true
 		with(rollback, use{builtin: "deadline"})
 		s.steps = []step{
 			{action: strayCall, method: policy.NodeGetInfo},

@@ -35,7 +35,7 @@ func (w *world) mount(job *work, readonly bool) place {
 	p.id = w.freeNumber(func(other place, n int) bool { return other.id == n })
 	switch {
 	case p.bound && !v.layered:
-		p.fsType, p.device = under.fsType, under.device
+		p.fsType, p.device, p.stale = under.fsType, under.device, under.stale && under.fsType == "fuse"
 	case r.is(publish) && !p.bound && !v.unstaged && !v.block:
 		p.fsType, p.device = "ext4", nodeDisk // A bind of the bare staging directory.
 	case v.memory:

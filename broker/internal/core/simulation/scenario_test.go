@@ -208,9 +208,9 @@ func drawScenario(t *rapid.T) scenario {
 	} else if oneIn(t, 5) {
 		s.steps = drawDeathOnSickDisk(t)
 	}
-	if oneIn(t, 5) {
+	if oneIn(t, 4) {
 		drawHabit(t, &s)
-	} else if oneIn(t, 4) {
+	} else if oneIn(t, 3) {
 		drawDetour(t, &s)
 	}
 	for range 3 {
@@ -244,9 +244,15 @@ func drawDeathOnSickDisk(t *rapid.T) []step {
 	}
 	steps = append(steps, step{after: time.Second, action: breakDisk, disk: pick(t, fullAfterOne, hungAfterOne)}, step{action: startPod})
 	for range pick(t, 0, 1, 2) {
+		if oneIn(t, 4) { // The next broker only observes.
+			steps = append(steps, step{action: reload})
+		}
 		steps = append(steps,
 			step{after: pause(), action: breakDisk, disk: pick(t, sound, full, hung, unreadable, unreadable)},
 			step{action: killBroker}, step{action: restartKubelet}, step{action: startPod})
+	}
+	if oneIn(t, 2) {
+		steps = append(steps, step{after: time.Second, action: reload, setup: setup{uses: []use{{builtin: "rollback"}}}})
 	}
 	return append(steps,
 		step{after: pause(), action: killBroker}, step{action: breakDisk, disk: sound}, step{action: restartKubelet},

@@ -205,8 +205,13 @@ func (w *world) disturb(s step, v volume) {
 			w.set(path, p, 0)
 		}
 	case goStale:
-		p.stale = p.mounted
-		w.set(path, p, 0)
+		for _, at := range []string{v.staging(), v.target(0), v.target(1)} {
+			// A FUSE daemon serves all of its mounts, or none.
+			if other := w.places[at]; at == path || p.fsType == "fuse" && other.device == p.device {
+				other.stale = other.mounted
+				w.set(at, other, 0)
+			}
+		}
 	}
 }
 
