@@ -63,7 +63,9 @@ func (p Published) Key() journal.Key {
 func (s Source) Probe(ctx context.Context, at mounts.PathState, stagingPath string, ask mounts.Ask) mounts.Answer {
 	if IsFuse(at) && stagingPath != "" {
 		if stage := s.Look(stagingPath); stage.Top != nil && stage.Top.Filesystem() == at.Top.Filesystem() {
-			at = stage
+			if answer := s.Mounts.Probe(ctx, stage, ask); !answer.OwnOnly() {
+				return answer
+			}
 		}
 	}
 	return s.Mounts.Probe(ctx, at, ask)
