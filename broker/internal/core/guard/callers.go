@@ -33,8 +33,8 @@ func BareTarget(s State) bool {
 		s.Path.Evidence && !s.Path.Mounted && s.Path.Content == mounts.Empty
 }
 
-// Softened reports whether a teardown that has failed is one that the caller would not have sent without
-// the broker, and finds nothing to remove (G3). Its error would keep the pod or the volume for ever.
+// Softened reports whether a teardown that has failed finds nothing to remove, and the broker is the cause:
+// it made an error non-final, or undid the mount (G3). Its error would keep the pod or the volume for ever.
 func Softened(s State) bool {
 	return s.Record.Softened && s.Method.Node && s.Path.Content != mounts.Filled && Answer(s, nil, Proof{}) == nil
 }

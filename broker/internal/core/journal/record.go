@@ -42,7 +42,8 @@ type Record struct {
 	Seen Mark `json:"seen,omitzero"`
 	// Fuse is set once a FUSE mount has been seen at the path.
 	Fuse bool `json:"fuse,omitempty"`
-	// Softened is set if a teardown is due only because the caller heard a non-final code in place of the driver's answer.
+	// Softened is set if the caller will send a teardown that the driver has no need of: the caller heard a
+	// non-final code in place of the driver's answer, or after an undo.
 	Softened bool `json:"softened,omitempty"`
 	// AttachedAs is the node ID that the driver was sent, if not Location.
 	AttachedAs string `json:"attachedAs,omitempty"`

@@ -151,7 +151,7 @@ func (o *operation) failSuccess(result wire.Result, v verdict) wire.Result {
 // guards allow take the error's place.
 func (o *operation) amendError(ctx context.Context, result wire.Result, v verdict) wire.Result {
 	if o.ordered && o.Method.Teardown() && result.Delivery == policy.Delivery_ANSWERED && result.Code().Final() && o.known.Record().Softened && guard.Softened(o.known.State()) {
-		o.enforced("not-due", "G3", "the teardown is due only because the broker made an error non-final, and nothing is mounted, so it counts as done; the driver answered "+o.describeError(result))
+		o.enforced("not-due", "G3", "the broker made an error non-final or undid the mount, and nothing is mounted, so the teardown counts as done; the driver answered "+o.describeError(result))
 		o.recordRemoval()
 		return wire.Result{}
 	}

@@ -124,7 +124,7 @@ func (o *operation) recordFailure(own, told policy.Code) {
 	}
 	_ = o.await(o.apply(journal.Failed{
 		Unfinished: o.unfinished(s),
-		Softened:   o.Method.Node && !told.Final() && (own == policy.Code_OK || own.Final()),
+		Softened:   o.Method.Node && !told.Final() && (own == policy.Code_OK || own.Final() || o.undo == undone),
 		// The attacher detaches after any error, and a raw block stage leaves nothing to see.
 		NoTeardownDue: told.Final() && o.Method.Node && (o.undo == undone || !s.Path.Mounted),
 	})) // the journal reports its own failures, and the stored intent is on the safe side

@@ -115,7 +115,7 @@ type thing struct {
 	editAsked, edited bool
 	lastTeardown      int
 	lastAttempt       *rpc
-	// softened is set if a caller has heard a non-final code in place of the driver's answer.
+	// softened is set if a caller has heard a non-final code in place of the driver's answer, or after an undo.
 	softened bool
 }
 

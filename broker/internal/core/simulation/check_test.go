@@ -390,6 +390,9 @@ func (c *checker) replied(o *op, e replied) {
 	if last := o.last(); o.request.method.SetsUp() && !final(e.code) && last != nil && last.end.answered && final(last.end.code) {
 		t.softened = true
 	}
+	if undo := o.lastUndo(); undo != nil && undo.ok() && !final(e.code) {
+		t.softened = true
+	}
 	if e.code != codes.OK || !o.request.method.SetsUp() {
 		return
 	}
