@@ -18,16 +18,18 @@ func (k *Kubelet) Target(pod Pod) string {
 	return filepath.Join(k.podDir(pod), "volumes", "kubernetes.io~csi", "data", "mount")
 }
 
-// Staging returns where the volume is staged.
+// Staging returns where the volume is staged. The real kubelet puts a hash in place of its ID.
 func (k *Kubelet) Staging(volume Volume) string {
-	return filepath.Join(k.dir, "plugins", volume.ID, "globalmount")
+	return filepath.Join(k.csiDir(), k.driverName(), volume.ID, "globalmount")
 }
 
 func (k *Kubelet) podDir(pod Pod) string { return filepath.Join(k.dir, "pods", pod.Name) }
 
-func (k *Kubelet) devicesDir() string {
-	return filepath.Join(k.dir, "plugins", "kubernetes.io", "csi", "volumeDevices")
-}
+func (k *Kubelet) csiDir() string { return filepath.Join(k.dir, "plugins", "kubernetes.io", "csi") }
+
+func (k *Kubelet) devicesDir() string { return filepath.Join(k.csiDir(), "volumeDevices") }
+
+func (k *Kubelet) driverName() string { return cmp.Or(k.Driver, "unnamed.csiward.io") }
 
 func (k *Kubelet) volumeDataFile(pod Pod) string {
 	if pod.Volume.Block {
@@ -42,7 +44,7 @@ func (k *Kubelet) writeVolumeData(pod Pod) error {
 		Driver    string `json:"driverName"`
 		Volume    string `json:"volumeHandle"`
 		Lifecycle string `json:"volumeLifecycleMode"`
-	}{cmp.Or(k.Driver, "unnamed.csiward.io"), pod.Volume.ID, "Persistent"}
+	}{k.driverName(), pod.Volume.ID, "Persistent"}
 	if pod.Inline {
 		data.Lifecycle = "Ephemeral"
 	}
