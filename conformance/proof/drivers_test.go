@@ -214,18 +214,11 @@ func TestADriverReliesOnKubeletDeletingItsBareTarget(t *testing.T) {
 
 func TestAMountFailsOnThePodsOldTargetAfterAReboot(t *testing.T) {
 	t.Parallel()
-	// The broker reads another boot ID, in its own mount namespace.
-	rebooted := func(n *node) harness.BrokerSpec {
-		n.must(os.WriteFile(n.Path("boot_id"), []byte("5e0c1d52-7a3b-4c6e-9f10-2b8d4a6c0e11\n"), 0o600))
-		spec := enforcing("rollback")
-		spec.Wrapper = []string{"/bin/sh", "-c", `mount --bind "$0" /proc/sys/kernel/random/boot_id && exec "$@"`, n.Path("boot_id")}
-		return spec
-	}
 	withAndWithoutBroker(t, withHabits("noStage,trustMount"), enforcing("rollback"), func(n *node) {
 		pod := n.newPod("web", caller.Volume{Context: map[string]string{"fill": "true"}})
 		n.expectWorks(pod)
 		n.must(unix.Unmount(n.kubelet.Target(pod), 0))
-		n.restartBroker(rebooted(n))
+		n.restartBroker(n.afterReboot(enforcing("rollback")))
 		n.kubelet.Restart()
 		n.cue(cue.Cue{Fault: cue.FailAfterMount, Method: publish, Times: 1})
 		n.expectRefused(pod, "failAfterMount")
