@@ -419,8 +419,8 @@ tests:
         exp_alerts:
           - exp_labels: {driver_name: d, severity: warning}
             exp_annotations:
-              summary: The broker holds 2 of the volumes of d, and their pods cannot start.
-              description: "`csiward status` gives each one's cause. Mend that, then run `csiward release VOLUME`."
+              summary: The broker holds 2 of the volumes of d, so they cannot be set up or deleted.
+              description: "`csiward status` gives each one's cause. Mend that. A hold ends by itself, or at once with `csiward release VOLUME`."
 
   - interval: 1m
     input_series:

@@ -27,17 +27,15 @@ func TestAVolumeThatCrashesTheDriverIsHeld(t *testing.T) {
 			return
 		}
 		t.awaitWarning("bad", "FailedMount", "csiward release "+id)
+		t.expectWords(t.kubectl("exec", node, "-c", "csiward", "--", "csiward", "status"), "HELD: "+id, "the driver died 2 times")
+		t.cueAtStart("[]")
 		t.start(app{Name: "other"})
 		t.expect(t.read("other") == "v1", "the other pod started without its data")
-		inBroker := func(args ...string) string {
-			return t.kubectl(append([]string{"exec", node, "-c", "csiward", "--", "csiward"}, args...)...)
-		}
-		t.expectWords(inBroker("status"), "HELD: "+id, "the driver died 2 times")
 		t.cue("[]")
-		t.stays("the volume is held, and the driver lives", func() bool { return !t.pod("bad").ready() && crashes() <= 2 })
-		inBroker("release", id)
 		t.awaitRunning("bad")
-		t.expect(t.read("bad") == "v1", "the released pod started without its data")
+		t.expect(t.read("bad") == "v1", "the pod started at its trial without its data")
+		// On a slow machine the first trial comes before the fault has gone.
+		t.expect(crashes() <= 3, "the driver crashed %d times", crashes())
 	})
 }
 

@@ -167,8 +167,8 @@ groups:
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: The broker holds {{ $value }} of the volumes of {{ $labels.driver_name }}, and their pods cannot start.
-          description: "`csiward status` gives each one's cause. Mend that, then run `csiward release VOLUME`."
+          summary: The broker holds {{ $value }} of the volumes of {{ $labels.driver_name }}, so they cannot be set up or deleted.
+          description: "`csiward status` gives each one's cause. Mend that. A hold ends by itself, or at once with `csiward release VOLUME`."
 
       - alert: CsiwardMountsUnseen
         expr: csiward_mount_evidence_missing == 1

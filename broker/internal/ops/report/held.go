@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// Held is a volume, or a name being created, whose set-up calls a policy refuses.
+// Held is a volume, or a name being created, whose calls a policy refuses.
 type Held struct {
 	// Name is set in place of VolumeID while the volume is being created.
 	VolumeID string    `json:"volumeId,omitempty"`

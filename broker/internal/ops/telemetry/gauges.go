@@ -52,7 +52,7 @@ func collectDriver(out sink, d report.Driver, all []report.Running) {
 	out.gauge("csiward_queue_depth", "Attempts waiting in the queues of policies.", float64(d.QueueDepth))
 	out.gauge("csiward_journal_records", "Stages, publishes, attachments and unfinished creates in the journal.", float64(d.Records))
 	out.gauge("csiward_unclaimed_creates", "Volumes and snapshots that were created, and whose ID no caller has heard.", float64(len(d.Unclaimed)))
-	out.gauge("csiward_held_volumes", "Volumes whose set-up calls a policy refuses until they are released.", float64(d.HeldVolumes()))
+	out.gauge("csiward_held_volumes", "Volumes whose calls a policy holds.", float64(d.HeldVolumes()))
 	out.gauge("csiward_front_open", "1 once the broker listens for this driver's callers.", one(d.Front == report.FrontOpen))
 	out.gauge("csiward_driver_connected", "1 while an instance can take calls.", one(d.Connected))
 	out.gauge("csiward_driver_unresponsive", "1 while an instance accepts connections and answers nothing.", one(len(d.Unresponsive()) > 0))
