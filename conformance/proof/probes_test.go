@@ -73,25 +73,31 @@ func (n *node) awaitProbe(b *bucket) {
 }
 
 func TestAMountThatNeverAnswersStatfsServesItsPods(t *testing.T) {
-	withAndWithoutBroker(t, harness.DriverSpec{}, unprivileged("mountcheck", "rollback", watchful, "{use: republish, settings: {minInterval: 1m}}"), func(n *node) {
-		b := n.newBucket(fuse.Statfs)
-		b.takes(testLimit)
-		for i := range 2 {
-			n.must(n.kubelet.Mount(n.ctx, b.pod(i)))
-			n.must(n.kubelet.Mount(n.ctx, b.pod(i)))
-		}
-		if n.broker != nil {
-			before := b.stats.Load()
-			n.wait("two rounds of the watch, past the kernel's cache", func() bool { return b.stats.Load() >= before+2 })
-			n.command("doctor")
-		}
-		for i := range 2 {
-			n.must(n.kubelet.Delete(n.ctx, b.pod(i)))
-		}
-		if asked := b.statfss.Load(); asked != 0 {
-			n.t.Errorf("the daemon was asked for statfs %d times", asked)
-		}
-	})
+	for name, policies := range map[string][]string{
+		"generic": {"{profile: auto}"}, "by name": {"mountcheck", "rollback", "{use: republish, settings: {minInterval: 1m}}"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withAndWithoutBroker(t, harness.DriverSpec{}, unprivileged(append(policies, watchful)...), func(n *node) {
+				b := n.newBucket(fuse.Statfs)
+				b.takes(testLimit)
+				for i := range 2 {
+					n.must(n.kubelet.Mount(n.ctx, b.pod(i)))
+					n.must(n.kubelet.Mount(n.ctx, b.pod(i)))
+				}
+				if n.broker != nil {
+					before := b.stats.Load()
+					n.wait("two rounds of the watch, past the kernel's cache", func() bool { return b.stats.Load() >= before+2 })
+					n.command("doctor")
+				}
+				for i := range 2 {
+					n.must(n.kubelet.Delete(n.ctx, b.pod(i)))
+				}
+				if asked := b.statfss.Load(); asked != 0 {
+					n.t.Errorf("the daemon was asked for statfs %d times", asked)
+				}
+			})
+		})
+	}
 }
 
 func TestASlowProbeFailsNoTeardown(t *testing.T) {
