@@ -22,7 +22,7 @@ func TestDiskcheckSeesAnotherVolumeAmongTheManyPodsOfADisk(t *testing.T) {
 				n.must(n.kubelet.Mount(n.ctx, caller.Pod{Name: fmt.Sprint("early-", i), Volume: first}))
 			}
 			n.must(n.kubelet.Mount(n.ctx, caller.Pod{Name: "other", Volume: second}))
-			n.awaitLogged("already backs volume vol-first", 1)
+			n.wait("the report", func() bool { return hasLine(n.broker.Output(), "already backs volume vol-first") })
 			n.must(n.kubelet.Mount(n.ctx, caller.Pod{Name: "late", Volume: first}))
 			n.awaitLogged("already backs volume vol-second", 1)
 		})

@@ -208,7 +208,7 @@ func TestAProfileOnlyReportsTwoVolumesOnOneDisk(t *testing.T) {
 		n.must(n.mount(first))
 		n.must(n.mount(second))
 		if n.expectNoTeardown(); n.broker != nil {
-			n.awaitLogged("already backs volume vol-first", 1)
+			n.wait("the report", func() bool { return hasLine(n.broker.Output(), "action=report", "already backs volume vol-first") })
 		}
 	})
 }

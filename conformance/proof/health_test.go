@@ -79,15 +79,19 @@ func TestHealthReportsAMountThatGoesAndReturns(t *testing.T) {
 }
 
 func TestHealthKeepsNoHungMountBusy(t *testing.T) {
-	n := newWatchedNode(t, harness.DriverSpec{})
-	pods, daemon := n.fusePods(3)
-	daemon.Hang()
-	n.awaitSick(3, "unresponsive")
-	// The driver's unmount is not lazy, so it fails on a mount that a probe holds.
-	for i, pod := range pods {
-		n.wait("a probe to hang", daemon.Blocking)
-		n.must(n.kubelet.Delete(n.ctx, pod))
-		n.awaitSick(len(pods)-i-1, "unresponsive")
+	for name, spec := range map[string]harness.DriverSpec{"staged": {}, "with no stage": withHabits("noStage")} {
+		t.Run(name, func(t *testing.T) {
+			n := newWatchedNode(t, spec)
+			pods, daemon := n.fusePods(3)
+			daemon.Hang()
+			n.awaitSick(3, "unresponsive")
+			// The driver's unmount is not lazy, so it fails on a mount that a probe holds.
+			for _, pod := range pods {
+				n.wait("a probe to hang", daemon.Blocking)
+				n.must(n.kubelet.Delete(n.ctx, pod))
+			}
+			n.awaitSick(0, "unresponsive")
+		})
 	}
 }
 

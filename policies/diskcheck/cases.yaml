@@ -21,6 +21,11 @@ cases:
     answers: [{disk: {otherVolumeId: vol-2}}]
     expect: {decisions: [report], reason: already backs volume vol-2, code: OK}
 
+  - name: reports them also where they are older than the broker
+    settings: {sharedDisk: report}
+    facts: {history: repeat, lastSuccess: never, disk: {otherVolumeId: vol-2}}
+    expect: {decisions: [report], code: OK}
+
   - name: still refuses the node's own disk then
     settings: {sharedDisk: report}
     answers: [{disk: {otherVolumeId: vol-2, nodePath: /}}]

@@ -78,10 +78,9 @@ func (p *diskcheck) judge(e *policy.Event, disk *policy.Disk) *policy.Decision {
 	accepted := disk.GetAccepted() || bindsStage || predatesBroker
 	fault := wrongDevice(e, disk)
 	switch {
-	case fault == "", disk.GetNodePath() == "" && p.sharedDisk == "report":
-	case accepted:
+	case fault != "" && accepted:
 		return policy.Report(fault + "; the volume may be in use, so it is left as it is")
-	default:
+	case disk.GetNodePath() != "", fault != "" && p.sharedDisk == "refuse":
 		path := cmp.Or(e.GetRequest().GetTargetPath(), e.GetRequest().GetStagingPath())
 		return refuse(e, fault+"; once that is mended, unmount "+path).On(policy.Ground_PROOF)
 	}
