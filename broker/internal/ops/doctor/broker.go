@@ -52,7 +52,7 @@ func (e *exam) policies() {
 	}
 	for _, k := range e.driver.Kubernetes {
 		if k.Problem != "" {
-			e.find(report.KubernetesDown, fmt.Sprintf("The broker cannot use the Kubernetes API for %s, and calls go on without it.", k.Option),
+			e.find(report.KubernetesDown, fmt.Sprintf("The option kubernetes.%s does not work, and calls go on without it.", k.Option),
 				"Add the RBAC rule, or restore the way to the API server. No restart is needed.").saw("%s", k.Problem)
 		}
 	}
