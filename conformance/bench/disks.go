@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	diskBytes = 256 << 10
+	diskBytes = 128 << 10
 	// maxPartitions is the kernel's limit for one device.
 	maxPartitions = 255
 	// uuidOffset is where ext4's first superblock has the UUID.

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strconv"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -16,95 +18,122 @@ import (
 const (
 	// maxGrowth is what ten times the work may cost.
 	maxGrowth = 12
-	// growthRounds is how often the two sizes take turns, each time with a new broker.
-	growthRounds = 3
 	// diskProfile runs every policy that a node can have.
 	diskProfile = "aws-ebs"
 )
 
-// node is how many volumes a node gets, and how many pods for each.
-type node struct{ volumes, podsEach int }
+// nodeSize is how many volumes a node gets, and how many pods for each.
+type nodeSize struct{ volumes, podsEach int }
 
-// cost is the CPU time of a broker and its probes.
-type cost struct{ setUp, repeats time.Duration }
+// node is a broker that sees only the mounts of its own pods.
+type node struct {
+	*route
+	pods []volume
+}
 
 func (b *bench) growPods(ctx context.Context) error {
-	return b.compareNodes(ctx, "pods on one volume", node{1, b.crowd}, node{1, growth * b.crowd})
+	return b.growUnderProfiles(ctx, "pods on one volume", nodeSize{1, b.crowd}, nodeSize{1, growth * b.crowd})
 }
 
 func (b *bench) growVolumes(ctx context.Context) error {
-	return b.compareNodes(ctx, "volumes with a pod each", node{b.crowd, 1}, node{growth * b.crowd, 1})
+	return b.growUnderProfiles(ctx, "volumes with a pod each", nodeSize{b.crowd, 1}, nodeSize{growth * b.crowd, 1})
 }
 
-func (b *bench) compareNodes(ctx context.Context, what string, small, large node) error {
+func (b *bench) growUnderProfiles(ctx context.Context, what string, small, large nodeSize) error {
 	for _, profile := range []string{"auto", diskProfile} {
 		b.heading(fmt.Sprintf("%d %s against %d, under profile: %s", growth*b.crowd, what, b.crowd, profile))
-		var costs [2]cost
-		var err error
-		for i := 0; i < 2*min(b.rounds, growthRounds) && err == nil; i++ {
-			err = b.fillNode(ctx, profile, []node{small, large}[i%2], &costs[i%2])
-		}
-		if errors.Is(err, errNoDisks) {
+		if err := b.compareNodes(ctx, profile, small, large); errors.Is(err, errNoDisks) {
 			b.unmeasured("csiward", err.Error())
-			continue
 		} else if err != nil {
 			return err
 		}
-		b.growthOf("set-up", costs[0].setUp, costs[1].setUp)
-		b.growthOf("repeats", costs[0].repeats, costs[1].repeats)
 	}
 	return nil
 }
 
-func (b *bench) growthOf(what string, small, large time.Duration) {
-	rounds := float64(min(b.rounds, growthRounds))
-	b.figure(what+", CPU ms of the smaller", 1000*small.Seconds()/rounds)
-	b.figure(what+", CPU ms of the larger", 1000*large.Seconds()/rounds)
-	b.target(what+", larger over smaller", float64(large)/float64(small), maxGrowth)
-}
-
-// fillNode starts the pods one after another, so that no two share a reading of the mount table.
-// Then it sends all again, as a kubelet does that has restarted. It adds the cost to total.
-func (b *bench) fillNode(ctx context.Context, profile string, n node, total *cost) error {
+// compareNodes fills one large node and ten small ones, and then sends all again, as a kubelet does that has restarted.
+func (b *bench) compareNodes(ctx context.Context, profile string, small, large nodeSize) error {
 	defer b.closeFrom(len(b.cleanups))
-	// One more volume goes first, so that the cost of a broker's start counts on neither side.
-	devices := make([]string, n.volumes+1)
+	dir := filepath.Join(b.dir, "nodes")
+	if err := mountAt(dir); err != nil {
+		return err
+	}
+	b.cleanups = append(b.cleanups, func() { _ = unix.Unmount(dir, unix.MNT_DETACH) }) // or it ends with the namespace
+	var nodes []node
+	for i, size := range append(slices.Repeat([]nodeSize{small}, growth), large) {
+		n, err := b.startNode(ctx, filepath.Join(dir, strconv.Itoa(i)), profile, size)
+		if err != nil {
+			return err
+		}
+		nodes = append(nodes, n)
+	}
+	for _, step := range []string{"set-up", "repeats"} {
+		var smalls, larges time.Duration
+		for i, n := range nodes[:growth] {
+			tenth := node{nodes[growth].route, nodes[growth].pods[i*b.crowd:][:b.crowd]}
+			used, err := b.startInTurns(ctx, n, tenth)
+			if err != nil {
+				return err
+			}
+			smalls, larges = smalls+used[0], larges+used[1]
+		}
+		b.figure(step+", CPU ms of the smaller", 1000*smalls.Seconds()/growth)
+		b.figure(step+", CPU ms of the larger", 1000*larges.Seconds())
+		b.target(step+", larger over smaller", growth*float64(larges)/float64(smalls), maxGrowth)
+	}
+	few, fewErr := mountsOf(nodes[0].pid)
+	many, manyErr := mountsOf(nodes[growth].pid)
+	if want := large.volumes - small.volumes + (growth-1)*b.crowd; fewErr == nil && manyErr == nil && many-few != want {
+		return fmt.Errorf("the larger broker sees %d more mounts than the smaller, not %d", many-few, want)
+	}
+	return cmp.Or(fewErr, manyErr)
+}
+
+// startNode starts one pod that is not counted, since a broker's first calls cost more.
+func (b *bench) startNode(ctx context.Context, kubelet, profile string, size nodeSize) (n node, err error) {
+	devices, policies := make([]string, 1+size.volumes), []string{"{profile: " + profile + "}"}
 	if profile == diskProfile {
-		if err := b.makeDisks(ctx, devices); err != nil {
-			return err
+		// The watch costs by the second and not by the call, and has a row of its own.
+		policies, err = append(policies, "{use: health, settings: {every: 1h}}"), b.makeDisks(ctx, devices)
+	}
+	if err := cmp.Or(err, mountAt(kubelet)); err != nil {
+		return n, err
+	}
+	name := fmt.Sprintf("%s %dx%d", profile, size.volumes, size.podsEach)
+	if n.route, err = b.startBroker(ctx, brokerSpec{name: name, instead: policies, sees: kubelet}); err != nil {
+		return n, err
+	}
+	if n.pods, err = stagedPods(kubelet, devices[:1], 1); err == nil {
+		_, err = b.startInTurns(ctx, n)
+	}
+	if err == nil {
+		n.pods, err = stagedPods(kubelet, devices[1:], size.podsEach)
+	}
+	return n, err
+}
+
+// startInTurns starts a pod on each node in turn, so that other work on the machine weighs on all alike,
+// and no two pods share a reading of the mount table. It returns the CPU time of each broker with its probes.
+func (b *bench) startInTurns(ctx context.Context, nodes ...node) ([]time.Duration, error) {
+	used := make([]time.Duration, len(nodes))
+	count := func(sign time.Duration) error {
+		for i, n := range nodes {
+			now, err := familyTime(n.pid)
+			if err != nil {
+				return err
+			}
+			used[i] += sign * now
 		}
+		return nil
 	}
-	kubelet := filepath.Join(b.dir, "kubelet")
-	if err := mountAt(kubelet); err != nil {
-		return err
-	}
-	b.cleanups = append(b.cleanups, func() { _ = unix.Unmount(kubelet, unix.MNT_DETACH) }) // or it ends with the namespace
-	r, err := b.startBroker(ctx, brokerSpec{name: fmt.Sprintf("%s %dx%d", profile, n.volumes, n.podsEach), profile: profile})
-	if err != nil {
-		return err
-	}
-	first, firstErr := stagedPods(kubelet, devices[:1], 1)
-	pods, podsErr := stagedPods(kubelet, devices[1:], n.podsEach)
-	if err := cmp.Or(firstErr, podsErr); err != nil {
-		return err
-	}
-	var warmUp time.Duration
-	for _, step := range []struct {
-		pods []volume
-		cost *time.Duration
-	}{{first, &warmUp}, {pods, &total.setUp}, {pods, &total.repeats}} {
-		before, beforeErr := familyTime(r.pid)
-		err := b.expectDriverCalls(ctx, r, 2*len(step.pods), func() error { return startInTurn(ctx, r, step.pods) })
-		after, afterErr := familyTime(r.pid)
-		if err := cmp.Or(err, beforeErr, afterErr); err != nil {
-			return err
+	pods := len(nodes[0].pods)
+	return used, cmp.Or(count(-1), b.expectDriverCalls(ctx, nodes[0].route, 2*pods*len(nodes), func() (err error) {
+		for i := 0; i < pods*len(nodes) && err == nil; i++ {
+			n := nodes[i%len(nodes)]
+			err = stageAndPublish(ctx, n.route, n.pods[i/len(nodes)])
 		}
-		*step.cost += after - before
-	}
-	if seen, err := mountsOf(r.pid); err != nil || seen < n.volumes+len(pods) {
-		return cmp.Or(err, fmt.Errorf("the broker sees only %d mounts", seen))
-	}
-	return nil
+		return err
+	}), count(1))
 }
 
 // stagedPods makes a volume for each device, and kubelet's directories for it. One without a device is a tmpfs.
@@ -125,19 +154,13 @@ func stagedPods(kubelet string, devices []string, podsEach int) (pods []volume, 
 	return pods, nil
 }
 
-// startInTurn sends a stage for every pod, which is the most that kubelet does.
-func startInTurn(ctx context.Context, r *route, pods []volume) error {
-	for _, v := range pods {
-		if err := onNewConnection(r, func(node csi.NodeClient) error {
-			return call(ctx, node.NodeStageVolume, &csi.NodeStageVolumeRequest{
-				VolumeId: v.GetVolumeId(), StagingTargetPath: v.GetStagingTargetPath(), PublishContext: v.GetPublishContext(), VolumeCapability: v.GetVolumeCapability(),
-			})
-		}); err != nil {
-			return err
-		}
-		if err := onNewConnection(r, func(node csi.NodeClient) error { return call(ctx, node.NodePublishVolume, v) }); err != nil {
-			return err
-		}
+// stageAndPublish sends a stage for every pod, which is the most that kubelet does.
+func stageAndPublish(ctx context.Context, r *route, v volume) error {
+	stage := &csi.NodeStageVolumeRequest{
+		VolumeId: v.GetVolumeId(), StagingTargetPath: v.GetStagingTargetPath(), PublishContext: v.GetPublishContext(), VolumeCapability: v.GetVolumeCapability(),
 	}
-	return nil
+	if err := onNewConnection(r, func(node csi.NodeClient) error { return call(ctx, node.NodeStageVolume, stage) }); err != nil {
+		return err
+	}
+	return onNewConnection(r, func(node csi.NodeClient) error { return call(ctx, node.NodePublishVolume, v) })
 }

@@ -14,7 +14,7 @@ import (
 // restartLargeJournal times a broker's start up to the answer to its first publish.
 func (b *bench) restartLargeJournal(ctx context.Context) error {
 	defer b.closeFrom(len(b.cleanups))
-	rig, err := b.newRig(b.dir, b.csiward)
+	rig, err := b.newRig(b.dir, b.csiward, "")
 	if err != nil {
 		return err
 	}

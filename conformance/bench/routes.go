@@ -128,13 +128,17 @@ func mountAt(path string) error {
 	return os.NewSyscallError("mount", unix.Mount("volume", path, "tmpfs", 0, ""))
 }
 
-func (b *bench) newRig(parent, csiward string) (*harness.Rig, error) {
+func (b *bench) newRig(parent, csiward, sees string) (*harness.Rig, error) {
 	self, selfErr := os.Executable()
 	dir, dirErr := os.MkdirTemp(parent, "")
 	if err := errors.Join(selfErr, dirErr); err != nil {
 		return nil, err
 	}
-	rig, err := harness.New(harness.Programs{Csiward: csiward, Self: []string{self}}, dir)
+	programs := harness.Programs{Csiward: csiward, Self: []string{self}}
+	if sees != "" {
+		programs = programs.Alone(sees)
+	}
+	rig, err := harness.New(programs, dir)
 	if err == nil {
 		b.cleanups = append(b.cleanups, rig.Close)
 	}
@@ -143,7 +147,7 @@ func (b *bench) newRig(parent, csiward string) (*harness.Rig, error) {
 
 func (b *bench) startServer(ctx context.Context, name string, relayTo ...string) (*route, error) {
 	self, selfErr := os.Executable()
-	rig, rigErr := b.newRig(b.dir, "")
+	rig, rigErr := b.newRig(b.dir, "", "")
 	if err := errors.Join(selfErr, rigErr); err != nil {
 		return nil, err
 	}
@@ -151,7 +155,7 @@ func (b *bench) startServer(ctx context.Context, name string, relayTo ...string)
 }
 
 func (b *bench) startPeer(ctx context.Context, name string) (*route, error) {
-	rig, err := b.newRig(b.dir, "")
+	rig, err := b.newRig(b.dir, "", "")
 	if err != nil {
 		return nil, err
 	}
@@ -186,18 +190,20 @@ type brokerSpec struct {
 	// parent holds its stateDir.
 	parent   string
 	policies []string
-	// profile takes the place of all policies.
-	profile string
+	// instead takes the place of all policies.
+	instead []string
+	// sees is the one mount of its directory whose mounts the broker gets.
+	sees string
 }
 
 func (b *bench) startBroker(ctx context.Context, spec brokerSpec) (*route, error) {
-	rig, err := b.newRig(cmp.Or(spec.parent, b.dir), cmp.Or(spec.binary, b.csiward))
+	rig, err := b.newRig(cmp.Or(spec.parent, b.dir), cmp.Or(spec.binary, b.csiward), spec.sees)
 	if err != nil {
 		return nil, err
 	}
 	policies := append([]string{"retry", "rollback", "readonly", "republish"}, spec.policies...)
-	if spec.profile != "" {
-		policies = []string{"{profile: " + spec.profile + "}"}
+	if spec.instead != nil {
+		policies = spec.instead
 	}
 	broker, err := rig.LaunchBroker(ctx, harness.BrokerSpec{
 		Instances:   []string{b.direct.socket},
