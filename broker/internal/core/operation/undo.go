@@ -59,7 +59,7 @@ func (o *operation) undoIfAsked(ctx context.Context, v verdict) {
 	switch {
 	case len(v.undo) > 0:
 		o.runUndo(ctx, v.undo[0])
-	case len(v.fail) > 0 && guard.Undo(o.known.State()) == nil:
+	case len(v.fail) > 0 && guard.Undo(o.stateForUndo(context.WithoutCancel(ctx))) == nil:
 		o.runUndo(ctx, v.fail[0])
 	}
 }
