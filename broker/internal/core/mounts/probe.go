@@ -29,6 +29,8 @@ type Ask struct {
 	Limit time.Duration
 	// Since, if set, has even a filesystem that rests asked, unless it was since then.
 	Since time.Time
+	// Again is set if the mount has served before. One in memory has no server or disk to lose since, and is not asked.
+	Again bool
 }
 
 // Answer is what a probe found. The zero value is NOT_PROBED.
@@ -66,6 +68,9 @@ func (m *Mount) Local() bool { return !strings.HasPrefix(m.Device, "0:") && !m.F
 func (t *Table) Probe(ctx context.Context, p PathState, ask Ask) Answer {
 	if p.Top == nil || ask.Limit <= 0 || ctx.Err() != nil {
 		return Answer{}
+	}
+	if ask.Again && p.Top.InMemory() {
+		return Answer{Health: policy.Health_HEALTHY}
 	}
 	about := topic{p.Top.Filesystem(), ask.Kind}
 	if last, resting := t.probes.rests.last(about, ask, time.Now()); resting {

@@ -158,8 +158,8 @@ func (f *facts) wantedBy(l *chain.Link, wanted chain.Facts) *policy.Facts {
 // A filesystem that rests is not asked for a repeat. It is for a new
 // pod, whose runtime asks as much, and which must be kept off one that has died meanwhile.
 func (o *operation) probe(ctx context.Context, state mounts.PathState, limit time.Duration) mounts.Answer {
-	ask := mounts.Ask{Limit: limit}
-	if o.known.Record().Success.IsZero() {
+	ask := mounts.Ask{Limit: limit, Again: !o.known.Record().Success.IsZero()}
+	if !ask.Again {
 		ask.Since = o.began
 	}
 	return o.probeFor(ctx, state, ask)
