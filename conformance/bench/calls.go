@@ -74,12 +74,19 @@ func (b *bench) newVolumesThat(does action, count int) ([]volume, error) {
 // publishNew makes volumes, and gives each its first publish on each route.
 func (b *bench) publishNew(ctx context.Context, count int, routes ...*route) ([]volume, error) {
 	volumes, err := b.newVolumes(count)
+	if err != nil {
+		return nil, err
+	}
+	return volumes, b.publishOn(ctx, volumes, routes...)
+}
+
+func (b *bench) publishOn(ctx context.Context, volumes []volume, routes ...*route) error {
 	for _, r := range routes {
-		if err == nil {
-			err = b.expectDriverCalls(ctx, r, count, func() error { return runConcurrently(ctx, r, publish, volumes, count) })
+		if err := b.expectDriverCalls(ctx, r, len(volumes), func() error { return runConcurrently(ctx, r, publish, volumes, len(volumes)) }); err != nil {
+			return err
 		}
 	}
-	return volumes, err
+	return nil
 }
 
 func dial(socket string) (*grpc.ClientConn, error) {

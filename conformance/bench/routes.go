@@ -90,12 +90,13 @@ func (b *bench) start(ctx context.Context) (err error) {
 		return err
 	}
 	b.routes = []*route{b.direct}
+	generic := []string{"{profile: auto}"}
 	for i, name := range slices.Concat(b.peers, b.baselines) {
 		var r *route
 		if i < len(b.peers) {
 			r, err = b.startPeer(ctx, name)
 		} else {
-			r, err = b.startBroker(ctx, brokerSpec{name: filepath.Base(name), binary: name})
+			r, err = b.startBroker(ctx, brokerSpec{name: filepath.Base(name), binary: name, instead: generic})
 		}
 		if err != nil {
 			return err
@@ -106,11 +107,11 @@ func (b *bench) start(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	if b.broker, err = b.startBroker(ctx, brokerSpec{name: "csiward"}); err != nil {
+	if b.broker, err = b.startBroker(ctx, brokerSpec{name: "csiward", instead: generic}); err != nil {
 		return err
 	}
 	b.routes = append(b.routes, relay, b.broker)
-	if b.mounted, err = b.publishNew(ctx, concurrentCallers, b.routes...); err != nil {
+	if b.mounted, err = b.newVolumes(concurrentCallers); err != nil {
 		return err
 	}
 	for _, v := range b.mounted {
@@ -118,7 +119,7 @@ func (b *bench) start(ctx context.Context) (err error) {
 			return err
 		}
 	}
-	return nil
+	return b.publishOn(ctx, b.mounted, b.routes...)
 }
 
 func mountAt(path string) error {
