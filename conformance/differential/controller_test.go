@@ -50,7 +50,7 @@ func (c *controller) attach(ctx context.Context) (err error) {
 	if c.attacher, err = caller.NewAttacher(ctx, c.conn); err != nil {
 		return err
 	}
-	return c.repeat(ctx, firstStarts, func(ctx context.Context) error { return c.attacher.Attach(ctx, c.volume, nodeID) })
+	return c.repeat(ctx, attached, func(ctx context.Context) error { return c.attacher.Attach(ctx, c.volume, nodeID) })
 }
 
 // free detaches and deletes the volume.

@@ -23,8 +23,9 @@ const (
 	// A caller's patience is counted in tries, so that it does not depend on the machine's speed.
 	// The real kubelet has kept a pod waiting for four minutes by its tenth.
 	tries = 10
-	// fewTries is for a step that failed without the broker, and so cannot be worse with it.
-	fewTries                 = 2
+	// lateCalls is how many more calls may fail with the broker than without. These callers
+	// repeat at once, so of the promise's three calls or 60 seconds it is the calls that run out.
+	lateCalls                = 3
 	firstBackoff, maxBackoff = 10 * time.Millisecond, 250 * time.Millisecond
 	callDeadline             = 2 * time.Minute
 	// shortDeadline stands for callDeadline when a fault outlasts the caller.
@@ -35,6 +36,8 @@ const (
 type step string
 
 const (
+	attached     step = "the volume is attached"
+	quitterEnds  step = "a pod that is deleted early ends"
 	firstStarts  step = "the first pod starts"
 	secondStarts step = "a second pod starts"
 	firstGoesOn  step = "the first pod goes on"
@@ -44,13 +47,17 @@ const (
 )
 
 func steps() []step {
-	return []step{firstStarts, secondStarts, firstGoesOn, podsEnd, nextStarts, volumeFreed}
+	return []step{attached, quitterEnds, firstStarts, secondStarts, firstGoesOn, podsEnd, nextStarts, volumeFreed}
 }
 
-// result is how far a step got, and the error that stopped it there. A teardown that is done counts as reads.
+// result is how far a step got, and the error that stopped it there. An attach or a teardown that is done counts as reads.
 type result struct {
 	access access
 	err    error
+	// failed counts the calls that got an error.
+	failed int
+	// ran is set for a teardown after a pod that kubelet had started.
+	ran bool
 }
 
 type outcome map[step]result
@@ -78,23 +85,48 @@ func usesOf(habits habit.Set) []use {
 		return []use{blockWriter, blockReader, writer, reader}
 	case habits.Has(habit.NoBlock):
 		return []use{writer, reader}
-	case habits.UsesShare() || habits.Has(habit.Refresh, habit.RefuseMountFlags):
+	case (habits.UsesShare() && !habits.MountsOverlay()) || habits.Has(habit.Refresh, habit.RefuseMountFlags):
 		return []use{writer, reader, blockWriter, blockReader}
 	}
 	return []use{writer, reader, blockWriter, blockReader, ext4Writer}
 }
 
-// life is the story of one volume and its pods, under one fault.
-type life struct {
-	*node
+// story is what happens to one volume.
+type story struct {
 	use   use
 	fault fault
+	// patience is how many calls a pod gets that is deleted without having started.
+	patience int
+	// quitter puts such a pod before the first.
+	quitter bool
+	// passBy, if set, is the number of the first pod's call that goes straight to the driver.
+	passBy int
+}
+
+func (s story) name() string {
+	name := fmt.Sprintf("%s, %s", s.use, s.fault.name)
+	if s.quitter {
+		name += fmt.Sprintf(", after a pod that gave up at call %d", s.patience)
+	}
+	if s.passBy > 0 {
+		name += fmt.Sprintf(", with call %d past the broker", s.passBy)
+	}
+	return name
+}
+
+// life is a story as it is played on one node.
+type life struct {
+	*node
+	story
 	claim string
 	// goal is the outcome without the broker, or nil on that side.
 	goal outcome
 	// excuse reports whether an error is a documented refusal, which more tries will not change.
 	excuse  func(error) bool
 	outcome outcome
+	failed  map[step]int
+	// ran is set once kubelet has started a pod, until the teardown after that.
+	ran bool
 
 	kubelet *caller.Kubelet
 	volume  caller.Volume
@@ -109,12 +141,11 @@ type pod struct {
 	err       error      // why it does not
 }
 
-func (l *life) name() string { return fmt.Sprintf("%s, %s", l.use, l.fault.name) }
-
 // play fills in the outcome. Its error means that the test itself could not go on.
 func (l *life) play(ctx context.Context) error {
 	controller := &controller{life: l}
 	l.kubelet = caller.NewKubelet(l.kubeletSocket(), l.rig.Path("kubelet", l.claim))
+	l.kubelet.Driver = l.driverName()
 	// New connections are most of a life's cost, so only where they could matter does kubelet make its own.
 	if !l.fault.wholeNode && l.kubeletSocket() == l.controllerSocket() {
 		l.kubelet.Conn = l.conn
@@ -127,9 +158,11 @@ func (l *life) play(ctx context.Context) error {
 	}
 	first, second, next := l.pod("first"), l.pod("second"), l.pod("next")
 	l.first = first
-	if err := controller.attach(ctx); err != nil {
-		l.outcome[firstStarts] = result{err: err}
-		return nil //nolint:nilerr // it is the outcome
+	if l.ended(attached, controller.attach(ctx)); l.outcome[attached].access == nothing {
+		return nil
+	}
+	if l.quitter {
+		l.quit(ctx, l.pod("quitter"))
 	}
 	if l.fault.meanwhile == nil {
 		l.start(ctx, firstStarts, first)
@@ -191,8 +224,11 @@ func (l *life) pod(name string) *pod {
 // repeat calls until it gets nil or its patience ends, and returns the last error.
 func (l *life) repeat(ctx context.Context, s step, call func(context.Context) error) (err error) {
 	limit := tries
+	// A step that failed without the broker cannot be worse with it.
 	if l.goal != nil && l.goal[s].access == nothing {
-		limit = fewTries
+		limit = l.patience
+	} else if l.goal != nil {
+		limit += lateCalls
 	}
 	for try := range limit {
 		deadline := callDeadline
@@ -202,6 +238,9 @@ func (l *life) repeat(ctx context.Context, s step, call func(context.Context) er
 		ctx, cancel := context.WithTimeout(ctx, deadline)
 		err = call(ctx)
 		cancel()
+		if err != nil {
+			l.failed[s]++
+		}
 		// The model kubelet does not recover from Terminating.
 		if err == nil || errors.Is(err, caller.ErrTerminating) || l.excuse(err) || try == limit-1 {
 			break
@@ -220,10 +259,26 @@ func (l *life) mount(ctx context.Context, s step, p *pod) {
 	if p.err = cmp.Or(l.refusal, l.fillShare(p.Volume)); p.err != nil {
 		return
 	}
-	p.err = l.repeat(ctx, s, func(ctx context.Context) error { return l.kubelet.Mount(ctx, p.Pod) })
+	p.err = l.repeat(ctx, s, func(ctx context.Context) error {
+		if s == firstStarts && l.failed[s]+1 == l.passBy {
+			return l.kubelet.Via(l.driver.Socket).Mount(ctx, p.Pod)
+		}
+		return l.kubelet.Mount(ctx, p.Pod)
+	})
+	l.ran = l.ran || p.err == nil
 	if l.goal[s].access > nothing {
 		l.refusal = p.err
 	}
+}
+
+// quit deletes a pod after a few calls, whatever their answers.
+func (l *life) quit(ctx context.Context, p *pod) {
+	for try := 0; try < l.patience && !l.ran; try++ {
+		l.ran = l.kubelet.Mount(ctx, p.Pod) == nil
+	}
+	// A mount that comes late must not meet the teardown on one side only.
+	_ = l.driver.StartPod(ctx, l.kubelet.Target(p.Pod))
+	l.ended(quitterEnds, l.end(ctx, quitterEnds, p))
 }
 
 func (l *life) fillShare(volume caller.Volume) error {
@@ -250,7 +305,7 @@ func (l *life) startContainer(ctx context.Context, target string) (*container, e
 	}
 	c := &container{
 		block: l.use.block(), writer: l.use.writes(),
-		filled: l.habits.UsesShare() || l.habits.Has(habit.Refresh), nodeDevice: l.device,
+		filled: l.use != ext4Writer && (l.habits.UsesShare() || l.habits.Has(habit.Refresh)), nodeDevice: l.device,
 	}
 	if err := c.start(target); err != nil {
 		return nil, fmt.Errorf("the container cannot start on %s: %w", target, err)
@@ -259,7 +314,7 @@ func (l *life) startContainer(ctx context.Context, target string) (*container, e
 }
 
 func (l *life) judge(s step, p *pod) {
-	r := result{err: p.err}
+	r := result{err: p.err, failed: l.failed[s]}
 	if p.container != nil {
 		r.access, r.err = p.container.use()
 	}
@@ -289,7 +344,27 @@ func (l *life) end(ctx context.Context, s step, p *pod) error {
 }
 
 func (l *life) ended(s step, err error) {
-	if l.outcome[s] = (result{err: err}); err == nil {
-		l.outcome[s] = result{access: reads}
+	r := result{err: err, failed: l.failed[s], ran: l.ran}
+	if err == nil {
+		r.access = reads
 	}
+	l.outcome[s], l.ran = r, false
+}
+
+// harms returns the steps that went worse than without the broker.
+func (l *life) harms() (harms []harm) {
+	for _, s := range steps() {
+		switch got, goal := l.outcome[s], l.goal[s]; {
+		case got.ran && !goal.ran:
+			// Without the broker there was no volume to tear down. What is left of this one bears on all later steps.
+			if got.err != nil {
+				return harms
+			}
+		case got.access < goal.access:
+			harms = append(harms, harm{l.name(), s, got.err})
+		case goal.access > nothing && got.failed > goal.failed+lateCalls && !l.fault.timed:
+			harms = append(harms, harm{l.name(), s, fmt.Errorf("only after %d failed calls, against %d", got.failed, goal.failed)})
+		}
+	}
+	return harms
 }

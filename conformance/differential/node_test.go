@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -28,10 +29,39 @@ type model struct {
 	habitErrors map[habit.Habit]string
 	// ownErrors are those that the real driver is known to give. Each is played as a fault.
 	ownErrors []cue.Cue
+	// drawn, if set, are played in place of the stories that every driver gets.
+	drawn []story
+}
+
+func (m model) driverName() string { return cmp.Or(m.name, driver.Name) }
+
+func (m model) stories() []story {
+	if m.drawn != nil {
+		return m.drawn
+	}
+	var stories []story
+	uses := usesOf(m.habits)
+	for _, f := range faults(m.ownErrors) {
+		for _, u := range uses {
+			if f.canMeet(m.habits, u) && (u == uses[0] || slices.Contains(f.alsoOn, u)) {
+				stories = append(stories, story{use: u, fault: f, patience: 2})
+			}
+		}
+	}
+	return stories
+}
+
+// key is the same for two models that act alike with no broker.
+func (m model) key() string {
+	key := fmt.Sprint(m.habits, m.habitErrors, m.ownErrors)
+	for _, s := range m.drawn {
+		key += s.name()
+	}
+	return key
 }
 
 func (m model) spec() harness.DriverSpec {
-	flags := []string{"--name", cmp.Or(m.name, driver.Name), "--habits", m.habits.String()}
+	flags := []string{"--name", m.driverName(), "--habits", m.habits.String()}
 	for h, text := range m.habitErrors {
 		flags = append(flags, "--habit-error", string(h)+"="+text)
 	}
@@ -64,16 +94,24 @@ func startNode(ctx context.Context, programs harness.Programs, dir string, m mod
 		return nil, err
 	}
 	n.device = disk.Dev
-	if n.rig, err = harness.New(programs, dir); err != nil {
+	if n.rig, err = harness.New(programs.Alone(dir), dir); err != nil {
 		return nil, err
 	}
-	if err := errors.Join(os.WriteFile(n.rig.Backend.Content(), []byte(content), 0o600), n.startDriver(ctx), n.startBroker(ctx)); err != nil {
-		return nil, errors.Join(err, n.close())
-	}
-	if n.conn, err = caller.Dial(n.controllerSocket()); err != nil {
+	if err := n.start(ctx); err != nil {
 		return nil, errors.Join(err, n.close())
 	}
 	return n, nil
+}
+
+func (n *node) start(ctx context.Context) (err error) {
+	if err := errors.Join(os.WriteFile(n.rig.Backend.Content(), []byte(content), 0o600), n.startDriver(ctx)); err != nil {
+		return err
+	}
+	if err := n.startBroker(ctx); err != nil {
+		return err
+	}
+	n.conn, err = caller.Dial(n.controllerSocket())
+	return err
 }
 
 func (n *node) close() error {
@@ -84,18 +122,25 @@ func (n *node) close() error {
 	return unix.Unmount(n.rig.Path(), unix.MNT_DETACH)
 }
 
-func (n *node) startDriver(ctx context.Context) (err error) {
-	n.driver, err = n.rig.StartDriver(ctx, n.spec())
+// startDriver keeps the last driver if it fails, since the lives that are under way go on using it.
+func (n *node) startDriver(ctx context.Context) error {
+	started, err := n.rig.StartDriver(ctx, n.spec())
+	if err == nil {
+		n.driver = started
+	}
 	return err
 }
 
-func (n *node) startBroker(ctx context.Context) (err error) {
+func (n *node) startBroker(ctx context.Context) error {
 	if n.config == nil {
 		return nil
 	}
 	spec := n.config.BrokerSpec
 	spec.Instances, spec.Propagation = []string{n.driver.Socket}, harness.HostToContainer
-	n.broker, err = n.rig.StartBroker(ctx, spec)
+	started, err := n.rig.StartBroker(ctx, spec)
+	if err == nil {
+		n.broker = started
+	}
 	return err
 }
 
@@ -111,7 +156,10 @@ func (n *node) replacePod(ctx context.Context) error {
 			return err
 		}
 	}
-	return errors.Join(n.restartDriver(ctx), n.startBroker(ctx))
+	if err := n.restartDriver(ctx); err != nil {
+		return err
+	}
+	return n.startBroker(ctx)
 }
 
 func (n *node) controllerSocket() string {
@@ -133,7 +181,7 @@ type outcomes map[string]outcome
 
 // play runs every life that the driver can have: all together, and then one by one those whose fault hits the whole node.
 // With a broker, goal is how they went without one.
-func (n *node) play(ctx context.Context, goal outcomes, excuse func(error) bool) (outcomes, error) {
+func (n *node) play(ctx context.Context, goal outcomes, excuse func(error) bool) ([]*life, error) {
 	lives := n.lives()
 	errs := make([]error, len(lives))
 	var together sync.WaitGroup
@@ -144,34 +192,29 @@ func (n *node) play(ctx context.Context, goal outcomes, excuse func(error) bool)
 		}
 	}
 	together.Wait()
-	all := outcomes{}
 	for i, l := range lives {
 		if l.fault.wholeNode {
 			errs[i] = l.play(ctx)
 		}
-		if all[l.name()] = l.outcome; errs[i] != nil {
+		if errs[i] != nil {
 			errs[i] = fmt.Errorf("%s: %w", l.name(), errs[i])
 		}
 	}
-	return all, errors.Join(append(errs, n.checkFaultsStruck(lives))...)
+	return lives, errors.Join(append(errs, n.checkFaultsStruck(lives))...)
 }
 
 func (n *node) lives() (lives []*life) {
-	for _, f := range faults(n.ownErrors) {
-		for _, u := range usesOf(n.habits) {
-			if f.applies(n.habits, u) {
-				lives = append(lives, &life{node: n, use: u, fault: f, claim: fmt.Sprint("claim-", len(lives)), outcome: outcome{}})
-			}
-		}
+	for i, s := range n.stories() {
+		lives = append(lives, &life{node: n, story: s, claim: fmt.Sprint("claim-", i), outcome: outcome{}, failed: map[step]int{}})
 	}
 	return lives
 }
 
 // checkFaultsStruck keeps a life from passing because its fault never happened.
-// A broker may rightly keep a call from the driver, so only the side without one is held to it.
+// A broker may rightly keep a call from the driver, so only the side without one is held to it. In a mix one fault or habit may hide another.
 func (n *node) checkFaultsStruck(lives []*life) error {
 	calls, err := n.rig.Calls()
-	if err != nil || n.config != nil {
+	if err != nil || n.config != nil || n.drawn != nil {
 		return err
 	}
 	for _, l := range lives {

@@ -24,7 +24,7 @@ import (
 
 // subject is one config in front of one driver.
 type subject struct {
-	// what names the config, as exceptions do: "profile/generic", "builtin/retry" or "example/fuse.yaml".
+	// what names the config, as orders do: "profile/generic", "builtin/retry" or "example/fuse.yaml".
 	what string
 	// on names the driver.
 	on     string
@@ -32,6 +32,8 @@ type subject struct {
 	model  model
 	// profile is the one that the broker must choose, if any.
 	profile string
+	// flags are those that the test needs to come up with this subject.
+	flags string
 }
 
 func withPolicies(entries ...string) config {
@@ -42,8 +44,10 @@ func withPolicies(entries ...string) config {
 // Only a few get raw block, since most make no difference to it.
 func driverWith(h habit.Habit) habit.Set {
 	switch h {
-	case habit.NoStage, habit.StageInSubdirectory, habit.DeviceNode, habit.TrustMount, habit.ReadonlyImage, habit.ResizeAfterMount:
+	case habit.NoStage, habit.StageInSubdirectory, habit.DeviceNode, habit.TrustMount, habit.ReadonlyImage:
 		return habit.Set{h}
+	case habit.ResizeAfterMount:
+		return habit.Set{h, habit.Durable}
 	case habit.MountAgain:
 		return habit.Set{h, habit.NoStage}
 	case habit.LateMount, habit.DaemonInPod:
@@ -51,7 +55,9 @@ func driverWith(h habit.Habit) habit.Set {
 	case habit.SelfRepair, habit.RemountMissingStage, habit.RemountDead, habit.FlagsAsArguments:
 		return habit.Set{h, habit.Fuse, habit.NoAttach, habit.NoBlock}
 	case habit.ChmodAfterMount:
-		return habit.Set{h, habit.NoStage, habit.NoAttach, habit.NoBlock}
+		return habit.Set{h, habit.Durable, habit.NoStage, habit.NoAttach, habit.NoBlock}
+	case habit.DeleteInline:
+		return habit.Set{h, habit.Inline, habit.HostBind}
 	case habit.TrustFreshTarget:
 		return habit.Set{h, habit.Inline, habit.Refresh, habit.UndoFailedMount}
 	case habit.RequireReadonly:
@@ -122,6 +128,7 @@ func builtinSubjects() (subjects []subject) {
 
 // profileFile is what a profile says of its driver.
 type profileFile struct {
+	name          string
 	Drivers       []string               `yaml:"drivers"`
 	Habits        []string               `yaml:"habits"`
 	Variants      map[string][]string    `yaml:"variants"`
@@ -141,36 +148,53 @@ func (p profileFile) ownErrors() []cue.Cue {
 	return cues
 }
 
-func profileSubjects(t *testing.T) (subjects []subject) {
+func readProfiles(t *testing.T) (all []profileFile) {
 	files, err := fs.Glob(profiles.Files(), "*.yaml")
 	if err != nil || len(files) == 0 {
 		t.Fatalf("no profiles were found: %v", err)
 	}
 	for _, file := range files {
-		var p profileFile
+		p := profileFile{name: strings.TrimSuffix(file, ".yaml")}
 		text, err := fs.ReadFile(profiles.Files(), file)
 		must(t, err)
 		if err := yaml.Unmarshal(text, &p); err != nil {
-			t.Errorf("%s: %v", file, err)
-			continue
+			t.Fatalf("%s: %v", file, err)
 		}
-		name := strings.TrimSuffix(file, ".yaml")
-		s := subject{what: "profile/" + name, profile: name, config: withPolicies("{profile: auto}")}
+		all = append(all, p)
+	}
+	return all
+}
+
+// subject gives the model the name for which the broker chooses this profile.
+func (p profileFile) subject(m model) subject {
+	if len(p.Drivers) > 0 {
+		m.name = p.Drivers[0]
+	}
+	return subject{what: "profile/" + p.name, profile: p.name, config: withPolicies("{profile: auto}"), model: m}
+}
+
+func profileSubjects(t *testing.T) (subjects []subject) {
+	for _, p := range readProfiles(t) {
 		if len(p.Drivers) == 0 {
-			subjects = append(subjects, s.onEach(everyHabit())...)
+			subjects = append(subjects, p.subject(model{}).onEach(everyHabit())...)
 			continue
 		}
 		if len(p.Habits) == 0 {
-			t.Errorf("the profile %s lists no habits", file)
+			t.Errorf("the profile %s lists no habits", p.name)
 		}
 		variants := map[string][]string{"usual": p.Habits}
 		maps.Copy(variants, p.Variants)
 		for _, label := range slices.Sorted(maps.Keys(variants)) {
 			habits, err := habit.Parse(strings.Join(variants[label], ","))
 			if err != nil {
-				t.Errorf("%s: %v", file, err)
+				t.Errorf("%s: %v", p.name, err)
 			}
-			s.on, s.model = label, model{name: p.Drivers[0], habits: habits, habitErrors: p.HabitErrors, ownErrors: p.ownErrors()}
+			// Only the drivers of inline volumes keep them in memory.
+			if !habits.Has(habit.Inline) && !habits.UsesShare() {
+				habits = append(habits, habit.Durable)
+			}
+			s := p.subject(model{habits: habits, habitErrors: p.HabitErrors, ownErrors: p.ownErrors()})
+			s.on = label
 			subjects = append(subjects, s)
 		}
 	}
