@@ -58,22 +58,10 @@ func (p Published) Key() journal.Key {
 	return journal.Key{Subject: method.Publish, Volume: p.Volume, Location: filepath.Clean(p.Path)}
 }
 
-// Probe asks a mount that may be a bind of the stage. A FUSE daemon is asked at the stage, where it gives
-// the same answer: a request that it never answers keeps the mount busy, and the pod could then not end.
-func (s Source) Probe(ctx context.Context, at mounts.PathState, stagingPath string, ask mounts.Ask) mounts.Answer {
-	if IsFuse(at) && stagingPath != "" {
-		if stage := s.Look(stagingPath); stage.Top != nil && stage.Top.Filesystem() == at.Top.Filesystem() {
-			if answer := s.Mounts.Probe(ctx, stage, ask); !answer.OwnOnly() {
-				return answer
-			}
-		}
-	}
-	return s.Mounts.Probe(ctx, at, ask)
-}
-
-// ProbePublished is Probe with the stage that the journal knows.
+// ProbePublished probes a published mount, with the stage that the journal knows.
 func (s Source) ProbePublished(ctx context.Context, p Published, at mounts.PathState, ask mounts.Ask) mounts.Answer {
-	return s.Probe(ctx, at, s.Book.Get(p.Key()).StagingPath, ask)
+	ask.Stage = s.Book.Get(p.Key()).StagingPath
+	return s.Mounts.Probe(ctx, at, ask)
 }
 
 // Finding judges a published mount by a look with evidence, and by a probe if one was made.

@@ -29,6 +29,9 @@ type Ask struct {
 	Limit time.Duration
 	// Since, if set, has even a filesystem that rests asked, unless it was since then.
 	Since time.Time
+	// Stage is the path of a stage that the mount may be a bind of. A FUSE daemon is asked there, where it gives
+	// the same answer: a request that it never answers keeps the mount busy, and the pod could then not end.
+	Stage string
 	// Again is set if the mount has served before. One in memory has no server or disk to lose since, and is not asked.
 	Again bool
 }
@@ -75,6 +78,11 @@ func (t *Table) Probe(ctx context.Context, p PathState, ask Ask) Answer {
 	about := topic{p.Top.Filesystem(), ask.Kind}
 	if last, resting := t.probes.rests.last(about, ask, time.Now()); resting {
 		return last
+	}
+	if p.Top.FUSE() && ask.Stage != "" {
+		if stage := t.Look(ask.Stage); stage.Top != nil && stage.Top.Filesystem() == about.filesystem {
+			p = stage
+		}
 	}
 	for ctx.Err() == nil {
 		q := t.probes.join(ctx, p.Top, about)

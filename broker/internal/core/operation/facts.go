@@ -173,7 +173,8 @@ func (o *operation) probeFor(ctx context.Context, state mounts.PathState, ask mo
 		return mounts.Answer{Health: policy.Health_HUNG}
 	}
 	defer o.core.flights.End(f, wire.Result{})
-	answer := o.known.Probe(ctx, state, o.Request.StagingPath, ask)
+	ask.Stage = o.Request.StagingPath
+	answer := o.core.Mounts.Probe(ctx, state, ask)
 	if errors.Is(context.Cause(ctx), flight.ErrOpposed) {
 		return mounts.Answer{Health: policy.Health_HUNG}
 	}
