@@ -86,6 +86,8 @@ func (c *checker) checkOrigin(o *op, e replied) {
 	if !named && !own && !ranOut {
 		c.fail("G3", "op %d gets %s, which is not the driver's code, a named policy's or one of the broker's", o.op, e.code)
 	}
+	// That may stop a retry which has its instance, and still waits for the disk.
+	ranOut = ranOut || o.asked(outlives) && e.code == codes.Aborted && o.routedAt > o.lastClosed
 	if last := o.last(); last != nil && last.end.answered && !o.driverSaid(codes.OK) && !o.unreached && !ranOut {
 		c.reached["a changed error"] = true
 		keeps := func(r *rpc) bool {

@@ -81,11 +81,13 @@ func drawDetour(t *rapid.T, s *scenario) {
 		s.steps = []step{through(fault{fate: replyLost, effect: pick(t, nothing, nothing, whole)}), {after: pause(), action: stopPod, aim: aim, faults: []fault{gone}}}
 	default: // Call after call meets a lasting fault, or a policy that will not have it.
 		v.flaws = drawFlaws(t, 2)
-		with(rollback, drawSuspicious(t, pick(t, policy.Ground_SUSPICION, policy.Ground_SUSPICION, policy.Ground_ORDER, policy.Ground_PROOF)))
+		with(rollback)
 		var faults []fault
 		if s.steps = nil; oneIn(t, 3) { // The mount is busy, so that no undo works.
 			faults = []fault{{code: codes.Internal, effect: nothing}}
 			s.steps = []step{through(failure, faults[0])}
+		} else {
+			with(drawSuspicious(t, pick(t, policy.Ground_SUSPICION, policy.Ground_SUSPICION, policy.Ground_ORDER, policy.Ground_PROOF)))
 		}
 		for range 6 {
 			if s.steps = append(s.steps, through(faults...)); oneIn(t, 4) {

@@ -21,7 +21,7 @@ func drawHabit(t *rapid.T, s *scenario) {
 	}
 	with := func(uses ...use) { s.setup.uses = append(uses, s.setup.uses...) }
 	rollback, halfMade := use{builtin: "rollback"}, fault{code: codes.Internal}
-	switch roll(t, 7) {
+	switch roll(t, 8) {
 	case 0: // The mount comes after the OK has been judged. The undo, if any, leaves the directory.
 		with(use{builtin: "mountcheck"}, rollback)
 		s.steps = []step{publishing(0, fault{effect: late}, fault{effect: pick(t, nothing, half)}), publishing(20 * time.Second)}
@@ -54,6 +54,9 @@ func drawHabit(t *rapid.T, s *scenario) {
 		v.readonly = false
 		with(use{builtin: "readonly", settings: `{"force":true}`})
 		s.steps = []step{publishing(0, fault{code: codes.AlreadyExists, effect: nothing})}
+	case 6: // A broker with no policies starts on a disk that cannot be read.
+		s.setup.uses = nil
+		s.steps = []step{{action: breakDisk, disk: unreadable}, {action: killBroker}, {action: startPod}, {after: 35 * time.Second, action: breakDisk, disk: sound}}
 	default: // Nomad's agent restarts in a publish.
 		v.nomad, v.inline, halfMade.takes, halfMade.early = true, false, 17*time.Second, true
 		with(rollback, use{builtin: "deadline"})

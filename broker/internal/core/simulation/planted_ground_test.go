@@ -6,7 +6,7 @@ package simulation
 func groundPlants() []plant {
 	return []plant{
 		{"G13", "a fourth call is held", "guard/ground.go", "case earlier.Calls >= suspectedCalls:", "case earlier.Calls > suspectedCalls || earlier.Calls == suspectedCalls && !BUG:"},
-		{"G13", "the minute never ends", "guard/ground.go", "SuspicionLeft(earlier, now) <= 0:", "SuspicionLeft(earlier, now) <= 0 && !BUG:"},
+		{"G13", "the minute never ends", "guard/ground.go", "SuspicionLeft(earlier, now) <= 0:", "SuspicionLeft(earlier, now) <= 0 && (Delays(d) || !BUG):"},
 		{"G13", "a profile gives orders", "guard/ground.go", "&& !fromProfile:", "&& (!fromProfile || BUG):"},
 		{"G13", "an order runs out", "guard/ground.go", "case d.Ground == policy.Ground_ORDER", "case !BUG && d.Ground == policy.Ground_ORDER"},
 		{"G13", "proof runs out", "guard/ground.go", "case d.Ground == policy.Ground_PROOF", "case !BUG && d.Ground == policy.Ground_PROOF"},

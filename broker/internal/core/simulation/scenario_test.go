@@ -203,14 +203,15 @@ func drawScenario(t *rapid.T) scenario {
 		}
 		s.volumes = append(s.volumes, v)
 	}
-	if oneIn(t, 2) {
+	switch roll(t, 10) {
+	case 0, 1:
+	case 2, 3:
 		s.steps = []step{{action: startPod}} // Much can go wrong only for a volume in use.
-	} else if oneIn(t, 5) {
+	case 4:
 		s.steps = drawDeathOnSickDisk(t)
-	}
-	if oneIn(t, 4) {
+	case 5, 6:
 		drawHabit(t, &s)
-	} else if oneIn(t, 3) {
+	default:
 		drawDetour(t, &s)
 	}
 	for range 3 {
@@ -237,19 +238,21 @@ func drawDeathOnSickDisk(t *rapid.T) []step {
 	pause := func() time.Duration {
 		return pick(t, 100*time.Millisecond, 2*time.Second, 10*time.Second, 33*time.Second)
 	}
+	// A container would protect the mount by itself, so most pods are still pulling their image.
+	start := step{action: startPod, pull: pick(t, time.Hour, time.Hour, 0)}
 	var steps []step
 	if !oneIn(t, 3) {
 		// The other pod stages the volume, so that the disk fails under a publish.
 		steps = []step{{action: reload, setup: setup{uses: []use{{builtin: "rollback"}}}}, {action: startPod, pod: 1}}
 	}
-	steps = append(steps, step{after: time.Second, action: breakDisk, disk: pick(t, fullAfterOne, hungAfterOne)}, step{action: startPod})
+	steps = append(steps, step{after: time.Second, action: breakDisk, disk: pick(t, fullAfterOne, hungAfterOne)}, start)
 	for range pick(t, 0, 1, 2) {
 		if oneIn(t, 4) { // The next broker only observes.
 			steps = append(steps, step{action: reload})
 		}
 		steps = append(steps,
 			step{after: pause(), action: breakDisk, disk: pick(t, sound, full, hung, unreadable, unreadable)},
-			step{action: killBroker}, step{action: restartKubelet}, step{action: startPod})
+			step{action: killBroker}, step{action: restartKubelet}, start)
 	}
 	if oneIn(t, 2) {
 		steps = append(steps, step{after: time.Second, action: reload, setup: setup{uses: []use{{builtin: "rollback"}}}})
