@@ -49,7 +49,7 @@ func (s *supervisor) start() bool {
 	if err != nil {
 		return false
 	}
-	s.serve, err = syscall.ForkExec(self, os.Args, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{Setpgid: true}})
+	s.serve, err = syscall.ForkExec(self, os.Args, &syscall.ProcAttr{Env: os.Environ(), Files: []uintptr{0, 1, 2}, Sys: &syscall.SysProcAttr{Setpgid: true}}) //nolint:gosec // this same program
 	s.recalled, s.keepCode = false, false
 	return err == nil
 }
