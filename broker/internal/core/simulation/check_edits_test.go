@@ -123,9 +123,15 @@ func (c *checker) setPin(r *rpc, d duty) {
 	case r.request.method != o.request.method:
 	case c.crossed(r) || c.raced(r) || t.unmountedAt > r.sentAt:
 		t.pin = nil
+	case !r.ok() && t.standsInOtherMode(r):
 	case t.pin == nil || r.ok() && (!t.pin.succeeded || !t.pin.arguments.sameArguments(o.request)):
 		t.pin = &pin{duty: d, succeeded: r.ok(), setAt: c.index, arguments: o.request, sent: r.request}
 	}
+}
+
+// standsInOtherMode reports whether a success in another access mode may still stand. The record keeps that one's pins.
+func (t *thing) standsInOtherMode(r *rpc) bool {
+	return slices.ContainsFunc(t.succeeded, func(ok *rpc) bool { return ok.request.mode != r.request.mode && t.unmountedAt < ok.sentAt })
 }
 
 // raced reports whether an attempt with other options ran beside r, as it can

@@ -396,10 +396,12 @@ func (c *checker) replied(o *op, e replied) {
 	if e.code != codes.OK || !o.request.method.SetsUp() {
 		return
 	}
-	t.told = t.told || e.heard && c.places[o.request.key().Location].mounted
+	// The next run cannot learn of such an OK, so to that run it is a call that passed the broker by.
+	unrecorded := c.passesUnread() && c.leases.stored[o.request.key()].end > c.now
+	t.told = t.told || e.heard && c.places[o.request.key().Location].mounted && !unrecorded
 	if r := o.last(); r != nil && r.ok() && !c.crossed(r) {
 		c.checkQuietRepeat(o)
-		t.success, t.claimed = &success{duty: duty{c.now, true}, arguments: o.request, rpc: r, mounted: c.seenMounted(o), lost: t.unmountedAt > r.sentAt}, false
+		t.success, t.claimed = &success{duty: duty{c.now, true}, arguments: o.request, rpc: r, mounted: c.seenMounted(o), lost: t.unmountedAt > r.sentAt}, t.claimed && unrecorded
 		c.setPin(r, duty{c.now, true})
 		r.pinnedAlone = !c.busyBeside(o)
 	}
