@@ -150,8 +150,8 @@ func (w *watchedNode) checkRenewal(m *method.Method, v *fuseVolume) {
 	case m.Teardown() && (v.stage == nil || !v.stage.repeated || v.stage.unstaged):
 		w.violate("G12", "the stage of %s is unstaged before it was repeated, or twice", v.id)
 	}
-	if v.renewing = m.Teardown(); v.stage != nil {
-		v.stage.repeated, v.stage.unstaged = true, v.stage.unstaged || m.Teardown()
+	if v.renewing = m.Teardown(); v.renewing && v.stage != nil {
+		v.stage.unstaged = true
 	}
 	w.reach("a renewed stage", m.SetsUp())
 	w.reach("an unstage in a renewal", m.Teardown())

@@ -29,7 +29,7 @@ type fuseDaemon struct {
 	firstDead time.Time
 	// apart is set if it serves a pod by itself though the volume has a stage, and revived once it has returned from the dead.
 	apart, revived bool
-	// The broker has repeated the stage over it, and has had it unstaged since the last step.
+	// repeated is set if the broker's repeat of the stage has left it there, and unstaged if its unstage has come since the last step.
 	repeated, unstaged bool
 }
 
@@ -178,7 +178,9 @@ func (d nodeDriver) work(m *method.Method, r *policy.Request, renewal bool) (ok 
 		d.checkRenewal(m, v)
 	}
 	if m.SetsUp() {
-		return d.stageVolume(v)
+		ok = d.stageVolume(v)
+		v.stage.repeated = v.stage.repeated || renewal
+		return ok
 	}
 	if ok = !renewal || !d.habits.unstageFails; ok {
 		v.stage = nil
