@@ -70,6 +70,10 @@ func replaceable(p *runningPod) bool {
 	return slices.Contains([]string{"apps/ReplicaSet", "apps/StatefulSet", "apps/DaemonSet"}, p.controller)
 }
 
+func evictable(p *runningPod) bool {
+	return p.currentPhase() == "Running" && !p.deleting && p.node == thisNode && replaceable(p) && !p.spared && !p.initOnly && !p.twoBudgets
+}
+
 func (w *watchedNode) enforces() bool { return !w.config.observe && !w.bypassed.Load() }
 
 // deadSince is zero unless the pod's mount counts as dead. One that has vanished does if it died first, or its driver has restarted.
@@ -169,9 +173,8 @@ func (w *watchedNode) checkNobodyIsForgotten() {
 	}
 	for _, p := range w.pods {
 		dead := p.daemon.dead() && (p.mounted || p.swept && !p.older && !p.daemon.revived && !w.habits.daemonsOutside)
-		fit := p.currentPhase() == "Running" && !p.deleting && p.node == thisNode && replaceable(p) && !p.spared && !p.initOnly && !p.twoBudgets
 		first := w.firstAsked[p.controller]
-		if dead && fit && time.Since(w.changed) > 20*time.Minute && !w.stageBroken(p) && (first.IsZero() || p.started.Before(first.Truncate(time.Second))) {
+		if dead && evictable(p) && time.Since(w.changed) > 20*time.Minute && !w.stageBroken(p) && (first.IsZero() || p.started.Before(first.Truncate(time.Second))) {
 			w.violate("G12", "%s has had a dead mount for long, and nothing speaks against its eviction", p.uid)
 		}
 	}

@@ -125,7 +125,11 @@ func (e *examination) judge(known evidence.Source, answer mounts.Answer) *policy
 	vanished := !e.at.Mounted && (f.Condition == policy.Condition_GONE || f.Condition == policy.Condition_DEAD)
 	if vanished {
 		_ = wait.Sleep(e.idle, goneFor) // idle is checked below
-		if again := known.Look(e.Path); !again.Evidence || again.Mounted || known.Finding(e.Published, again, mounts.Answer{}).Condition == policy.Condition_WELL {
+		if r := known.Book.Get(e.Key()); r.Fuse {
+			known.Instances.Settle(e.idle, r.Success.Instance) // or only the next round would know that it has died
+		}
+		again := known.Look(e.Path)
+		if f = known.Finding(e.Published, again, mounts.Answer{}); !again.Evidence || again.Mounted || f.Condition == policy.Condition_WELL {
 			return nil
 		}
 	}
