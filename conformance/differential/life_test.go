@@ -240,6 +240,7 @@ func (l *life) repeat(ctx context.Context, s step, call func(context.Context) er
 		cancel()
 		if err != nil {
 			l.failed[s]++
+			l.awaitDriver()
 		}
 		// The model kubelet does not recover from Terminating.
 		if err == nil || errors.Is(err, caller.ErrTerminating) || l.excuse(err) || try == limit-1 {
@@ -286,11 +287,19 @@ func (l *life) fillShare(volume caller.Volume) error {
 	if _, err := os.Stat(dir); err == nil || !l.habits.UsesShare() {
 		return nil
 	}
+	return putContent(dir)
+}
+
+func putContent(dir string) error {
 	return errors.Join(os.MkdirAll(dir, 0o750), os.WriteFile(filepath.Join(dir, driver.ContentFile), []byte(content), 0o600))
 }
 
 // run starts the container of a pod whose volume kubelet has mounted.
 func (l *life) run(ctx context.Context, s step, p *pod) {
+	// A volume that its unpublish deletes has no data before its pod has started, so an undo until then takes nothing.
+	if p.err == nil && p.Inline && l.habits.Has(habit.DeleteInline) && s != firstGoesOn {
+		p.err = putContent(l.rig.Backend.Share(p.Volume.ID))
+	}
 	if p.err == nil {
 		p.container, p.err = l.startContainer(ctx, l.kubelet.Target(p.Pod))
 	}

@@ -84,6 +84,8 @@ type node struct {
 	broker *harness.Broker
 	conn   *grpc.ClientConn // of the sidecars
 	device uint64           // of its own disk
+	// restarting is held while the driver is down.
+	restarting sync.Mutex
 }
 
 // startNode gives the node a tmpfs at dir, so that close can take all its mounts out of the table.
@@ -145,8 +147,16 @@ func (n *node) startBroker(ctx context.Context) error {
 }
 
 func (n *node) restartDriver(ctx context.Context) error {
+	n.restarting.Lock()
+	defer n.restarting.Unlock()
 	n.driver.Kill()
 	return n.startDriver(ctx)
+}
+
+// awaitDriver keeps a slow restart from using up a caller's tries.
+func (n *node) awaitDriver() {
+	n.restarting.Lock()
+	defer n.restarting.Unlock()
 }
 
 // replacePod replaces the driver's pod, in which the broker is a sidecar.
