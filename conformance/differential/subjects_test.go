@@ -81,11 +81,17 @@ func meantFor(builtin string) []habit.Habit {
 	case "attachlimit", "attachments", "nodeid", "errors", "limits", "lists", "confirm":
 		// At their defaults these look at no mount.
 		return []habit.Habit{habit.TrustMount}
-	case "retry", "republish", "deadline", "hold":
+	case "retry", "republish", "hold", "rollback":
+		// These meet the others as a part of generic.
+		return []habit.Habit{habit.TrustMount}
+	case "deadline":
 		return []habit.Habit{habit.TrustMount, habit.TrustFreshTarget, habit.LateMount, habit.SelfRepair}
-	case "rollback":
-		// It meets the others as a part of generic.
-		return []habit.Habit{habit.TrustMount, habit.TrustFreshTarget, habit.LateMount, habit.SelfRepair, habit.ChmodAfterMount, habit.ResizeAfterMount}
+	case "mountcheck":
+		// Generic has it too, with milder settings.
+		return []habit.Habit{
+			habit.TrustMount, habit.TrustFreshTarget, habit.EmptyStage, habit.StageInSubdirectory, habit.LateMount, habit.DaemonInPod,
+			habit.PlainDirectory, habit.Symlink, habit.HostBind, habit.DeviceNode, habit.BindUnchecked, habit.SelfRepair,
+		}
 	case "readonly":
 		return []habit.Habit{
 			habit.TrustMount, habit.NoStage, habit.StageInSubdirectory, habit.LateMount, habit.DaemonInPod, habit.SelfRepair, habit.HostBind, habit.DeviceNode,
