@@ -35,9 +35,6 @@ func (c *checker) checkPins(r *rpc) {
 		return
 	}
 	edited := !r.request.sameOptions(o.request)
-	if t.pin != nil && t.pin.arguments.mode != o.request.mode && o.since.unmounted {
-		t.pin = nil // This is no repeat of the pinned call.
-	}
 	if c.pinYields(t, r) {
 		t.pin, t.edited = nil, true
 	}
@@ -95,8 +92,12 @@ func (c *checker) noteEdits(r *rpc) {
 }
 
 // releasePin ends the pin of an attempt that never succeeded and is no longer
-// in doubt, unless something made with its edits may be left.
+// in doubt, unless something made with its edits may be left. Any pin ends with a call
+// in another access mode while nothing is mounted, which is no repeat.
 func (t *thing) releasePin(o *op) {
+	if t.pin != nil && t.pin.arguments.mode != o.request.mode && o.since.unmounted {
+		t.pin = nil
+	}
 	if p := t.pin; p != nil && !p.succeeded && len(t.doubts) == 0 &&
 		(p.sent.sameOptions(p.arguments) || o.request.method.Node && o.since.unmounted) {
 		t.pin = nil

@@ -18,7 +18,7 @@ func (c *checker) checkBareTarget(o *op, e replied) {
 	}
 	settled := len(t.doubts) == 0 && len(t.closing) == 0 && len(last.stored.Doubts)+len(last.stored.Removing) == 0 && !c.crossed(last)
 	neverSucceeded := len(t.succeeded) == 0 && last.stored.Success.IsZero() && !c.disk.troubled(o.began)
-	if undo := o.lastUndo(); !c.evidence(o) || !settled || !neverSucceeded || o.since.notBare || undo != nil && !(undo.end.answered && final(undo.end.code)) {
+	if undo := o.lastUndo(); !c.evidence(o) || !settled || !neverSucceeded || o.since.notBare || undo != nil && (!undo.end.answered || !final(undo.end.code)) {
 		return
 	}
 	if c.reached["a bare target"] = true; !final(e.code) {

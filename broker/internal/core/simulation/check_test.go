@@ -373,8 +373,11 @@ func (c *checker) replied(o *op, e replied) {
 	if e.heard && e.code != codes.OK {
 		c.checkCode(o, doer, e)
 	}
+	c.noteTeardown(o, e)
+	c.noteSetUp(o, e)
+}
 
-	t := c.thing(o.request.key())
+func (c *checker) noteTeardown(o *op, e replied) {
 	c.touchTornDown(o.request, func(t *thing) {
 		t.lastTeardown = c.index
 		if e.code == codes.OK || e.code == codes.NotFound {
@@ -387,6 +390,10 @@ func (c *checker) replied(o *op, e replied) {
 			}
 		}
 	})
+}
+
+func (c *checker) noteSetUp(o *op, e replied) {
+	t := c.thing(o.request.key())
 	if last := o.last(); o.request.method.SetsUp() && !final(e.code) && last != nil && last.end.answered && final(last.end.code) {
 		t.softened = true
 	}

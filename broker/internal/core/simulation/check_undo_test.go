@@ -49,16 +49,12 @@ func (c *checker) checkUndo(r *rpc) {
 		why = "it has succeeded in this boot"
 	case last == nil && !o.since.claimed, last != nil && !last.first:
 		why = "its history is not first"
-	case c.passedBy(r.key) != "":
-		why = c.passedBy(r.key)
-	case t.succeededEarlier && c.volume(r.key.Volume).inline && !c.volume(r.key.Volume).memory:
-		why = "it is an inline volume that succeeded in an earlier boot, and is not in memory"
 	case !o.since.leftover:
 		why = "nothing visible was left"
 	case last != nil && (last.end.code == codes.AlreadyExists || last.end.code == codes.Aborted):
 		why = "the driver answered " + last.end.code.String()
-	case r.key.Subject == method.Stage && c.livePublish(r.key.Volume):
-		why = "a publish is live"
+	default:
+		why = c.mayBeInUse(r.key)
 	}
 	if why != "" {
 		c.fail("G4", "rpc %d undoes %s, but %s", r.rpc, r.key.Location, why)
@@ -67,6 +63,17 @@ func (c *checker) checkUndo(r *rpc) {
 	if last == nil {
 		c.reached["an undo of an earlier operation's leftover"] = true
 	}
+}
+
+// mayBeInUse says why a pod may be using what a first attempt left, or "" if nothing shows that.
+func (c *checker) mayBeInUse(k journal.Key) string {
+	switch v := c.volume(k.Volume); {
+	case c.thing(k).succeededEarlier && v.inline && !v.memory:
+		return "it is an inline volume that succeeded in an earlier boot, and is not in memory"
+	case k.Subject == method.Stage && c.livePublish(k.Volume):
+		return "a publish is live"
+	}
+	return c.passedBy(k)
 }
 
 // brokenAfterSuccess reports whether onError may have failed the driver's OK.

@@ -50,6 +50,9 @@ func drawDetour(t *rapid.T, s *scenario) {
 		}
 		s.steps = append(s.steps, past(startPod))
 		perhaps(killInstance, killInstance, killBroker, stopBroker, restartKubelet)
+		if aim == method.Stage { // Only after its restart does kubelet repeat a stage.
+			s.steps = append(s.steps, step{after: time.Second, action: restartKubelet})
+		}
 		s.steps = append(s.steps, through(pick(t, fault{}, failure)), through(failure))
 	case 2: // The broker does not see an attempt end, but sees its undo fail.
 		with(rollback)

@@ -2,6 +2,9 @@
 // and built-in policies against a model caller, driver, disk and mount table in
 // simulated time, and hold each history to the guarantees.
 //
+// The caller sometimes goes straight to the driver, and its pods start containers,
+// so the checker can tell what a broker must not take from a running pod.
+//
 // A scenario is drawn whole before it runs, and a run yields a history. The
 // checker (check*_test.go) reads nothing but that history, and shares no code
 // with the guards. The model driver answers ABORTED while it works on the same

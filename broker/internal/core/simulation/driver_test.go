@@ -90,18 +90,10 @@ func (w *world) begin(in *instance, id rpcID, r request, f fault) *work {
 	pending := r.method.Subject != "" && slices.ContainsFunc(in.busy, func(other *work) bool {
 		return other.request.key() == r.key() || r.method.Subject == method.Attach && conflict(r, other.request)
 	})
-	p, flaws := w.places[r.key().Location], w.flawed[r.volume]
-	switch {
-	case pending:
+	if pending {
 		job.code, f = codes.Aborted, fault{effect: nothing}
-	case w.strict && r.is(stage, publish) && p.mounted && p.readonly != (r.readonly || r.hasFlag("ro")):
-		job.code, f.effect = codes.AlreadyExists, nothing
-	case job.code == codes.OK && f.effect == whole && !p.mounted && slices.Contains(flaws.failsAfterMount, r.method.Name):
-		job.code = codes.Internal
-	case flaws.picky && r.is(unpublish) && p.made && !p.mounted:
-		job.code, f.effect = codes.Internal, nothing
-	}
-	if !pending {
+	} else {
+		job.code, f.effect = w.outcome(r, f)
 		in.busy = append(in.busy, job)
 	}
 	if f.effect == late && (job.code != codes.OK || f.takes > 0) {
@@ -127,6 +119,19 @@ func (w *world) begin(in *instance, id rpcID, r request, f fault) *work {
 		close(job.done)
 	})
 	return job
+}
+
+// outcome is the fault's code and effect, unless the driver's own habits decide.
+func (w *world) outcome(r request, f fault) (codes.Code, effect) {
+	switch p, flaws := w.places[r.key().Location], w.flawed[r.volume]; {
+	case w.strict && r.is(stage, publish) && p.mounted && p.readonly != (r.readonly || r.hasFlag("ro")):
+		return codes.AlreadyExists, nothing
+	case f.code == codes.OK && f.effect == whole && !p.mounted && slices.Contains(flaws.failsAfterMount, r.method.Name):
+		return codes.Internal, whole
+	case flaws.picky && r.is(unpublish) && p.made && !p.mounted:
+		return codes.Internal, nothing
+	}
+	return f.code, f.effect
 }
 
 // mountLate mounts after the answer, unless a teardown or a reboot comes first.
