@@ -22,7 +22,7 @@ image: release-binaries ## Build an OCI archive in dist/
 dist: image ## Build the release archives, the image and their checksums in dist/
 	set -e; for arch in $(ARCHS); do \
 		archive=$(DIST)/csiward_$(VERSION)_linux_$$arch.tar; \
-		$(release_tar) -cf $$archive LICENSE deploy/alerts.yaml deploy/chart deploy/examples deploy/helm-plugin deploy/kustomize deploy/nomad -C $(DIST)/linux_$$arch csiward $(plugin_names); \
+		$(release_tar) -cf $$archive CHANGELOG.md LICENSE deploy/alerts.yaml deploy/chart deploy/examples deploy/helm-plugin deploy/kustomize deploy/nomad -C $(DIST)/linux_$$arch csiward $(plugin_names); \
 		gzip -9nf $$archive; \
 	done
 	cd $(DIST) && sha256sum $(release_archives) $(release_image) >SHA256SUMS

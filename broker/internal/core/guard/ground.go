@@ -17,10 +17,11 @@ const (
 // Ground returns the ground on which a decision is carried out (G13). No profile gives
 // orders, and proof that something should be undone is no proof that it can be.
 func Ground(d *policy.Decision, fromProfile bool, past journal.Suspicion) policy.Ground {
+	onlyUndoes := d.Undo && d.Fail == nil && d.Reject == nil
 	switch {
 	case d.Ground == policy.Ground_ORDER && !fromProfile:
 		return policy.Ground_ORDER
-	case d.Ground == policy.Ground_PROOF && !(past.UndoFailed && d.Undo && d.Fail == nil && d.Reject == nil):
+	case d.Ground == policy.Ground_PROOF && (!onlyUndoes || !past.UndoFailed):
 		return policy.Ground_PROOF
 	default:
 		return policy.Ground_SUSPICION

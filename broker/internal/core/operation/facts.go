@@ -113,16 +113,7 @@ func (f *facts) wantedBy(l *chain.Link, wanted chain.Facts) *policy.Facts {
 		got.Past = f.past.get(func() *policy.Past { return f.o.past(f.result != nil) })
 	}
 	if wanted.Has(policy.Fact_MOUNTS) && m.Node {
-		probe := wanted.Has(policy.Fact_STALENESS) && !l.Observe && m.Changes()
-		got.Target, got.Staging = f.mount(&f.target, l, probe), f.mount(&f.staging, l, probe)
-		stage := &f.stage
-		if probe {
-			stage = &f.probedStage
-		}
-		got.Stage = stage.get(func() *policy.Stage { return f.stageFact(l, probe) })
-		if l.Module != nil && !l.Module.Manifest().GetSkipsLivePublishes() || m.Subject == method.Stage && (m.Teardown() || !got.Staging.GetMounted()) {
-			got.LivePublishes = f.livePublishes.get(f.o.known.LivePublishes)
-		}
+		f.addMounts(got, l, wanted.Has(policy.Fact_STALENESS) && !l.Observe && m.Changes())
 	}
 	if wanted.Has(policy.Fact_DISK) {
 		got.Disk = f.diskFact(l)
@@ -150,6 +141,18 @@ func (f *facts) wantedBy(l *chain.Link, wanted chain.Facts) *policy.Facts {
 		}
 	}
 	return got
+}
+
+func (f *facts) addMounts(got *policy.Facts, l *chain.Link, probe bool) {
+	m, stage := f.o.Method, &f.stage
+	got.Target, got.Staging = f.mount(&f.target, l, probe), f.mount(&f.staging, l, probe)
+	if probe {
+		stage = &f.probedStage
+	}
+	got.Stage = stage.get(func() *policy.Stage { return f.stageFact(l, probe) })
+	if l.Module != nil && !l.Module.Manifest().GetSkipsLivePublishes() || m.Subject == method.Stage && (m.Teardown() || !got.Staging.GetMounted()) {
+		got.LivePublishes = f.livePublishes.get(f.o.known.LivePublishes)
+	}
 }
 
 // probe says whether a mount answers. The operation's teardown does not wait for
