@@ -245,3 +245,19 @@ func TestG13StatusAndDoctorSayThatAPathWasLetGo(t *testing.T) {
 		t.Errorf("after the teardown status shows %+v, and doctor finds %v", n.letGo(), kinds)
 	}
 }
+
+// With no broker the pod has started by then. With one, its call has just left the mount that the next will take.
+func TestG13APodThatIsDeletedAsItIsLetGoEnds(t *testing.T) {
+	t.Parallel()
+	withAndWithoutBroker(t, withHabits(chmodDriver), byDefault(), func(n *node) {
+		pod := n.newPod("web", caller.Volume{})
+		n.cue(chmodFails())
+		for range suspectedCalls + 1 {
+			_ = n.mount(pod) // whatever the answers, it must end
+		}
+		if !n.isMounted(n.kubelet.Target(pod)) {
+			n.t.Fatal("the last call has left no mount")
+		}
+		n.must(n.kubelet.Delete(n.ctx, pod))
+	})
+}

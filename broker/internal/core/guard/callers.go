@@ -33,6 +33,14 @@ func BareTarget(s State) bool {
 		s.Path.Evidence && !s.Path.Mounted && s.Path.Content == mounts.Empty
 }
 
+// Strands refuses a final code that would leave a mount which kubelet never unpublishes, so that its pod never ends (G3).
+func Strands(s State, code policy.Code) *Refusal {
+	if code != policy.Code_ALREADY_EXISTS && s.Path.Mounted && OpenFirst(s) && Leftover(s) {
+		return refuse("G3", "the failed call has left a mount, and after a final code the caller would never clean it up")
+	}
+	return nil
+}
+
 // Softened reports whether a teardown that has failed finds nothing to remove, and the broker is the cause:
 // it made an error non-final, or undid the mount (G3). Its error would keep the pod or the volume for ever.
 func Softened(s State) bool {

@@ -203,10 +203,15 @@ func (o *operation) ensureNonFinal(result wire.Result) wire.Result {
 		return result
 	}
 	s := o.known.Recorded()
-	if o.undo == undoUnconfirmed {
+	// With no broker the caller would not have heard this error at this call.
+	moved := o.Method.Name == policy.NodePublishVolume && (o.attempt > 1 || o.undoDropped)
+	if o.undo == undoUnconfirmed || moved {
 		s = o.known.State()
 	}
 	refusal := guard.Final(s, result.Code(), o.undo == undoUnconfirmed)
+	if refusal == nil && moved {
+		refusal = guard.Strands(s, result.Code())
+	}
 	if refusal == nil {
 		return result
 	}

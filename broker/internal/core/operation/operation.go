@@ -83,6 +83,8 @@ type progress struct {
 	unseen bool
 	// suspected is set once the call counts for G13.
 	suspected bool
+	// undoDropped is set once G13 has dropped an undo of the call's.
+	undoDropped bool
 	// unedited is the driver's error to the call as the caller sent it, if a retry has added edits since.
 	unedited string
 	// unjournaled is set once an intent or an undo could not be written.

@@ -55,6 +55,7 @@ func (o *operation) bound(l *chain.Link, d *policy.Decision, final bool) *policy
 		fallthrough
 	default:
 		o.keepSuspicion(count)
+		o.undoDropped = o.undoDropped || d.Undo
 		return guard.LetGo(d)
 	}
 	return d
