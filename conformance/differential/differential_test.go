@@ -35,7 +35,8 @@ var (
 const (
 	// nodesPerCore is high because a node mostly waits, for back-offs and restarts.
 	nodesPerCore = 6
-	nodeLimit    = 5 * time.Minute
+	// nodeLimit leaves room for a profile that waits 30 s at each call for a mount that never comes.
+	nodeLimit = 15 * time.Minute
 )
 
 func TestMain(m *testing.M) { os.Exit(suite.Main(m)) }

@@ -162,7 +162,9 @@ func (l *life) play(ctx context.Context) error {
 		return nil
 	}
 	if l.quitter {
-		l.quit(ctx, l.pod("quitter"))
+		if err := l.quit(ctx, l.pod("quitter")); err != nil {
+			return err
+		}
 	}
 	if l.fault.meanwhile == nil {
 		l.start(ctx, firstStarts, first)
@@ -273,13 +275,17 @@ func (l *life) mount(ctx context.Context, s step, p *pod) {
 }
 
 // quit deletes a pod after a few calls, whatever their answers.
-func (l *life) quit(ctx context.Context, p *pod) {
+func (l *life) quit(ctx context.Context, p *pod) error {
+	if err := l.fillShare(p.Volume); err != nil {
+		return err
+	}
 	for try := 0; try < l.patience && !l.ran; try++ {
 		l.ran = l.kubelet.Mount(ctx, p.Pod) == nil
 	}
 	// A mount that comes late must not meet the teardown on one side only.
 	_ = l.driver.StartPod(ctx, l.kubelet.Target(p.Pod))
 	l.ended(quitterEnds, l.end(ctx, quitterEnds, p))
+	return nil
 }
 
 func (l *life) fillShare(volume caller.Volume) error {
@@ -362,6 +368,7 @@ func (l *life) ended(s step, err error) {
 
 // harms returns the steps that went worse than without the broker.
 func (l *life) harms() (harms []harm) {
+	counted := !l.fault.timed
 	for _, s := range steps() {
 		switch got, goal := l.outcome[s], l.goal[s]; {
 		case got.ran && !goal.ran:
@@ -371,8 +378,12 @@ func (l *life) harms() (harms []harm) {
 			}
 		case got.access < goal.access:
 			harms = append(harms, harm{l.name(), s, got.err})
-		case goal.access > nothing && got.failed > goal.failed+lateCalls && !l.fault.timed:
+		case goal.access > nothing && got.failed > goal.failed+lateCalls && counted:
 			harms = append(harms, harm{l.name(), s, fmt.Errorf("only after %d failed calls, against %d", got.failed, goal.failed)})
+		}
+		// A pod that ends only with the broker takes its stage along, which the next pod then has to make.
+		if (s == quitterEnds || s == podsEnd) && l.outcome[s].access > l.goal[s].access {
+			counted = false
 		}
 	}
 	return harms
