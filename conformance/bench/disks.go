@@ -47,7 +47,7 @@ func (b *bench) makeDisks(ctx context.Context, devices []string) error {
 			_, _ = rand.Read(filesystem[uuidOffset:][:16]) // it never fails
 			all = append(all, filesystem...)
 		}
-		if err := cmp.Or(os.Remove(image), os.WriteFile(image, all, 0o600)); err != nil {
+		if err := cmp.Or(os.Remove(image), os.WriteFile(image, all, 0o600)); err != nil { //nolint:gosec // in the bench's own directory
 			return err
 		}
 		whole, err := loop.Attach(image, false)

@@ -116,24 +116,25 @@ func (b *bench) startNode(ctx context.Context, kubelet, profile string, size nod
 // and no two pods share a reading of the mount table. It returns the CPU time of each broker with its probes.
 func (b *bench) startInTurns(ctx context.Context, nodes ...node) ([]time.Duration, error) {
 	used := make([]time.Duration, len(nodes))
-	count := func(sign time.Duration) error {
+	// The first count leaves what was used before, and the second takes that off.
+	count := func() error {
 		for i, n := range nodes {
 			now, err := familyTime(n.pid)
 			if err != nil {
 				return err
 			}
-			used[i] += sign * now
+			used[i] = now - used[i]
 		}
 		return nil
 	}
 	pods := len(nodes[0].pods)
-	return used, cmp.Or(count(-1), b.expectDriverCalls(ctx, nodes[0].route, 2*pods*len(nodes), func() (err error) {
+	return used, cmp.Or(count(), b.expectDriverCalls(ctx, nodes[0].route, 2*pods*len(nodes), func() (err error) {
 		for i := 0; i < pods*len(nodes) && err == nil; i++ {
 			n := nodes[i%len(nodes)]
 			err = stageAndPublish(ctx, n.route, n.pods[i/len(nodes)])
 		}
 		return err
-	}), count(1))
+	}), count())
 }
 
 // stagedPods makes a volume for each device, and kubelet's directories for it. One without a device is a tmpfs.

@@ -117,7 +117,7 @@ func TestATableThatFollowsChangesAgreesWithANewOne(t *testing.T) {
 				func() error {
 					d.tmpfs("private/m")
 					d.table.Look(d.at("private/m"))
-					defer unix.Unmount(d.at("private/m"), 0)
+					defer unix.Unmount(d.at("private/m"), 0) //nolint:errcheck // for a move that is refused
 					return unix.Mount(d.at("private/m"), pick(), "", unix.MS_MOVE, "")
 				},
 				func() error {
@@ -268,7 +268,7 @@ func BenchmarkLook(b *testing.B) {
 		}
 	}
 	mount(root)
-	defer unix.Unmount(root, unix.MNT_DETACH)
+	defer unix.Unmount(root, unix.MNT_DETACH) //nolint:errcheck // or it ends with the namespace
 	_ = unix.Mount("", root, "", unix.MS_SHARED, "")
 	target := func(pod int) string { return fmt.Sprintf("%s/pods/%d/volumes/kubernetes.io~csi/pv/mount", root, pod) }
 	for pod := range 2000 {
