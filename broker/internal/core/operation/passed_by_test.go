@@ -51,17 +51,15 @@ func TestG4ALeftoverThatAnotherCallMayHaveFinished(t *testing.T) {
 			}
 		})
 	}
-	for name, left := range map[string]mounts.PathState{"nothing": {Evidence: true, Content: mounts.Absent}, "its mount": mounted()} {
-		test(t, "an unanswered attempt, whose failed undo leaves "+name, func(r *rig) {
-			r.use(r.builtin("rollback", ""))
-			r.script(cue{code: codes.Unavailable, dies: true}, r.leaving(codes.Internal, target, left))
-			r.call(publish(), codes.Unavailable)
-			r.wantSent(published, unpublished)
-			r.put(target, mountOf("ext4", "8:2"))
-			r.call(publish(), codes.OK)
-			r.wantSent(published)
-		})
-	}
+	test(t, "an undo fails but clears the path, and a mount just like the first comes", func(r *rig) {
+		r.use(r.builtin("rollback", ""))
+		r.script(cue{code: codes.Internal}, r.leaving(codes.Internal, target, holding(mounts.Absent)))
+		r.call(publish(), codes.Unavailable)
+		r.wantSent(published, unpublished)
+		r.put(target, mounted())
+		r.call(publish(), codes.OK)
+		r.wantSent(published)
+	})
 	test(t, "a container is made while the attempt runs", func(r *rig) {
 		r.use(r.builtin("rollback", ""))
 		r.script(cue{code: codes.Internal, meanwhile: func() { r.pod.Containers = "app" }})
@@ -144,7 +142,7 @@ func TestG5G6ASuccessEndsWithItsMount(t *testing.T) {
 		writer.VolumeCapability.AccessMode.Mode = csi.VolumeCapability_AccessMode_MULTI_NODE_MULTI_WRITER
 		r.call(writer, codes.OK)
 		r.put(target, holding(mounts.Empty))
-		r.script(cue{takes: forever})
+		r.script(cue{takes: forever, idle: true})
 		r.call(publish(), codes.DeadlineExceeded)
 		r.use(r.deciding(published, chain.Before, &policy.Decision{Edit: &policy.Edits{Readonly: true}}))
 		r.call(publish(), codes.OK)

@@ -63,6 +63,9 @@ func (c *checker) checkPins(r *rpc) {
 // driver holds: its ALREADY_EXISTS over a read-only mount, or an earlier success in a journal that was read late.
 func (c *checker) pinYields(t *thing, r *rpc) bool {
 	p := t.pin
+	if p != nil && !p.succeeded && p.unread && !r.stored.Success.IsZero() {
+		return true // Nothing shows which of the two the driver holds, and the earlier one got an OK.
+	}
 	return p != nil && !p.succeeded && p.sent.sameOptions(p.arguments) &&
 		(c.regains(r) || t.editAsked && !r.stored.Success.IsZero() && !r.stored.Pins.IsZero())
 }
@@ -126,7 +129,7 @@ func (c *checker) setPin(r *rpc, d duty) {
 		t.pin = nil
 	case !r.ok() && t.standsInOtherMode(r):
 	case t.pin == nil || r.ok() && (!t.pin.succeeded || !t.pin.arguments.sameArguments(o.request)):
-		t.pin = &pin{duty: d, succeeded: r.ok(), setAt: c.index, arguments: o.request, sent: r.request}
+		t.pin = &pin{duty: d, succeeded: r.ok(), unread: c.leases.unread || c.leases.unreadAt > r.at, setAt: c.index, arguments: o.request, sent: r.request}
 	}
 }
 

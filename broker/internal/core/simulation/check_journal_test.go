@@ -153,7 +153,8 @@ func (c *checker) crashed(e crashed) {
 		}
 	}
 	for _, o := range c.running {
-		o.endedAt, c.thing(o.request.key()).mark = c.index, nil
+		t := c.thing(o.request.key())
+		o.endedAt, t.mark, t.softened = c.index, nil, t.softened || o.endedFinally()
 	}
 	c.open, c.running = nil, nil
 	c.forgetUnwritten()

@@ -94,7 +94,7 @@ type thing struct {
 
 	// succeeded holds the RPCs that the driver answered OK to, since the last reboot or teardown.
 	succeeded []*rpc
-	// succeededEarlier is set if it had a success when the node went down.
+	// succeededEarlier is set if it had a success, seen with its mount, when the node went down.
 	succeededEarlier bool
 	// mark is what the last first attempt or undo was seen to leave. It is nil if the broker did not see it end.
 	mark *mark
@@ -133,7 +133,8 @@ type success struct {
 
 type pin struct {
 	duty
-	setAt           int
-	succeeded       bool
-	arguments, sent request
+	setAt int
+	// unread is set if the broker had not read its journal then.
+	succeeded, unread bool
+	arguments, sent   request
 }

@@ -394,9 +394,7 @@ func (c *checker) noteTeardown(o *op, e replied) {
 
 func (c *checker) noteSetUp(o *op, e replied) {
 	t := c.thing(o.request.key())
-	if last := o.last(); o.request.method.SetsUp() && !final(e.code) && last != nil && last.end.answered && final(last.end.code) {
-		t.softened = true
-	}
+	t.softened = t.softened || !final(e.code) && o.endedFinally()
 	if undo := o.lastUndo(); undo != nil && undo.ok() && !final(e.code) {
 		t.softened = true
 	}
@@ -412,6 +410,12 @@ func (c *checker) noteSetUp(o *op, e replied) {
 		c.setPin(r, duty{c.now, true})
 		r.pinnedAlone = !c.busyBeside(o)
 	}
+}
+
+// endedFinally reports whether the driver gave a set-up call an answer after which no teardown is due, or OK.
+func (o *op) endedFinally() bool {
+	last := o.last()
+	return o.request.method.SetsUp() && last != nil && last.end.answered && final(last.end.code)
 }
 
 // busyBeside reports whether another operation on the same thing ran during any of o's life.
@@ -474,7 +478,7 @@ func (c *checker) happened(e happened) {
 			if k.Subject != method.Attach {
 				c.things[k] = nil
 				c.thing(k).wasMount = t.wasMount || t.okMounted
-				c.thing(k).succeededEarlier = t.succeededEarlier || t.success != nil
+				c.thing(k).succeededEarlier = t.succeededEarlier || t.success != nil && t.success.mounted
 			}
 		}
 		clear(c.holds)
