@@ -177,6 +177,8 @@ type Succeeded struct {
 	Success   Success
 	Sent      Sent
 	LeftMount bool
+	// Unmarked is set if the broker did not see what the attempt left. An older mark may then be that of an older mount.
+	Unmarked bool
 }
 
 func (t Succeeded) apply(r *Record, _ time.Time) effect {
@@ -184,6 +186,9 @@ func (t Succeeded) apply(r *Record, _ time.Time) effect {
 	last.At, last.Secrets = t.Success.At, t.Success.Secrets
 	same := !r.Success.IsZero() && last == t.Success && r.LeftMount == t.LeftMount &&
 		r.AttachedAs == t.Sent.AttachedAs && r.Pins.Equal(t.Sent.Pins)
+	if t.Unmarked && !r.Seen.IsZero() {
+		r.Seen, same = Mark{}, false
+	}
 	if r.Success = t.Success; same {
 		return inMemory
 	}

@@ -58,7 +58,7 @@ func transitionRows() []transitionRow {
 		{"another call succeeded meanwhile", Record{Open: a, Success: ok, Pins: pins},
 			AttemptEnded{Instance: "a", Code: policy.Code_INTERNAL, Delivery: answered}, stored, Record{Success: ok, Pins: pins}},
 
-		{"a first success", Record{Intent: first}, Succeeded{ok, sent, true}, stored,
+		{"a first success", Record{Intent: first}, Succeeded{ok, sent, true, false}, stored,
 			Record{Success: ok, Pins: pins, AttachedAs: "alias", Details: sent.Details, LeftMount: true}},
 		{"an unchanged repeat", Record{Success: ok}, Succeeded{Success: again}, inMemory, Record{Success: again}},
 		{"a repeat after a teardown was sent", Record{Success: closing}, Succeeded{Success: again}, stored, Record{Success: again}},

@@ -81,6 +81,8 @@ type progress struct {
 	doubted bool
 	// unseen is set from when an attempt is journaled until what it left is.
 	unseen bool
+	// marked is set if a look has found what the latest attempt left.
+	marked bool
 	// suspected is set once the call counts for G13.
 	suspected bool
 	// undoDropped is set once G13 has dropped an undo of the call's.

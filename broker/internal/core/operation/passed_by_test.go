@@ -150,6 +150,18 @@ func TestG5G6ASuccessEndsWithItsMount(t *testing.T) {
 			r.Error("the repeat differs from the call that may still be running")
 		}
 	})
+	test(t, "a repeat that mounts anew unseen keeps its pins", func(r *rig) {
+		r.use(r.builtin("readonly", ""))
+		r.call(stage(), codes.OK)
+		r.use()
+		r.script(r.leaving(codes.OK, staging, mounts.PathState{Why: "the look timed out"}))
+		r.call(stage(), codes.OK)
+		r.put(staging, mountOf("ext4", "8:2"))
+		r.call(stage(), codes.OK)
+		if flags := r.wantSent(staged, staged, staged)[2].(*csi.NodeStageVolumeRequest).GetVolumeCapability().GetMount().GetMountFlags(); !slices.Contains(flags, "ro") {
+			r.Errorf("the third stage has the flags %v", flags)
+		}
+	})
 	test(t, "a stage that nothing uses is a first one again", func(r *rig) {
 		r.use(r.builtin("rollback", ""))
 		r.call(stage(), codes.OK)

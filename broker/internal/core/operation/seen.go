@@ -30,6 +30,7 @@ func (o *operation) currentState() guard.State {
 func (o *operation) noteSeen() {
 	if unseen := o.unseen; unseen && o.SeesMounts && o.Method.Node && !o.known.Recorded().InDoubt {
 		at := o.known.Look(o.known.Key.Location)
+		o.marked = at.Evidence
 		if o.apply(journal.Saw{Mark: guard.MarkOf(at)}); evidence.IsFuse(at) {
 			o.apply(journal.SawFuse{})
 		}

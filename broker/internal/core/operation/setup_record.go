@@ -17,7 +17,7 @@ import (
 
 // recordIntent journals an attempt before it is sent (G10). settle notes how it ended.
 func (o *operation) recordIntent(s guard.State, instance wire.InstanceID) (settle func(wire.Result)) {
-	o.unseen = true
+	o.unseen, o.marked = true, false
 	// Pins hold for one access mode, so having none is pinned anew in another.
 	differs := !journal.PinsOf(o.sent).Equal(s.Record.Pins) || o.Request.AccessMode != s.Record.AccessMode
 	newPins := o.regaining && s.Record.Success.IsZero() || s.Record.Success.Lapsed && differs
@@ -92,7 +92,7 @@ func (o *operation) recordSuccess(result wire.Result) wire.Result {
 	var leftMount bool
 	leftMount, success.WritableDevice = o.mountLeft(before)
 	// If this fails the OK still passes, once afterLease finds that nothing on disk can mislead.
-	_ = o.await(o.apply(journal.Succeeded{Success: success, Sent: o.asRecorded(), LeftMount: leftMount}))
+	_ = o.await(o.apply(journal.Succeeded{Success: success, Sent: o.asRecorded(), LeftMount: leftMount, Unmarked: !o.marked}))
 	return result
 }
 
