@@ -32,10 +32,11 @@ func (c *checker) renewClaim(r request) bool {
 // checkUndo is G4.
 func (c *checker) checkUndo(r *rpc) {
 	o, t := r.owner, c.thing(r.key)
-	last, why := o.last(), ""
+	last := o.last()
 	if last != nil && last.first {
 		t.claimed, t.claim = true, c.now
 	}
+	var why string
 	switch {
 	case r.key != o.request.key() || r.key.Subject == method.Attach:
 		why = "it is not what the operation set up"

@@ -10,7 +10,7 @@ func groundPlants() []plant {
 		{"G13", "a profile gives orders", "guard/ground.go", "&& !fromProfile:", "&& (!fromProfile || BUG):"},
 		{"G13", "an order runs out", "guard/ground.go", "case d.Ground == policy.Ground_ORDER", "case !BUG && d.Ground == policy.Ground_ORDER"},
 		{"G13", "proof runs out", "guard/ground.go", "case d.Ground == policy.Ground_PROOF", "case !BUG && d.Ground == policy.Ground_PROOF"},
-		{"G13", "an undo that fails stays proof", "guard/ground.go", "(past.UndoFailed &&", "(past.UndoFailed && !BUG &&"},
+		{"G13", "an undo that fails stays proof", "guard/ground.go", "past.UndoFailed", "(past.UndoFailed && !BUG)"},
 		{"G13", "suspicion fails a call of Nomad's", "guard/ground.go", "case ForNomad(location) &&", "case ForNomad(location) && !BUG &&"},
 		{"G13", "a restart forgets the count", "journal/transition.go", "r.Doubts, r.Open = slices.Compact(", "if BUG {\nr.Suspicion = nil\n}\nr.Doubts, r.Open = slices.Compact("},
 		{promise, "a publish starts a count of its own", "operation/suspicion.go", "count.Calls, count.Since = stage.Calls, stage.Since", "if !BUG {\ncount.Calls, count.Since = stage.Calls, stage.Since\n}"},
