@@ -27,7 +27,7 @@ test-alerts: ## Check the alert rules and the dashboard; needs promtool and prom
 	go test -tags promtool $(call tagged,promtool)
 
 test-planted: ## Show that the simulation's checker catches planted bugs
-	go test -tags long,planted -run Planted $(simulation)
+	go test -tags long,planted -run Planted -timeout 30m $(simulation)
 
 conformance: ## Compare csi-sanity directly and through the broker: DRIVER=unix:///… [SANITY_FLAGS=…]
 	go run ./conformance/sanity --driver='$(DRIVER)' $(SANITY_FLAGS)

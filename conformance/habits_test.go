@@ -102,6 +102,8 @@ func (r *habitRig) secondPodAfterLostStage() (started, restaged bool) {
 }
 
 // habitSigns has, for each habit, what a caller sees with it and not without it. The other habits are on both times.
+//
+//nolint:gocyclo // it is a table
 func habitSigns() map[habit.Habit]habitSign {
 	const stage, publish = "NodeStageVolume", "NodePublishVolume"
 	noStage, fuse := habit.Set{habit.NoStage}, habit.Set{habit.Fuse}

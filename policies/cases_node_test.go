@@ -95,9 +95,9 @@ func readonlyCases() []group {
 		{"at a publish", after(publish, internal, readerOnly, says("is write-protected")), again(&policy.Retry{Edit: setReadonly})},
 		{"never for a writer", after(stage, internal, says("read-only file system")), nothing()},
 		{"only once", with(unwritable, edited(addRO)), nothing()},
-		{"not for an error that may pass", after(stage, internal, readerOnly, failures(2)), nothing()},
-		{"but for one that lasts", after(stage, internal, readerOnly, failures(3)), again(&policy.Retry{Edit: addRO})},
-		{"not for a busy backend", with(unwritable, code(unavailable), failures(3)), nothing()},
+		{"not for an error that may pass", after(stage, internal, readerOnly, says("token: permission denied")), nothing()},
+		{"but for a device that cannot be written", after(stage, internal, readerOnly, says("mount /dev/sdb: permission denied")), again(&policy.Retry{Edit: addRO})},
+		{"not for a busy backend", with(unwritable, code(unavailable)), nothing()},
 		{"not for a stage in use", with(unwritable, repeat), nothing()},
 		{"not where the mount has worked", with(unwritable, undoable, staged), nothing()},
 		{"a bare directory goes first", after(publish, internal, readerOnly, says("EROFS"), undoable, bare),
@@ -174,6 +174,11 @@ func mountcheckCases() []group {
 	damage := func(d policy.Damage) change { return func(e *policy.Event) { e.Facts.Target.Damage = d } }
 	fuse := func(e *policy.Event) { e.Facts.Target.FsType = "fuse.gcsfuse" }
 	deviceNode := func(e *policy.Event) { e.Facts.Target = &policy.Mount{DeviceNode: true} }
+	bareStage := func(root string) change {
+		return func(e *policy.Event) {
+			e.Facts.Staging, e.Facts.Target.Root = &policy.Mount{Empty: true, ParentDevice: "8:1"}, root
+		}
+	}
 	usedByAPod := func(e *policy.Event) { e.Facts.LivePublishes = []string{"/k/a"} }
 	noRestage := func(e *policy.Event) { e.Facts.Stage = &policy.Stage{LeftMount: true, RestageProblem: "it is in use"} }
 	stale, hung, turnedReadOnly := policy.Health_STALE, policy.Health_HUNG, damage(policy.Damage_TURNED_READ_ONLY)
@@ -188,6 +193,8 @@ func mountcheckCases() []group {
 		{"a mount below only", with(published, at("/k/target/sub")), policy.Fail(unmet, "only /k/target/sub")},
 		{"a mount below, of the same name", with(published, at("/k/target/target")), policy.Fail(unmet, "only")},
 		{"on the node's disk", with(published, onNodeDisk), policy.Fail(unmet, "node's own filesystem")},
+		{"a bind of the bare staging directory, with no record", with(published, onNodeDisk, bareStage("/var/k/stage")), policy.Fail(unmet, "/k/stage is gone").On(proof)},
+		{"of another directory of the node", with(published, onNodeDisk, bareStage("/data/stage")), policy.Fail(unmet, "node's own filesystem")},
 		{"raw block has no device to judge", with(published, onNodeDisk, block), nothing()},
 		{"stale", with(published, target(stale)), policy.Fail(unmet, "stale").On(proof)},
 		{"stale FUSE", with(published, fuse, target(stale)), policy.Fail(unmet, "stale").On(proof)},

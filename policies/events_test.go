@@ -110,8 +110,6 @@ func noEvidence(e *policy.Event)   { e.Facts.Target, e.Facts.Staging = nil, nil 
 func inMemory(e *policy.Event) { e.Facts.Past.LeftoverInMemory = true }
 func bare(e *policy.Event)     { e.Facts.Target = &policy.Mount{Empty: true} }
 
-func failures(inARow int32) change { return func(e *policy.Event) { e.Facts.Past.Failures = inARow } }
-
 func lastError(text string) change {
 	return func(e *policy.Event) {
 		e.Facts.Past.LastError = &policy.Outcome{Code: internal, Message: text, Delivery: policy.Delivery_ANSWERED}

@@ -92,20 +92,25 @@ func TestAReaderStartsOnADiskThatIsAttachedReadOnly(t *testing.T) {
 }
 
 // Kubelet sends only a volume's first access mode, so what looks like a reader may write.
-func TestAReaderIsMadeReadOnlyFromTheThirdErrorThatNamesNoCause(t *testing.T) {
+func TestAPassingErrorCostsNoPodItsWrites(t *testing.T) {
 	t.Parallel()
 	withAndWithoutBroker(t, withHabits("durable"), byDefault(), func(n *node) {
-		for name, failures := range map[string]int{"twice": 2, "thrice": 3} {
-			pod := n.newPod(name, caller.Volume{Mode: caller.ReadOnlyMany})
-			n.cue(cue.Cue{Fault: cue.FailMount, Method: stage, Times: failures, Message: "exit status 32"})
-			want, errno := failures, syscall.Errno(0)
-			if n.broker != nil && failures == 3 {
-				want, errno = 2, syscall.EROFS
-			}
-			if failed := n.failedCalls(pod); failed != want {
-				n.t.Fatalf("%s: %d calls failed, want %d", name, failed, want)
-			}
-			n.expectWrite(pod, errno)
+		pod := n.newPod("web", caller.Volume{Mode: caller.ReadOnlyMany})
+		n.cue(cue.Cue{Fault: cue.FailMount, Method: stage, Times: 5, Message: "cannot get a token: permission denied"})
+		if failed := n.failedCalls(pod); failed != 5 {
+			n.t.Fatalf("%d calls failed", failed)
+		}
+		n.expectWrite(pod, 0)
+	})
+}
+
+func TestAProfileKeepsPodsOffALostStageThatItNeverSaw(t *testing.T) {
+	t.Parallel()
+	withAndWithoutBroker(t, withHabits("durable,bindUnchecked"), enforcing("{profile: smb}"), func(n *node) {
+		pod := n.newPod("web", caller.Volume{})
+		n.cue(cue.Cue{Fault: cue.SkipWork, Method: stage})
+		if failed := n.failedCalls(pod); (failed == manyCalls) != (n.broker != nil) {
+			n.t.Errorf("the pod got the node's disk after %d calls", failed)
 		}
 	})
 }

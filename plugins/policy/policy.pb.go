@@ -1944,8 +1944,6 @@ type Past struct {
 	Undos int32 `protobuf:"varint,9,opt,name=undos,proto3" json:"undos,omitempty"`
 	// The leftover is a filesystem in memory, which holds only what was put there since it was mounted.
 	LeftoverInMemory bool `protobuf:"varint,10,opt,name=leftover_in_memory,json=leftoverInMemory,proto3" json:"leftoverInMemory,omitempty"`
-	// How many attempts in a row the driver has answered with an error, whatever it said.
-	Failures int32 `protobuf:"varint,11,opt,name=failures,proto3" json:"failures,omitempty"`
 }
 
 func (x *Past) Reset() {
@@ -2024,13 +2022,6 @@ func (x *Past) GetLeftoverInMemory() bool {
 	return false
 }
 
-func (x *Past) GetFailures() int32 {
-	if x != nil {
-		return x.Failures
-	}
-	return 0
-}
-
 // Mount is what the mount table shows at a path now.
 type Mount struct {
 	unknownFields []byte
@@ -2053,6 +2044,8 @@ type Mount struct {
 	MountedElsewhere bool `protobuf:"varint,11,opt,name=mounted_elsewhere,json=mountedElsewhere,proto3" json:"mountedElsewhere,omitempty"`
 	// Nothing is mounted, and the path is absent or holds nothing.
 	Empty bool `protobuf:"varint,12,opt,name=empty,proto3" json:"empty,omitempty"`
+	// The directory of its filesystem that the mount shows: "/" unless it is a bind of a part.
+	Root string `protobuf:"bytes,13,opt,name=root,proto3" json:"root,omitempty"`
 }
 
 func (x *Mount) Reset() {
@@ -2143,6 +2136,13 @@ func (x *Mount) GetEmpty() bool {
 		return x.Empty
 	}
 	return false
+}
+
+func (x *Mount) GetRoot() string {
+	if x != nil {
+		return x.Root
+	}
+	return ""
 }
 
 // Disk is the block device that a path shows.
@@ -4096,7 +4096,6 @@ func (m *Past) CloneVT() *Past {
 	r.SecretsChanged = m.SecretsChanged
 	r.Undos = m.Undos
 	r.LeftoverInMemory = m.LeftoverInMemory
-	r.Failures = m.Failures
 	r.LastError = protobuf_go_lite.CloneVTValue(m.LastError)
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = slices.Clone(m.unknownFields)
@@ -4123,6 +4122,7 @@ func (m *Mount) CloneVT() *Mount {
 	r.Damage = m.Damage
 	r.MountedElsewhere = m.MountedElsewhere
 	r.Empty = m.Empty
+	r.Root = m.Root
 	r.Options = protobuf_go_lite.CloneSlice(m.Options)
 	r.SuperOptions = protobuf_go_lite.CloneSlice(m.SuperOptions)
 	if len(m.unknownFields) > 0 {
@@ -6010,11 +6010,6 @@ func (m *Past) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
 	}
-	if m.Failures != 0 {
-		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.Failures))
-		i--
-		dAtA[i] = 0x58
-	}
 	if m.LeftoverInMemory {
 		i = protobuf_go_lite.EncodeBool(dAtA, i, m.LeftoverInMemory)
 		i--
@@ -6101,6 +6096,11 @@ func (m *Mount) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	_ = l
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
+	}
+	if len(m.Root) > 0 {
+		i = protobuf_go_lite.EncodeString(dAtA, i, m.Root)
+		i--
+		dAtA[i] = 0x6a
 	}
 	if m.Empty {
 		i = protobuf_go_lite.EncodeBool(dAtA, i, m.Empty)
@@ -8000,7 +8000,6 @@ func (m *Past) SizeVT() (n int) {
 	}
 	n += protobuf_go_lite.SizeVarintNonZero(1, m.Undos)
 	n += protobuf_go_lite.SizeBoolNonZero(1, m.LeftoverInMemory)
-	n += protobuf_go_lite.SizeVarintNonZero(1, m.Failures)
 	n += len(m.unknownFields)
 	return n
 }
@@ -8023,6 +8022,7 @@ func (m *Mount) SizeVT() (n int) {
 	n += protobuf_go_lite.SizeVarintNonZero(1, m.Damage)
 	n += protobuf_go_lite.SizeBoolNonZero(1, m.MountedElsewhere)
 	n += protobuf_go_lite.SizeBoolNonZero(1, m.Empty)
+	n += protobuf_go_lite.SizeStringNonEmpty(1, m.Root)
 	n += len(m.unknownFields)
 	return n
 }
@@ -10974,15 +10974,6 @@ func (m *Past) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			m.LeftoverInMemory = bool(v)
-		case 11:
-			if wireType != 0 {
-				return fmt.Errorf("proto: wrong wireType = %d for field Failures", wireType)
-			}
-			m.Failures = 0
-			m.Failures, iNdEx, err = protobuf_go_lite.DecodeVarintInt32(dAtA, iNdEx)
-			if err != nil {
-				return err
-			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])
@@ -11147,6 +11138,16 @@ func (m *Mount) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			m.Empty = bool(v)
+		case 13:
+			if wireType != 2 {
+				return fmt.Errorf("proto: wrong wireType = %d for field Root", wireType)
+			}
+			var v string
+			v, iNdEx, err = protobuf_go_lite.DecodeString(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
+			m.Root = v
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])

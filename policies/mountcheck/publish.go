@@ -94,7 +94,7 @@ func damaged(e *policy.Event) *policy.Decision {
 // stageFault says what is wrong with a stage that is gone or stale.
 func (p *mountcheck) stageFault(e *policy.Event) string {
 	staging, subject := e.GetFacts().GetStaging(), "the staging mount at "+e.GetRequest().GetStagingPath()
-	expected := e.GetFacts().GetStage().GetLeftMount() || p.stageMounts && !isBlock(e)
+	expected := e.GetFacts().GetStage().GetLeftMount() || p.stageMounts && !isBlock(e) || p.expect == "device" && bindsBareStage(e)
 	switch {
 	case staging.GetHealth() == policy.Health_STALE:
 		return subject + " " + isStale
@@ -102,6 +102,14 @@ func (p *mountcheck) stageFault(e *policy.Event) string {
 		return subject + " is gone"
 	}
 	return ""
+}
+
+// bindsBareStage reports whether the target shows the empty staging directory itself, which needs no record of the
+// stage. Only the last two names are compared, since the filesystem may have another path to that directory.
+func bindsBareStage(e *policy.Event) bool {
+	staging, at := e.GetFacts().GetStaging(), path.Clean(e.GetRequest().GetStagingPath())
+	return staging.GetEmpty() && onDevice(e, staging.GetParentDevice()) &&
+		strings.HasSuffix(e.GetFacts().GetTarget().GetRoot(), path.Join("/", path.Base(path.Dir(at)), path.Base(at)))
 }
 
 // boundFromStage reports whether the target shares the fault of a stage that is

@@ -62,8 +62,8 @@ cases:
     call: NodeStageVolume
     settings: {when: failed}
     request: *reader
-    answers: [{code: Internal, message: permission denied}, {code: InvalidArgument, message: unknown option ro}]
-    expect: {code: InvalidArgument, message: "the call as it came got Internal: permission denied"}
+    answers: [{code: Internal, message: read-only share}, {code: InvalidArgument, message: unknown option ro}]
+    expect: {code: InvalidArgument, message: "the call as it came got Internal: read-only share"}
 
   - name: can reject raw block
     settings: {block: reject}

@@ -6,20 +6,17 @@ import (
 	"github.com/csiward/csiward/plugins/policy"
 )
 
-// lasting is the number of failures in a row from which an error is no passing one.
-const lasting = 3
-
 // unwritable matches what mount(2), mount(8) and fsck say of a read-only device or export.
-var unwritable = regexp.MustCompile(`(?i)read[- ]only|write[- ]protect|permission denied|\bE(ROFS|ACCES)\b`)
+var unwritable = regexp.MustCompile(`(?is)read[- ]only|write[- ]protect|\bEROFS\b|/dev/.*permission denied|permission denied.*/dev/`)
 
 // repeatReadonly is for a reader's disk that was attached read-only, where a writable mount cannot
-// succeed. It must not follow a passing error: kubelet sends only the first of a volume's access
+// succeed. It must not follow any other error, which may pass: kubelet sends only the first of a volume's access
 // modes, so the pod may be one that writes, and would have started with the caller's own repeat.
 func repeatReadonly(e *policy.Event) *policy.Decision {
 	outcome, past, edit := e.GetOutcome(), e.GetFacts().GetPast(), readonlyEdits(e)
 	refused := mountFailed(outcome) || outcome.GetDelivery() == policy.Delivery_ANSWERED &&
 		(outcome.GetCode() == policy.Code_INVALID_ARGUMENT || outcome.GetCode() == policy.Code_PERMISSION_DENIED)
-	if !refused || edit.SizeVT() == 0 || past.GetFailures() < lasting && !unwritable.MatchString(outcome.GetMessage()) {
+	if !refused || edit.SizeVT() == 0 || !unwritable.MatchString(outcome.GetMessage()) {
 		return nil
 	}
 	d := &policy.Decision{

@@ -115,9 +115,23 @@ func (c *Call) Pod() mounts.Pod {
 func (c *Call) StateForUndo() guard.State {
 	s := c.State()
 	if c.Method.Subject == method.Stage && s.Path.Evidence && !s.Published {
-		s.Published = c.Mounts.StageUsed(c.Key.Location, c.Key.Volume)
+		s.Published = c.mayRunUnmounted() || c.Mounts.StageUsed(c.Key.Location, c.Key.Volume)
 	}
 	return s
+}
+
+// mayRunUnmounted reports whether a publish of the stage has succeeded and was not torn down. Its
+// container keeps its own bind when the target is unmounted, and no mount table here shows that.
+func (c *Call) mayRunUnmounted() bool {
+	for r := range c.publishesOf(c.Key.Location) {
+		if r.Success.IsZero() || r.Success.Closing {
+			continue
+		}
+		if target := c.Look(r.Location); !target.NoParent && target.Content != mounts.Absent {
+			return true
+		}
+	}
+	return false
 }
 
 // StateForHistory is State, except that the mount table is not read for a

@@ -2,7 +2,9 @@ package guard
 
 import (
 	"maps"
+	"slices"
 	"strings"
+	"time"
 
 	"github.com/csiward/csiward/broker/internal/core/mounts"
 	"github.com/csiward/csiward/broker/internal/csi/method"
@@ -17,6 +19,9 @@ type Stage struct {
 	// Dead is set if its mount answers ENOTCONN or ESTALE.
 	Dead    bool
 	InDoubt bool
+	// Deaths are the driver's, as they concern the volume, and Now is when they were read.
+	Deaths []*policy.Death
+	Now    time.Time
 	// Published is set if it may have a publish that is not dead.
 	Published bool
 }
@@ -44,9 +49,18 @@ func Restage(m *method.Method, stage Stage) *Refusal {
 		return refuse("G4", "the stage is in doubt")
 	case stage.Published:
 		return refuse("G4", "the volume has a live publish")
+	case killsDriver(stage):
+		return refuse(Limit, "the driver has died twice in the volume's stage, so that is left alone for 10 minutes")
 	default:
 		return nil
 	}
+}
+
+// killsDriver keeps a call that no caller sent from taking the driver from all other volumes again and again.
+func killsDriver(stage Stage) bool {
+	const pause = 10 * time.Minute
+	deaths := slices.DeleteFunc(slices.Clone(stage.Deaths), func(d *policy.Death) bool { return d.Method != policy.NodeStageVolume || d.Recovered })
+	return len(deaths) >= 2 && stage.Now.Sub(time.UnixMilli(deaths[0].AtMs)) < pause
 }
 
 // Unstage says whether the driver's own unstage may go before a stage is repeated once more (G4).

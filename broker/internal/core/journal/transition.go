@@ -277,10 +277,13 @@ func (t Undone) apply(r *Record, _ time.Time) effect {
 }
 
 // TeardownFailed stores what memory knows after a teardown's last attempt.
-type TeardownFailed struct{}
+type TeardownFailed struct {
+	// Softened is set if the driver answered OK, and a policy failed that.
+	Softened bool
+}
 
-func (TeardownFailed) apply(r *Record, _ time.Time) effect {
-	if !r.Exists() {
+func (t TeardownFailed) apply(r *Record, _ time.Time) effect {
+	if r.Softened = r.Softened || t.Softened; !r.Exists() && !t.Softened {
 		return unchanged
 	}
 	return stored

@@ -7,7 +7,6 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/core/chain"
 	"github.com/csiward/csiward/broker/internal/core/guard"
-	"github.com/csiward/csiward/broker/internal/core/journal"
 	"github.com/csiward/csiward/broker/internal/core/queue"
 	"github.com/csiward/csiward/broker/internal/core/trace"
 	"github.com/csiward/csiward/broker/internal/csi/wire"
@@ -121,7 +120,7 @@ func (o *operation) conclude(ctx context.Context, result wire.Result, v verdict)
 	if o.Method.SetsUp() {
 		o.recordFailure(own, result.Code())
 	} else if o.Method.Teardown() {
-		o.applyToAll(o.known.Records(), journal.TeardownFailed{})
+		o.recordFailedTeardown(own)
 	}
 	return result
 }

@@ -200,7 +200,7 @@ func (f *facts) mount(p *pathFacts, l *chain.Link, probe bool) *policy.Mount {
 	m := &policy.Mount{Mounted: state.Mounted, ParentDevice: state.ParentDevice, DeviceNode: state.Content == mounts.DeviceNode}
 	m.Empty = state.Content == mounts.Empty || state.Content == mounts.Absent
 	if top := state.Top; top != nil {
-		m.MountPoint, m.FsType, m.Device = top.Point, top.FsType, top.Device
+		m.MountPoint, m.FsType, m.Device, m.Root = top.Point, top.FsType, top.Device, top.Filesystem().Root
 		m.Options, m.SuperOptions = redact.Flags(top.Options), redact.Flags(top.SuperOptions)
 		m.Damage = f.o.known.Damage(f.o.Request.VolumeId, top)
 		if probe {
@@ -229,7 +229,7 @@ func (o *operation) past(attempted bool) *policy.Past {
 	if o.Method.SetsUp() {
 		past.Leftover, past.UndoAllowed = guard.Leftover(s), guard.Undo(s) == nil
 		last := o.core.lastErrors.get(o.known.Key)
-		past.LastError, past.Undos, past.Failures = last.outcome, last.undos, last.failures
+		past.LastError, past.Undos = last.outcome, last.undos
 		past.LeftoverInMemory = past.Leftover && s.InMemory
 	}
 	if success := s.Record.Success; !success.IsZero() {

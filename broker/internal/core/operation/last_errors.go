@@ -22,8 +22,6 @@ type lastError struct {
 	outcome *policy.Outcome
 	// undos counts the attempts in a row that ended alike and were undone.
 	undos int32
-	// failures counts those that the driver answered, with any error.
-	failures int32
 }
 
 func (l *lastErrors) get(key journal.Key) lastError {
@@ -54,10 +52,7 @@ func (l *lastErrors) failed(key journal.Key, outcome *policy.Outcome) {
 			break
 		}
 	}
-	if outcome.Delivery == policy.Delivery_ANSWERED {
-		last.failures++
-	}
-	l.byPath[key] = lastError{outcome, last.undos, last.failures}
+	l.byPath[key] = lastError{outcome, last.undos}
 }
 
 func (l *lastErrors) undone(key journal.Key) {

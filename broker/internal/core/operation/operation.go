@@ -85,6 +85,8 @@ type progress struct {
 	marked bool
 	// suspected is set once the call counts for G13.
 	suspected bool
+	// awaitedSince is when the call began to wait for a mount on suspicion.
+	awaitedSince time.Time
 	// undoDropped is set once G13 has dropped an undo of the call's.
 	undoDropped bool
 	// unedited is the driver's error to the call as the caller sent it, if a retry has added edits since.
@@ -96,6 +98,8 @@ type progress struct {
 	undo          undoState
 	// undoFailure says why an undo is unconfirmed.
 	undoFailure string
+	// stageToRepeat is the one that the guard of a restage was last asked about.
+	stageToRepeat heldStage
 	// restageProblem says why the stage was not repeated, or how that failed.
 	restageProblem string
 	// refreshed is set once the mount table was read anew after an attempt.

@@ -162,6 +162,16 @@ func TestG5G6ASuccessEndsWithItsMount(t *testing.T) {
 			r.Errorf("the third stage has the flags %v", flags)
 		}
 	})
+	test(t, "a stage whose pod may run on its own bind stays a repeat", func(r *rig) {
+		r.use(r.builtin("rollback", ""))
+		r.call(stage(), codes.OK)
+		r.call(publish(), codes.OK)
+		r.put(staging, holding(mounts.Empty))
+		r.put(target, holding(mounts.Empty))
+		r.script(cue{code: codes.Internal})
+		r.call(stage(), codes.Unavailable)
+		r.wantSent(staged, published, staged)
+	})
 	test(t, "a stage that nothing uses is a first one again", func(r *rig) {
 		r.use(r.builtin("rollback", ""))
 		r.call(stage(), codes.OK)
@@ -184,6 +194,13 @@ func TestG3NoCodeKeepsAPodFromEnding(t *testing.T) {
 			r.call(unstage(), c.heard)
 		})
 	}
+	test(t, "the driver unmounts just after its OK, and refuses the repeat", func(r *rig) {
+		r.use(r.builtin("mountcheck", ""))
+		r.put(target, mounted())
+		r.script(cue{idle: true}, r.leaving(codes.Internal, target, holding(mounts.Empty)))
+		r.call(unpublish(), codes.Unavailable)
+		r.call(unpublish(), codes.OK)
+	})
 	test(t, "an empty target with no record", func(r *rig) {
 		r.use(r.builtin("rollback", ""), r.deciding(published, chain.AfterFailure, policy.ReplaceError(policy.Code_UNAVAILABLE, "")))
 		r.put(target, holding(mounts.Empty))

@@ -30,8 +30,10 @@ func (o *operation) stageState(dead func(mounts.PathState) bool) guard.Stage {
 	stage.Dead = stage.Path.Mounted && dead(stage.Path)
 	// The guard refuses a live stage whatever else holds, so its request is not decoded for each publish.
 	if !stage.Path.Mounted || stage.Dead {
-		if held := o.heldStage().call; held != nil {
-			stage.Held, stage.Published = held.Request, o.known.InUse(key.Location, dead)
+		// The operation keeps the request that the guard saw, since a reload may drop it at any time.
+		if held := o.heldStage(); held.call != nil {
+			o.stageToRepeat, stage.Held, stage.Published = held, held.call.Request, o.known.InUse(key.Location, dead)
+			stage.Deaths, stage.Now = o.core.Deaths.Of(key.Volume), o.core.Now()
 		}
 	}
 	return stage
@@ -109,7 +111,7 @@ func (o *operation) sendStageAgain(ctx context.Context) (problem string) {
 
 // asStage returns the publish's stage as an operation of its own, with no policies.
 func (o *operation) asStage() *operation {
-	held := o.heldStage()
+	held := o.stageToRepeat
 	stage := o.core.newOperation(o.Setup, held.call)
 	stage.traced, stage.purpose, stage.edits = o.traced, "restage", held.edits
 	return stage

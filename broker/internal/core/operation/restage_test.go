@@ -2,6 +2,7 @@ package operation_test
 
 import (
 	"testing"
+	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
@@ -67,6 +68,23 @@ func TestRestage(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestARestageThatKillsTheDriverIsLeftAloneForAWhile(t *testing.T) {
+	test(t, "two deaths", func(r *rig) {
+		r.use(r.builtin("mountcheck", `{"restage":true}`))
+		r.call(stage(), codes.OK)
+		r.put(staging, holding(mounts.Empty))
+		dies, fails := cue{dies: true, idle: true}, cue{code: codes.Internal, idle: true}
+		r.script(dies, fails, dies, fails, fails)
+		for range 3 {
+			r.call(publish(), codes.Internal)
+		}
+		r.wantSent(staged, staged, published, staged, published, published)
+		time.Sleep(10 * time.Minute)
+		r.call(publish(), codes.OK)
+		r.wantSent(staged, published)
+	})
 }
 
 func TestG8AStagesSecretsAreKeptOnlyWhileAPolicyMayRestage(t *testing.T) {

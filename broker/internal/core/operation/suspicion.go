@@ -1,6 +1,7 @@
 package operation
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -40,12 +41,15 @@ func (o *operation) bound(l *chain.Link, d *policy.Decision, final bool) *policy
 	if o.Method.SetsUp() {
 		location = o.known.Key.Location
 	}
+	if !final && o.awaitedSince.IsZero() {
+		o.awaitedSince = o.core.Now()
+	}
 	refusal := guard.Suspicion(d, earlier, location, o.core.Now())
 	switch {
 	case refusal == nil && final && guard.Withholds(d):
-		o.suspect(decided{l, d}, o.core.Now())
+		o.suspect(decided{l, d}, cmp.Or(o.awaitedSince, o.core.Now()))
 	case refusal == nil:
-	case !final: // the mount that it waits for may yet come
+	case !final && count.LetGo.IsZero(): // the mount that it waits for may yet come
 	case count.LetGo.IsZero():
 		count.LetGo, count.Policy, count.Reason = o.core.Now(), l.Name, printable.Clip(o.scrub(d.Reason), maxReason)
 		o.traced.Step(trace.Step{

@@ -154,6 +154,20 @@ func TestG13(t *testing.T) {
 		r.call(publish(), codes.Unavailable)
 		r.call(publish(), codes.OK)
 	})
+	test(t, "the wait for a mount counts, and is not made once the path is let go", func(r *rig) {
+		settles := r.builtin("mountcheck", `{"settle": "30s"}`)
+		settles.FromProfile = true
+		r.use(settles)
+		r.put(target, holding(mounts.Filled))
+		r.script(cue{idle: true}, cue{idle: true}, cue{idle: true})
+		began := time.Now()
+		r.call(publish(), codes.Unavailable)
+		r.call(publish(), codes.OK)
+		r.call(publish(), codes.OK)
+		if took := time.Since(began); took != time.Minute {
+			r.Errorf("the calls took %s", took)
+		}
+	})
 	test(t, "a wait ends after a minute", func(r *rig) {
 		oneAtATime := &policy.Decision{Schedule: &policy.Schedule{Queues: []*policy.Queue{{Key: "all", Concurrency: 1}}}}
 		r.use(r.deciding(published, chain.Before, oneAtATime.On(policy.Ground_SUSPICION)))

@@ -34,6 +34,16 @@ func (o *operation) recordTeardown(instance wire.InstanceID, node string) (settl
 	}
 }
 
+// recordFailedTeardown notes an OK that the caller did not hear, also for a mount that
+// has no record. The driver may refuse the repeat, since it has nothing left to do (G3).
+func (o *operation) recordFailedTeardown(own policy.Code) {
+	if o.Method.Node && own == policy.Code_OK {
+		o.apply(journal.TeardownFailed{Softened: true})
+	} else {
+		o.applyToAll(o.known.Records(), journal.TeardownFailed{})
+	}
+}
+
 // leftNothing reports whether a teardown that has failed for good leaves a doubt no mount to be about (G3).
 func (o *operation) leftNothing(records []journal.Record) bool {
 	if o.Method.Subject == method.Attach || len(records) == 0 || len(records[0].Doubts) == 0 {

@@ -380,6 +380,7 @@ func (c *checker) replied(o *op, e replied) {
 func (c *checker) noteTeardown(o *op, e replied) {
 	c.touchTornDown(o.request, func(t *thing) {
 		t.lastTeardown = c.index
+		t.softened = t.softened || e.code != codes.OK && o.endedFinally()
 		if e.code == codes.OK || e.code == codes.NotFound {
 			t.success, t.pin, t.succeededEarlier = nil, nil, false
 			if e.code == codes.OK && !c.disk.troubled(o.began) && !c.busyBeside(o) {
@@ -412,10 +413,10 @@ func (c *checker) noteSetUp(o *op, e replied) {
 	}
 }
 
-// endedFinally reports whether the driver gave a set-up call an answer after which no teardown is due, or OK.
+// endedFinally reports whether the driver gave a set-up call an answer after which no teardown is due, or any call OK.
 func (o *op) endedFinally() bool {
 	last := o.last()
-	return o.request.method.SetsUp() && last != nil && last.end.answered && final(last.end.code)
+	return last != nil && (last.ok() || o.request.method.SetsUp() && last.end.answered && final(last.end.code))
 }
 
 // busyBeside reports whether another operation on the same thing ran during any of o's life.
