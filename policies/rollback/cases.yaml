@@ -59,7 +59,7 @@ cases:
         times: 3
         expect: {requests: [unchanged, NodeUnpublishVolume], code: Internal}
       - answers: *chmod
-        expect: {requests: [unchanged], code: Internal}
+        expect: {requests: [unchanged], code: Unavailable}
       - expect: {requests: [unchanged], code: OK}
 
   - name: or after a minute
