@@ -15,7 +15,7 @@ func passedByPlants() []plant {
 		{"G4", "a teardown keeps the mount of an earlier boot", "journal/transition.go", "case t.StillRemoving:",
 			"case BUG && r.LeftMount && len(r.Open) == 0:\n*r = Record{Removing: r.Removing, LeftMount: true}\nreturn stored\ncase t.StillRemoving:"},
 		{liveMount, "a new container is overlooked", "guard/mark.go", "|| s.Pod.Containers != s.Record", "|| !BUG && s.Pod.Containers != s.Record"},
-		{liveMount, "a stage is undone under a publish that is no bind", "evidence/call.go", "s.Published = c.Mounts.StageUsed(", "s.Published = !BUG && c.Mounts.StageUsed("},
+		{liveMount, "a stage is undone under a publish that is no bind", "evidence/call.go", "|| c.Mounts.StageUsed(", "|| !BUG && c.Mounts.StageUsed("},
 		{podData, "only a record shows that an inline volume has data", "guard/undo.go", `s.Pod.Containers != "")`, `s.Pod.Containers != "" && !BUG)`},
 		{podData, "any inline volume passes for memory", "guard/undo.go", "&& !s.InMemory", "&& !s.InMemory && !BUG"},
 		{"G5", "another mount is evidence", "guard/success.go", "case success.Lapsed || MountLost(s):", "case (success.Lapsed || MountLost(s)) && !BUG:"},
