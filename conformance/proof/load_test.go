@@ -15,8 +15,10 @@ import (
 
 	"github.com/moby/sys/mountinfo"
 	"golang.org/x/sys/unix"
+	"google.golang.org/grpc/codes"
 
 	"github.com/csiward/csiward/conformance/internal/caller"
+	"github.com/csiward/csiward/conformance/internal/cue"
 	"github.com/csiward/csiward/conformance/internal/driver"
 )
 
@@ -150,15 +152,25 @@ func (l *load) start(pod caller.Pod) {
 	l.repeat(func() error { return l.mount(pod) })
 	target := l.node.kubelet.Target(pod)
 	var fs unix.Statfs_t
-	if err := unix.Statfs(target, &fs); err != nil || int64(fs.Blocks)*fs.Bsize < volumeBytes {
+	if err := unix.Statfs(target, &fs); err != nil || int64(fs.Blocks)*fs.Bsize < volumeBytes && !l.couldNotUndo(pod) {
 		l.harm("pod %s got a half-made volume of %d blocks (%v)", pod.Name, fs.Blocks, err)
 	}
-	if _, err := os.Stat(filepath.Join(target, driver.ContentFile)); pod.Inline && err != nil {
+	if _, err := os.Stat(filepath.Join(target, driver.ContentFile)); pod.Inline && err != nil && !l.couldNotUndo(pod) {
 		l.harm("pod %s got a half-made volume: %v", pod.Name, err)
 	}
 	if err := os.Mkdir(l.data(pod), 0o700); errors.Is(err, unix.EROFS) != (pod.Volume.Mode == caller.ReadOnlyMany) {
 		l.harm("pod %s, with mode %s, wrote and got %v", pod.Name, pod.Volume.Mode, err)
 	}
+}
+
+// couldNotUndo reports whether the broker has let go of the pod's volume, after the driver failed its last undo (G13).
+func (l *load) couldNotUndo(pod caller.Pod) bool {
+	teardown := unstage
+	if pod.Inline {
+		teardown = unpublish
+	}
+	undos := l.node.received().ForVolume(pod.Volume.ID).To(teardown)
+	return len(undos) > 0 && undos[len(undos)-1].Code != cue.Code(codes.OK) && hasLine(l.node.Logs(), " volume="+pod.Volume.ID+" ", "action=let-go")
 }
 
 // end deletes a running pod, which must still have its volume and its data.

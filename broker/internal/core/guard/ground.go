@@ -14,14 +14,14 @@ const (
 	suspectedFor   = time.Minute
 )
 
-// Ground returns the ground on which a decision is carried out (G13). No profile gives
-// orders, and proof that something should be undone is no proof that it can be.
-func Ground(d *policy.Decision, fromProfile bool, past journal.Suspicion) policy.Ground {
+// Ground returns the ground on which a decision is carried out (G13). No profile gives orders. Proof that
+// something should be undone is no proof that it can be, so it lapses once undos have failed for as long as suspicion lasts.
+func Ground(d *policy.Decision, fromProfile bool, past journal.Suspicion, now time.Time) policy.Ground {
 	onlyUndoes := d.Undo && d.Fail == nil && d.Reject == nil
 	switch {
 	case d.Ground == policy.Ground_ORDER && !fromProfile:
 		return policy.Ground_ORDER
-	case d.Ground == policy.Ground_PROOF && (!onlyUndoes || !past.UndoFailed):
+	case d.Ground == policy.Ground_PROOF && (!onlyUndoes || !past.UndoFailed || Suspicion(d, past, "", now) == nil):
 		return policy.Ground_PROOF
 	default:
 		return policy.Ground_SUSPICION

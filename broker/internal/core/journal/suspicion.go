@@ -16,6 +16,8 @@ type Suspicion struct {
 	LetGo time.Time `json:"letGo,omitzero"`
 	// UndoFailed is set if the latest undo did not clear the path.
 	UndoFailed bool `json:"undoFailed,omitempty"`
+	// OnlyUndos is set if each of the calls had proof, and counts only because its undo failed.
+	OnlyUndos bool `json:"onlyUndos,omitempty"`
 	// Succeeded is set once a call has.
 	Succeeded bool `json:"succeeded,omitempty"`
 }

@@ -30,13 +30,13 @@ func (o *operation) bound(l *chain.Link, d *policy.Decision, final bool) *policy
 		return d
 	}
 	count := o.suspicion()
-	d = d.CloneVT()
-	if d.Ground = guard.Ground(d, l.FromProfile, count); d.Ground != policy.Ground_SUSPICION {
-		return d
-	}
 	earlier, location := count, ""
 	if o.suspected {
 		earlier.Calls--
+	}
+	d = d.CloneVT()
+	if d.Ground = guard.Ground(d, l.FromProfile, earlier, o.core.Now()); d.Ground != policy.Ground_SUSPICION {
+		return d
 	}
 	if o.Method.SetsUp() {
 		location = o.known.Key.Location
@@ -68,6 +68,7 @@ func (o *operation) bound(l *chain.Link, d *policy.Decision, final bool) *policy
 // suspect counts the call, once however many decisions hold it.
 func (o *operation) suspect(d decided, since time.Time) {
 	count := o.suspicion()
+	count.OnlyUndos = d.Ground == policy.Ground_PROOF && (count.OnlyUndos || count.Calls == 0)
 	if !o.suspected {
 		o.suspected = true
 		count.Calls++
@@ -79,13 +80,17 @@ func (o *operation) suspect(d decided, since time.Time) {
 	o.keepSuspicion(count)
 }
 
-// noteUndo makes an undo that fails a suspicion, unless it was ordered.
+// noteUndo makes an undo that fails a suspicion, unless it was ordered. One that works ends a row of such failures.
 func (o *operation) noteUndo(d decided, began time.Time) {
 	failed := o.undo == undoUnconfirmed
 	if failed && d.Ground != policy.Ground_ORDER {
 		o.suspect(d, began)
 	}
-	if count := o.suspicion(); count.Calls > 0 && count.UndoFailed != failed {
+	switch count := o.suspicion(); {
+	case !failed && count.OnlyUndos && count.LetGo.IsZero():
+		o.suspected = false
+		o.core.suspicions.Apply(o.ownSuspicionKey(), journal.SuspicionChanged{})
+	case count.Calls > 0 && count.UndoFailed != failed:
 		count.UndoFailed = failed
 		o.keepSuspicion(count)
 	}

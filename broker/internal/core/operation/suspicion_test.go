@@ -147,6 +147,17 @@ func TestG13(t *testing.T) {
 		}
 		r.wantSent(published, unpublished, unpublished, unpublished, published)
 	})
+	test(t, "but one that works ends their row", func(r *rig) {
+		r.use(r.builtin("rollback", ""))
+		busy, unfilled := cue{code: codes.Internal, idle: true}, r.leaving(codes.Internal, target, mountOf("tmpfs", "0:40"))
+		r.script(unfilled, busy)
+		r.call(publish(), codes.Unavailable)
+		for range 5 {
+			time.Sleep(45 * time.Second)
+			r.script(cue{}, unfilled, busy)
+			r.call(publish(), codes.Unavailable)
+		}
+	})
 	test(t, "a bare directory that cannot be undone holds no call", func(r *rig) {
 		r.use(r.builtin("rollback", ""))
 		notMounted := cue{code: codes.Internal, idle: true}
