@@ -127,15 +127,20 @@ func (c *checker) setPin(r *rpc, d duty) {
 	case r.request.method != o.request.method:
 	case c.crossed(r) || c.raced(r) || t.unmountedAt > r.sentAt:
 		t.pin = nil
-	case !r.ok() && t.standsInOtherMode(r):
+	case !r.ok() && c.standsInOtherMode(r):
 	case t.pin == nil || r.ok() && (!t.pin.succeeded || !t.pin.arguments.sameArguments(o.request)):
 		t.pin = &pin{duty: d, succeeded: r.ok(), unread: c.leases.unread || c.leases.unreadAt > r.at, setAt: c.index, arguments: o.request, sent: r.request}
 	}
 }
 
-// standsInOtherMode reports whether a success in another access mode may still stand. The record keeps that one's pins.
-func (t *thing) standsInOtherMode(r *rpc) bool {
-	return slices.ContainsFunc(t.succeeded, func(ok *rpc) bool { return ok.request.mode != r.request.mode && t.unmountedAt < ok.sentAt })
+// standsInOtherMode reports whether a success in another access mode may still stand, or a mount
+// that looks like its own has come past the broker. The record keeps that one's pins.
+func (c *checker) standsInOtherMode(r *rpc) bool {
+	t := c.thing(r.key)
+	return slices.ContainsFunc(t.succeeded, func(ok *rpc) bool {
+		stands := t.unmountedAt < ok.sentAt || ok.left != nil && c.mayStand(ok.left, r.owner.since.sights)
+		return ok.request.mode != r.request.mode && stands
+	})
 }
 
 // raced reports whether an attempt with other options ran beside r, as it can
