@@ -60,11 +60,11 @@ func (c *checker) checkPins(r *rpc) {
 }
 
 // pinYields reports whether the pin of an unedited call that was never answered meets proof of what the
-// driver holds: its ALREADY_EXISTS over a read-only mount, or an earlier success in a journal that was read late.
+// driver holds: its ALREADY_EXISTS over a read-only mount, or an earlier success or pin in a journal that was read late.
 func (c *checker) pinYields(t *thing, r *rpc) bool {
 	p := t.pin
-	if p != nil && !p.succeeded && p.unread && !r.stored.Success.IsZero() {
-		return true // Nothing shows which of the two the driver holds, and the earlier one got an OK.
+	if p != nil && !p.succeeded && p.unread && (!r.stored.Success.IsZero() || !r.stored.Pins.IsZero()) {
+		return true // Nothing shows which of the two the driver holds, and the earlier one came first.
 	}
 	return p != nil && !p.succeeded && p.sent.sameOptions(p.arguments) &&
 		(c.regains(r) || t.editAsked && !r.stored.Success.IsZero() && !r.stored.Pins.IsZero())

@@ -21,11 +21,11 @@ const (
 )
 
 type holdKey struct {
-	method, volume string
-	key            journal.Key
+	method, volume, target string
+	key                    journal.Key
 }
 
-func holdKeyOf(r request) holdKey { return holdKey{r.method.Name, r.volume, r.key()} }
+func holdKeyOf(r request) holdKey { return holdKey{r.method.Name, r.volume, r.target, r.key()} }
 
 // holdCount is a row of calls that were kept from the driver's outcome on suspicion alone. Its duty is the latest one's.
 type holdCount struct {

@@ -106,7 +106,7 @@ type thing struct {
 	claim   time.Duration
 	claimed bool
 	told    bool
-	// lateMount is set from a failed OK that had no mount to the next answer.
+	// lateMount is set from a failed OK that had no mount to the end of the next call.
 	lateMount *duty
 	// wasMount is set if the driver answered OK with a mount here in an earlier boot, and okMounted
 	// if it did in this one. A teardown ends both.

@@ -327,6 +327,7 @@ func (c *checker) closed(r *rpc, e closed) {
 }
 
 func (c *checker) doubt(r *rpc) {
+	c.thing(r.key).lateMount = nil // any mount may now be this attempt's
 	d := duty{at: c.now, ahead: !r.repeat}
 	if t := c.thing(r.key); !c.gone[r.instance] {
 		if _, known := t.doubts[r.instance]; !known {

@@ -124,11 +124,14 @@ func (c *checker) checkNoUndoRuns(r *rpc) {
 func (c *checker) changed(e changed) {
 	was := c.places[e.path]
 	c.places[e.path] = e.now
-	if !was.mounted || e.now.mounted {
-		return
-	}
 	for k, t := range c.things {
 		if k.Location != e.path {
+			continue
+		}
+		if k.Subject == method.Publish && was.made && !e.now.made {
+			t.pin = nil // a publish may be no more than its directory
+		}
+		if !was.mounted || e.now.mounted {
 			continue
 		}
 		// The rule's one exception: only the journal can tell the next broker to
