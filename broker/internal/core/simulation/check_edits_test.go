@@ -115,7 +115,13 @@ func (c *checker) checkRestage(r *rpc) {
 
 // checkResent is the end of G6: an edit must not turn a call that would work into ALREADY_EXISTS.
 func (c *checker) checkResent(o *op, e replied) {
-	if r := o.last(); r != nil && r.unpinned && r.end.code == codes.AlreadyExists && e.heard && !o.unreached && e.code != codes.Aborted {
+	r := o.last()
+	if r == nil || !r.unpinned || r.end.code != codes.AlreadyExists || !e.heard || o.unreached || e.code == codes.Aborted {
+		return
+	}
+	// Under bypass, a call beside it may have succeeded and pinned the edits.
+	pinnedSince := func(ok *rpc) bool { return ok.sentAt > r.sentAt && ok.request.sameOptions(r.request) }
+	if !slices.ContainsFunc(c.thing(r.key).succeeded, pinnedSince) {
 		c.fail("G6", "the edited rpc %d got ALREADY_EXISTS, and was not sent again unedited", r.rpc)
 	}
 }
