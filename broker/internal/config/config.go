@@ -41,9 +41,6 @@ type Driver struct {
 	Profile  *Profile
 }
 
-// Kubernetes says what the broker uses the API server for.
-type Kubernetes struct{ Events, Volumes, Attachments bool }
-
 // Register says how to register with kubelet.
 type Register struct {
 	// Dir is kubelet's registration directory, as the broker sees it.
@@ -71,6 +68,8 @@ type Policy struct {
 	Timeout time.Duration
 	Memory  int64
 	Grants  []policy.Grant
+	// Covers stands in for the module's own list of methods while it is not loaded.
+	Covers []string
 	// FromProfile is set for a policy that a profile has brought.
 	FromProfile bool
 

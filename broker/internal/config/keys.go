@@ -46,25 +46,17 @@ func registerKeys(reg *Register) []key {
 	}
 }
 
-func kubernetesKeys(k *Kubernetes) []key {
-	return []key{
-		declare("events", &k.Events, boolean(), "Each intervention becomes an Event on the pod or the claim."),
-		declare("attachments", &k.Attachments, boolean(), "Recorded attachments come from the cluster's VolumeAttachments."),
-		declare("volumes", &k.Volumes, boolean(), "Modules can read a PersistentVolume's labels, class and claim, and explain takes its name."),
-	}
-}
-
 // sources are the keys of which a policy has exactly one.
 func sources() []string { return []string{"use", "wasm", "exec", "rules"} }
 
 func (r reader) policyKeys(p *Policy) []key {
 	skip := convert(choice("value", "reject", "skip"), func(word string) bool { return word == "skip" })
-	return []key{
+	return slices.Concat([]key{
 		declare("name", &p.Name, policyName(), "The name in logs, metrics and commands. Default: that of the built-in or of the module's file."),
 		declare("use", &p.Use, r.builtin(), "A built-in policy."),
 		declare("wasm", &p.Wasm, r.wasm(), "A Wasm module (.wasm or .wasm.gz), relative to this file; or oci://REPOSITORY@sha256:DIGEST."),
 		declare("exec", &p.Exec, r.module(), "A go-plugin program, relative to this file. It is not sandboxed."),
-		declare("rules", &p.Rules, r.rules(), "Rules in CEL, each with its methods, a condition and actions.").notEmpty(),
+	}, r.rulesKeys(p), []key{
 		declare("sha256", &p.SHA256, digest(), "The digest that the module's file must have.").notEmpty().onlyWith("wasm", "exec"),
 		declare("settings", &p.SettingsJSON, settings(), "The policy's own settings."),
 		declare("mode", &p.Mode, mode(), "enforce (default) acts; observe logs what it would have done; off does nothing.").notEmpty(),
@@ -74,7 +66,8 @@ func (r reader) policyKeys(p *Policy) []key {
 		declare("timeout", &p.Timeout, timeout(), "The limit for one decision. Default 250ms for wasm, 5s for exec.").onlyWith("wasm", "exec"),
 		declare("memory", &p.Memory, memory(), "The limit for one Wasm instance. Default 64Mi.").onlyWith("wasm"),
 		declare("grants", &p.Grants, grants(), "Powers given to a module. Built-ins hold those they need."),
-	}
+		declare("covers", &p.Covers, methods(), "The methods that the module is for. Only these wait while it is not loaded.").notEmpty().onlyWith("wasm", "exec"),
+	})
 }
 
 func enforceOnKeys(e *EnforceOn) []key {

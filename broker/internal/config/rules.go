@@ -64,6 +64,11 @@ type RuleRetry struct {
 // Problem locates a mistake at these keys of the rule.
 func (r *Rule) Problem(message string, path ...string) Problem { return r.node.Locate(path, message) }
 
+// rulesKeys are the keys of a policy that make up its rules.
+func (r reader) rulesKeys(p *Policy) []key {
+	return []key{declare("rules", &p.Rules, r.rules(), "Rules in CEL, each with its methods, a condition and actions.").notEmpty()}
+}
+
 func (r reader) rules() value[*Rules] {
 	return value[*Rules]{listSchema(ref("rule")), func(n *yamldoc.Node) (*Rules, bool) {
 		items := n.Items()

@@ -92,7 +92,7 @@ func TestWhereAnEventGoes(t *testing.T) {
 			r.put(pv("v"), but(pv("released"), func(p *corev1.PersistentVolume) { p.Status.Phase = corev1.VolumeReleased }))
 			r.undo(row.call, "why")
 			equal(t, r.each(subject), row.want)
-			equal(t, r.PersistentVolume("v"), nil)
+			equal(t, r.fact("v"), nil)
 		})
 	}
 }

@@ -31,7 +31,7 @@ func (m *mirror[T]) follow(ctx context.Context) error {
 	for more := true; more; more = page.Continue != "" {
 		token := page.Continue
 		if err := m.untilAdmitted(ctx, func() (err error) {
-			page, err = m.list(ctx, token, objects)
+			page, err = m.list(ctx, "", token, objects)
 			return err
 		}); err != nil {
 			return err
@@ -53,12 +53,15 @@ func (m *mirror[T]) follow(ctx context.Context) error {
 	}
 }
 
-// list adds one page to objects. It names no resource version, so that no
-// lagging API server can turn the copy back in time.
-func (m *mirror[T]) list(ctx context.Context, token string, objects map[string]*T) (page metav1.ListMeta, err error) {
+// list adds one page to objects: of all, or of the one with this name. It names no resource
+// version, so that no lagging API server can turn the copy back in time.
+func (m *mirror[T]) list(ctx context.Context, name, token string, objects map[string]*T) (page metav1.ListMeta, err error) {
 	request, err := m.api.request(http.MethodGet, m.resource)
 	if err != nil {
 		return page, err
+	}
+	if name != "" {
+		request.Param("fieldSelector", "metadata.name="+name)
 	}
 	if token != "" {
 		request.Param("continue", token)

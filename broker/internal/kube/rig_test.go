@@ -23,6 +23,7 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/kube"
+	"github.com/csiward/csiward/plugins/policy"
 )
 
 const driverName = "test.csi"
@@ -145,6 +146,12 @@ func (r rig) use(options config.Kubernetes) {
 func (r rig) put(objects ...metav1.Object) {
 	r.api.put(objects...)
 	synctest.Wait()
+}
+
+// fact is the volume's PV in the copy, or nil if there is none or it cannot be known.
+func (r rig) fact(id string) *policy.PersistentVolume {
+	fact, _ := r.PersistentVolume(context.Background(), id, false)
+	return fact
 }
 
 func pass(d time.Duration) {

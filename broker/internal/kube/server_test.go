@@ -162,7 +162,7 @@ func (s *server) list(w http.ResponseWriter, r *http.Request) {
 			page.Metadata.Continue = name
 			break
 		}
-		if name >= r.URL.Query().Get("continue") {
+		if only := r.URL.Query().Get("fieldSelector"); name >= r.URL.Query().Get("continue") && (only == "" || only == "metadata.name="+name) {
 			page.Items = append(page.Items, s.objects[r.URL.Path][name])
 		}
 	}

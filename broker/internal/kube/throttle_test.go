@@ -35,7 +35,7 @@ func TestG11AThrottledRequestWaitsAndIsRepeatedAlone(t *testing.T) {
 					equal(t, r.api.asked(part), 2)
 					equal(t, r.api.asked("?limit="), 1)
 					equal(t, r.Status()[0].Problem, "")
-					if r.PersistentVolume("0") == nil || r.PersistentVolume("99") == nil {
+					if r.fact("0") == nil || r.fact("99") == nil {
 						t.Error("a page is missing")
 					}
 				})
@@ -55,7 +55,7 @@ func TestG11AWatchThatIsShedGoesOnWhereItWas(t *testing.T) {
 		pass(45 * time.Second)
 		equal(t, r.api.asked("limit="), 1)
 		equal(t, r.api.asked("resourceVersion=1&"), 1)
-		if r.PersistentVolume("b") == nil {
+		if r.fact("b") == nil {
 			t.Error("the change made meanwhile is missing")
 		}
 	})

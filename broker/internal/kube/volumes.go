@@ -1,8 +1,16 @@
 package kube
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
 	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/csiward/csiward/plugins/policy"
 )
@@ -90,17 +98,56 @@ func core(kind, namespace, name, uid string) reference {
 	return reference{APIVersion: "v1", Kind: kind, Namespace: namespace, Name: name, UID: uid}
 }
 
-// PersistentVolume returns nil unless volumes is on, the copy is usable, and
-// exactly one PV has the volume: the labels of one of two could hide the other's.
-func (c *Cluster) PersistentVolume(volumeID string) *policy.PersistentVolume {
+// PersistentVolume returns nil for a volume that is known to have no PV. With confirm it asks the API server,
+// since the copy can lack a label that was set a moment ago, or hang unnoticed.
+func (c *Cluster) PersistentVolume(ctx context.Context, volumeID string, confirm bool) (*policy.PersistentVolume, error) {
 	p := c.running()
 	if !p.options.Volumes {
-		return nil
+		return nil, errors.New("kubernetes.volumes is off")
 	}
-	v := onlyVolume(p.volumes, volumeID)
-	if v == nil {
-		return nil
+	var found []*volume
+	var usable bool
+	p.volumes.view(func(s freshness) { found, usable = slices.Clone(p.volumes.byKey[volumeID]), s.usable })
+	var err error
+	if confirm {
+		found, err = readVolumes(ctx, p.volumes, volumeID, found)
+	} else if !usable {
+		err = errors.New(p.volumes.problem())
 	}
+	switch {
+	case err != nil:
+		return nil, err
+	case len(found) > 1:
+		return nil, fmt.Errorf("%s and %s both have this volume, and the labels of one could hide the other's; delete one", found[0].name, found[1].name)
+	case len(found) == 0:
+		return nil, nil //nolint:nilnil // it has none
+	}
+	return found[0].fact(), nil
+}
+
+// readVolumes asks the API server for the PV that the copy has for a volume, and failing that for all.
+func readVolumes(ctx context.Context, m *mirror[volume], id string, copied []*volume) (found []*volume, err error) {
+	name := ""
+	if len(copied) == 1 {
+		name = copied[0].name
+	}
+	objects := map[string]*volume{}
+	var page metav1.ListMeta
+	for more := true; more; more = page.Continue != "" {
+		if page, err = m.list(ctx, name, page.Continue, objects); apierrors.IsForbidden(err) {
+			return nil, errors.New("the service account lacks the RBAC rule " + m.resource.rule())
+		} else if err != nil {
+			return nil, err
+		}
+		maps.DeleteFunc(objects, func(_ string, v *volume) bool { return v.id != id })
+	}
+	if len(objects) == 0 && name != "" {
+		return readVolumes(ctx, m, id, nil)
+	}
+	return slices.Collect(maps.Values(objects)), nil
+}
+
+func (v *volume) fact() *policy.PersistentVolume {
 	labels := make(map[string]string, len(v.labels))
 	for _, l := range v.labels {
 		labels[l.key] = l.value

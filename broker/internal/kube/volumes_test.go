@@ -23,22 +23,22 @@ func TestTheFactFollowsThePV(t *testing.T) {
 		r.put(pv("v"), but(pv("foreign"), func(p *corev1.PersistentVolume) { p.Spec.CSI.Driver = "other" }),
 			but(pv("nfs"), func(p *corev1.PersistentVolume) { p.Spec.CSI = nil }))
 		r.use(config.Kubernetes{Volumes: true})
-		equal(t, r.PersistentVolume("v"), &policy.PersistentVolume{
+		equal(t, r.fact("v"), &policy.PersistentVolume{
 			Name: "pv-v", Labels: map[string]string{"keep": "yes"}, StorageClass: "fast", ClaimNamespace: "team", ClaimName: "data",
 		})
-		equal(t, []string{r.VolumeID("pv-0"), r.VolumeID("pv-599"), r.VolumeID("pv-foreign"), r.PersistentVolume("").GetName()}, []string{"0", "599", "", ""})
+		equal(t, []string{r.VolumeID("pv-0"), r.VolumeID("pv-599"), r.VolumeID("pv-foreign"), r.fact("").GetName()}, []string{"0", "599", "", ""})
 
 		pass(time.Hour)
 		r.put(but(pv("v"), func(p *corev1.PersistentVolume) { p.Labels["keep"] = "no" }))
-		equal(t, r.PersistentVolume("v").GetLabels()["keep"], "no")
+		equal(t, r.fact("v").GetLabels()["keep"], "no")
 		equal(t, r.api.asked("limit="), 3)
 
 		twin := but(pv("v"), func(p *corev1.PersistentVolume) { p.Name = "twin" })
 		r.put(twin)
-		equal(t, r.PersistentVolume("v"), nil)
+		equal(t, r.fact("v"), nil)
 		r.api.record("DELETED", pv("v"))
 		pass(0)
-		equal(t, r.PersistentVolume("v").GetName(), "twin")
+		equal(t, r.fact("v").GetName(), "twin")
 		equal(t, r.log.count("\n"), 0)
 	})
 }
@@ -58,21 +58,51 @@ func TestAnOutdatedCopyGivesNoFact(t *testing.T) {
 				r.use(config.Kubernetes{Volumes: true, Attachments: true})
 				row.fault(r.api)
 				pass(row.after - 2*time.Second)
-				equal(t, r.PersistentVolume("v").GetName(), "pv-v")
+				equal(t, r.fact("v").GetName(), "pv-v")
 				pass(2 * time.Second)
 				_, known := r.Attachments("any")
-				equal(t, []bool{r.PersistentVolume("v") == nil, known, r.Status()[0].Problem == "", r.Status()[1].Problem == ""}, []bool{true, false, false, false})
+				equal(t, []bool{r.fact("v") == nil, known, r.Status()[0].Problem == "", r.Status()[1].Problem == ""}, []bool{true, false, false, false})
 
 				r.api.record("DELETED", pv("gone"))
 				pass(time.Hour)
 				r.api.update(func() { r.api.refusal, r.api.frozen = nil, false })
 				pass(time.Minute)
-				equal(t, []string{r.PersistentVolume("v").GetName(), r.PersistentVolume("gone").GetName()}, []string{"pv-v", ""})
+				equal(t, []string{r.fact("v").GetName(), r.fact("gone").GetName()}, []string{"pv-v", ""})
 				equal(t, r.Status(), []kube.Status{{Option: "volumes"}, {Option: "attachments"}})
 				equal(t, []int{r.log.count("cannot be used"), r.log.count("in use again"), r.log.count("\n")}, []int{1, 1, 2})
 			})
 		})
 	}
+}
+
+func TestAVolumeWithoutAPVIsToldFromOneThatCannotBeKnown(t *testing.T) {
+	inBubble(t, func(t *testing.T, r rig) {
+		ask := func(id string, confirm bool) string {
+			fact, err := r.PersistentVolume(t.Context(), id, confirm)
+			return fmt.Sprint(fact.GetLabels(), err)
+		}
+		for i := range 600 {
+			r.api.put(pv(fmt.Sprint(i)))
+		}
+		r.put(pv("v"), pv("w"), but(pv("w"), func(p *corev1.PersistentVolume) { p.Name = "twin" }))
+		r.use(config.Kubernetes{Volumes: true})
+		for _, confirm := range []bool{false, true} {
+			equal(t, []string{ask("v", confirm), ask("none", confirm)}, []string{"map[keep:yes] <nil>", "map[] <nil>"})
+			equal(t, strings.Contains(ask("w", confirm), "both have this volume"), true)
+		}
+
+		r.api.update(func() { r.api.frozen = true })
+		r.put(but(pv("v"), func(p *corev1.PersistentVolume) { p.Labels["keep"] = "now" }), pv("new"))
+		listed := r.api.asked("limit=")
+		equal(t, []string{ask("v", false), ask("v", true)}, []string{"map[keep:yes] <nil>", "map[keep:now] <nil>"})
+		equal(t, r.api.asked("limit="), listed+1)
+		equal(t, []string{ask("new", false), ask("new", true)}, []string{"map[] <nil>", "map[keep:yes] <nil>"})
+
+		r.api.refuse("", away())
+		equal(t, []string{ask("v", true), ask("none", true)}, []string{"map[] shutting down", "map[] shutting down"})
+		pass(2 * time.Minute)
+		equal(t, strings.Contains(ask("none", false), "shutting down"), true)
+	})
 }
 
 func TestAListThatIsCutShortIsNotBelieved(t *testing.T) {
@@ -81,7 +111,7 @@ func TestAListThatIsCutShortIsNotBelieved(t *testing.T) {
 			r.put(pv("v"), pv("w"))
 			r.api.update(func() { r.api.cut = cut })
 			r.use(config.Kubernetes{Volumes: true})
-			equal(t, r.PersistentVolume("v"), nil)
+			equal(t, r.fact("v"), nil)
 			equal(t, r.log.count("reading the list of persistentvolumes"), 1)
 		})
 	}
@@ -95,7 +125,7 @@ func TestAnExpiredWatchIsRoutine(t *testing.T) {
 		r.api.refuse("", nil)
 		r.put(pv("v"))
 		pass(time.Second)
-		equal(t, r.PersistentVolume("v").GetName(), "pv-v")
+		equal(t, r.fact("v").GetName(), "pv-v")
 		equal(t, []int{r.api.asked("limit="), r.log.count("\n")}, []int{2, 0})
 	})
 }
@@ -121,10 +151,10 @@ func TestOnlyWhatIsSwitchedOnRuns(t *testing.T) {
 		pass(time.Hour)
 		equal(t, r.api.asked("/"), 0)
 		r.use(config.Kubernetes{Attachments: true})
-		equal(t, r.PersistentVolume("v"), nil)
+		equal(t, r.fact("v"), nil)
 		r.use(config.Kubernetes{Volumes: true})
 		_, known := r.Attachments("any")
-		equal(t, []bool{r.PersistentVolume("v") != nil, known}, []bool{true, false})
+		equal(t, []bool{r.fact("v") != nil, known}, []bool{true, false})
 		r.use(config.Kubernetes{})
 		before := r.api.asked("/")
 		pass(time.Hour)

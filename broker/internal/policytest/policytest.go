@@ -125,8 +125,8 @@ func (s *caseRun) makeCall(ctx context.Context) outcome {
 // cluster is what the broker has read from Kubernetes.
 type cluster struct{ caseRun *caseRun }
 
-func (c cluster) PersistentVolume(string) *policy.PersistentVolume {
-	return c.caseRun.Facts.PersistentVolume
+func (c cluster) PersistentVolume(context.Context, string, bool) (*policy.PersistentVolume, error) {
+	return c.caseRun.Facts.PersistentVolume, nil
 }
 
 // Attachments are the former node's, which are being deleted, and the others on record.

@@ -91,11 +91,11 @@ func (*rig) Enter(trace.State)                  {}
 func (r *rig) Step(s trace.Step)                { r.steps = append(r.steps, s) }
 func (*rig) End(policy.Code, string)            {}
 
-func (*rig) PersistentVolume(id string) *policy.PersistentVolume {
+func (*rig) PersistentVolume(_ context.Context, id string, _ bool) (*policy.PersistentVolume, error) {
 	if id != "known" {
-		return nil
+		return nil, nil //nolint:nilnil // it has none
 	}
-	return &policy.PersistentVolume{Name: "pv-1", Labels: map[string]string{"tier": "gold"}}
+	return &policy.PersistentVolume{Name: "pv-1", Labels: map[string]string{"tier": "gold"}}, nil
 }
 
 func (r *rig) sleep(_ context.Context, d time.Duration) error {

@@ -159,7 +159,7 @@ func (d *driver) startCore(key string) {
 		Disks:     &disks.Source{Table: b.mounts, Book: d.book, StateDir: b.dir.Path()},
 		Deaths:    deaths.New(d.instances, d.instances, time.Now),
 		Instances: d.instances, Book: d.book, Mounts: d.sight, Cluster: d.cluster, VolumeAttachments: d.cluster,
-		Tape: &tape.Tape{}, Observer: observerPair{&d.history, observerPair{d.observer, d.cluster}},
+		Notes: d.openNotes(), Tape: &tape.Tape{}, Observer: observerPair{&d.history, observerPair{d.observer, d.cluster}},
 	})
 	d.watcher = watch.New(watch.Config{
 		Core: d.core, Kubelet: b.mounts, Observer: d.core.Observer, Cluster: d.cluster, Notes: d.core.Notes, NodeName: b.NodeName,

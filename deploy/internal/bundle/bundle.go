@@ -21,6 +21,8 @@ type Bundle struct {
 	Access  Access
 	// Lists is set if a policy lists attachments. It needs a token, and no right that the attacher lacks.
 	Lists bool
+	// Notes is set if a policy that the config names itself keeps notes about controller calls.
+	Notes bool
 	// Devices is set if a policy needs the node's /dev.
 	Devices bool
 	// InImage are the modules that the image has to hold.

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/csiward/csiward/broker/internal/config"
+	"github.com/csiward/csiward/broker/internal/csi/call"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/plugins"
 	"github.com/csiward/csiward/plugins/policy"
@@ -75,6 +76,9 @@ func (l *Link) Wants(at Moment, mode policy.AccessMode) (facts Facts, asked bool
 	return facts, asked
 }
 
+// ChecksFacts marks a module that fails by itself when it reads a fact that cannot be known.
+type ChecksFacts interface{ ChecksFacts() }
+
 // Decide asks the policy. A malformed decision is an error like any other.
 func (l *Link) Decide(ctx context.Context, at Moment, e *policy.Event) (*policy.Decision, error) {
 	if l.Module == nil {
@@ -83,6 +87,12 @@ func (l *Link) Decide(ctx context.Context, at Moment, e *policy.Event) (*policy.
 	d, err := l.Module.Decide(ctx, e)
 	if err != nil {
 		return nil, err
+	}
+	// A module cannot tell a PV that is unknown from none. If it refuses the call all the same, that stands.
+	if _, checks := l.Module.(ChecksFacts); !checks && d.Reject == nil && d.Fail == nil {
+		if m := call.MessagesFrom(ctx); m != nil && m.UnknownVolume != nil {
+			return nil, m.UnknownVolume
+		}
 	}
 	if err := wellFormed(d, at); err != nil {
 		return nil, fmt.Errorf("malformed decision: %w", err)

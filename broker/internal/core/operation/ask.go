@@ -40,7 +40,7 @@ type question struct {
 // ask returns the decision to carry out: nil if there is none, or the policy
 // only observes. Its error is that of a broken policy that rejects the call (G9).
 func (o *operation) ask(ctx context.Context, l *chain.Link, q question) (*policy.Decision, error) {
-	d, err := o.decide(o.withMessages(ctx, q.facts.result), l, q.at, o.event(l, q))
+	d, err := o.decide(o.withMessages(ctx, l, q), l, q.at, o.event(l, q))
 	if err != nil && ctx.Err() != nil || freed(ctx) {
 		return nil, nil //nolint:nilnil,nilerr // the caller has gone, or the policy no longer applies
 	}

@@ -54,10 +54,11 @@ type Config struct {
 	Deaths *deaths.Log
 }
 
-// Cluster is what the broker has read from Kubernetes. It answers from memory.
+// Cluster is what the broker reads from Kubernetes.
 type Cluster interface {
-	// PersistentVolume returns nil for a volume that it does not know.
-	PersistentVolume(volumeID string) *policy.PersistentVolume
+	// PersistentVolume returns nil for a volume that is known to have no PV, and an error if that cannot be known.
+	// With confirm the answer comes from the API server, and not from a copy that may lag.
+	PersistentVolume(ctx context.Context, volumeID string, confirm bool) (*policy.PersistentVolume, error)
 }
 
 // Setup is what a reload can change. An operation keeps the one with which it sent its first attempt.

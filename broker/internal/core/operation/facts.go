@@ -3,6 +3,7 @@ package operation
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -33,11 +34,12 @@ type facts struct {
 	past            lazy[*policy.Past]
 	target, staging pathFacts
 	// stage is gathered without probes, and probedStage with them.
-	stage, probedStage lazy[*policy.Stage]
-	livePublishes      lazy[[]string]
-	attachments        lazy[*policy.Attachments]
-	reported           lazy[*policy.Reported]
-	disk, unprobedDisk lazy[*policy.Disk]
+	stage, probedStage      lazy[*policy.Stage]
+	livePublishes           lazy[[]string]
+	attachments             lazy[*policy.Attachments]
+	reported                lazy[*policy.Reported]
+	disk, unprobedDisk      lazy[*policy.Disk]
+	volume, confirmedVolume lazy[volumeFact]
 }
 
 type pathFacts struct {
@@ -130,9 +132,7 @@ func (f *facts) wantedBy(l *chain.Link, wanted chain.Facts) *policy.Facts {
 	if wanted.Has(policy.Fact_REPORTED_ATTACHMENT) && !l.Observe {
 		got.Reported = f.reported.get(f.lookUp)
 	}
-	if cluster := f.o.core.Cluster; wanted.Has(policy.Fact_PERSISTENT_VOLUME) && cluster != nil {
-		got.PersistentVolume = cluster.PersistentVolume(f.o.Request.VolumeId)
-	}
+	got.PersistentVolume = f.volumeFor(l, wanted).pv
 	if wanted.Has(policy.Fact_MESSAGES) {
 		reveal := slices.Contains(l.Grants, policy.Grant_SECRETS)
 		got.RequestJson = f.o.RequestJSON(reveal)
@@ -141,6 +141,31 @@ func (f *facts) wantedBy(l *chain.Link, wanted chain.Facts) *policy.Facts {
 		}
 	}
 	return got
+}
+
+// volumeFact has a PV, or why it cannot be known, or neither for a volume that has none.
+type volumeFact struct {
+	pv      *policy.PersistentVolume
+	unknown error
+}
+
+// volumeFor has the API server confirm the PV where an order may depend on it to stop a delete.
+func (f *facts) volumeFor(l *chain.Link, wanted chain.Facts) volumeFact {
+	o := f.o
+	if !wanted.Has(policy.Fact_PERSISTENT_VOLUME) || o.core.Cluster == nil || o.Request.VolumeId == "" {
+		return volumeFact{}
+	}
+	confirm, fact := o.Method.Delete && !l.Observe && f.result == nil, &f.volume
+	if confirm {
+		fact = &f.confirmedVolume
+	}
+	return fact.get(func() volumeFact {
+		pv, err := o.core.Cluster.PersistentVolume(f.ctx, o.Request.VolumeId, confirm)
+		if err != nil {
+			err = fmt.Errorf("the volume's PV cannot be read: %w", err)
+		}
+		return volumeFact{pv, err}
+	})
 }
 
 func (f *facts) addMounts(got *policy.Facts, l *chain.Link, probe bool) {

@@ -20,10 +20,12 @@ func (o *operation) addMessageFacts(e *policy.Event, wanted chain.Facts, result 
 	}
 }
 
-// withMessages lets rules read the redacted CSI messages.
-func (o *operation) withMessages(ctx context.Context, result *wire.Result) context.Context {
-	if result == nil {
-		return o.WithMessages(ctx, nil)
+// withMessages adds what only a policy in this process can read: the redacted CSI messages, and why the PV is unknown.
+func (o *operation) withMessages(ctx context.Context, l *chain.Link, q question) context.Context {
+	var reply []byte
+	if q.facts.result != nil {
+		reply = q.facts.result.Body
 	}
-	return o.WithMessages(ctx, result.Body)
+	wanted, _ := l.Wants(q.at, o.Request.AccessMode)
+	return o.WithMessages(ctx, reply, q.facts.volumeFor(l, wanted).unknown)
 }

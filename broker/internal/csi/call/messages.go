@@ -15,13 +15,15 @@ import (
 type Messages struct {
 	call  *Call
 	reply []byte
+	// UnknownVolume says why the fact PERSISTENT_VOLUME cannot be known, if it cannot.
+	UnknownVolume error
 }
 
 type messagesKey struct{}
 
 // WithMessages returns a context that carries the request, and the reply if there is one.
-func (c *Call) WithMessages(ctx context.Context, reply []byte) context.Context {
-	return context.WithValue(ctx, messagesKey{}, &Messages{c, reply})
+func (c *Call) WithMessages(ctx context.Context, reply []byte, unknownVolume error) context.Context {
+	return context.WithValue(ctx, messagesKey{}, &Messages{c, reply, unknownVolume})
 }
 
 // MessagesFrom returns nil if the context carries none.
