@@ -20,6 +20,8 @@ type Config struct {
 	HTTPEndpoint string
 	Bypass       bool
 	Drivers      []Driver
+	// ProfileFiles are the operator's own profiles, as absolute paths in the order written.
+	ProfileFiles []string
 }
 
 // Driver is one driver, on its own front socket.

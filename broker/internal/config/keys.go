@@ -17,6 +17,7 @@ func (r reader) fileKeys(f *fileEntry) []key {
 			"The folder for the journal, compiled modules and the admin socket. Default "+defaultStateDir+"."),
 		declare("httpEndpoint", &f.HTTPEndpoint, hostPort(), "Where /metrics, /healthz and /readyz are served, such as :9810. Default: nowhere."),
 		declare("bypass", &f.Bypass, boolean(), "Stops every policy acting."),
+		declare("profiles", &f.ProfileFiles, listOf(pathFrom(r.dir)), "Files with profiles of your own, relative to this file. They beat the shipped ones."),
 		declare("drivers", &f.drivers, listOf(value[driverEntry]{ref("driver"), r.driver}), "The drivers, each on its own socket."),
 		declare("policies", &f.policies, r.policyList(), "In place of drivers: the policies of the one driver that the flags describe."),
 		declare("kubernetes", &f.kubernetes, object(r, kubernetesKeys), "In place of drivers: what the broker uses the API server for."),
