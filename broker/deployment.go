@@ -2,13 +2,16 @@ package broker
 
 import (
 	"context"
+	"log/slog"
 	"slices"
 
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
+	"github.com/csiward/csiward/broker/internal/core/chain"
+	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/ops/admin"
+	"github.com/csiward/csiward/broker/internal/serve/modules"
 	"github.com/csiward/csiward/plugins/policy"
-	"github.com/csiward/csiward/policies"
 )
 
 // Health is a pod's probe. It fails if no broker is running or it hangs, never
@@ -25,6 +28,7 @@ type Outline struct {
 	Text                   string
 	StateDir, HTTPEndpoint string
 	Drivers                []DriverOutline
+	Warnings               []string
 }
 
 // DriverOutline is one driver of an [Outline].
@@ -45,39 +49,85 @@ type PolicyOutline struct {
 	Wasm, Exec string
 	// VolumeContext is that of its match.
 	VolumeContext map[string][]string
-	// Devices is set if the policy looks for devices in the node's /dev.
-	Devices bool
-	// Watches is set for health, and Evicts if the policy may evict pods. Neither is for one that is off.
-	Watches, Evicts bool
-	// Lists is set for attachments, unless it is off.
-	Lists bool
+	// Off is set for mode: off. Such a policy has no needs.
+	Off bool
+	// Missing says why the module is not at hand. Its needs are then all that it could have.
+	Missing string
+	// Covers are the methods that it is asked about. For a missing module they are those that the config gives, if any.
+	Covers []string
+	Needs
 }
 
-// ReadOutline reads and checks the configuration. Unlike [Validate], it loads
-// no module and checks no settings.
-func ReadOutline(c Config) (Outline, error) {
+// Needs is what a policy takes from its pod and its cluster.
+type Needs struct {
+	// Devices is the node's /dev.
+	Devices bool
+	// Volumes, Lists and Evicts are for reading PVs, listing attachments and evicting pods.
+	Volumes, Lists, Evicts bool
+	// Watches is set if it looks at mounts between calls.
+	Watches bool
+	// Notes is set if a module keeps notes about controller calls.
+	Notes bool
+}
+
+// LoadOutline checks the configuration as [Validate] does, which runs its modules.
+// A module that is not at hand is no error.
+func LoadOutline(ctx context.Context, c Config) (Outline, error) {
 	s, err := c.inputs().Read()
 	if err != nil {
 		return Outline{}, err
 	}
+	loaded := modules.NewPool("", slog.New(slog.DiscardHandler)).Load(ctx, s.Config, modules.Options{Off: true})
+	defer loaded.Release()
 	o := Outline{Text: yamldoc.Decode(s.Text), StateDir: s.Config.StateDir, HTTPEndpoint: s.Config.HTTPEndpoint}
-	for _, d := range s.Config.Drivers {
+	var problems, warnings config.Problems
+	for i, d := range loaded {
+		for _, p := range d.Loaded {
+			warnings = append(warnings, p.Warnings...)
+			switch broken := p.Broken(); {
+			case broken == nil || isMissing(p):
+			case p.Mode == config.Off:
+				o.Warnings = append(o.Warnings, broken.Error()+" (harmless while the mode is off)")
+			case p.Failure != nil:
+				problems = append(problems, *p.Failure)
+			default:
+				problems = append(problems, p.Problems...)
+			}
+		}
 		o.Drivers = append(o.Drivers, outlineOf(d))
+		loaded[i] = d.Resolve(ctx, d.Name, "")
+		warnings = append(warnings, loaded[i].Resolved.Harms...)
 	}
-	return o, nil
+	for _, w := range warnings {
+		o.Warnings = append(o.Warnings, w.String())
+	}
+	if len(problems) > 0 {
+		return Outline{}, problems
+	}
+	return o, ctx.Err()
 }
 
-func outlineOf(d config.Driver) DriverOutline {
+// isMissing reports whether the module's file could be neither read nor pulled.
+func isMissing(p *modules.Policy) bool {
+	return p.Failure != nil && p.Digest == "" && p.Config.Wasm+p.Config.Exec != ""
+}
+
+func outlineOf(d *modules.Driver) DriverOutline {
 	o := DriverOutline{
 		Listen: d.Listen, Instances: d.Instances, SeesMounts: d.SeesMounts, Registers: d.Register != nil,
 		Events: d.Kubernetes.Events, Volumes: d.Kubernetes.Volumes, Attachments: d.Kubernetes.Attachments,
 	}
-	for _, p := range d.Policies {
-		o.Policies = append(o.Policies, PolicyOutline{
-			Name: p.Name, Wasm: p.Wasm, Exec: p.Exec, VolumeContext: p.Match.VolumeContext, Devices: awaitsDevices(p),
-			Watches: p.Mode != config.Off && p.Use == "health", Evicts: p.Mode != config.Off && evicts(p),
-			Lists: p.Mode != config.Off && p.Use == "attachments",
-		})
+	running := d.Chain()
+	for _, p := range d.Loaded {
+		c := p.Config
+		po := PolicyOutline{Name: c.Name, Wasm: c.Wasm, Exec: c.Exec, VolumeContext: c.Match.VolumeContext, Off: p.Mode == config.Off}
+		if isMissing(p) {
+			po.Missing = p.Failure.String()
+		}
+		if i := slices.IndexFunc(running, func(r chain.Policy) bool { return r.Name == c.Name }); i >= 0 {
+			po.Covers, po.Needs = needsOf(c, running[i])
+		}
+		o.Policies = append(o.Policies, po)
 	}
 	if p := d.Profile; p != nil {
 		o.Policies = slices.Insert(o.Policies, p.At, PolicyOutline{Name: "profile: " + p.Name, VolumeContext: p.Entry.Match.VolumeContext})
@@ -85,19 +135,38 @@ func outlineOf(d config.Driver) DriverOutline {
 	return o
 }
 
-func awaitsDevices(p config.Policy) bool {
+func needsOf(c *config.Policy, p chain.Policy) (covers []string, n Needs) {
+	n.Evicts = slices.Contains(p.Grants, policy.Grant_EVICT)
+	if p.Module == nil {
+		if covers = c.Covers; covers == nil {
+			covers = c.Match.Methods
+		}
+		n.Volumes = true
+		n.Notes = len(covers) == 0 || slices.ContainsFunc(covers, func(name string) bool { return !method.Find(name).Node })
+		return covers, n
+	}
+	n.Devices = awaitsDevices(c)
+	for _, m := range chain.Methods(p) {
+		covers = append(covers, m.Name)
+		for _, h := range p.Module.Manifest().GetHooks() {
+			if !slices.Contains(h.Methods, m.Name) && !slices.Contains(h.Kinds, m.Kind) {
+				continue
+			}
+			asks := func(fact policy.Fact) bool { return slices.Contains(h.Facts, fact) }
+			n.Volumes = n.Volumes || asks(policy.Fact_PERSISTENT_VOLUME)
+			n.Lists = n.Lists || m.Name == policy.ListVolumes && asks(policy.Fact_ATTACHMENTS)
+			n.Watches = n.Watches || h.WatchMs > 0
+			n.Notes = n.Notes || c.Use == "" && !m.Node && (asks(policy.Fact_NOTES) || asks(policy.Fact_SHARED_NOTES))
+		}
+	}
+	return covers, n
+}
+
+// awaitsDevices goes by the setting, since a manifest does not say what its decisions wait for.
+func awaitsDevices(p *config.Policy) bool {
 	if p.Use != "diskcheck" {
 		return false
 	}
 	key, _ := yamldoc.Parse("", []byte(p.SettingsJSON)).Root.Get("deviceKey").Text()
 	return key != ""
-}
-
-// evicts asks a built-in for its grants, since it needs none in the config.
-func evicts(p config.Policy) bool {
-	grants := p.Grants
-	if builtin := policies.New(p.Use); builtin != nil {
-		grants = policy.Configure(builtin, &policy.Config{SettingsJson: p.SettingsJSON, SeesMounts: true}, func(string) {}).GetGrants()
-	}
-	return slices.Contains(grants, policy.Grant_EVICT)
 }

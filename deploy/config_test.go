@@ -20,7 +20,12 @@ import (
 // of padding as gzip cannot shrink.
 func module(t *testing.T, padding int) string {
 	t.Helper()
-	manifest, err := (&policy.Manifest{Name: "tiny", Hooks: []*policy.Hook{{Methods: []string{policy.NodePublishVolume}, Before: true}}}).MarshalVT()
+	return moduleWith(t, padding, &policy.Hook{Methods: []string{policy.NodePublishVolume}, Before: true})
+}
+
+func moduleWith(t *testing.T, padding int, hook *policy.Hook) string {
+	t.Helper()
+	manifest, err := (&policy.Manifest{Name: "tiny", Hooks: []*policy.Hook{hook}}).MarshalVT()
 	must(t, err)
 	noise := make([]byte, padding)
 	_, err = rand.NewChaCha8([32]byte{}).Read(noise)
@@ -53,13 +58,11 @@ func mounted(t *testing.T, manifests string, seesMounts bool) broker.Outline {
 		write(t, dir, name, string(data))
 	}
 	c := broker.Config{File: write(t, dir, "config.yaml", configMap.Data["config.yaml"]), Endpoint: "/a/b", CSIAddress: "/a/c", SeesMounts: seesMounts}
-	if report, valid := broker.Validate(t.Context(), c, nil); !valid {
-		var text strings.Builder
-		must(t, report.WriteText(&text))
-		t.Fatal(text.String())
-	}
-	outline, err := broker.ReadOutline(c)
+	outline, err := broker.LoadOutline(t.Context(), c)
 	must(t, err)
+	for _, p := range outline.Drivers[0].Policies {
+		same(t, "why "+p.Name+" is missing", "", p.Missing)
+	}
 	return outline
 }
 
@@ -119,7 +122,7 @@ func TestModulesThatDoNotFit(t *testing.T) {
 	const byImage = "policies: [{wasm: /opt/csiward/absent.wasm}, {exec: /opt/csiward/absent}]"
 	refused(t, node, deploy.Options{NodeConfig: config(t, byImage)}, "give yours to --image")
 	out, _ := inject(t, node, deploy.Options{NodeConfig: config(t, byImage), Image: "mine"})
-	same(t, "the config", byImage, only(t, out, "ConfigMap").Data["config.yaml"])
+	contains(t, only(t, out, "ConfigMap").Data["config.yaml"], "{wasm: /opt/csiward/absent.wasm,", "{exec: /opt/csiward/absent,")
 	relative := "policies: [{wasm: " + strings.Repeat("../", 30) + "opt/csiward/absent.wasm}]"
 	out, _ = inject(t, node, deploy.Options{NodeConfig: config(t, relative), Image: "mine"})
 	contains(t, out, "/opt/csiward/absent.wasm", "!../")

@@ -58,14 +58,14 @@ func TestTheRequestFitsTheConfig(t *testing.T) {
 
 func TestALargerRequestNeverCausesARestart(t *testing.T) {
 	large := config(t, "policies: [{wasm: /opt/csiward/absent.wasm}]")
-	injected, _ := inject(t, fixture(t, "node.yaml"), deploy.Options{Image: "mine"})
+	injected, _ := inject(t, fixture(t, "node.yaml"), deploy.Options{Image: "mine", NodeConfig: config(t, "kubernetes: {volumes: true}")})
 	const request = "memory: 64Mi\n"
 	for name, c := range map[string]struct {
 		image, request string
 		want           []string
 	}{
 		"the config alone":        {"mine", request, []string{request, "needs about 128Mi", "would restart"}},
-		"with a new image":        {"newer", request, []string{"memory: 128Mi\n", "from 64Mi to 128Mi", "!warning"}},
+		"with a new image":        {"newer", request, []string{"memory: 128Mi\n", "from 64Mi to 128Mi", "!needs about"}},
 		"a request that suffices": {"newer", "memory: 1G\n", []string{"memory: 1G\n", "!128Mi"}},
 		"a limit in the way":      {"newer", request + "            limits: {memory: 100Mi}\n", []string{request, "limit is 100Mi"}},
 	} {

@@ -30,6 +30,6 @@ func TestModulesAreCarriedOnBothSidesOfAProfile(t *testing.T) {
 	file := write(t, dir, "node.yaml", "policies: [{wasm: a.wasm}, {profile: auto, match: {volumeContext: {csi.storage.k8s.io/pod.name: web}}}, {wasm: b.wasm}]\n")
 	out, notes := inject(t, fixture(t, "node.yaml"), deploy.Options{NodeConfig: file})
 	mounted(t, out, true)
-	contains(t, out, "{wasm: a.wasm.gz}, {profile: auto,", "{wasm: b.wasm.gz}")
+	contains(t, out, "{wasm: a.wasm.gz,", "{wasm: b.wasm.gz,")
 	contains(t, notes, "profile: auto matches on pod keys")
 }

@@ -27,7 +27,8 @@ policies:
 # Shows the broker kubelet's pods and plugins directories. Without them it undoes nothing.
 seesMounts: true
 
-# Each adds the RBAC rules that it needs. With both off the pod gets no token, unless a policy evicts.
+# Each adds the RBAC rules that it needs. With both off the pod gets no token, unless a policy evicts or a rule
+# reads facts.persistent_volume. Turn volumes on for a module that reads it.
 kubernetes:
   events: false
   volumes: false

@@ -40,25 +40,40 @@ labels:
   app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end }}
 
-{{/* Not empty if a diskcheck has a deviceKey, in any spelling that the broker takes. */}}
-{{- define "csiward.devices" -}}
-{{- range .Values.policies }}
-{{- $policy := regexReplaceAll "[-_ ]" (toJson . | lower) "" }}
-{{- if and (contains `"use":"diskcheck"` $policy) (regexMatch `"devicekey":("[^"]|[0-9])` $policy) }}yes{{ end }}
-{{- end }}
-{{- end }}
-
-{{/* The rights on pods that the policies need: "list", or "list evict". */}}
-{{- define "csiward.podRights" -}}
-{{- $list := false }}
-{{- $evict := false }}
+{{/*
+What the policies need of the pod, as words: devices, volumes, pods and evict.
+Helm cannot load a policy, so this goes by its text, in any spelling that the broker takes.
+*/}}
+{{- define "csiward.needs" -}}
+{{- if .Values.kubernetes.volumes }} volumes{{ end }}
 {{- range .Values.policies }}
 {{- $policy := regexReplaceAll "[-_ ]" (toJson . | lower) "" }}
 {{- if not (regexMatch `"mode":("off"|false)` $policy) }}
 {{- $health := or (eq $policy `"health"`) (contains `"use":"health"` $policy) }}
-{{- $list = or $list (and $health $.Values.kubernetes.events) }}
-{{- $evict = or $evict (and $health (regexMatch `"evict":"?(true|yes|on)` $policy)) (regexMatch `"grants":(\[[^\]]*)?"evict"` $policy) }}
+{{- if and (contains `"use":"diskcheck"` $policy) (regexMatch `"devicekey":("[^"]|[0-9])` $policy) }} devices{{ end }}
+{{- if contains "persistent_volume" (toJson .) }} volumes{{ end }}
+{{- if and $health $.Values.kubernetes.events }} pods{{ end }}
+{{- if or (and $health (regexMatch `"evict":"?(true|yes|on)` $policy)) (regexMatch `"grants":(\[[^\]]*)?"evict"` $policy) }} pods evict{{ end }}
 {{- end }}
 {{- end }}
-{{- if $evict }}list evict{{ else if $list }}list{{ end }}
+{{- end }}
+
+{{/* Not empty if the broker uses the API server. */}}
+{{- define "csiward.token" -}}
+{{- if or .Values.kubernetes.events (regexMatch "volumes|pods" (include "csiward.needs" .)) }}yes{{ end }}
+{{- end }}
+
+{{/* The policies, with covers for each module that lacks it: while one is not loaded, the broker's own guess holds no call of a node. */}}
+{{- define "csiward.policies" -}}
+{{- $policies := deepCopy .Values.policies }}
+{{- range $policy := $policies }}
+{{- if kindIs "map" $policy }}
+{{- $keys := keys $policy | toJson | lower }}
+{{- if and (regexMatch `"(wasm|exec)"` $keys) (not (contains `"covers"` $keys)) }}
+{{- $matched := and (kindIs "map" $policy.match) $policy.match.methods }}
+{{- $_ := set $policy "covers" ($matched | default (list "NodeStageVolume" "NodePublishVolume")) }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- toYaml $policies }}
 {{- end }}

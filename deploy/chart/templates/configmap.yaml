@@ -20,4 +20,4 @@ data:
           path: {{ include "csiward.socket" . | quote }}
         kubernetes: {{ toJson .Values.kubernetes }}
         policies:
-          {{- toYaml .Values.policies | nindent 10 }}
+          {{- include "csiward.policies" . | nindent 10 }}

@@ -1,5 +1,6 @@
 {{- $pods := printf "%s/pods" .Values.kubeletDir | clean | quote }}
 {{- $plugins := printf "%s/plugins" .Values.kubeletDir | clean | quote }}
+{{- $devices := contains "devices" (include "csiward.needs" .) }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -21,7 +22,7 @@ spec:
       annotations: {{ toJson .Values.podAnnotations }}
     spec:
       serviceAccountName: {{ include "csiward.name" . }}
-      automountServiceAccountToken: {{ or .Values.kubernetes.events .Values.kubernetes.volumes (ne (include "csiward.podRights" .) "") }}
+      automountServiceAccountToken: {{ ne (include "csiward.token" .) "" }}
       priorityClassName: {{ .Values.priorityClassName | quote }}
       imagePullSecrets: {{ toJson .Values.imagePullSecrets }}
       nodeSelector: {{ toJson .Values.nodeSelector }}
@@ -60,7 +61,7 @@ spec:
             failureThreshold: 6
           resources: {{ toJson .Values.resources }}
           securityContext: {{ toJson .Values.securityContext }}
-          {{- if include "csiward.devices" . }}
+          {{- if $devices }}
           # The runtime cannot make its usual /dev/termination-log in a read-only /dev.
           terminationMessagePath: /termination-log
           {{- end }}
@@ -77,7 +78,7 @@ spec:
             - {name: pods, mountPath: {{ $pods }}, readOnly: true, mountPropagation: HostToContainer}
             - {name: plugins, mountPath: {{ $plugins }}, readOnly: true, mountPropagation: HostToContainer}
             {{- end }}
-            {{- if include "csiward.devices" . }}
+            {{- if $devices }}
             - {name: dev, mountPath: /dev, readOnly: true}
             {{- end }}
       volumes:
@@ -105,7 +106,7 @@ spec:
         - name: plugins
           hostPath: {path: {{ $plugins }}, type: Directory}
         {{- end }}
-        {{- if include "csiward.devices" . }}
+        {{- if $devices }}
         - name: dev
           hostPath: {path: /dev, type: Directory}
         {{- end }}

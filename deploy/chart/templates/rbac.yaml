@@ -2,8 +2,8 @@ apiVersion: v1
 kind: ServiceAccount
 metadata:
   {{- include "csiward.metadata" . | nindent 2 }}
-{{- $pods := include "csiward.podRights" . }}
-{{- if or .Values.kubernetes.events .Values.kubernetes.volumes $pods }}
+{{- $needs := include "csiward.needs" . }}
+{{- if include "csiward.token" . }}
 {{- $role := printf "%s:%s" .Release.Namespace (include "csiward.name" .) | quote }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -14,13 +14,13 @@ rules:
   {{- if .Values.kubernetes.events }}
   - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   {{- end }}
-  {{- if .Values.kubernetes.volumes }}
+  {{- if contains "volumes" $needs }}
   - {apiGroups: [""], resources: [persistentvolumes], verbs: [list, watch]}
   {{- end }}
-  {{- if $pods }}
+  {{- if contains "pods" $needs }}
   - {apiGroups: [""], resources: [pods], verbs: [list]}
   {{- end }}
-  {{- if contains "evict" $pods }}
+  {{- if contains "evict" $needs }}
   - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
   - {apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get]}

@@ -2,15 +2,14 @@
 package bundle
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"github.com/csiward/csiward/broker"
+	"github.com/csiward/csiward/internal/printable"
 )
 
 // Bundle is the content of a ConfigMap, and what it needs of the pod.
@@ -58,7 +57,7 @@ func placeholderFlags(file string, seesMounts bool) broker.Config {
 // Load checks a file as a node's or a controller's broker would load it, which
 // runs its Wasm modules, and packs it.
 func Load(ctx context.Context, file string, node bool) (*Bundle, error) {
-	outline, err := broker.ReadOutline(placeholderFlags(file, false))
+	outline, err := broker.LoadOutline(ctx, placeholderFlags(file, node))
 	if err != nil {
 		return nil, err
 	}
@@ -69,11 +68,8 @@ func Load(ctx context.Context, file string, node bool) (*Bundle, error) {
 	if d.Registers {
 		return nil, fmt.Errorf("%s has register, but the driver's own registrar stays in the pod; remove that key", file)
 	}
-	b := &Bundle{file: file, node: node, outline: outline, Access: Access{Events: d.Events, Volumes: d.Volumes, Attachments: d.Attachments}}
+	b := &Bundle{file: file, node: node, outline: outline, Warnings: outline.Warnings, Access: Access{Events: d.Events, Volumes: d.Volumes, Attachments: d.Attachments}}
 	if err := b.collectNeeds(d.Policies); err != nil {
-		return nil, err
-	}
-	if b.Warnings, err = b.validate(ctx, node); err != nil {
 		return nil, err
 	}
 	return b, b.pack(d.Policies)
@@ -87,7 +83,11 @@ func (b *Bundle) collectNeeds(policies []broker.PolicyOutline) error {
 		} else if p.Exec != "" {
 			return fmt.Errorf("%s: policy %s is a go-plugin program, which a ConfigMap cannot carry; %s", b.file, p.Name, imageAdvice("exec", p.Exec))
 		}
-		b.Devices, b.Lists = b.Devices || p.Devices, b.Lists || p.Lists
+		if err := b.noteMissing(p); err != nil {
+			return err
+		}
+		b.Devices, b.Lists, b.Notes = b.Devices || p.Devices, b.Lists || p.Lists, b.Notes || p.Notes
+		b.Access.Volumes = b.Access.Volumes || p.Volumes
 		if b.node {
 			b.Access.Evictions = b.Access.Evictions || p.Evicts
 			b.Access.Pods = b.Access.Pods || p.Evicts || p.Watches && b.Access.Events
@@ -106,28 +106,28 @@ func isPodKey(key string) bool {
 	return ok && (strings.HasPrefix(key, "pod.") || key == "serviceAccount.name" || key == "ephemeral")
 }
 
-// validate checks the config, ignoring that modules which the image or a registry supplies may be out of reach here.
-func (b *Bundle) validate(ctx context.Context, seesMounts bool) (warnings []string, err error) {
-	report, _ := broker.Validate(ctx, placeholderFlags(b.file, seesMounts), nil)
-	var text bytes.Buffer
-	var found struct {
-		Problems, Warnings []struct{ Message, Text string }
+// noteMissing accepts that a module which the image or a registry supplies is out of reach here.
+func (b *Bundle) noteMissing(p broker.PolicyOutline) error {
+	module := p.Wasm + p.Exec
+	inImage := strings.HasPrefix(module, imageDir) && isAbsent(module)
+	switch {
+	case p.Missing == "":
+		return nil
+	case !inImage && !strings.HasPrefix(module, registryScheme):
+		return errors.New(p.Missing)
+	case p.Off:
+		return nil
 	}
-	if err := errors.Join(ctx.Err(), report.WriteJSON(&text), json.Unmarshal(text.Bytes(), &found)); err != nil {
-		return nil, err
+	why, rights := p.Missing, "read PersistentVolumes"
+	if inImage {
+		why = fmt.Sprintf("%s: policy %s: %s is only in the image", b.file, p.Name, printable.Line(module))
 	}
-	for _, p := range found.Problems {
-		switch {
-		case strings.HasPrefix(p.Message, "cannot pull "+registryScheme):
-			warnings = append(warnings, p.Text+"; so its settings are not checked")
-		case !slices.ContainsFunc(b.InImage, func(module string) bool { return strings.Contains(p.Message, module) && isAbsent(module) }):
-			err = errors.Join(err, errors.New(p.Text))
-		}
+	if p.Notes {
+		rights += " and keep a controller's notes"
 	}
-	for _, w := range found.Warnings {
-		warnings = append(warnings, w.Text)
-	}
-	return warnings, err
+	b.Warnings = append(b.Warnings, fmt.Sprintf("%s; so its settings are not checked, and in case it needs that the broker may %s. "+
+		"For exact rights and covers, run inject where the module can be loaded", why, rights))
+	return nil
 }
 
 // Flags are what the sidecar gives the broker beside the file.
@@ -157,14 +157,15 @@ func (b *Bundle) Fits(ctx context.Context, f Flags) error {
 		return nil
 	}
 	const whyNoMounts = "the broker sees mounts only beside a registrar and a driver that has kubelet's pods directory with mountPropagation: Bidirectional"
+	if b.node {
+		outline, err := broker.LoadOutline(ctx, placeholderFlags(b.file, false))
+		if err != nil {
+			return fmt.Errorf("%s; use policies that need no mounts:\n%w", whyNoMounts, err)
+		}
+		d = outline.Drivers[0]
+	}
 	if d.SeesMounts {
 		return fmt.Errorf("%s has seesMounts, but %s; remove that key", b.file, whyNoMounts)
-	}
-	if !b.node {
-		return nil
-	}
-	if _, err := b.validate(ctx, false); err != nil {
-		return fmt.Errorf("%s; use policies that need no mounts:\n%w", whyNoMounts, err)
 	}
 	return nil
 }

@@ -49,7 +49,7 @@ func isAbsent(file string) bool {
 	return errors.Is(err, fs.ErrNotExist)
 }
 
-// pack gzips the Wasm modules, and has the config name them where they will be.
+// pack gzips the Wasm modules, and has the config name them where they will be, with what they cover.
 func (b *Bundle) pack(policies []broker.PolicyOutline) error {
 	file, err := yamledit.Parse([]byte(b.outline.Text))
 	if err != nil {
@@ -60,11 +60,15 @@ func (b *Bundle) pack(policies []broker.PolicyOutline) error {
 	largest, largestSize := "", 0
 	for i, p := range policies {
 		module := p.Wasm + p.Exec
-		if module == "" || strings.HasPrefix(module, registryScheme) {
+		if module == "" {
 			continue
 		}
 		if len(entries) != len(policies) || moduleField(entries[i]) == nil {
 			return fmt.Errorf("%s: cannot find the entry of policy %s; write the policies as a plain list", b.file, p.Name)
+		}
+		b.recordCovers(p, entries[i])
+		if strings.HasPrefix(module, registryScheme) {
+			continue
 		}
 		if strings.HasPrefix(module, imageDir) {
 			moduleField(entries[i]).SetText(module) // it may have been relative to the file
@@ -84,6 +88,22 @@ func (b *Bundle) pack(policies []broker.PolicyOutline) error {
 	}
 	b.Config = string(text)
 	return b.checkSize(largest)
+}
+
+// recordCovers tells the broker which calls to hold while the module is not loaded.
+func (b *Bundle) recordCovers(p broker.PolicyOutline, entry *yamledit.Node) {
+	covers, given := p.Covers, field(entry, "covers")
+	if p.Missing != "" && len(covers) == 0 && b.node && !p.Off {
+		// The broker's own guess is creates and deletes, which a node's pod with a provisioner gets too.
+		covers = []string{"NodeStageVolume", "NodePublishVolume", "Create*", "Delete*"}
+	}
+	switch {
+	case len(covers) == 0:
+	case given == nil:
+		entry.Set("covers", yamledit.From(covers))
+	case p.Missing == "":
+		given.Become(yamledit.From(covers)) // it may be that of an earlier version
+	}
 }
 
 func (b *Bundle) packModule(p broker.PolicyOutline, entry *yamledit.Node) (size int, err error) {

@@ -1,0 +1,43 @@
+//go:build cluster
+
+package deploy_test
+
+import (
+	"os"
+	"strings"
+	"testing"
+)
+
+func renderChart(t *testing.T, values string, flags ...string) string {
+	t.Helper()
+	helm := []string{tool(t, "helm3", "helm", "kubernetes-helm=3.19.0"), "template", "./chart", "--set=driverName=disk.example", "--values=" + config(t, values)}
+	return run(t, ".", []string{"KUBECONFIG=" + os.DevNull}, append(helm, flags...)...)
+}
+
+func TestTheChartLetsRulesReadVolumes(t *testing.T) {
+	for entry, want := range map[string]bool{
+		`rules: [{when: 'facts.persistent_volume.name == "a"'}]`:            true,
+		`variables: {pv: facts.persistent_volume}, rules: []`:               true,
+		`rules: [{when: 'facts.persistent_volume.name == "a"'}], mode: off`: false,
+		`rules: [{when: request.readonly}]`:                                 false,
+	} {
+		out := renderChart(t, "policies: [{"+entry+"}]")
+		same(t, entry+": the right", want, strings.Contains(out, "persistentvolumes"))
+		same(t, entry+": the token", want, strings.Contains(out, "automountServiceAccountToken: true"))
+	}
+}
+
+func TestTheChartSaysWhatAModuleCovers(t *testing.T) {
+	type driver struct{ Policies []struct{ Covers []string } }
+	for entry, want := range map[string]string{
+		"wasm: a.wasm": "NodeStageVolume NodePublishVolume",
+		"Exec: /opt/csiward/a, match: {fsTypes: a}": "NodeStageVolume NodePublishVolume",
+		"wasm: a.wasm, covers: [NodeExpandVolume]":  "NodeExpandVolume",
+		"wasm: a.wasm, match: {methods: [Node*]}":   "Node*",
+		"use: retry, name: wasm":                    "",
+	} {
+		got, err := documents[struct{ Drivers []driver }](only(t, renderChart(t, "policies: [{"+entry+"}]"), "ConfigMap").Data["csiward.yaml"])
+		must(t, err)
+		same(t, entry, want, strings.Join(got[0].Drivers[0].Policies[0].Covers, " "))
+	}
+}
