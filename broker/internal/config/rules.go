@@ -1,6 +1,7 @@
 package config
 
 import (
+	"regexp"
 	"slices"
 	"time"
 
@@ -15,7 +16,11 @@ const maxRules = 200
 // expressions, and runs them.
 type Rules struct {
 	List []Rule
-	// JSON is the same for two lists only if they mean the same.
+	// Variables are expressions that the rules and other variables can name.
+	Variables map[string]*Expression
+	// Match is the policy's.
+	Match Match
+	// JSON is the same for two only if they mean the same.
 	JSON string
 }
 
@@ -66,7 +71,41 @@ func (r *Rule) Problem(message string, path ...string) Problem { return r.node.L
 
 // rulesKeys are the keys of a policy that make up its rules.
 func (r reader) rulesKeys(p *Policy) []key {
-	return []key{declare("rules", &p.Rules, r.rules(), "Rules in CEL, each with its methods, a condition and actions.").notEmpty()}
+	return []key{
+		declare("rules", &p.Rules, r.rules(), "Rules in CEL, each with its methods, a condition and actions.").notEmpty(),
+		declare("variables", &p.Rules, variables(p), "Names for CEL expressions, which the rules read as variables.NAME.").onlyWith("rules"),
+	}
+}
+
+var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+
+// variables adds them to the policy's rules, which have been read.
+func variables(p *Policy) value[*Rules] {
+	each := condition()
+	return value[*Rules]{schema{Type: []string{"object"}, AdditionalProperties: &each.schema}, func(n *yamldoc.Node) (*Rules, bool) {
+		if n.IsList() {
+			n.Problem("is a list; write a mapping, as in variables: {NAME: EXPRESSION}")
+			return nil, true
+		}
+		entries, read := n.Entries(), map[string]*Expression{}
+		if len(entries) > maxRules {
+			n.Problem("has %d variables, and the limit is %d; split the rules between several policies", len(entries), maxRules)
+			return nil, true
+		}
+		good := true
+		for _, entry := range entries {
+			e, ok := each.read(entry)
+			if !variableName.MatchString(entry.Key()) {
+				entry.Problem("is not a name in CEL; use letters, digits and _, and start with a letter")
+			}
+			read[entry.Key()], good = e, good && ok
+		}
+		if !good || p.Rules == nil {
+			return nil, true // each rule that uses one would repeat the problem
+		}
+		p.Rules.Variables, p.Rules.JSON = read, p.Rules.JSON+n.JSON()
+		return p.Rules, true
+	}}
 }
 
 func (r reader) rules() value[*Rules] {
@@ -137,8 +176,16 @@ func (r reader) rule(n *yamldoc.Node) (Rule, bool) {
 			}
 		}
 	}
-	if r.doc.Count() == before && len(found.set(allowed...)) == 0 {
-		n.Problem("does nothing; add an action, such as %s or report", allowed[0])
+	acting := slices.DeleteFunc(found.set(allowed...), func(action string) bool {
+		return action == "retry" && (rule.Retry == nil || rule.Retry.Attempts == Value[int64]{Literal: 1}) ||
+			action == "report" && (rule.Report == nil || *rule.Report == Value[string]{})
+	})
+	if r.doc.Count() == before && len(acting) == 0 {
+		if idle := found.set(allowed...); len(idle) > 0 {
+			found[idle[0]].Problem("does nothing with this value, and the rule has no other action; change it, or remove the rule")
+		} else {
+			n.Problem("does nothing; add an action, such as %s or report", allowed[0])
+		}
 	}
 	return rule, r.doc.Count() == before
 }
@@ -202,6 +249,9 @@ func (r reader) retry() value[*RuleRetry] {
 func checkBesideRules(p *Policy, found fields) {
 	if p.Rules == nil {
 		return
+	}
+	if found["match"].IsSet() {
+		p.Rules.Match, p.Rules.JSON = p.Match, p.Rules.JSON+found["match"].JSON()
 	}
 	if found["settings"].IsSet() {
 		found["settings"].Problem("rules have no settings; write the values in the rules")

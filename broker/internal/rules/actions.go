@@ -27,7 +27,7 @@ type action func(*input, *policy.Decision) string
 
 // apply returns the rule's part of the decision's reason; "" if it did nothing.
 func (r *rule) apply(in *input, d *policy.Decision) string {
-	if !r.when(in) {
+	if in.rule = r.name; !r.when(in) {
 		return ""
 	}
 	var did []string
@@ -85,7 +85,7 @@ func (c *compiler) failure(key, rule, does string, field func(*policy.Decision) 
 			if *field(d) != nil {
 				return ""
 			}
-			e := &policy.Error{Code: code(in), Message: cmp.Or(strings.TrimSpace(message(in)), fallback)}
+			e := &policy.Error{Code: cmp.Or(code(in), policy.Code_UNAVAILABLE), Message: cmp.Or(strings.TrimSpace(message(in)), fallback)}
 			*field(d) = e
 			return strings.Replace(e.Message, fallback, "it "+does, 1)
 		}
@@ -125,7 +125,7 @@ func (c *compiler) readonly(v config.Value[bool]) action {
 
 func (c *compiler) flags(key, verb string, edit func([]string) *policy.Edits) func(config.List) action {
 	return func(v config.List) action {
-		get := c.list(key, v)
+		get := c.texts(key, v)
 		c.tryEdits(key, edit(sampleList(v)))
 		return func(in *input, d *policy.Decision) string {
 			flags := get(in)

@@ -63,7 +63,7 @@ func TestActions(t *testing.T) {
 			exchange{method: "DeleteVolume", request: "volumeId: known", unsent: true, code: codes.FailedPrecondition},
 		},
 		"an absent fact reads as empty": {
-			[]string{`methods: DeleteVolume, when: '!has(facts.persistent_volume) && !("tier" in facts.persistent_volume.labels) && ` +
+			[]string{`methods: [DeleteVolume, ControllerUnpublishVolume], when: '!has(facts.persistent_volume) && !("tier" in facts.persistent_volume.labels) && ` +
 				`facts.attachments.former_node.name == "" && !facts.?reported.hasValue()', report: absent`},
 			exchange{method: "DeleteVolume", reason: "absent"},
 		},
@@ -133,11 +133,10 @@ func TestAnErrorAtRunTimeFollowsOnError(t *testing.T) {
 	}
 	const loops = `when: 'request.parameters.all(a, request.parameters.all(b, a + b != ""%s))', report: done`
 	for want, rule := range map[string]string{
-		`rule 1: setParameters.a: no such key: b; test for the key`: `setParameters: {a: {cel: 'request.parameters["b"]'}}`,
-		`rule 1: when: "v" is not a size`:                           "when: quantity(request.parameters.k1) > 0, report: big",
-		`rule 1: reject.code: "0" is not an error code`:             "reject: {code: {cel: Code.OK}}",
-		"rule 1: when: ":          "when: dyn(1), report: odd",
-		"rule 1: addMountFlags: ": "addMountFlags: {cel: 'dyn([1])'}",
+		`rule 1: setParameters.a: no such key: b; test for the key`:    `setParameters: {a: {cel: 'request.parameters["b"]'}}`,
+		`rule 1: when: "v" is not a size`:                              "when: quantity(request.parameters.k1) > 0, report: big",
+		"rule 1: when: ":                                               "when: dyn(1), report: odd",
+		"rule 1: addMountFlags: ":                                      "addMountFlags: {cel: 'dyn([1])'}",
 		"rule 1: when: the expression passed the cost limit of 100000": fmt.Sprintf(loops, ` && a != "" && b != "" && a != "x" && b != "x"`),
 	} {
 		list := policyOf("methods: CreateVolume, " + rule)

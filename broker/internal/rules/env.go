@@ -3,6 +3,7 @@ package rules
 import (
 	"fmt"
 	"sync"
+	_ "time/tzdata" // the image has no time zones
 
 	"cel.dev/cel-go/cel"
 	"cel.dev/cel-go/common/types"
@@ -24,7 +25,7 @@ var baseEnv = sync.OnceValues(func() (*cel.Env, error) {
 	options := []cel.EnvOption{
 		cel.Types(&csi.ProbeRequest{}), cel.Container("csi.v1"),
 		cel.OptionalTypes(), cel.CrossTypeNumericComparisons(true), cel.ExtendedValidations(),
-		ext.Strings(), ext.Sets(), ext.Lists(), ext.TwoVarComprehensions(), ext.Bindings(),
+		ext.Strings(), ext.Sets(), ext.Lists(), ext.TwoVarComprehensions(), ext.Bindings(), cel.Lib(finders{}), cel.RegexProgramSizeLimit(maxPattern),
 		cel.Function("quantity", cel.Overload("quantity_string", []*cel.Type{cel.StringType}, cel.IntType, cel.UnaryBinding(quantity))),
 		cel.Variable("method", cel.StringType), cel.Variable("attempt", cel.IntType), cel.Variable("now", cel.TimestampType),
 		cel.Variable("driver", abiType[policy.Driver]()), cel.Variable("facts", abiType[policy.Facts]()),
@@ -64,8 +65,13 @@ type input struct {
 	event    *policy.Event
 	messages *call.Messages
 	reply    proto.Message
-	cost     uint64
-	err      error
+	// variables are the policy's own, and values has those that were read.
+	variables map[string]*expression
+	values    map[string]ref.Val
+	cost      uint64
+	// rule names the one that is running.
+	rule string
+	err  error
 }
 
 func (in *input) ResolveName(name string) (any, bool) {
@@ -93,6 +99,19 @@ func (in *input) ResolveName(name string) (any, bool) {
 		return types.Int(e.Attempt), true
 	case "now":
 		return types.Timestamp{Time: e.Now().UTC()}, true
+	case known + volumeField:
+		if err := in.messages.UnknownVolume; err != nil {
+			return types.WrapErr(err), true
+		}
+		return types.True, true
+	case known + reportedField:
+		if e.Facts.GetReported().GetFailed() {
+			return types.NewErrFromString("the driver failed to report the volume's nodes; test facts.reported.failed to decide without them"), true
+		}
+		return types.True, true
+	}
+	if in.variables[name] != nil {
+		return in.variable(name), true
 	}
 	return nil, false
 }

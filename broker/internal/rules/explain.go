@@ -19,6 +19,8 @@ func (c *compiler) explain(env *cel.Env, text string, e *cel.Error) string {
 		return "there is a reply only in a rule with after: success"
 	case message == "undeclared reference to 'outcome'":
 		return "there is an outcome only in a rule with after: success or after: failure"
+	case message == "undeclared reference to 'variables'":
+		return "name one variable, as in variables.NAME"
 	case strings.HasPrefix(message, "undefined field"):
 		if owner, field, valid := fieldsAt(env, text, e.ExprID); valid != nil {
 			return yamldoc.Unknown("for "+c.method.Name+", "+owner+" has no field", field, valid)

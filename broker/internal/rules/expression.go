@@ -3,13 +3,13 @@ package rules
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"unicode/utf8"
 
 	"cel.dev/cel-go/cel"
 	"cel.dev/cel-go/common"
-	"cel.dev/cel-go/common/ast"
 	"cel.dev/cel-go/common/cost"
 	"cel.dev/cel-go/common/types"
 	"cel.dev/cel-go/common/types/ref"
@@ -38,19 +38,19 @@ const (
 
 // loader holds what the rules of one policy share while they are checked.
 type loader struct {
-	base        *cel.Env
-	envs        map[event]*cel.Env
+	list        *config.Rules
 	expressions int
 	problems    config.Problems
+	// compiling has the variables that wait for others.
+	compiling map[string]bool
 	// livePublishes is set once an expression has named that fact.
 	livePublishes bool
 }
 
-func newLoader(base *cel.Env) *loader { return &loader{base: base, envs: map[event]*cel.Env{}} }
-
 // compiler checks one rule for one of its methods.
 type compiler struct {
 	*loader
+	scope   *scope
 	written *config.Rule
 	method  *method.Method
 	// facts are those that the rule's expressions name.
@@ -58,17 +58,23 @@ type compiler struct {
 }
 
 func (c *compiler) need(fact policy.Fact) {
-	if !slices.Contains(c.facts, fact) {
+	if fact != 0 && !slices.Contains(c.facts, fact) {
 		c.facts = append(c.facts, fact)
 	}
 }
 
-func (c *compiler) env() (env *cel.Env, err error) {
-	at := event{c.method.Name, c.written.After}
-	if c.envs[at] == nil {
-		c.envs[at], err = envFor(c.base, c.method, at.after)
+// expression is one that has been checked for an event.
+type expression struct {
+	program cel.Program
+	output  *cel.Type
+	// fields has those of abiFields that it names, also through variables, each with the index of its first use.
+	fields map[string]int
+}
+
+func (x *expression) names(field string, index int) {
+	if _, named := x.fields[field]; !named {
+		x.fields[field] = index
 	}
-	return c.envs[at], err
 }
 
 // mistake is a problem at one character of an expression.
@@ -77,8 +83,29 @@ type mistake struct {
 	message string
 }
 
-// program returns nil if it has recorded a problem.
+// program is for one of the rule's own expressions. It returns nil if a problem is recorded.
 func (c *compiler) program(e *config.Expression, want ...*cel.Type) cel.Program {
+	x := c.expression(e)
+	if x == nil {
+		return nil
+	}
+	if !slices.ContainsFunc(want, func(t *cel.Type) bool { return fits(t, x.output) }) {
+		c.problems = append(c.problems, e.Problem(0, wrongType(x.output, want[0])))
+		return nil
+	}
+	for _, name := range slices.Sorted(maps.Keys(x.fields)) {
+		if message := neverSet(name, c.written); message != "" {
+			c.problems = append(c.problems, e.Problem(x.fields[name], message))
+			return nil
+		}
+		c.need(abiFields[name].fact)
+		c.livePublishes = c.livePublishes || name == "Facts.live_publishes"
+	}
+	return x.program
+}
+
+// expression returns nil if a problem is recorded.
+func (c *compiler) expression(e *config.Expression) *expression {
 	if c.expressions++; c.expressions > maxExpressions {
 		if c.expressions == maxExpressions+1 {
 			c.problems = append(c.problems, e.Problem(0, fmt.Sprintf("a policy may have %d expressions, each counted once for each of its methods; "+
@@ -86,35 +113,49 @@ func (c *compiler) program(e *config.Expression, want ...*cel.Type) cel.Program 
 		}
 		return nil
 	}
-	program, m := c.compile(e.Text, want)
-	if m != nil {
+	x, m := c.compile(e.Text)
+	if m != nil && m.message != reported {
 		c.problems = append(c.problems, e.Problem(m.index, m.message))
 	}
-	return program
+	return x
 }
 
-func (c *compiler) compile(text string, want []*cel.Type) (cel.Program, *mistake) {
+func parse(env *cel.Env, text string) (*cel.Ast, *mistake) {
 	if length := utf8.RuneCountInString(text); length > maxLength {
-		return nil, &mistake{0, fmt.Sprintf("the expression has %d characters, and the limit is %d; split it between several rules", length, maxLength)}
+		return nil, &mistake{0, fmt.Sprintf("the expression has %d characters, and the limit is %d; move parts to variables", length, maxLength)}
 	}
-	env, err := c.env()
-	if err != nil {
-		return nil, &mistake{0, err.Error()}
-	}
-	source := common.NewTextSource(text)
-	checked, issues := env.CompileSource(source)
+	parsed, issues := env.Parse(text)
 	if issues.Err() != nil {
-		// Later errors mostly follow from the first.
-		first := issues.Errors()[0]
-		index, _ := source.LocationOffset(first.Location)
-		return nil, &mistake{int(index), c.explain(env, text, first)}
+		return nil, firstMistake(text, issues, func(e *cel.Error) string { return e.Message })
 	}
-	if got := checked.OutputType(); !slices.ContainsFunc(want, func(t *cel.Type) bool { return fits(t, got) }) {
-		return nil, &mistake{0, wrongType(got, want[0])}
-	}
-	if m := c.inspect(checked.NativeRep()); m != nil {
+	return parsed, nil
+}
+
+// firstMistake leaves out the later errors, which mostly follow from the first.
+func firstMistake(text string, issues *cel.Issues, explain func(*cel.Error) string) *mistake {
+	first := issues.Errors()[0]
+	index, _ := common.NewTextSource(text).LocationOffset(first.Location)
+	return &mistake{int(index), explain(first)}
+}
+
+func (c *compiler) compile(text string) (*expression, *mistake) {
+	x := &expression{fields: map[string]int{}}
+	parsed, m := parse(c.scope.env, text)
+	if m != nil {
 		return nil, m
 	}
+	env, m := c.useVariables(x, parsed.NativeRep())
+	if m != nil {
+		return nil, m
+	}
+	checked, issues := env.Check(parsed)
+	if issues.Err() != nil {
+		return nil, firstMistake(text, issues, func(e *cel.Error) string { return c.explain(env, text, e) })
+	}
+	if m := x.inspect(checked.NativeRep()); m != nil {
+		return nil, m
+	}
+	addConditions(checked.NativeRep())
 	estimate, err := env.EstimateCost(checked, usualSizes{})
 	if err != nil {
 		return nil, &mistake{0, err.Error()}
@@ -123,60 +164,17 @@ func (c *compiler) compile(text string, want []*cel.Type) (cel.Program, *mistake
 		return nil, &mistake{0, fmt.Sprintf("the expression may cost %d for lists and maps of %d entries, and the limit is %d; nest fewer loops",
 			estimate.Max, usualEntries, maxCost)}
 	}
-	program, err := env.Program(checked, cel.CostLimit(maxCost), cel.EvalOptions(cel.OptOptimize))
-	if err != nil {
+	if x.program, err = env.Program(checked, cel.CostLimit(maxCost), cel.EvalOptions(cel.OptOptimize)); err != nil {
 		return nil, &mistake{0, err.Error()}
 	}
-	return program, nil
+	x.output = checked.OutputType()
+	return x, nil
 }
 
 // fits leaves to run time what is dynamic, such as the items of an empty list.
 func fits(want, got *cel.Type) bool {
 	return got.Kind() == types.DynKind ||
 		want.TypeName() == got.TypeName() && slices.EqualFunc(want.Parameters(), got.Parameters(), fits)
-}
-
-// inspect notes the facts that an expression names, and checks its literal sizes.
-func (c *compiler) inspect(checked *ast.AST) *mistake {
-	at := func(e ast.Expr, message string) *mistake {
-		place, _ := checked.SourceInfo().GetOffsetRange(e.ID())
-		return &mistake{int(place.Start), message}
-	}
-	for _, e := range ast.MatchDescendants(ast.NavigateAST(checked), ast.AllMatcher()) {
-		if operand, field, ok := selection(e); ok {
-			owner := checked.GetType(operand.ID())
-			if owner.TypeName() == types.OptionalType.TypeName() {
-				owner = owner.Parameters()[0]
-			}
-			switch fact := factOf(owner, field); {
-			case fact == policy.Fact_NOTES:
-				return at(e, "rules keep no notes; write a module for that")
-			case fact != 0:
-				c.need(fact)
-				c.livePublishes = c.livePublishes || field == "live_publishes"
-			case isFacts(owner):
-				return at(e, "rules cannot read facts."+field)
-			}
-		}
-		if isFacts(e.Type()) && !selectedFrom(e) {
-			return at(e, "name one field of facts, such as facts.past, so that only that one is gathered")
-		}
-		if e.Kind() == ast.CallKind && e.AsCall().FunctionName() == "quantity" {
-			text, literal := textLiteral(e.AsCall().Args()[0])
-			if _, ok := policy.ParseSize(text); literal && !ok {
-				return at(e.AsCall().Args()[0], notASize(text))
-			}
-		}
-	}
-	return nil
-}
-
-func selectedFrom(e ast.NavigableExpr) bool {
-	parent, ok := e.Parent()
-	if ok {
-		_, _, ok = selection(parent)
-	}
-	return ok
 }
 
 // usualSizes gives the estimate the sizes that CEL cannot work out.
@@ -193,27 +191,23 @@ func (usualSizes) EstimateCallCost(string, string, *cost.AstNode, []cost.AstNode
 	return nil
 }
 
-// eval returns nil once the decision has an error.
-func (in *input) eval(program cel.Program, key string) ref.Val {
-	if in.err != nil {
-		return nil
-	}
-	value, details, err := program.Eval(in)
-	if spent := details.ActualCost(); spent != nil {
-		in.cost += *spent
+// run returns an expression's value, and counts its cost.
+func (in *input) run(program cel.Program) (value ref.Val, err error) {
+	if in.cost <= maxDecisionCost {
+		var details *cel.EvalDetails
+		value, details, err = program.Eval(in)
+		if spent := details.ActualCost(); spent != nil {
+			in.cost += *spent
+		}
 	}
 	_, cancelled := errors.AsType[interpreter.EvalCancelledError](err)
 	switch {
 	case cancelled:
-		in.fail(fmt.Errorf("%s: the expression passed the cost limit of %d; have it loop over less", key, maxCost))
-	case err != nil && strings.HasPrefix(err.Error(), "no such key"):
-		in.fail(fmt.Errorf(`%s: %w; test for the key with "KEY" in MAP, or write MAP[?"KEY"].orValue("")`, key, err))
-	case err != nil:
-		in.fail(fmt.Errorf("%s: %w", key, err))
+		return nil, fmt.Errorf("the expression passed the cost limit of %d; have it loop over less", maxCost)
 	case in.cost > maxDecisionCost:
-		in.fail(fmt.Errorf("%s: the rules together passed the cost limit of %d for one decision; have them loop over less", key, maxDecisionCost))
-	default:
-		return value
+		return nil, fmt.Errorf("the rules together passed the cost limit of %d for one decision; have them loop over less", maxDecisionCost)
+	case err != nil && strings.HasPrefix(err.Error(), "no such key"):
+		return nil, fmt.Errorf(`%w; test for the key with "KEY" in MAP, or write MAP[?"KEY"].orValue("")`, err)
 	}
-	return nil
+	return value, err
 }

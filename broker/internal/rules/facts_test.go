@@ -9,8 +9,8 @@ import (
 
 func TestEveryFieldOfFactsHasItsFact(t *testing.T) {
 	for field := range reflect.TypeFor[policy.Facts]().Fields() {
-		if field.IsExported() && factOf(abiType[policy.Facts](), protoName(field)) == 0 {
-			t.Errorf("add policy.Facts.%s to factOfField", protoName(field))
+		if field.IsExported() && abiFields["Facts."+protoName(field)].fact == 0 {
+			t.Errorf("add Facts.%s to abiFields", protoName(field))
 		}
 	}
 }

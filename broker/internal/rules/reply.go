@@ -28,7 +28,7 @@ func (c *compiler) setReply(v config.ReplyValues) action {
 		parts = append(parts, func(in *input, e *policy.ReplyEdits) { e.MaxVolumesPerNode = most(in) })
 	}
 	if v.Capabilities != nil {
-		names := c.list("setReply.capabilities", *v.Capabilities)
+		names := c.texts("setReply.capabilities", *v.Capabilities)
 		parts = append(parts, func(in *input, e *policy.ReplyEdits) {
 			wanted, has := names(in), in.event.Outcome.GetReply().GetCapabilities()
 			e.AddCapabilities, e.RemoveCapabilities = without(wanted, has), without(has, wanted)

@@ -2,6 +2,7 @@ package rules_test
 
 import (
 	"context"
+	"errors"
 	"log/slog"
 	"strings"
 	"testing"
@@ -53,6 +54,8 @@ type rig struct {
 	sent   [][]byte
 	waits  []time.Duration
 	steps  []trace.Step
+	// capabilities are the controller's.
+	capabilities []string
 }
 
 func newRig(tb testing.TB, chained []chain.Policy) *rig {
@@ -68,8 +71,8 @@ func newRig(tb testing.TB, chained []chain.Policy) *rig {
 	return r
 }
 
-func (*rig) Driver() *policy.Driver {
-	return &policy.Driver{Name: "test.csi", Version: "1.2", NodeCapabilities: []string{"GET_VOLUME_STATS"}}
+func (r *rig) Driver() *policy.Driver {
+	return &policy.Driver{Name: "test.csi", Version: "1.2", NodeCapabilities: []string{"GET_VOLUME_STATS"}, ControllerCapabilities: r.capabilities}
 }
 func (*rig) Instance() wire.InstanceID                                 { return "only" }
 func (*rig) Gone(wire.InstanceID) bool                                 { return false }
@@ -92,6 +95,9 @@ func (r *rig) Step(s trace.Step)                { r.steps = append(r.steps, s) }
 func (*rig) End(policy.Code, string)            {}
 
 func (*rig) PersistentVolume(_ context.Context, id string, _ bool) (*policy.PersistentVolume, error) {
+	if id == "away" {
+		return nil, errors.New("the API server is away")
+	}
 	if id != "known" {
 		return nil, nil //nolint:nilnil // it has none
 	}

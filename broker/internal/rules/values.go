@@ -22,13 +22,12 @@ func constant[T any](value T) getter[T] { return func(*input) T { return value }
 func evaluated[T any](c *compiler, key string, e *config.Expression, convert func(ref.Val) (T, error), want ...*cel.Type) getter[T] {
 	program := c.program(e, want...)
 	return func(in *input) (value T) {
-		result := in.eval(program, key)
-		if result == nil {
-			return value
+		result, err := in.run(program)
+		if err == nil {
+			value, err = convert(result)
 		}
-		value, err := convert(result)
 		if err != nil {
-			in.fail(fmt.Errorf("%s: %w", key, err))
+			in.fail(fmt.Errorf("%s: %s: %w", in.rule, key, err))
 		}
 		return value
 	}
@@ -50,7 +49,7 @@ func single[T any](c *compiler, key string, v config.Value[T], want *cel.Type) g
 	return evaluated(c, key, v.CEL, native[T], want)
 }
 
-func (c *compiler) list(key string, v config.List) getter[[]string] {
+func (c *compiler) texts(key string, v config.List) getter[[]string] {
 	if v.CEL != nil {
 		return evaluated(c, key, v.CEL, native[[]string], cel.ListType(cel.StringType))
 	}
