@@ -180,9 +180,16 @@ func fits(want, got *cel.Type) bool {
 // usualSizes gives the estimate the sizes that CEL cannot work out.
 type usualSizes struct{}
 
-func (usualSizes) EstimateSize(node cost.AstNode) *cost.SizeEstimate {
-	if kind := node.Type().Kind(); kind == types.ListKind || kind == types.MapKind {
-		return &cost.SizeEstimate{Max: usualEntries}
+func (usualSizes) EstimateSize(node cost.AstNode) *cost.SizeEstimate { return usualSize(node.Type()) }
+
+func usualSize(t *cel.Type) *cost.SizeEstimate {
+	switch parts := t.Parameters(); {
+	case t.Kind() == types.ListKind:
+		return &cost.SizeEstimate{Max: usualEntries, Elem: usualSize(parts[0])}
+	case t.Kind() == types.MapKind:
+		return &cost.SizeEstimate{Max: usualEntries, Key: usualSize(parts[0]), Elem: usualSize(parts[1])}
+	case t.TypeName() == types.OptionalType.TypeName() && len(parts) > 0:
+		return &cost.SizeEstimate{Max: usualText, Elem: usualSize(parts[0])}
 	}
 	return &cost.SizeEstimate{Max: usualText}
 }

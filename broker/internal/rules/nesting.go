@@ -103,6 +103,10 @@ func callParts(call ast.CallExpr, largest func(...ast.Expr) int) int {
 	switch name, args := call.FunctionName(), call.Args(); {
 	case slices.Contains([]string{"of", "ofNonZeroValue", "none", "type"}, name[strings.LastIndex(name, ".")+1:]):
 		return 1 + largest(args...)
+	case name == "value" && call.IsMemberFunction():
+		return largest(call.Target()) - 1
+	case name == operators.Conditional && args[2].AsCall().FunctionName() == "optional.none": // as optMap writes it
+		return largest(args[:2]...)
 	case name == "cel.@mapInsert" && len(args) == 3:
 		return 1 + largest(args[1]) + largest(args[2])
 	case call.IsMemberFunction():
