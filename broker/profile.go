@@ -3,25 +3,28 @@ package broker
 import (
 	"errors"
 	"fmt"
+	"path/filepath"
+	"slices"
 	"strings"
 
+	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/config/profile"
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 	"github.com/csiward/csiward/broker/internal/ops/report"
 )
 
-// ListProfiles reports the profiles, and the drivers that they are for.
-func ListProfiles() Report { return Report{report.Profiles{Profiles: profile.All()}} }
+// ListProfiles reports the profiles, and the drivers that they are for. With a config file, its own are among them.
+func ListProfiles(configFile string) (Report, error) {
+	all, err := config.ReadProfiles(configFile)
+	return Report{report.Profiles{Profiles: all}}, err
+}
 
-// ShowProfile reports a profile, by its own name or its driver's. The text is a
-// config that does the same. Part is node, controller, or empty for both.
-func ShowProfile(name, part string) (Report, error) {
-	p := profile.Find(name)
-	switch {
-	case strings.EqualFold(name, profile.Auto):
-		return Report{}, errors.New("auto stands for the running driver's profile, which csiward status names; give that name, or the driver's")
-	case p == nil:
-		return Report{}, errors.New(profile.Unknown(name, profile.Names()))
+// ShowProfile reports a profile, by its own name, its driver's or its file's. The text is
+// a config that does the same. Part is node, controller, or empty for both.
+func ShowProfile(configFile, name, part string) (Report, error) {
+	p, err := findProfile(configFile, name)
+	if err != nil {
+		return Report{}, err
 	}
 	switch part = strings.ToLower(part); part {
 	case "":
@@ -30,5 +33,28 @@ func ShowProfile(name, part string) (Report, error) {
 		return Report{p.Only(part == "node")}, nil
 	default:
 		return Report{}, fmt.Errorf("a profile has no part %s; use node or controller", yamldoc.Quote(part))
+	}
+}
+
+func findProfile(configFile, name string) (*profile.Profile, error) {
+	all, err := config.ReadProfiles(configFile)
+	if err != nil {
+		return nil, err
+	}
+	path, _ := filepath.Abs(name)
+	listed := slices.IndexFunc(all, func(p *profile.Profile) bool { return p.File != "" && p.File == path })
+	switch {
+	case listed >= 0:
+		return all[listed], nil
+	case profile.IsFile(name) || strings.Contains(name, "/"):
+		return config.ReadProfile(name)
+	case strings.EqualFold(name, profile.Auto):
+		return nil, errors.New("auto stands for the running driver's profile, which csiward status names; give that name, or the driver's")
+	case all.Find(name) != nil:
+		return all.Find(name), nil
+	case configFile == "":
+		return nil, errors.New(profile.Unknown(name, all.Names()) + ". For one of your own, give its file, or --config")
+	default:
+		return nil, errors.New(profile.Unknown(name, all.Names()))
 	}
 }

@@ -1,6 +1,7 @@
 package broker_test
 
 import (
+	"bytes"
 	"flag"
 	"fmt"
 	"log/slog"
@@ -9,6 +10,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"gopkg.in/yaml.v3"
 
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/config/profile"
@@ -36,7 +39,7 @@ func resolved(t *testing.T, text, driver string, seesMounts bool) *modules.Drive
 }
 
 func eachProfile(t *testing.T, check func(t *testing.T, p *profile.Profile, driver string)) {
-	for _, p := range profile.All() {
+	for _, p := range config.Shipped() {
 		driver := "unknown.example"
 		if len(p.Drivers) > 0 {
 			driver = p.Drivers[0]
@@ -50,7 +53,7 @@ const auto = "policies: [{profile: auto}]\n"
 func TestEveryProfileIsChosenByItsDriverAndLoadsWhole(t *testing.T) {
 	eachProfile(t, func(t *testing.T, p *profile.Profile, driver string) {
 		for _, pattern := range p.Drivers {
-			if name := strings.Replace(pattern, "*", "rook-ceph", 1); profile.Of(name) != p {
+			if name := strings.Replace(pattern, "*", "rook-ceph", 1); config.Shipped().Of(name) != p {
 				t.Errorf("%s does not get this profile", name)
 			}
 		}
@@ -79,8 +82,8 @@ func TestEveryProfileIsChosenByItsDriverAndLoadsWhole(t *testing.T) {
 func TestEveryProfileGivesItsReasonsAndItsSource(t *testing.T) {
 	eachProfile(t, func(t *testing.T, p *profile.Profile, _ string) {
 		if s := p.Source; p.Name != profile.Generic &&
-			(s == nil || s.Repository == "" || s.Version == "" || s.Commit == "" || len(s.Files) == 0 || len(p.Drivers) == 0 || len(p.Habits) == 0) {
-			t.Error("it needs drivers, habits, and all keys of source")
+			(s == nil || s.Repository == "" || s.Version == "" || s.Commit == "" || len(s.Files) == 0 || len(p.Drivers) == 0 || len(played(t, p).Habits) == 0) {
+			t.Error("it needs drivers, all keys of source, and habits in testdata/drivers.yaml")
 		}
 		reasons := []string{p.Title + "."}
 		for _, wanted := range p.Policies() {
@@ -142,45 +145,44 @@ func configure(use, settings string) (policy.Policy, *policy.Manifest) {
 	return p, policy.Configure(p, &policy.Config{SettingsJson: settings, SeesMounts: true, Methods: method.Names()}, func(string) {})
 }
 
-// A misspelt key or word would be a warning that is never given.
-func TestEveryProfilesHarmsNameRealSettings(t *testing.T) {
+// An operator's own profile is checked further: its settings, its parts and its harms.
+func TestEveryProfileIsAGoodOwnProfile(t *testing.T) {
 	eachProfile(t, func(t *testing.T, p *profile.Profile, _ string) {
-		for _, harm := range p.Harms {
-			if harm.Use == "" && harm.What != "" {
-				continue
-			}
-			if policies.New(harm.Use) == nil {
-				t.Fatalf("there is no built-in %q", harm.Use)
-			}
-			_, manifest := configure(harm.Use, "")
-			for _, settings := range []map[string]string{harm.With, harm.Without} {
-				for path, value := range settings {
-					s := settingAt(manifest.GetSettings(), path)
-					if s == nil || value != "any" && len(s.GetChoices()) > 0 && !slices.Contains(s.GetChoices(), value) {
-						t.Errorf("%s has no setting %s: %s", harm.Use, path, value)
-					}
-				}
-			}
+		own, err := config.ReadProfile("../policies/profiles/" + p.Name + ".yaml")
+		must(t, err)
+		if own.File = ""; !reflect.DeepEqual(own, p) {
+			t.Errorf("got  %+v\nwant %+v", own, p)
 		}
 	})
 }
 
-func settingAt(settings []*policy.Setting, path string) *policy.Setting {
-	key, rest, nested := strings.Cut(path, ".")
-	for _, s := range settings {
-		if s.GetKey() == key && nested {
-			return settingAt(s.GetFields(), rest)
-		} else if s.GetKey() == key {
-			return s
-		}
+// playedDriver is how the tests play a profile's driver.
+type playedDriver struct {
+	Habits        []string
+	Variants      map[string][]string
+	HabitErrors   map[string]string                        `yaml:"habitErrors"`
+	PassingErrors []struct{ Method, Code, Message string } `yaml:"passingErrors"`
+	LastingErrors []struct{ Method, Code, Message string } `yaml:"lastingErrors"`
+}
+
+func played(t *testing.T, p *profile.Profile) playedDriver {
+	text, err := os.ReadFile("../policies/profiles/testdata/drivers.yaml")
+	must(t, err)
+	var all map[string]playedDriver
+	decoder := yaml.NewDecoder(bytes.NewReader(text))
+	decoder.KnownFields(true)
+	must(t, decoder.Decode(&all))
+	d, ok := all[p.Name]
+	if !ok || len(all) != len(config.Shipped()) {
+		t.Fatal("testdata/drivers.yaml must have one entry for each profile")
 	}
-	return nil
+	return d
 }
 
 func TestEveryProfileRetriesItsDriversPassingErrorsOnly(t *testing.T) {
 	eachProfile(t, func(t *testing.T, p *profile.Profile, driver string) {
-		d := resolved(t, auto, driver, true)
-		for i, sample := range slices.Concat(p.PassingErrors, p.LastingErrors) {
+		d, samples := resolved(t, auto, driver, true), played(t, p)
+		for i, sample := range slices.Concat(samples.PassingErrors, samples.LastingErrors) {
 			code, ok := policy.ParseCode(sample.Code)
 			if !ok || method.Find(sample.Method) == nil {
 				t.Fatalf("%v has an unknown method or code", sample)
@@ -196,7 +198,7 @@ func TestEveryProfileRetriesItsDriversPassingErrorsOnly(t *testing.T) {
 					Outcome: &policy.Outcome{Code: code, Message: sample.Message, Delivery: policy.Delivery_ANSWERED},
 				}).GetRetry() != nil
 			})
-			if passing := i < len(p.PassingErrors); retried != passing {
+			if passing := i < len(samples.PassingErrors); retried != passing {
 				t.Errorf("%v: retried is %t", sample, retried)
 			}
 		}
@@ -231,7 +233,7 @@ func TestTheDriversPageHasEveryProfileAsItIs(t *testing.T) {
 		t.Fatalf("%s has lost the comments around its table", path)
 	}
 	table := "\n| Driver | What its profile does | What harms it | Evidence |\n|---|---|---|---|\n"
-	for _, p := range profile.All() {
+	for _, p := range config.Shipped() {
 		table += tableRow(p)
 	}
 	switch want := before + start + table + "\n" + end + after; {

@@ -132,7 +132,7 @@ func builtinSubjects() (subjects []subject) {
 	return subjects
 }
 
-// profileFile is what a profile says of its driver.
+// profileFile is a profile's drivers, and what the test data says of them.
 type profileFile struct {
 	name          string
 	Drivers       []string               `yaml:"drivers"`
@@ -159,8 +159,14 @@ func readProfiles(t *testing.T) (all []profileFile) {
 	if err != nil || len(files) == 0 {
 		t.Fatalf("no profiles were found: %v", err)
 	}
+	var played map[string]profileFile
+	data, err := os.ReadFile("../../policies/profiles/testdata/drivers.yaml")
+	must(t, err)
+	must(t, yaml.Unmarshal(data, &played))
 	for _, file := range files {
-		p := profileFile{name: strings.TrimSuffix(file, ".yaml")}
+		name := strings.TrimSuffix(file, ".yaml")
+		p := played[name]
+		p.name = name
 		text, err := fs.ReadFile(profiles.Files(), file)
 		must(t, err)
 		if err := yaml.Unmarshal(text, &p); err != nil {

@@ -1,9 +1,6 @@
 title: Amazon EBS
 drivers: [ebs.csi.aws.com]
 source: {repository: kubernetes-sigs/aws-ebs-csi-driver, version: v1.64.0, commit: 429e202e, files: [pkg/driver/node.go, pkg/cloud/cloud.go]}
-habits: [trustMount, resizeAfterMount, bindUnchecked, remountDead]
-habitErrors:
-  resizeAfterMount: 'Could not resize volume "vol-1" ("/dev/nvme1n1"):  exit status 1'
 both:
   - use: retry
     why: ABORTED is the driver's lock on a volume, and passes when the other call ends.
@@ -48,9 +45,3 @@ harms:
   - use: limits
     with: {perNode: any}
     why: One detach may take over 10 minutes, and the node's attaches would wait behind it.
-passingErrors:
-  - {method: NodeStageVolume, code: NotFound, message: 'Failed to find device path /dev/xvdaa. no device path for device "/dev/xvdaa" volume "vol-1" found'}
-  - {method: NodeStageVolume, code: Aborted, message: An operation with the given volume="vol-1" is already in progress}
-lastingErrors:
-  - {method: NodeStageVolume, code: NotFound, message: Failed to find device path /dev/xvdaa. refusing to mount /dev/nvme1n1 because it claims to be vol2 but should be vol1}
-  - {method: ControllerPublishVolume, code: ResourceExhausted, message: Attachment limit exceeded for volume "vol-1" on node "i-1"}

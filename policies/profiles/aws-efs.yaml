@@ -1,7 +1,6 @@
 title: Amazon EFS
 drivers: [efs.csi.aws.com]
 source: {repository: kubernetes-sigs/aws-efs-csi-driver, version: v3.4.1, commit: a4fc6760, files: [pkg/driver/node.go]}
-habits: [noStage, noAttach, noBlock, mountAgain, refuseUnknownContext]
 both:
   - use: retry
     why: The driver answers ABORTED at its own cap on mounts, where that is turned on.
@@ -17,7 +16,3 @@ node:
 harms:
   - what: a new key in the volume context, also from `podInfoOnMount`
     why: The driver refuses keys that it does not know, so every mount fails.
-passingErrors:
-  - {method: NodePublishVolume, code: Aborted, message: 'The number of concurrent mount calls is 10, which has reached the limit'}
-lastingErrors:
-  - {method: NodePublishVolume, code: InvalidArgument, message: Volume context property owner not supported.}

@@ -1,10 +1,6 @@
 title: Azure Blob
 drivers: [blob.csi.azure.com]
 source: {repository: kubernetes-sigs/blob-csi-driver, version: v1.27.9, commit: 0744a60b3, files: [pkg/blob/nodeserver.go]}
-habits: [noAttach, noBlock, fuse, flagsAsArguments, addReadonly, bindUnchecked, trustMount]
-variants:
-  NFS protocol: [noAttach, noBlock, chmodAfterMount, bindUnchecked, trustMount]
-  workload identity: [noAttach, noBlock, fuse, emptyStage, flagsAsArguments, addReadonly, trustMount]
 both:
   - use: retry
     why: ABORTED is the driver's lock on a volume, and passes when the other call ends.
@@ -29,8 +25,3 @@ harms:
   - use: mountcheck
     with: {stage: mount}
     why: Under workload identity the stage mounts nothing, on purpose.
-passingErrors:
-  - {method: NodeStageVolume, code: Internal, message: 'Could not mount target "/stage": transport endpoint is not connected'}
-  - {method: NodeStageVolume, code: Aborted, message: An operation with the given Volume ID rg#account#container already exists}
-lastingErrors:
-  - {method: NodeStageVolume, code: Internal, message: 'Mount failed with error: exit status 1, output: authentication failed'}

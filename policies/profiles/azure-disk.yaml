@@ -1,9 +1,6 @@
 title: Azure Disk
 drivers: [disk.csi.azure.com]
 source: {repository: kubernetes-sigs/azuredisk-csi-driver, version: v1.34.5, commit: d983d613b, files: [pkg/azuredisk/nodeserver.go]}
-habits: [trustMount, resizeAfterMount, bindUnchecked]
-habitErrors:
-  resizeAfterMount: 'NodeStageVolume: could not resize volume /dev/sdc (/stage):  exit status 1'
 both:
   - use: retry
     why: ABORTED is the driver's lock on a volume, and passes when the other call ends.
@@ -39,9 +36,3 @@ harms:
   - use: limits
     with: {perNode: any}
     why: The driver batches a node's attaches into one update of the machine, and the limit would split the batch.
-passingErrors:
-  - {method: NodeStageVolume, code: Internal, message: 'could not mount target "/stage": input/output error'}
-  - {method: NodeStageVolume, code: Aborted, message: An operation with the given Volume ID disk-1 already exists}
-lastingErrors:
-  # The driver has already polled for two minutes, which is all the time that kubelet gives.
-  - {method: NodeStageVolume, code: Internal, message: failed to find disk on lun 1. timed out waiting for the condition}

@@ -2,7 +2,6 @@ title: Ceph RBD
 # Rook and OpenShift put a namespace before the name.
 drivers: [rbd.csi.ceph.com, "*.rbd.csi.ceph.com"]
 source: {repository: ceph/ceph-csi, version: v3.12.2, commit: 52fcb7b00, files: [internal/rbd/nodeserver.go]}
-habits: [noAttach, stageInSubdirectory, trustMount, undoFailedMount, bindUnchecked, addReadonly]
 both:
   - use: retry
     why: ABORTED is the driver's lock on a volume, and passes when the other call ends.
@@ -26,7 +25,3 @@ node:
     why: A filesystem that fails or turns read-only under a running pod makes no call fail.
   - use: republish
     why: A repeat that fails must not make kubelet forget a mount that is in use.
-passingErrors:
-  - {method: NodeStageVolume, code: Aborted, message: an operation with the given Volume ID 0001-a already exists}
-lastingErrors:
-  - {method: NodeStageVolume, code: Internal, message: rbd image pool/csi-vol-1 is still being used}

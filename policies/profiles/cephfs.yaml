@@ -2,9 +2,6 @@ title: CephFS
 # Rook and OpenShift put a namespace before the name.
 drivers: [cephfs.csi.ceph.com, "*.cephfs.csi.ceph.com"]
 source: {repository: ceph/ceph-csi, version: v3.12.2, commit: 52fcb7b00, files: [internal/cephfs/nodeserver.go, internal/cephfs/fuserecovery.go]}
-habits: [noAttach, noBlock, fuse, selfRepair, trustMount, addReadonly]
-variants:
-  kernel client: [noAttach, noBlock, trustMount, addReadonly]
 both:
   - use: retry
     why: ABORTED is the driver's lock on a volume, and passes when the other call ends.
@@ -22,7 +19,3 @@ harms:
   - use: republish
     with: {minInterval: any}
     why: A publish is when the driver restores a dead FUSE mount, and it would be skipped.
-passingErrors:
-  - {method: NodeStageVolume, code: Aborted, message: an operation with the given Volume ID 0001-a already exists}
-lastingErrors:
-  - {method: NodePublishVolume, code: Internal, message: staging path /stage for volume 0001-a is not a mountpoint}

@@ -2,7 +2,6 @@ title: csi-rclone
 drivers: [csi-rclone]
 source: {repository: wunderio/csi-rclone, version: v3.0.1, commit: 52bf6f3, files: [pkg/rclone/nodeserver.go]}
 ran: It ran with rclone 1.73 on a local S3 server.
-habits: [noStage, noAttach, noBlock, fuse, lateMount, ignoreReadonly, trustMount]
 node:
   - use: retry
     why: A call that was cut off by a restart of the driver is sent again. None of its own errors passes by itself.
@@ -26,5 +25,3 @@ harms:
   - use: deadline
     without: {timeout: any}
     why: An unpublish waits up to an hour for uploads, which is longer than the default timeout.
-lastingErrors:
-  - {method: NodePublishVolume, code: Internal, message: "mounting failed: exit status 1 cmd: 'rclone' remote: ':s3:bucket'"}

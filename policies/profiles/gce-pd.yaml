@@ -1,9 +1,6 @@
 title: Google Persistent Disk
 drivers: [pd.csi.storage.gke.io]
 source: {repository: kubernetes-sigs/gcp-compute-persistent-disk-csi-driver, version: v1.26.4, commit: b560165c, files: [pkg/gce-pd-csi-driver/node.go]}
-habits: [trustMount, resizeAfterMount, bindUnchecked, addReadonly]
-habitErrors:
-  resizeAfterMount: "error when resizing volume disk-1 from device '/dev/sdb' at path '/stage': exit status 1"
 node:
   - use: retry
     why: ABORTED is the driver's lock on a volume. Controllers are left alone, since the driver has a back-off of its own there.
@@ -30,8 +27,3 @@ node:
 controller:
   - use: lists
     why: The first page of a listing fetches every disk and machine, and that work is lost when the attacher gives up.
-passingErrors:
-  - {method: NodeStageVolume, code: Internal, message: 'Error when getting device path: error verifying GCE PD ("disk-1") is attached'}
-  - {method: NodeStageVolume, code: Aborted, message: An operation with the given Volume ID disk-1 already exists}
-lastingErrors:
-  - {method: ControllerPublishVolume, code: Unavailable, message: ControllerPublish not permitted on node "node-1" due to backoff condition}

@@ -1,7 +1,6 @@
 title: Cloud Storage FUSE
 drivers: [gcsfuse.csi.storage.gke.io]
 source: {repository: GoogleCloudPlatform/gcs-fuse-csi-driver, version: v1.24.4, commit: 5fcdc04a, files: [pkg/csi_driver/node.go, pkg/csi_mounter/csi_mounter.go]}
-habits: [noStage, noAttach, noBlock, daemonInPod, trustMount]
 both:
   - use: retry
     why: ABORTED is the driver's lock or its rate limit. Its UNAVAILABLE is read from a file, and would be the same again.
@@ -21,8 +20,3 @@ harms:
   - use: republish
     with: {onFailure: succeed}
     why: A failed republish is the driver's only report of its sidecar's errors.
-passingErrors:
-  - {method: NodePublishVolume, code: Aborted, message: 'NodePublishVolume request is aborted due to rate limit: context canceled'}
-lastingErrors:
-  - {method: NodePublishVolume, code: FailedPrecondition, message: failed to find the sidecar container in Pod spec}
-  - {method: NodePublishVolume, code: Unavailable, message: 'benign error: signal: terminated'}

@@ -26,7 +26,3 @@ node:
     needsMounts: true
     why: A reader's disk may be attached read-only, and many drivers still try to mount it writable.
     settings: {when: failed, verify: false}
-passingErrors:
-  - {method: NodePublishVolume, code: Unavailable, message: the backend is busy}
-lastingErrors:
-  - {method: NodePublishVolume, code: Internal, message: mount failed}

@@ -2,7 +2,6 @@ title: Hostpath
 drivers: [hostpath.csi.k8s.io]
 source: {repository: kubernetes-csi/csi-driver-host-path, version: v1.18.0, commit: 1f2b2e64, files: [pkg/hostpath/nodeserver.go, pkg/hostpath/controllerserver.go]}
 ran: It ran with its default flags, so without attach.
-habits: [emptyStage, hostBind, trustMount]
 both:
   - use: retry
     why: A call that was cut off by a restart of the driver is sent again. None of its own errors passes by itself.
@@ -21,5 +20,3 @@ harms:
   - use: mountcheck
     with: {stage: mount}
     why: The stage mounts nothing, on purpose.
-lastingErrors:
-  - {method: NodePublishVolume, code: FailedPrecondition, message: volume "1234" must be staged before publishing}

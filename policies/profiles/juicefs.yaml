@@ -1,7 +1,6 @@
 title: JuiceFS
 drivers: [csi.juicefs.com]
 source: {repository: juicedata/juicefs-csi-driver, version: v0.32.4, commit: 5e5a4b3b, files: [pkg/driver/node.go, pkg/juicefs/juicefs.go]}
-habits: [noStage, noAttach, noBlock, trustMount, addReadonly]
 both:
   - use: retry
     why: ABORTED is the driver's lock on a target, and passes when the other call ends.
@@ -19,7 +18,3 @@ harms:
   - use: health
     with: {evict: "true"}
     why: The driver restores its own mounts under running pods, which an eviction would cut short.
-passingErrors:
-  - {method: NodePublishVolume, code: Aborted, message: 'volume pvc-1 target /target operation is already in progress, try again later'}
-lastingErrors:
-  - {method: NodePublishVolume, code: Internal, message: 'Could not mount juicefs: wait for mount pvc-1 ready failed'}

@@ -2,7 +2,6 @@ title: k8s-csi-s3
 drivers: [ru.yandex.s3.csi]
 source: {repository: yandex-cloud/k8s-csi-s3, version: v0.43.7, commit: cd2d29f, files: [pkg/driver/nodeserver.go, pkg/mounter/geesefs.go]}
 ran: It ran with its rclone mounter on a local S3 server; GeeseFS, its default, was not run.
-habits: [noAttach, noBlock, fuse, remountMissingStage, ignoreReadonly, trustMount]
 both:
   - use: retry
     why: A call that was cut off by a restart of the driver is sent again. None of its own errors passes by itself.
@@ -21,5 +20,3 @@ harms:
   - use: readonly
     without: {verify: "false"}
     why: The driver ignores readonly, so no pod would start on a ReadOnlyMany volume.
-lastingErrors:
-  - {method: NodeStageVolume, code: Unknown, message: Timeout waiting for mount}

@@ -1,7 +1,6 @@
 title: Longhorn
 drivers: [driver.longhorn.io]
 source: {repository: longhorn/longhorn-manager, version: v1.12.1, commit: 5ddaa369f, files: [csi/node_server.go]}
-habits: [selfRepair, trustMount, remountDead]
 both:
   - use: retry
     why: The driver answers ABORTED while a volume or its share is getting ready.
@@ -27,8 +26,3 @@ harms:
   - use: republish
     with: {minInterval: any}
     why: A publish is when the driver repairs a dead stage, and it would be skipped.
-passingErrors:
-  - {method: NodeStageVolume, code: InvalidArgument, message: volume pvc-1 hasn't been attached yet}
-  - {method: NodeStageVolume, code: Aborted, message: volume pvc-1 is not ready for workloads}
-lastingErrors:
-  - {method: NodeStageVolume, code: NotFound, message: volume pvc-1 not found}

@@ -1,7 +1,6 @@
 title: OpenEBS LVM LocalPV
 drivers: [local.csi.openebs.io]
 source: {repository: openebs/lvm-localpv, version: v1.5.0, commit: f3276f4, files: [pkg/lvm/mount.go]}
-habits: [noStage, noAttach, trustMount]
 both:
   - use: retry
     why: A call that was cut off by a restart of the driver is sent again.
@@ -20,7 +19,3 @@ node:
     why: A filesystem that fails or turns read-only under a running pod makes no call fail.
   - use: republish
     why: A repeat that fails must not make kubelet forget a mount that is in use.
-passingErrors:
-  - {method: NodePublishVolume, code: Internal, message: 'verifyMount: volume is not ready to be mounted'}
-lastingErrors:
-  - {method: NodePublishVolume, code: Internal, message: 'verifyMount: volume is owned by different node'}

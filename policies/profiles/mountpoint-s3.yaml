@@ -1,7 +1,6 @@
 title: Mountpoint for Amazon S3
 drivers: [s3.csi.aws.com]
 source: {repository: awslabs/mountpoint-s3-csi-driver, version: v2.7.0, commit: 57c6bed, files: [pkg/driver/node/node.go, pkg/driver/node/mounter/pod_mounter.go]}
-habits: [noStage, noAttach, noBlock, trustMount, remountDead, refresh, addReadonly]
 node:
   - use: retry
     why: A call that was cut off by a restart of the driver is sent again. Its own errors come after it has waited.
@@ -21,5 +20,3 @@ harms:
   - use: republish
     with: {minInterval: any}
     why: A republish renews the credentials and repairs a dead mount, and it would be skipped.
-lastingErrors:
-  - {method: NodePublishVolume, code: Internal, message: 'Could not mount "bucket" at "/target": Mountpoint Pod mp-1 failed: no such bucket'}

@@ -1,9 +1,6 @@
 title: NFS
 drivers: [nfs.csi.k8s.io]
 source: {repository: kubernetes-csi/csi-driver-nfs, version: v4.13.4, commit: d3b27c00, files: [pkg/nfs/nodeserver.go]}
-habits: [noStage, noAttach, noBlock, trustMount, chmodAfterMount]
-habitErrors:
-  chmodAfterMount: read-only file system
 both:
   - use: retry
     why: ABORTED is the driver's lock on a volume, and passes when the other call ends.
@@ -20,8 +17,3 @@ node:
   - use: readonly
     observe: true
     why: The driver mounts a ReadOnlyMany volume writable unless the pod says readOnly.
-passingErrors:
-  - {method: NodePublishVolume, code: Aborted, message: An operation with the given Volume ID server#share already exists}
-lastingErrors:
-  # The mount goes on, so a retry would start a second one.
-  - {method: NodePublishVolume, code: Internal, message: 'mount volume server:/share to /target timeout after 110s'}

@@ -1,5 +1,5 @@
 // Package profiles holds what is known of public CSI drivers, as one YAML file
-// for each. README.md in this folder describes the format.
+// for each. docs/drivers.md describes the format.
 package profiles
 
 import (

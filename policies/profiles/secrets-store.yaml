@@ -1,7 +1,6 @@
 title: Secrets Store
 drivers: [secrets-store.csi.k8s.io]
 source: {repository: kubernetes-sigs/secrets-store-csi-driver, version: v1.6.0, commit: 0aad886f, files: [pkg/secrets-store/nodeserver.go]}
-habits: [inline, trustMount, trustFreshTarget, undoFailedMount, refresh, requireReadonly]
 node:
   - use: rollback
     needsMounts: true
@@ -23,5 +22,3 @@ harms:
   - use: retry
     with: {codes: Unknown}
     why: Unless it is undone first, a failed fetch leaves a fresh directory, for which the next attempt answers OK with nothing mounted.
-lastingErrors:
-  - {method: NodePublishVolume, code: Unknown, message: 'failed to mount secrets store objects for pod default/web, err: error connecting to provider "vault"'}

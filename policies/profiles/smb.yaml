@@ -1,7 +1,6 @@
 title: SMB
 drivers: [smb.csi.k8s.io]
 source: {repository: kubernetes-csi/csi-driver-smb, version: v1.20.3, commit: 95c696805, files: [pkg/smb/nodeserver.go]}
-habits: [noAttach, noBlock, trustMount, bindUnchecked]
 both:
   - use: retry
     why: A call that was cut off by a restart of the driver is sent again. ABORTED is not, since it lasts as long as a hung mount.
@@ -31,8 +30,3 @@ harms:
   - use: readonly
     with: {when: failed}
     why: A wrong password reads like a read-only share, and more attempts can lock the account.
-passingErrors:
-  - {method: NodeStageVolume, code: Internal, message: 'Could not mount target /stage: host is down'}
-lastingErrors:
-  - {method: NodeStageVolume, code: Aborted, message: An operation with the given Volume ID server/share already exists}
-  - {method: NodeStageVolume, code: Internal, message: 'volume(v) mount "//server/share" on "/stage" failed with mount error(13): Permission denied'}

@@ -1,11 +1,6 @@
 title: TopoLVM
 drivers: [topolvm.io, topolvm.cybozu.com]
 source: {repository: topolvm/topolvm, version: v0.41.0, commit: 83e3dcee, files: [internal/driver/node.go]}
-habits: [noStage, noAttach, trustMount, chmodAfterMount]
-variants:
-  before v0.33: [noStage, noAttach, trustMount, chmodAfterMount, deviceNode]
-habitErrors:
-  chmodAfterMount: 'chmod 2777 failed: target=/target, error=chmod /target: read-only file system'
 both:
   - use: retry
     why: A call that was cut off by a restart of the driver is sent again. None of its own errors passes by itself.
@@ -29,5 +24,3 @@ harms:
   - use: readonly
     with: {force: "true"}
     why: The driver's chmod fails on each mount that is made read-only.
-lastingErrors:
-  - {method: NodePublishVolume, code: NotFound, message: 'failed to find LV: 1234'}

@@ -4,6 +4,7 @@ package config
 import (
 	"time"
 
+	"github.com/csiward/csiward/broker/internal/config/profile"
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 	"github.com/csiward/csiward/plugins/policy"
 )
@@ -22,6 +23,8 @@ type Config struct {
 	Drivers      []Driver
 	// ProfileFiles are the operator's own profiles, as absolute paths in the order written.
 	ProfileFiles []string
+	// Warnings name the flags that have no effect beside this file.
+	Warnings Problems
 }
 
 // Driver is one driver, on its own front socket.
@@ -41,6 +44,8 @@ type Driver struct {
 	// Policies are those that the config lists itself. Profile, if set, brings more.
 	Policies []Policy
 	Profile  *Profile
+	// WithOwn is what [Driver.Profiles] returns, and nil if the config names no profile file.
+	WithOwn profile.Set
 }
 
 // Register says how to register with kubelet.
@@ -72,7 +77,7 @@ type Policy struct {
 	Grants  []policy.Grant
 	// Covers stands in for the module's own list of methods while it is not loaded.
 	Covers []string
-	// FromProfile is set for a policy that a profile has brought.
+	// FromProfile is set for a policy that gives no orders: a profile has brought it, or a check in it.
 	FromProfile bool
 
 	// node is the policy's entry in the file, or its flag.

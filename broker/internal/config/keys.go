@@ -17,7 +17,7 @@ func (r reader) fileKeys(f *fileEntry) []key {
 			"The folder for the journal, compiled modules and the admin socket. Default "+defaultStateDir+"."),
 		declare("httpEndpoint", &f.HTTPEndpoint, hostPort(), "Where /metrics, /healthz and /readyz are served, such as :9810. Default: nowhere."),
 		declare("bypass", &f.Bypass, boolean(), "Stops every policy acting."),
-		declare("profiles", &f.ProfileFiles, listOf(pathFrom(r.dir)), "Files with profiles of your own, relative to this file. They beat the shipped ones."),
+		declare(profilesKey, &f.ProfileFiles, r.profileFiles(), "Files with profiles of your own, relative to this file. They beat the shipped ones."),
 		declare("drivers", &f.drivers, listOf(value[driverEntry]{ref("driver"), r.driver}), "The drivers, each on its own socket."),
 		declare("policies", &f.policies, r.policyList(), "In place of drivers: the policies of the one driver that the flags describe."),
 		declare("kubernetes", &f.kubernetes, object(r, kubernetesKeys), "In place of drivers: what the broker uses the API server for."),
@@ -35,7 +35,7 @@ func (r reader) driverKeys(d *driverEntry) []key {
 		declare("handover", &d.Sticky, sticky, "newest (default) sends work to the newest instance; sticky keeps a volume with the one that mounted it.").notEmpty(),
 		declare("register", &d.Register, pointer(object(r, registerKeys)), "Registers with kubelet, in place of node-driver-registrar."),
 		declare("kubernetes", &d.Kubernetes, object(r, kubernetesKeys), "What the broker uses the API server for. Default: nothing."),
-		declare("policies", &d.entries, r.policyList(), "The policies, in the order in which they run. Default: --profile and --policy."),
+		declare("policies", &d.entries, r.policyList(), "The policies, in the order in which they run. --profile and --policy add to them."),
 	}
 }
 

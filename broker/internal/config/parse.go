@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"path/filepath"
 	"regexp"
 	"strings"
@@ -15,8 +16,8 @@ const (
 )
 
 // Flags holds the command line's raw values, with the environment applied. A
-// value in the file beats its flag. Those that describe a driver count only
-// where the file has at most one.
+// value in the file beats its flag, but Profile and Policies add to its list.
+// Those that describe a driver count only where the file has at most one.
 type Flags struct {
 	Endpoint, CSIAddress   string
 	Profile                string
@@ -29,13 +30,18 @@ type Flags struct {
 // is not a regular file.
 func Read(path string) ([]byte, error) { return yamldoc.ReadFile(path) }
 
-// Parse checks the file at path, whose bytes are data. Modules are relative to
-// path; sockets and folders to the working directory.
+// Parse checks the file at path, whose bytes are data. Modules and profiles are
+// relative to path; sockets and folders to the working directory.
 //
 // The error is [Problems]. Whenever the YAML could be parsed, a Config is
 // returned beside it with the policies that are fit to load, so that their own
 // problems can be reported in the same pass. That Config must not be served.
 func Parse(path string, data []byte, f Flags, builtins []string) (*Config, error) {
+	return ParseWith(Read, path, data, f, builtins)
+}
+
+// ParseWith is [Parse] that gets the profile files from read.
+func ParseWith(read func(path string) ([]byte, error), path string, data []byte, f Flags, builtins []string) (*Config, error) {
 	doc := yamldoc.Parse(path, data)
 	if doc.Root == nil {
 		return nil, doc.Err()
@@ -44,14 +50,14 @@ func Parse(path string, data []byte, f Flags, builtins []string) (*Config, error
 		// A file that is caught while being written must not drop every policy.
 		doc.Root.Problem("the file is empty; write policies: [] to run without policies")
 	}
-	r := reader{doc: doc, dir: filepath.Dir(path), flags: f, builtins: builtins}
-	return r.config(), doc.Err()
+	r := reader{doc: doc, dir: filepath.Dir(path), flags: f, builtins: builtins, own: &ownProfiles{read: read}}
+	return r.config(), r.err()
 }
 
 // FromFlags is [Parse] without a file.
 func FromFlags(f Flags, builtins []string) (*Config, error) {
-	r := reader{doc: &yamldoc.Doc{}, flags: f, builtins: builtins}
-	return r.config(), r.doc.Err()
+	r := reader{doc: &yamldoc.Doc{}, flags: f, builtins: builtins, own: &ownProfiles{}}
+	return r.config(), r.err()
 }
 
 // StateDirOf returns the state folder that the file and the flags name, also
@@ -90,6 +96,16 @@ type reader struct {
 	flags    Flags
 	builtins []string
 	homes    map[string]string
+	own      *ownProfiles
+}
+
+// err returns the problems of the file, and then those of its profiles.
+func (r reader) err() error {
+	problems, _ := errors.AsType[Problems](r.doc.Err())
+	if problems = append(problems, r.own.problems...); len(problems) > 0 {
+		return problems
+	}
+	return nil
 }
 
 // fileEntry is the file as it was written.
@@ -132,7 +148,9 @@ func (r reader) config() *Config {
 	if len(file.drivers) == 1 {
 		r.fillDriver(&file.drivers[0])
 	}
+	file.Warnings = r.idleFlags(file.drivers)
 	for _, d := range file.drivers {
+		d.WithOwn = r.own.all
 		r.requireAddresses(d, len(file.drivers) == 1)
 		file.Drivers = append(file.Drivers, d.finish())
 	}
@@ -157,9 +175,7 @@ func (r reader) fillDriver(d *driverEntry) {
 	if !d.fields["seesMounts"].IsSet() {
 		d.SeesMounts = r.flags.SeesMounts
 	}
-	if !d.fields["policies"].IsSet() {
-		d.entries = r.flagEntries()
-	}
+	r.addFlags(&d.entries)
 }
 
 func (r reader) requireAddresses(d driverEntry, only bool) {
@@ -190,5 +206,6 @@ func (d driverEntry) finish() Driver {
 	}
 	// The instance package would read zero as its default.
 	d.WaitForDriver = max(d.WaitForDriver, time.Nanosecond)
+	d.inheritModes()
 	return d.Driver
 }

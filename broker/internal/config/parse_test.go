@@ -130,14 +130,14 @@ func TestFlagsFillInWhatTheFileLeavesOut(t *testing.T) {
 	equal(t, alone, base())
 
 	rollback := func(c *config.Config) {
-		c.Drivers[0].Policies = []config.Policy{{Name: "rollback", Use: "rollback", Mode: config.Enforce}}
+		c.Drivers[0].Policies = append([]config.Policy{{Name: "rollback", Use: "rollback", Mode: config.Enforce}}, c.Drivers[0].Policies...)
 	}
 	for text, change := range map[string]func(*config.Config){
 		"version: 1":    func(*config.Config) {},
 		"drivers: [{}]": func(*config.Config) {},
 		"drivers: [{policies: [{use: rollback}]}]": rollback,
 		"policies: [rollback]":                     rollback,
-		"policies: []":                             func(c *config.Config) { c.Drivers[0].Policies = nil },
+		"policies: []":                             func(*config.Config) {},
 		"kubernetes: {attachments: yes}":           func(c *config.Config) { c.Drivers[0].Kubernetes.Attachments = true },
 		"stateDir: /file":                          func(c *config.Config) { c.StateDir = "/file" },
 		`httpEndpoint: ""`:                         func(c *config.Config) { c.HTTPEndpoint = "" },
@@ -154,7 +154,12 @@ func TestFlagsFillInWhatTheFileLeavesOut(t *testing.T) {
 			equal(t, mustParse(t, text, flags), want)
 		})
 	}
-	equal(t, mustParse(t, edited(t, "", ""), flags), full())
+	several := mustParse(t, edited(t, "", ""), flags)
+	if !strings.HasPrefix(several.Warnings.Error(), "--policy: has no effect") {
+		t.Errorf("beside several drivers it warns %q", several.Warnings)
+	}
+	several.Warnings = nil
+	equal(t, several, full())
 }
 
 func TestRelativePaths(t *testing.T) {

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -29,8 +30,8 @@ type policyEntries struct {
 }
 
 func (r reader) profileKeys(p *Profile) []key {
-	keys := []key{declare(profileKey, &p.Name, profileName(),
-		"The policies that help a public driver: auto (by the driver's name), a profile's or a driver's name, or generic.").notEmpty()}
+	keys := []key{declare(profileKey, &p.Name, r.profileName(),
+		"The policies that help the driver: auto (by the driver's name), a profile's or a driver's name, or generic.").notEmpty()}
 	for _, k := range r.policyKeys(&p.Entry) {
 		if k.name == "mode" || k.name == "enforceOn" || k.name == "match" {
 			keys = append(keys, k)
@@ -39,27 +40,40 @@ func (r reader) profileKeys(p *Profile) []key {
 	return keys
 }
 
-func profileName() value[string] {
-	valid := append([]string{profile.Auto}, profile.Names()...)
-	s := schema{AnyOf: []schema{enumSchema(valid)}}
-	for _, p := range profile.All() {
-		for _, driver := range p.Drivers {
-			if suffix, ok := strings.CutPrefix(driver, "*"); ok {
-				s.AnyOf = append(s.AnyOf, schema{Type: []string{"string"}, Pattern: strings.ReplaceAll(suffix, ".", `\.`) + "$"})
-			}
-		}
-	}
-	return value[string]{s, func(n *yamldoc.Node) (string, bool) {
+// Profiles returns those that the driver can get.
+func (d *Driver) Profiles() profile.Set { return orShipped(d.WithOwn) }
+
+func (r reader) profileName() value[string] {
+	return value[string]{schema{Type: []string{"string"}}, func(n *yamldoc.Node) (string, bool) {
 		name, ok := n.Text()
 		if !ok || yamldoc.Fold(name) == profile.Auto {
 			return profile.Auto, ok
 		}
-		if p := profile.Find(strings.TrimSpace(name)); p != nil {
+		all := orShipped(r.own.all)
+		if p := all.Find(strings.TrimSpace(name)); p != nil {
 			return p.Name, true
 		}
-		n.Problem("%s", profile.Unknown(name, valid))
+		if profile.IsFile(name) {
+			n.Problem("%s is a file; list it under profiles, at the top level, and write profile: auto here", yamldoc.Quote(name))
+		} else if !r.own.incomplete {
+			n.Problem("%s", profile.Unknown(name, append(all.Names(), profile.Auto)))
+		}
 		return "", false
 	}}
+}
+
+// shippedOnly is the schema of a file without profiles of its own, in which a profile's name can be checked.
+func shippedOnly() *schema {
+	name := schema{AnyOf: []schema{enumSchema(append([]string{profile.Auto}, Shipped().Names()...))}}
+	for _, p := range Shipped() {
+		for _, driver := range p.Drivers {
+			if suffix, ok := strings.CutPrefix(driver, "*"); ok {
+				name.AnyOf = append(name.AnyOf, schema{Type: []string{"string"}, Pattern: strings.ReplaceAll(suffix, ".", `\.`) + "$"})
+			}
+		}
+	}
+	list := listSchema(schema{Properties: map[string]schema{profileKey: name}})
+	return &schema{Properties: map[string]schema{"policies": list, "drivers": listSchema(schema{Properties: map[string]schema{"policies": list}})}}
 }
 
 func (r reader) policyList() value[policyEntries] {
@@ -99,12 +113,10 @@ func (r reader) profile(n *yamldoc.Node, at int) *Profile {
 	return p
 }
 
-// flagEntries reads --profile and --policy.
-func (r reader) flagEntries() policyEntries {
-	var list policyEntries
-	flag := r.doc.Flag("--profile", r.flags.Profile)
-	if flag.IsSet() {
-		if name, ok := profileName().read(flag); ok {
+// addFlags adds what --profile and --policy name, unless the list has it already.
+func (r reader) addFlags(list *policyEntries) {
+	if flag := r.doc.Flag("--profile", r.flags.Profile); flag.IsSet() && list.profile == nil {
+		if name, ok := r.profileName().read(flag); ok {
 			list.profile = &Profile{Name: name, Entry: Policy{Mode: Enforce, node: flag}}
 		}
 	}
@@ -112,26 +124,59 @@ func (r reader) flagEntries() policyEntries {
 	for _, name := range r.flags.Policies {
 		flags = append(flags, r.doc.Flag("--policy "+name, name))
 	}
-	list.policies = r.policies(flags)
-	return list
+	list.policies = append(list.policies, slices.DeleteFunc(r.policies(flags), func(flag Policy) bool {
+		return slices.ContainsFunc(list.policies, func(p Policy) bool { return p.Name == flag.Name || p.Use == flag.Use })
+	})...)
 }
 
-// For returns the profile that the entry gives the driver with this name.
-func (p *Profile) For(driver string) *profile.Profile {
-	if p.Name != profile.Auto {
-		return profile.Find(p.Name)
+// idleFlags warns of a --profile or --policy that the file overrules. An error would
+// cost the broker the file's policies too.
+func (r reader) idleFlags(drivers []driverEntry) (warnings Problems) {
+	const several = "has no effect, since the file has several drivers; move it into the policies of the driver that it is for"
+	switch entry := drivers[0].entries.profile; {
+	case r.flags.Profile == "":
+	case len(drivers) > 1:
+		warnings = append(warnings, Problem{Key: "--profile", Message: several})
+	case entry != nil && entry.Entry.node.Line() > 0:
+		warnings = append(warnings, entry.Entry.Problem(nil, "--profile has no effect beside this entry; remove one of them", "", nil))
 	}
-	if own := profile.Of(driver); own != nil {
-		return own
+	if len(r.flags.Policies) > 0 && len(drivers) > 1 {
+		warnings = append(warnings, Problem{Key: "--policy", Message: several})
 	}
-	return profile.Find(profile.Generic)
+	return warnings
+}
+
+// ProfileFor returns the profile that the driver gets if it has this name. With no entry, that is what auto would give.
+func (d *Driver) ProfileFor(name string) *profile.Profile {
+	all := d.Profiles()
+	if d.Profile != nil && d.Profile.Name != profile.Auto {
+		return all.Find(d.Profile.Name)
+	}
+	return cmp.Or(all.Of(name), all.Find(profile.Generic))
+}
+
+// Candidates returns the profiles of which the driver will get one, as far as the config tells.
+func (d *Driver) Candidates() profile.Set {
+	switch {
+	case d.Profile == nil:
+		return nil
+	case d.Profile.Name == profile.Auto && d.Name == "":
+		return d.Profiles()
+	default:
+		return profile.Set{d.ProfileFor(d.Name)}
+	}
 }
 
 // LeftOut is a policy of a profile that does not run.
 type LeftOut struct {
 	Policy string `json:"policy"`
 	Why    string `json:"why"`
+	// Inherited says what the policy that replaces it has taken over.
+	Inherited string `json:"inherited,omitempty"`
 }
+
+// Text is the reason, and what follows from it.
+func (l LeftOut) Text() string { return strings.TrimSuffix(l.Why+", which "+l.Inherited, ", which ") }
 
 // Bring returns the policies that the driver's profile entry makes of p.
 func (d *Driver) Bring(p *profile.Profile) (brought []Policy, leftOut []LeftOut) {
@@ -147,11 +192,11 @@ func (d *Driver) Bring(p *profile.Profile) (brought []Policy, leftOut []LeftOut)
 		c.Match.Methods, overlap = narrow(c.Match.Methods, wanted.Methods)
 		switch {
 		case slices.ContainsFunc(d.Policies, func(own Policy) bool { return own.Name == c.Name }):
-			leftOut = append(leftOut, LeftOut{c.Name, "the config has its own"})
+			leftOut = append(leftOut, LeftOut{Policy: c.Name, Why: "the config has its own"})
 		case wanted.NeedsMounts && !d.SeesMounts:
-			leftOut = append(leftOut, LeftOut{c.Name, "it is for nodes, and needs seesMounts"})
+			leftOut = append(leftOut, LeftOut{Policy: c.Name, Why: "it is for nodes, and needs seesMounts"})
 		case !overlap:
-			leftOut = append(leftOut, LeftOut{c.Name, OutsideMatch})
+			leftOut = append(leftOut, LeftOut{Policy: c.Name, Why: OutsideMatch})
 		default:
 			brought = append(brought, c)
 		}
@@ -179,9 +224,9 @@ func narrow(methods, patterns []string) (kept []string, overlap bool) {
 // Harms returns a warning for each of the policies that is bad for the driver with this name,
 // which may be empty. A driver that has been renamed is taken for that of its configured profile.
 func (d *Driver) Harms(driver string, policies []*Policy) (warnings Problems) {
-	known := profile.Of(driver)
+	known := d.Profiles().Of(driver)
 	if entry := d.Profile; entry != nil {
-		switch chosen := entry.For(driver); {
+		switch chosen := d.ProfileFor(driver); {
 		case known == nil:
 			known = chosen
 		case chosen != known && chosen.Name != profile.Generic:
@@ -196,7 +241,7 @@ func (d *Driver) Harms(driver string, policies []*Policy) (warnings Problems) {
 		for _, harm := range known.Harms {
 			if harm.Applies(p.Use, p.SettingsJSON) {
 				warnings = append(warnings, p.Problem(nil, fmt.Sprintf(
-					"%s harms %s. %s See csiward profile show %s", harm.Subject(), known.Title, harm.Why, known.Name), "", nil))
+					"%s harms %s. %s See csiward profile show %s", harm.Subject(), known.Title, harm.Why, cmp.Or(known.File, known.Name)), "", nil))
 			}
 		}
 	}

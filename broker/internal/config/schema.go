@@ -66,6 +66,7 @@ func Schema(builtins []*policy.Manifest) ([]byte, error) {
 	root.Dialect, root.Title = "http://json-schema.org/draft-07/schema#", "csiward configuration"
 	root.PatternProperties = map[string]schema{"^" + anchorPrefix: {Description: "Ignored: a place for anchors."}}
 	root.Not = &schema{Required: []string{"drivers"}, AnyOf: eachRequired([]string{"policies", "kubernetes"})}
+	root.If, root.Else = &schema{Required: []string{profilesKey}}, shippedOnly()
 	root.Definitions = map[string]schema{"driver": objectSchema(r.driverKeys(&driverEntry{})), "policy": entry, "rule": r.ruleSchema()}
 	out, err := json.MarshalIndent(root, "", "  ")
 	return append(out, '\n'), err

@@ -24,7 +24,7 @@ func (d *driver) resolve() {
 		}
 	}
 	for _, left := range r.LeftOut {
-		d.log.Info("a policy of the profile is left out", "policy", left.Policy, "why", left.Why)
+		d.log.Info("a policy of the profile is left out", "policy", left.Policy, "why", left.Text())
 	}
 	for _, harm := range r.Harms {
 		d.log.Warn("a setting harms this driver", "warning", harm.String())
@@ -41,7 +41,7 @@ func (d *driver) describeProfile(s *report.Driver) {
 		return
 	}
 	if p := r.Profile; p != nil {
-		s.Profile.Name, s.Profile.Policies, s.Profile.LeftOut = p.Name, r.Brought, r.LeftOut
+		s.Profile.Name, s.Profile.File, s.Profile.Policies, s.Profile.LeftOut = p.Name, p.File, r.Brought, r.LeftOut
 	}
 	for _, harm := range r.Harms {
 		s.Warnings = append(s.Warnings, harm.String())
@@ -76,12 +76,31 @@ func validateProfiles(ctx context.Context, loaded modules.Loaded, v *report.Vali
 		subject, name := "profile "+r.Profile.Name, r.Profile.Name
 		if d.Profile.Name == profile.Auto && d.Name == "" {
 			subject, name = "profile auto is chosen when the driver answers; for an unknown driver it", profile.Auto
+			for _, own := range d.WithOwn {
+				if own.File != "" && len(own.Drivers) > 0 {
+					v.Notes = append(v.Notes, fmt.Sprintf("%s gets profile %s, from %s", strings.Join(own.Drivers, " or "), own.Name, own.File))
+				}
+			}
 		}
 		v.Profiles = append(v.Profiles, name)
 		v.Notes = append(v.Notes, fmt.Sprintf("%s brings %s", subject, cmp.Or(strings.Join(r.Brought, ", "), "nothing")))
 		for _, left := range r.LeftOut {
-			v.Notes = append(v.Notes, fmt.Sprintf("the profile's %s is left out: %s", left.Policy, left.Why))
+			v.Notes = append(v.Notes, fmt.Sprintf("the profile's %s is left out: %s", left.Policy, left.Text()))
 		}
+		v.Notes = append(v.Notes, unlimitedNotes(loaded[i])...)
 	}
 	return warnings
+}
+
+// unlimitedNotes names the built-ins that one may take for replacements, and that enforce where the profile does not.
+func unlimitedNotes(d *modules.Driver) (notes []string) {
+	if entry := d.Profile.Entry; entry.Mode == config.Enforce && entry.EnforceOn == nil {
+		return nil
+	}
+	for _, p := range d.Policies {
+		if p.Use != "" && p.Mode == config.Enforce && p.EnforceOn == nil && d.Inherit(p, d.Resolved.Profile, false) == nil {
+			notes = append(notes, fmt.Sprintf("%s enforces on every node under a profile that has no %[1]s, such as %s; give it a mode or enforceOn of its own to limit it", p.Name, d.Resolved.Profile.Name))
+		}
+	}
+	return notes
 }

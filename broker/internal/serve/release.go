@@ -23,8 +23,7 @@ func (b *broker) Release(_ context.Context, r admin.Release) (report.Release, er
 	}
 	if len(result.Cleared) == 0 {
 		// The name is checked last, since a policy that has left the config may still have notes.
-		running, _ := b.snapshot()
-		return result, admin.CheckPolicy(bypass.Change{On: true, Scope: bypass.Scope{Policy: r.Policy}}, policyNames(running.loaded), b.switches)
+		return result, admin.CheckPolicy(bypass.Change{On: true, Scope: bypass.Scope{Policy: r.Policy}}, b.policiesInForce(), b.switches)
 	}
 	b.Log.Info("notes released", "volume", r.Volume, "policy", r.Policy, "notes", len(result.Cleared))
 	return result, nil

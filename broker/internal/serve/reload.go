@@ -76,14 +76,14 @@ func (b *broker) retry(ctx context.Context) {
 	}
 }
 
-// read reads the file, and from then on watches it and the modules it names.
+// read reads the file, and from then on watches it and the profiles and modules it names.
 func (b *broker) read() (Source, error) {
 	f := &b.reloadState
 	f.files, f.unfinished, f.loadFailed = filewatch.Files{}, "", false
 	if b.Inputs.File != "" {
 		f.files.Add(b.Inputs.File)
 	}
-	s, err := b.Inputs.Read()
+	s, err := b.Inputs.read(f.files.Add)
 	if err != nil {
 		return s, err
 	}
@@ -101,6 +101,9 @@ func (b *broker) load(ctx context.Context, s Source) configuration {
 	if b.SetThreads {
 		b.threads.fit(s.Config)
 	}
+	for _, warning := range s.Config.Warnings {
+		b.Log.Warn("a flag is ignored", "warning", warning.String())
+	}
 	return configuration{Source: s, since: time.Now(), loaded: b.pool.Load(ctx, s.Config, modules.Options{NodeName: b.NodeName, Copies: s.Copies})}
 }
 
@@ -110,7 +113,7 @@ func (b *broker) loadFirst(ctx context.Context) (c configuration, rejected, err 
 	b.reloadState.retryAt = time.Now().Add(firstRetry)
 	s, rejected := b.read()
 	if saved, err := b.dir.LastGood(); rejected == nil && err == nil {
-		rejected = s.CutOff(Source{Text: saved.Text})
+		rejected = s.CutOff(Source{Text: saved.Text, Profiles: saved.Profiles})
 	}
 	if rejected == nil {
 		c = b.load(ctx, s)

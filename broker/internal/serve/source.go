@@ -8,7 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"path/filepath"
+	"slices"
 
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/ops/report"
@@ -30,6 +32,8 @@ type Source struct {
 	// File is absolute, and Text is its content.
 	File string
 	Text []byte
+	// Profiles maps the paths of its own profiles to their content.
+	Profiles map[string][]byte
 	// Copies maps the paths of Wasm modules to the files to load in their place.
 	Copies map[string]string
 }
@@ -44,7 +48,10 @@ func (s Source) Digest() string {
 }
 
 // Read reads the file, or without one the flags.
-func (in Inputs) Read() (s Source, err error) {
+func (in Inputs) Read() (Source, error) { return in.read(func(string) {}) }
+
+// read calls watch with each profile's file before it reads that.
+func (in Inputs) read(watch func(path string)) (s Source, err error) {
 	if in.File == "" {
 		s.Kind = report.FromFlags
 		s.Config, err = config.FromFlags(in.Flags, policies.Names())
@@ -57,7 +64,12 @@ func (in Inputs) Read() (s Source, err error) {
 	if s.Text, err = config.Read(in.File); err != nil {
 		return s, err
 	}
-	s.Config, err = config.Parse(in.File, s.Text, in.Flags, policies.Names())
+	s.Profiles = map[string][]byte{}
+	s.Config, err = config.ParseWith(func(path string) (text []byte, err error) {
+		watch(path)
+		s.Profiles[path], err = config.Read(path)
+		return s.Profiles[path], err
+	}, in.File, s.Text, in.Flags, policies.Names())
 	return s, err
 }
 
@@ -102,7 +114,13 @@ func (in Inputs) lastGood(dir statedir.Dir) (Source, error) {
 	if err != nil {
 		return Source{}, err
 	}
-	c, err := config.Parse(saved.File, saved.Text, in.Flags, policies.Names())
+	savedProfile := func(path string) ([]byte, error) { return saved.Profiles[path], nil }
+	c, err := config.ParseWith(savedProfile, saved.File, saved.Text, in.Flags, policies.Names())
+	if flags := in.Flags; err != nil {
+		// The mistake may be in these, and must not cost the file's policies.
+		flags.Profile, flags.Policies = "", nil
+		c, err = config.ParseWith(savedProfile, saved.File, saved.Text, flags, policies.Names())
+	}
 	if err != nil {
 		return Source{}, err
 	}
@@ -116,25 +134,44 @@ func (in Inputs) lastGood(dir statedir.Dir) (Source, error) {
 			d.Policies[i].SHA256 = cmp.Or(p.SHA256, saved.Wasm[p.Wasm])
 		}
 	}
-	return Source{Kind: report.FromLastGood, Config: c, File: saved.File, Text: saved.Text, Copies: copies}, nil
+	return Source{Kind: report.FromLastGood, Config: c, File: saved.File, Text: saved.Text, Profiles: saved.Profiles, Copies: copies}, nil
 }
 
-// Shortens reports whether s is the beginning of earlier and no more, as a file
-// is while it is being written again.
+// Shortens reports whether a file of s is the beginning of what it was in earlier
+// and no more, as it is while it is being written again.
 func (s Source) Shortens(earlier Source) bool {
-	rest, ok := bytes.CutPrefix(earlier.Text, s.Text)
-	return ok && len(s.Text) > 0 && len(bytes.TrimSpace(rest)) > 0
+	for path, text := range s.Profiles {
+		if shortens(text, earlier.Profiles[path]) {
+			return true
+		}
+	}
+	return shortens(s.Text, earlier.Text)
 }
 
-// CutOff returns an error if s is earlier with its end lost in the middle of a
-// line. That can still parse, and no editor leaves a file so.
+func shortens(text, earlier []byte) bool {
+	rest, ok := bytes.CutPrefix(earlier, text)
+	return ok && len(text) > 0 && len(bytes.TrimSpace(rest)) > 0
+}
+
+// CutOff returns an error if a file of s is that of earlier with its end lost in the
+// middle of a line. That can still parse, and no editor leaves a file so.
 func (s Source) CutOff(earlier Source) error {
+	err := cutOff(s.File, s.Text, earlier.Text)
+	for _, path := range slices.Sorted(maps.Keys(s.Profiles)) {
+		if err == nil {
+			err = cutOff(path, s.Profiles[path], earlier.Profiles[path])
+		}
+	}
+	return err
+}
+
+func cutOff(path string, text, earlier []byte) error {
 	const lineEnds = "\r\n"
-	if !s.Shortens(earlier) || bytes.ContainsAny(earlier.Text[len(s.Text)-1:len(s.Text)+1], lineEnds) {
+	if !shortens(text, earlier) || bytes.ContainsAny(earlier[len(text)-1:len(text)+1], lineEnds) {
 		return nil
 	}
 	return config.Problems{{
-		File: s.File, Line: 1 + bytes.Count(s.Text, []byte("\n")),
+		File: path, Line: 1 + bytes.Count(text, []byte("\n")),
 		Message: "the file is the last good one cut off in the middle of this line; write it again, or end it with a line break if that is meant",
 	}}
 }

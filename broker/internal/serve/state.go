@@ -72,7 +72,7 @@ func (b *broker) want(c configuration) {
 	b.pulled.Keep(wanted.pulled)
 	b.reloadState.unsaved = b.hasUnconfirmedName(c)
 	if c.Kind == report.FromFile && c.loaded.Broken() == 0 && !b.reloadState.unsaved {
-		wanted.lastGood = &statedir.LastGood{File: c.File, Text: c.Text, Wasm: map[string]string{}}
+		wanted.lastGood = &statedir.LastGood{File: c.File, Text: c.Text, Profiles: c.Profiles, Wasm: map[string]string{}}
 		for _, p := range c.loaded.All() {
 			if _, pulled := p.Config.Reference(); p.Config.Wasm != "" && !pulled && p.Mode != config.Off {
 				wanted.lastGood.Wasm[p.Config.Wasm] = p.Digest

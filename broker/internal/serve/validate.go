@@ -18,6 +18,7 @@ func Validate(ctx context.Context, in Inputs, log *slog.Logger) report.Validatio
 	v := report.Validation{File: in.File, Notes: notes}
 	var warnings config.Problems
 	if s.Config != nil {
+		warnings = s.Config.Warnings
 		loaded := modules.NewPool("", log).Load(ctx, s.Config, modules.Options{Off: true})
 		defer loaded.Release()
 		v.Drivers = len(loaded)
@@ -75,6 +76,12 @@ func byLine(problems config.Problems) []report.ConfigProblem {
 	for i, p := range problems {
 		list[i] = report.ConfigProblem{File: p.File, Line: p.Line, Column: p.Column, Key: p.Key, Message: p.Message, Text: p.String()}
 	}
-	slices.SortStableFunc(list, func(a, b report.ConfigProblem) int { return cmp.Compare(a.Line, b.Line) })
+	// Files stay in the order in which they were read.
+	rank := func(file string) int {
+		return slices.IndexFunc(problems, func(p config.Problem) bool { return p.File == file })
+	}
+	slices.SortStableFunc(list, func(a, b report.ConfigProblem) int {
+		return cmp.Or(cmp.Compare(rank(a.File), rank(b.File)), cmp.Compare(a.Line, b.Line))
+	})
 	return list
 }

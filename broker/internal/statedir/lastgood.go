@@ -20,6 +20,8 @@ type LastGood struct {
 	// File is where it was read, and what its relative paths start from.
 	File string `json:"file"`
 	Text []byte `json:"text"`
+	// Profiles maps the path of each profile that it lists to that file's content.
+	Profiles map[string][]byte `json:"profiles,omitempty"`
 	// Wasm maps the path of each Wasm module in use to the SHA-256 of its file.
 	Wasm map[string]string `json:"wasm,omitempty"`
 }

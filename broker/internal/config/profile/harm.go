@@ -10,8 +10,8 @@ import (
 	"github.com/csiward/csiward/plugins/policy"
 )
 
-// anyValue stands for every value of a setting but false and zero.
-const anyValue = "any"
+// AnyValue stands for every value of a setting but false and zero.
+const AnyValue = "any"
 
 // Harm is a configuration that is bad for a driver.
 type Harm struct {
@@ -54,10 +54,10 @@ func has(n *yamldoc.Node, path, value string) bool {
 		return has(n.Get(key), rest, value)
 	}
 	if !n.IsScalar() {
-		return value == anyValue && !n.IsEmpty()
+		return value == AnyValue && !n.IsEmpty()
 	}
 	text, _ := n.Text()
-	if value == anyValue {
+	if value == AnyValue {
 		return !sameValue(text, "0s") && !sameValue(text, "false")
 	}
 	return sameValue(text, value)
@@ -92,7 +92,7 @@ func (h Harm) Subject() string {
 func describe(word string, settings map[string]string) string {
 	var text strings.Builder
 	for _, path := range slices.Sorted(maps.Keys(settings)) {
-		text.WriteString(word + "`" + strings.TrimSuffix(path+": "+settings[path], ": "+anyValue) + "`")
+		text.WriteString(word + "`" + strings.TrimSuffix(path+": "+settings[path], ": "+AnyValue) + "`")
 		word = " and "
 	}
 	return text.String()

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/csiward/csiward/internal/printable"
 )
 
 // Only returns the profile without the part for controllers, or without that for nodes.
@@ -22,8 +24,12 @@ func (p *Profile) Text() string {
 	var text strings.Builder
 	line := func(format string, args ...any) { fmt.Fprintf(&text, format+"\n", args...) }
 	line("# Profile %s: %s", p.Name, p.Title)
-	if s := p.Source; s != nil {
+	if len(p.Drivers) > 0 {
 		line("# Drivers: %s", strings.Join(p.Drivers, ", "))
+	}
+	if p.File != "" {
+		line("# Source: %s", printable.Line(p.File))
+	} else if s := p.Source; s != nil {
 		line("# Source: %s %s (%s), %s. %s", s.Repository, s.Version, s.Commit, p.Evidence(), p.Ran)
 	}
 	for _, h := range p.Harms {
@@ -51,7 +57,11 @@ func (p *Profile) Text() string {
 }
 
 func (p Policy) lines() []string {
-	lines := []string{"# " + p.Why, "- use: " + p.Use}
+	var lines []string
+	if p.Why != "" {
+		lines = append(lines, "# "+p.Why)
+	}
+	lines = append(lines, "- use: "+p.Use)
 	add := func(set bool, key, value string) {
 		if set {
 			lines = append(lines, "  "+key+": "+value)

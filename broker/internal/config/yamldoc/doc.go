@@ -136,10 +136,11 @@ func (d *Doc) Err() error {
 }
 
 func (d *Doc) problemAt(line int, message string) {
-	d.add(Problem{File: d.file, Line: line, Message: message})
+	d.Add(Problem{File: d.file, Line: line, Message: message})
 }
 
-func (d *Doc) add(p Problem) {
+// Add records a problem that has been located already.
+func (d *Doc) Add(p Problem) {
 	if d.count++; d.count <= maxProblems {
 		d.problems = append(d.problems, p)
 	}

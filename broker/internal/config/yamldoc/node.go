@@ -74,7 +74,7 @@ func (n *Node) Where() string {
 // Problem records a mistake at this node. The message should give the cause and
 // the fix, with users' text passed through [Quote].
 func (n *Node) Problem(format string, args ...any) {
-	n.doc.add(n.Locate(nil, fmt.Sprintf(format, args...)))
+	n.doc.Add(n.Locate(nil, fmt.Sprintf(format, args...)))
 }
 
 // Locate returns, without recording it, a problem at the keys and list indexes

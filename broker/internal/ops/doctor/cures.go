@@ -109,9 +109,7 @@ func expression(message string, call history.Failing) string {
 func quote(text string) string { return strconv.QuoteToASCII(text) }
 
 // profile is the driver's own, or the generic one.
-func (d Driver) profile() *profile.Profile {
-	return cmp.Or(d.Config.Profile, &config.Profile{Name: profile.Auto}).For(d.PluginName)
-}
+func (d Driver) profile() *profile.Profile { return d.Config.ProfileFor(d.PluginName) }
 
 func (d Driver) profileBrings(use string) bool {
 	return slices.ContainsFunc(d.profile().Policies(), func(p profile.Policy) bool { return p.Use == use })
@@ -123,7 +121,7 @@ func (e *exam) prescribe(f finding, c cure) {
 	running := slices.DeleteFunc(slices.Clone(d.Policies), func(p report.Policy) bool { return p.Runtime != "built-in" || p.Module != c.use })
 	harms := func(h profile.Harm) bool { return h.Applies(c.use, c.settings.JSON()) }
 	if slices.Contains(f.Policies, c.use) || slices.ContainsFunc(running, func(p report.Policy) bool { return p.Mode == config.Enforce }) ||
-		!d.profileBrings(c.use) && slices.ContainsFunc(cmp.Or(profile.Of(d.PluginName), d.profile()).Harms, harms) {
+		!d.profileBrings(c.use) && slices.ContainsFunc(cmp.Or(d.Config.Profiles().Of(d.PluginName), d.profile()).Harms, harms) {
 		return
 	}
 	f.Policies = append(f.Policies, c.use)

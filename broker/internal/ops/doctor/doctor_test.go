@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/config"
-	"github.com/csiward/csiward/broker/internal/config/profile"
 	"github.com/csiward/csiward/broker/internal/core/evidence"
 	"github.com/csiward/csiward/broker/internal/core/trace"
 	"github.com/csiward/csiward/broker/internal/core/watch"
@@ -287,7 +286,7 @@ func TestTheCureIsNamedAndSuggested(t *testing.T) {
 
 // Whatever was seen, the suggestion for a known driver holds no setting that its profile calls harmful.
 func TestNoSuggestionHarmsAKnownDriver(t *testing.T) {
-	for _, p := range profile.All() {
+	for _, p := range config.Shipped() {
 		if len(p.Drivers) == 0 {
 			continue
 		}

@@ -12,7 +12,6 @@ import (
 const suggestionHeader = `# Suggested by csiward doctor. Everything here only observes: the log and explain show what it would do.
 # This is not the config in force. Merge it into yours, or the policies that you enforce now will stop.
 version: 1
-drivers:
 `
 
 // suggest returns a config with each driver's profile, and the cures that the profile lacks.
@@ -20,6 +19,10 @@ drivers:
 func suggest(exams []*exam) string {
 	text := []byte(suggestionHeader)
 	line := func(format string, args ...any) { text = fmt.Appendf(text, format+"\n", args...) }
+	if files := ownProfiles(exams); len(files) > 0 {
+		line("profiles: [%s]", strings.Join(files, ", "))
+	}
+	line("drivers:")
 	for _, e := range exams {
 		d := e.driver
 		line("  - seesMounts: %t", d.Config.SeesMounts)
@@ -52,4 +55,16 @@ func suggest(exams []*exam) string {
 		}
 	}
 	return string(text)
+}
+
+// ownProfiles returns the quoted paths of the config's profile files, which all its drivers share.
+func ownProfiles(exams []*exam) (files []string) {
+	for _, e := range exams[:min(1, len(exams))] {
+		for _, p := range e.driver.Config.WithOwn {
+			if p.File != "" {
+				files = append(files, quote(p.File))
+			}
+		}
+	}
+	return files
 }

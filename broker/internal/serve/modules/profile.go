@@ -6,6 +6,8 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/config/profile"
+	"github.com/csiward/csiward/broker/internal/core/chain"
+	"github.com/csiward/csiward/plugins"
 )
 
 // Resolved is what a driver's name has decided.
@@ -25,8 +27,12 @@ func (d *Driver) Resolve(ctx context.Context, driverName, nodeName string) *Driv
 	resolved := *d
 	resolved.Resolved = &Resolved{}
 	if d.Profile != nil {
-		brought := resolved.bring(ctx, d.Profile.For(driverName), nodeName)
-		resolved.Loaded = slices.Insert(slices.Clone(d.Loaded), min(d.Profile.At, len(d.Loaded)), brought...)
+		brought := resolved.bring(ctx, d.ProfileFor(driverName), nodeName)
+		resolved.Loaded = nil
+		for _, p := range d.Loaded {
+			resolved.Loaded = append(resolved.Loaded, resolved.inherit(ctx, p, nodeName))
+		}
+		resolved.Loaded = slices.Insert(resolved.Loaded, min(d.Profile.At, len(d.Loaded)), brought...)
 	}
 	var running []*config.Policy
 	for _, p := range resolved.Loaded {
@@ -34,7 +40,7 @@ func (d *Driver) Resolve(ctx context.Context, driverName, nodeName string) *Driv
 			running = append(running, p.Config)
 		}
 	}
-	resolved.Resolved.Harms = d.Harms(driverName, running)
+	resolved.Resolved.Harms = append(resolved.Resolved.Harms, d.Harms(driverName, running)...)
 	return &resolved
 }
 
@@ -64,16 +70,66 @@ func (d *Driver) bring(ctx context.Context, from *profile.Profile, nodeName stri
 	return loaded
 }
 
+// inherit returns p with what it takes over from the profile's policy of its name, if there is one.
+// Like bring, it breaks nothing: what does not go with p's own settings is not taken.
+func (d *Driver) inherit(ctx context.Context, p *Policy, nodeName string) *Policy {
+	r := d.Resolved
+	heir := d.Inherit(*p.Config, r.Profile, false)
+	if heir == nil {
+		return p
+	}
+	next := *p
+	next.Config = &heir.Policy
+	if heir.SettingsJSON != p.Config.SettingsJSON && p.module != nil && p.Broken() == nil {
+		merged := Policy{Config: next.Config}
+		d.load(ctx, &merged)
+		if m := merged.module.Manifest(); len(m.GetProblems()) == 0 && (d.SeesMounts || !m.GetNeedsMounts()) {
+			next.module, next.Warnings = d.pool.inPlaceOf(merged.module, p.module), merged.Warnings
+		} else {
+			d.pool.release(merged.module)
+			*heir = *d.Inherit(*p.Config, r.Profile, true)
+			for _, problem := range merged.Problems {
+				problem.Message = "takes none of the profile's settings, since with them: " + problem.Message
+				r.Harms = append(r.Harms, problem)
+			}
+		}
+	}
+	next.Mode = heir.ModeOn(nodeName)
+	if heir.Narrowed && next.module != nil && next.Broken() == nil && len(chain.Check(next.chainPolicy(), d.SeesMounts)) > 0 {
+		next.Mode, heir.Inherited = config.Off, "is off, since "+config.OutsideMatch
+	}
+	for i := range r.LeftOut {
+		if r.LeftOut[i].Policy == heir.Name {
+			r.LeftOut[i].Inherited = heir.Inherited
+		}
+	}
+	return &next
+}
+
+// inPlaceOf returns a module that is m, and whose release frees both. The config
+// as it was loaded still has old, and may be mended and resolved again.
+func (p *Pool) inPlaceOf(m, old *sharedModule) *sharedModule {
+	return &sharedModule{Module: closer{m.Module, func() { p.release(m); p.release(old) }}, key: m.key, users: 1}
+}
+
+type closer struct {
+	plugins.Module
+	close func()
+}
+
+func (c closer) Close() error {
+	c.close()
+	return nil
+}
+
 // MayBring names the policies that the driver's profile could still add.
 func (d *Driver) MayBring() (names []string) {
-	if d.Profile == nil || d.Resolved != nil {
+	if d.Resolved != nil {
 		return nil
 	}
-	for _, p := range profile.All() {
-		if d.Profile.Name == profile.Auto || d.Profile.Name == p.Name {
-			for _, policy := range p.PoliciesHere() {
-				names = append(names, policy.Name)
-			}
+	for _, p := range d.Candidates() {
+		for _, policy := range p.PoliciesHere() {
+			names = append(names, policy.Name)
 		}
 	}
 	return names

@@ -1,0 +1,139 @@
+# How the tests play the driver of each profile. docs/conformance.md explains the keys.
+aws-ebs:
+  habits: [trustMount, resizeAfterMount, bindUnchecked, remountDead]
+  habitErrors:
+    resizeAfterMount: 'Could not resize volume "vol-1" ("/dev/nvme1n1"):  exit status 1'
+  passingErrors:
+    - {method: NodeStageVolume, code: NotFound, message: 'Failed to find device path /dev/xvdaa. no device path for device "/dev/xvdaa" volume "vol-1" found'}
+    - {method: NodeStageVolume, code: Aborted, message: An operation with the given volume="vol-1" is already in progress}
+  lastingErrors:
+    - {method: NodeStageVolume, code: NotFound, message: Failed to find device path /dev/xvdaa. refusing to mount /dev/nvme1n1 because it claims to be vol2 but should be vol1}
+    - {method: ControllerPublishVolume, code: ResourceExhausted, message: Attachment limit exceeded for volume "vol-1" on node "i-1"}
+aws-efs:
+  habits: [noStage, noAttach, noBlock, mountAgain, refuseUnknownContext]
+  passingErrors:
+    - {method: NodePublishVolume, code: Aborted, message: 'The number of concurrent mount calls is 10, which has reached the limit'}
+  lastingErrors:
+    - {method: NodePublishVolume, code: InvalidArgument, message: Volume context property owner not supported.}
+azure-blob:
+  habits: [noAttach, noBlock, fuse, flagsAsArguments, addReadonly, bindUnchecked, trustMount]
+  variants:
+    NFS protocol: [noAttach, noBlock, chmodAfterMount, bindUnchecked, trustMount]
+    workload identity: [noAttach, noBlock, fuse, emptyStage, flagsAsArguments, addReadonly, trustMount]
+  passingErrors:
+    - {method: NodeStageVolume, code: Internal, message: 'Could not mount target "/stage": transport endpoint is not connected'}
+    - {method: NodeStageVolume, code: Aborted, message: An operation with the given Volume ID rg#account#container already exists}
+  lastingErrors:
+    - {method: NodeStageVolume, code: Internal, message: 'Mount failed with error: exit status 1, output: authentication failed'}
+azure-disk:
+  habits: [trustMount, resizeAfterMount, bindUnchecked]
+  habitErrors:
+    resizeAfterMount: 'NodeStageVolume: could not resize volume /dev/sdc (/stage):  exit status 1'
+  passingErrors:
+    - {method: NodeStageVolume, code: Internal, message: 'could not mount target "/stage": input/output error'}
+    - {method: NodeStageVolume, code: Aborted, message: An operation with the given Volume ID disk-1 already exists}
+  lastingErrors:
+    # The driver has already polled for two minutes, which is all the time that kubelet gives.
+    - {method: NodeStageVolume, code: Internal, message: failed to find disk on lun 1. timed out waiting for the condition}
+ceph-rbd:
+  habits: [noAttach, stageInSubdirectory, trustMount, undoFailedMount, bindUnchecked, addReadonly]
+  passingErrors:
+    - {method: NodeStageVolume, code: Aborted, message: an operation with the given Volume ID 0001-a already exists}
+  lastingErrors:
+    - {method: NodeStageVolume, code: Internal, message: rbd image pool/csi-vol-1 is still being used}
+cephfs:
+  habits: [noAttach, noBlock, fuse, selfRepair, trustMount, addReadonly]
+  variants:
+    kernel client: [noAttach, noBlock, trustMount, addReadonly]
+  passingErrors:
+    - {method: NodeStageVolume, code: Aborted, message: an operation with the given Volume ID 0001-a already exists}
+  lastingErrors:
+    - {method: NodePublishVolume, code: Internal, message: staging path /stage for volume 0001-a is not a mountpoint}
+csi-rclone:
+  habits: [noStage, noAttach, noBlock, fuse, lateMount, ignoreReadonly, trustMount]
+  lastingErrors:
+    - {method: NodePublishVolume, code: Internal, message: "mounting failed: exit status 1 cmd: 'rclone' remote: ':s3:bucket'"}
+gce-pd:
+  habits: [trustMount, resizeAfterMount, bindUnchecked, addReadonly]
+  habitErrors:
+    resizeAfterMount: "error when resizing volume disk-1 from device '/dev/sdb' at path '/stage': exit status 1"
+  passingErrors:
+    - {method: NodeStageVolume, code: Internal, message: 'Error when getting device path: error verifying GCE PD ("disk-1") is attached'}
+    - {method: NodeStageVolume, code: Aborted, message: An operation with the given Volume ID disk-1 already exists}
+  lastingErrors:
+    - {method: ControllerPublishVolume, code: Unavailable, message: ControllerPublish not permitted on node "node-1" due to backoff condition}
+gcs-fuse:
+  habits: [noStage, noAttach, noBlock, daemonInPod, trustMount]
+  passingErrors:
+    - {method: NodePublishVolume, code: Aborted, message: 'NodePublishVolume request is aborted due to rate limit: context canceled'}
+  lastingErrors:
+    - {method: NodePublishVolume, code: FailedPrecondition, message: failed to find the sidecar container in Pod spec}
+    - {method: NodePublishVolume, code: Unavailable, message: 'benign error: signal: terminated'}
+generic:
+  passingErrors:
+    - {method: NodePublishVolume, code: Unavailable, message: the backend is busy}
+  lastingErrors:
+    - {method: NodePublishVolume, code: Internal, message: mount failed}
+hostpath:
+  habits: [emptyStage, hostBind, trustMount]
+  lastingErrors:
+    - {method: NodePublishVolume, code: FailedPrecondition, message: volume "1234" must be staged before publishing}
+juicefs:
+  habits: [noStage, noAttach, noBlock, trustMount, addReadonly]
+  passingErrors:
+    - {method: NodePublishVolume, code: Aborted, message: 'volume pvc-1 target /target operation is already in progress, try again later'}
+  lastingErrors:
+    - {method: NodePublishVolume, code: Internal, message: 'Could not mount juicefs: wait for mount pvc-1 ready failed'}
+k8s-csi-s3:
+  habits: [noAttach, noBlock, fuse, remountMissingStage, ignoreReadonly, trustMount]
+  lastingErrors:
+    - {method: NodeStageVolume, code: Unknown, message: Timeout waiting for mount}
+longhorn:
+  habits: [selfRepair, trustMount, remountDead]
+  passingErrors:
+    - {method: NodeStageVolume, code: InvalidArgument, message: volume pvc-1 hasn't been attached yet}
+    - {method: NodeStageVolume, code: Aborted, message: volume pvc-1 is not ready for workloads}
+  lastingErrors:
+    - {method: NodeStageVolume, code: NotFound, message: volume pvc-1 not found}
+lvm-localpv:
+  habits: [noStage, noAttach, trustMount]
+  passingErrors:
+    - {method: NodePublishVolume, code: Internal, message: 'verifyMount: volume is not ready to be mounted'}
+  lastingErrors:
+    - {method: NodePublishVolume, code: Internal, message: 'verifyMount: volume is owned by different node'}
+mountpoint-s3:
+  habits: [noStage, noAttach, noBlock, trustMount, remountDead, refresh, addReadonly]
+  lastingErrors:
+    - {method: NodePublishVolume, code: Internal, message: 'Could not mount "bucket" at "/target": Mountpoint Pod mp-1 failed: no such bucket'}
+nfs:
+  habits: [noStage, noAttach, noBlock, trustMount, chmodAfterMount]
+  habitErrors:
+    chmodAfterMount: read-only file system
+  passingErrors:
+    - {method: NodePublishVolume, code: Aborted, message: An operation with the given Volume ID server#share already exists}
+  lastingErrors:
+    # The mount goes on, so a retry would start a second one.
+    - {method: NodePublishVolume, code: Internal, message: 'mount volume server:/share to /target timeout after 110s'}
+secrets-store:
+  habits: [inline, trustMount, trustFreshTarget, undoFailedMount, refresh, requireReadonly]
+  lastingErrors:
+    - {method: NodePublishVolume, code: Unknown, message: 'failed to mount secrets store objects for pod default/web, err: error connecting to provider "vault"'}
+smb:
+  habits: [noAttach, noBlock, trustMount, bindUnchecked]
+  passingErrors:
+    - {method: NodeStageVolume, code: Internal, message: 'Could not mount target /stage: host is down'}
+  lastingErrors:
+    - {method: NodeStageVolume, code: Aborted, message: An operation with the given Volume ID server/share already exists}
+    - {method: NodeStageVolume, code: Internal, message: 'volume(v) mount "//server/share" on "/stage" failed with mount error(13): Permission denied'}
+spiffe:
+  habits: [inline, hostBind, requireReadonly, refuseMountFlags, trustMount]
+  lastingErrors:
+    - {method: NodePublishVolume, code: InvalidArgument, message: only ephemeral volumes are supported}
+topolvm:
+  habits: [noStage, noAttach, trustMount, chmodAfterMount]
+  variants:
+    before v0.33: [noStage, noAttach, trustMount, chmodAfterMount, deviceNode]
+  habitErrors:
+    chmodAfterMount: 'chmod 2777 failed: target=/target, error=chmod /target: read-only file system'
+  lastingErrors:
+    - {method: NodePublishVolume, code: NotFound, message: 'failed to find LV: 1234'}
