@@ -81,15 +81,10 @@ func (d *Driver) inherit(ctx context.Context, p *Policy, nodeName string) *Polic
 	next := *p
 	next.Config = &heir.Policy
 	if heir.SettingsJSON != p.Config.SettingsJSON && p.module != nil && p.Broken() == nil {
-		merged := Policy{Config: next.Config}
-		d.load(ctx, &merged)
-		if m := merged.module.Manifest(); len(m.GetProblems()) == 0 && (d.SeesMounts || !m.GetNeedsMounts()) {
-			next.module, next.Warnings = d.pool.inPlaceOf(merged.module, p.module), merged.Warnings
-		} else {
-			d.pool.release(merged.module)
+		if problems := d.retune(ctx, &next); len(problems) > 0 {
 			*heir = *d.Inherit(*p.Config, r.Profile, true)
-			for _, problem := range merged.Problems {
-				problem.Message = "takes none of the profile's settings, since with them: " + problem.Message
+			for _, problem := range problems {
+				problem.Message = "the policy takes none of the profile's settings, since beside them this is a mistake: " + problem.Message
 				r.Harms = append(r.Harms, problem)
 			}
 		}
@@ -106,12 +101,25 @@ func (d *Driver) inherit(ctx context.Context, p *Policy, nodeName string) *Polic
 	return &next
 }
 
-// inPlaceOf returns a module that is m, and whose release frees both. The config
-// as it was loaded still has old, and may be mended and resolved again.
-func (p *Pool) inPlaceOf(m, old *sharedModule) *sharedModule {
-	return &sharedModule{Module: closer{m.Module, func() { p.release(m); p.release(old) }}, key: m.key, users: 1}
+// retune gives p a module for the settings that it has now, or says why they do not work.
+func (d *Driver) retune(ctx context.Context, p *Policy) config.Problems {
+	unmatched := *p.Config
+	unmatched.Match = config.Match{}
+	tuned, old := Policy{Config: &unmatched}, p.module
+	if d.load(ctx, &tuned); tuned.Failure != nil {
+		return config.Problems{*tuned.Failure}
+	}
+	if len(tuned.Problems) > 0 {
+		d.pool.release(tuned.module)
+		return tuned.Problems
+	}
+	// The config as it was loaded still has the old module, and may be mended and resolved again.
+	release := func() { d.pool.release(tuned.module); d.pool.release(old) }
+	p.module, p.Warnings = &sharedModule{Module: closer{tuned.module.Module, release}, key: tuned.module.key, users: 1}, tuned.Warnings
+	return nil
 }
 
+// closer is a module that only has others released when it is closed.
 type closer struct {
 	plugins.Module
 	close func()
