@@ -18,7 +18,7 @@ func TestModulesInARegistryStayOutOfTheConfigMap(t *testing.T) {
 	same(t, "the modules in the ConfigMap", 0, len(configMap.BinaryData))
 	contains(t, configMap.Data["config.yaml"], reference)
 	contains(t, notes, "cannot pull", "its settings are not checked")
-	contains(t, out, "secretName: first", "name: DOCKER_CONFIG", "path: config.json")
+	contains(t, out, "secretName: first", "name: DOCKER_CONFIG", "!.dockerconfigjson")
 
 	changed, _ := inject(t, out, deploy.Options{PullSecret: "second"})
 	same(t, "the manifests with another Secret", strings.Replace(out, "secretName: first", "secretName: second", 1), changed)

@@ -14,7 +14,7 @@ import (
 	"github.com/csiward/csiward/deploy/internal/yamledit"
 )
 
-// configure puts a workload's ConfigMap and RBAC in the stream, in place of earlier ones.
+// configure puts a workload's ConfigMaps and RBAC in the stream, in place of earlier ones.
 func (r *run) configure(ctx context.Context, w *sidecar.Workload, at listItem, config *bundle.Bundle) error {
 	r.used[config] = true
 	if err := config.Fits(ctx, w.Flags()); err != nil {
@@ -27,7 +27,7 @@ func (r *run) configure(ctx context.Context, w *sidecar.Workload, at listItem, c
 	if config.Access.Any() && namespace == "" {
 		return errors.New("it names no namespace, which the RBAC for the config's kubernetes options needs; give --namespace")
 	}
-	if config.Access.Any() && w.ServiceAccount() == "default" {
+	if (config.Access.Any() || w.SharesNotes(config)) && w.ServiceAccount() == "default" {
 		r.note("warning: %s runs as the default service account, so other pods of its namespace get the broker's RBAC too; give it one of its own", w)
 	}
 	if config.Access.Evictions {
@@ -37,9 +37,9 @@ func (r *run) configure(ctx context.Context, w *sidecar.Workload, at listItem, c
 	}
 
 	earlier := r.owned(w)
-	deleteRBAC := w.DeleteRBAC(nodesOf(earlier))
+	deleteRBAC, deleteNotes := w.DeleteRBAC(nodesOf(earlier)), w.DeleteNotes(namespace)
 	for _, object := range w.Configure(config, namespace) {
-		i := slices.IndexFunc(earlier, func(p listItem) bool { return p.object.Text("kind") == object.Text("kind") })
+		i := slices.IndexFunc(earlier, func(p listItem) bool { return sidecar.Replaces(object, p.object) })
 		if i < 0 {
 			at.insertBefore(object)
 			continue
@@ -47,10 +47,14 @@ func (r *run) configure(ctx context.Context, w *sidecar.Workload, at listItem, c
 		earlier[i].update(object)
 		earlier = slices.Delete(earlier, i, i+1)
 	}
+	for _, p := range earlier {
+		p.remove()
+	}
+	if deleteNotes != "" && !w.SharesNotes(config) {
+		r.note("%s no longer needs its notes. kubectl apply deletes nothing, so once its new pods run:", w)
+		r.note("  %s", deleteNotes)
+	}
 	if deleteRBAC != "" && !config.Access.Any() {
-		for _, p := range earlier {
-			p.remove()
-		}
 		r.note("%s no longer needs its RBAC. kubectl apply deletes nothing, so run:", w)
 		r.note("  %s", deleteRBAC)
 	}

@@ -199,8 +199,9 @@ func (r *run) change(ctx context.Context, w *sidecar.Workload, p listItem, confi
 			}
 		}
 	}
-	if r.PullSecret != "" {
-		w.SetPullSecret(r.PullSecret)
+	// An earlier release mounted one key of the Secret. Its broker reads no other, so that changes only with these options.
+	if secret := cmp.Or(r.PullSecret, w.PullSecret()); secret != "" && r.PullSecret+r.Image != "" {
+		w.SetPullSecret(secret)
 	}
 	if r.HTTPPort != nil {
 		if err := w.SetHTTPPort(*r.HTTPPort); err != nil {
@@ -227,9 +228,11 @@ func (r *run) remove(w *sidecar.Workload) {
 		p.remove()
 	}
 	r.note("%s is restored. kubectl apply deletes nothing, so once its new pods run:", w)
-	r.note("  %s", w.DeleteConfigMap(cmp.Or(w.Namespace(), r.Namespace)))
-	if command := w.DeleteRBAC(nodesOf(owned)); command != "" {
-		r.note("  %s", command)
+	namespace := cmp.Or(w.Namespace(), r.Namespace)
+	for _, command := range []string{w.DeleteConfigMap(namespace), w.DeleteNotes(namespace), w.DeleteRBAC(nodesOf(owned))} {
+		if command != "" {
+			r.note("  %s", command)
+		}
 	}
 	if dir := w.HostStateDir(); dir != "" {
 		r.note("  # %q stays on each node, and can then be deleted", dir)

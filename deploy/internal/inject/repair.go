@@ -24,6 +24,12 @@ func (r *run) again(ctx context.Context, w *sidecar.Workload, p listItem) error 
 	if err := r.change(ctx, w, p, r.configs[w.IsNode()]); err != nil {
 		return err
 	}
+	for _, owned := range r.owned(w) {
+		if sidecar.HoldsNotes(owned.object) {
+			owned.remove()
+			r.note("%s: the ConfigMap with its notes is left out, since applying this copy would undo later notes", w)
+		}
+	}
 	if w.IsNode() && w.Restarts() {
 		r.note("%s: this change restarts the driver's pods, which ends the FUSE mounts of any daemon in them", w)
 	}

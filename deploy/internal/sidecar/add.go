@@ -148,27 +148,35 @@ func stateDirOf(found *wiring.Wiring) string {
 	return stateDir
 }
 
-func (w *Workload) mountVolumes(found *wiring.Wiring) {
-	mount := func(v volume, m volumeMount) {
-		m.Name = v.Name
-		w.spec.Get("volumes").Append(yamledit.From(v))
-		w.container().Get("volumeMounts").Append(yamledit.From(m))
+// mount gives the pod the volume, in place of one of that name, and the sidecar the mount unless it has one.
+func (w *Workload) mount(v volume, m volumeMount) {
+	if volumes := ensureList(w.spec, "volumes"); volumes.Named(v.Name) == nil {
+		volumes.Append(yamledit.From(v))
+	} else {
+		volumes.Named(v.Name).Become(yamledit.From(v))
 	}
+	m.Name = v.Name
+	if mounts := ensureList(w.container(), "volumeMounts"); mounts.Named(v.Name) == nil {
+		mounts.Append(yamledit.From(m))
+	}
+}
+
+func (w *Workload) mountVolumes(found *wiring.Wiring) {
 	// Without its ConfigMap the broker still serves, from its last good config.
-	mount(volume{Name: configVolume, ConfigMap: configMapSource{Name: w.record.ID, Optional: true}}, volumeMount{MountPath: configDir, ReadOnly: true})
-	mount(token(false), volumeMount{MountPath: tokenDir, ReadOnly: true})
+	w.mount(volume{Name: configVolume, ConfigMap: configMapSource{Name: w.record.ID, Optional: true}}, volumeMount{MountPath: configDir, ReadOnly: true})
+	w.mount(token(false), volumeMount{MountPath: tokenDir, ReadOnly: true})
 	switch {
 	case !found.Node:
-		mount(volume{Name: stateVolume, EmptyDir: &struct{}{}}, volumeMount{MountPath: stateDir})
+		w.mount(volume{Name: stateVolume, EmptyDir: &struct{}{}}, volumeMount{MountPath: stateDir})
 	case stateDirOf(found) == stateDir:
 		// The socket's path tells apart workloads of the same name, since a manifest may leave out the namespace.
 		dir := path.Join(stateDir, objectName(strings.ReplaceAll(w.object.Text("metadata", "name"), "/", "-"), shortHash(found.Socket.Host)))
-		mount(volume{Name: stateVolume, HostPath: hostPath{dir, "DirectoryOrCreate"}}, volumeMount{MountPath: stateDir})
+		w.mount(volume{Name: stateVolume, HostPath: hostPath{dir, "DirectoryOrCreate"}}, volumeMount{MountPath: stateDir})
 	}
 	names := []string{podsVolume, stagingVolume}
 	for i, dir := range []wiring.HostDir{found.Pods, found.Staging} {
 		if dir.Host != "" {
-			mount(volume{Name: names[i], HostPath: hostPath{dir.Host, "DirectoryOrCreate"}}, volumeMount{MountPath: dir.At, ReadOnly: true, MountPropagation: "HostToContainer"})
+			w.mount(volume{Name: names[i], HostPath: hostPath{dir.Host, "DirectoryOrCreate"}}, volumeMount{MountPath: dir.At, ReadOnly: true, MountPropagation: "HostToContainer"})
 		}
 	}
 }

@@ -15,8 +15,7 @@ func (w *Workload) SetDevices(wanted bool) (changed bool) {
 	case wanted == (present != nil):
 		return false
 	case wanted:
-		volumes.Append(yamledit.From(volume{Name: devVolume, HostPath: hostPath{devDir, "Directory"}}))
-		ensureList(w.container(), "volumeMounts").Append(yamledit.From(volumeMount{Name: devVolume, MountPath: devDir, ReadOnly: true}))
+		w.mount(volume{Name: devVolume, HostPath: hostPath{devDir, "Directory"}}, volumeMount{MountPath: devDir, ReadOnly: true})
 		w.container().Set(terminationKey, yamledit.String(terminationLog))
 	default:
 		volumes.Remove(present)

@@ -16,10 +16,10 @@ const (
 	evictions = "pods/eviction"
 )
 
-// Configure returns the ConfigMap and the RBAC for a config, and gives the
-// sidecar a token if it needs one. Only RBAC needs the namespace.
+// Configure returns the ConfigMaps and the RBAC for a config, and gives the
+// sidecar a token if it needs one. Only a ClusterRole needs the namespace.
 func (w *Workload) Configure(b *bundle.Bundle, namespace string) []*yamledit.Node {
-	needed := b.Access.Any() || b.Lists && w.servesController()
+	needed := b.Access.Any() || w.SharesNotes(b) || b.Lists && w.servesController()
 	if v := w.spec.Get("volumes").Named(tokenVolume); v != nil && (v.Get("projected") != nil) != needed {
 		v.Become(yamledit.From(token(needed)))
 	}
@@ -27,6 +27,7 @@ func (w *Workload) Configure(b *bundle.Bundle, namespace string) []*yamledit.Nod
 		APIVersion: "v1", Kind: "ConfigMap", Metadata: owned(w.record.ID, w.configMapName(), w.Namespace()),
 		Data: map[string]string{configFile: b.Config}, BinaryData: b.Modules,
 	})}
+	objects = append(objects, w.configureNotes(w.SharesNotes(b))...)
 	if !b.Access.Any() {
 		w.record.RBAC = ""
 		w.save()
@@ -47,23 +48,26 @@ func (w *Workload) Configure(b *bundle.Bundle, namespace string) []*yamledit.Nod
 // servesController reports whether the pod gets controller calls. A node's pod does if it has callers besides the registrar.
 func (w *Workload) servesController() bool { return !w.IsNode() || len(w.record.Callers) > 1 }
 
+func allow(group, resource string, verbs ...string) rule {
+	return rule{APIGroups: []string{group}, Resources: []string{resource}, Verbs: verbs}
+}
+
 func rules(a bundle.Access, controller bool) (granted []rule) {
-	follow := []string{"list", "watch"}
 	if a.Events {
-		granted = append(granted, rule{[]string{""}, []string{"events"}, []string{"create", "patch"}})
+		granted = append(granted, allow("", "events", "create", "patch"))
 	}
 	// A controller's Event goes on the claim, which only the PV names.
 	if a.Volumes || a.Attachments || a.Events && controller {
-		granted = append(granted, rule{[]string{""}, []string{"persistentvolumes"}, follow})
+		granted = append(granted, allow("", "persistentvolumes", "list", "watch"))
 	}
 	if a.Attachments {
-		granted = append(granted, rule{[]string{"storage.k8s.io"}, []string{"volumeattachments"}, follow})
+		granted = append(granted, allow("storage.k8s.io", "volumeattachments", "list", "watch"))
 	}
 	if a.Pods {
-		granted = append(granted, rule{[]string{""}, []string{"pods"}, []string{"list"}})
+		granted = append(granted, allow("", "pods", "list"))
 	}
 	if a.Evictions {
-		granted = append(granted, rule{[]string{""}, []string{evictions}, []string{"create"}})
+		granted = append(granted, allow("", evictions, "create"))
 		granted = append(granted, evictionReads()...)
 	}
 	return granted
@@ -71,8 +75,7 @@ func rules(a bundle.Access, controller bool) (granted []rule) {
 
 // evictionReads tell whether the driver is registered, and which of a pod's claims a mount belongs to.
 func evictionReads() []rule {
-	get := []string{"get"}
-	return []rule{{[]string{"storage.k8s.io"}, []string{"csinodes"}, get}, {[]string{""}, []string{"persistentvolumeclaims"}, get}}
+	return []rule{allow("storage.k8s.io", "csinodes", "get"), allow("", "persistentvolumeclaims", "get")}
 }
 
 // CompleteRole gives a generated ClusterRole that allows evictions the reads that they need, and reports whether it lacked any.
@@ -107,18 +110,31 @@ func IsGenerated(object *yamledit.Node) bool {
 	return object.Get("metadata", "annotations", ownerKey) != nil
 }
 
+// Replaces reports whether an object that Configure has made is a new form of an earlier one.
+func Replaces(object, earlier *yamledit.Node) bool {
+	return object.Text("kind") == earlier.Text("kind") &&
+		object.Text("metadata", "annotations", ownerKey) == earlier.Text("metadata", "annotations", ownerKey)
+}
+
 // Owns reports whether Configure made the object for this injected workload.
 func (w *Workload) Owns(object *yamledit.Node) bool {
 	id := object.Text("metadata", "annotations", ownerKey)
-	if object.Text("kind") == "ConfigMap" {
-		return id == w.record.ID && object.Text("metadata", "namespace") == w.Namespace()
+	if slices.Contains([]string{"ConfigMap", "Role", "RoleBinding"}, object.Text("kind")) {
+		return (id == w.record.ID || id == w.notesID()) && object.Text("metadata", "namespace") == w.Namespace()
 	}
 	return id != "" && id == w.record.RBAC
 }
 
 // DeleteConfigMap returns the command that deletes an injected workload's ConfigMap.
 func (w *Workload) DeleteConfigMap(namespace string) string {
-	command := "kubectl delete --ignore-not-found " + shellWord("configmap/"+w.configMapName())
+	return deleteCommand(namespace, w.configMapName(), "configmap")
+}
+
+func deleteCommand(namespace, name string, kinds ...string) string {
+	command := "kubectl delete --ignore-not-found"
+	for _, kind := range kinds {
+		command += " " + shellWord(kind+"/"+name)
+	}
 	if namespace != "" {
 		command += " --namespace " + shellWord(namespace)
 	}
@@ -137,7 +153,7 @@ func (w *Workload) DeleteRBAC(owned []*yamledit.Node) string {
 			name = object.Text("metadata", "name")
 		}
 	}
-	return "kubectl delete --ignore-not-found " + shellWord("clusterrolebinding/"+name) + " " + shellWord("clusterrole/"+name)
+	return deleteCommand("", name, "clusterrolebinding", "clusterrole")
 }
 
 // HostStateDir is the directory that the sidecar leaves on each node, if it has its own.

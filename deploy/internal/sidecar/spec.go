@@ -104,9 +104,8 @@ type configMapSource struct {
 }
 
 type secretSource struct {
-	Name     string    `json:"secretName"`
-	Optional bool      `json:"optional"`
-	Items    []keyPath `json:"items"`
+	Name     string `json:"secretName"`
+	Optional bool   `json:"optional"`
 }
 
 type keyPath struct {
@@ -128,7 +127,7 @@ type downwardAPI struct {
 	Items []fieldSource `json:"items"`
 }
 
-// object is a ConfigMap, a ClusterRole or a ClusterRoleBinding.
+// object is a ConfigMap, a role or a binding.
 type object struct {
 	APIVersion string            `json:"apiVersion"`
 	Kind       string            `json:"kind"`
@@ -150,6 +149,7 @@ type metadata struct {
 type rule struct {
 	APIGroups []string `json:"apiGroups"`
 	Resources []string `json:"resources"`
+	Names     []string `json:"resourceNames,omitempty"`
 	Verbs     []string `json:"verbs"`
 }
 
