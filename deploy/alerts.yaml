@@ -133,12 +133,15 @@ groups:
           description: The driver's own manifest may have been applied again. `csiward inject` repairs that.
 
       # Only calls that change something count, since probes and statistics would hide their failures.
+      # A call that a rule or a module refuses is no fault.
       - alert: CsiwardCallsFailing
         expr: >-
-          (sum without (grpc_status_code) (increase(csiward_operations_seconds_count{
+          (sum without (grpc_status_code, policy) (increase(csiward_operations_seconds_count{
           method_name=~".*/(Create.*|Delete.*|.*(Stage|Unstage|Publish|Unpublish|Expand|Modify)Volume)",
-          grpc_status_code!~"OK|Unimplemented"}[10m])) >= 3)
-          / sum without (grpc_status_code) (increase(csiward_operations_seconds_count[10m])) > 0.2
+          grpc_status_code!~"OK|Unimplemented"}[10m])
+          or -increase(csiward_refused_calls_total{grpc_status_code!="Unimplemented"}[10m])) >= 3)
+          / sum without (grpc_status_code, policy) (increase(csiward_operations_seconds_count[10m])
+          or -increase(csiward_refused_calls_total[10m])) > 0.2
         for: 10m
         labels: {severity: warning}
         annotations:

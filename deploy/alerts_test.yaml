@@ -353,6 +353,8 @@ tests:
       - {series: 'csiward_operations_seconds_count{instance="busy",driver_name="d",method_name="/csi.v1.Node/NodePublishVolume",grpc_status_code="OK"}', values: 0+50x60}
       - {series: 'csiward_operations_seconds_count{instance="busy",driver_name="d",method_name="/csi.v1.Node/NodePublishVolume",grpc_status_code="Internal"}', values: 0+1x60}
       - {series: 'csiward_operations_seconds_count{instance="burst",driver_name="d",method_name="/csi.v1.Node/NodeStageVolume",grpc_status_code="Internal"}', values: 0x9 8x50}
+      - {series: 'csiward_operations_seconds_count{instance="ordered",driver_name="d",method_name="/csi.v1.Controller/DeleteVolume",grpc_status_code="FailedPrecondition"}', values: 0+2x60}
+      - {series: 'csiward_refused_calls_total{instance="ordered",driver_name="d",policy="keep",method_name="/csi.v1.Controller/DeleteVolume",grpc_status_code="FailedPrecondition"}', values: 0+2x60}
     alert_rule_test:
       - {alertname: CsiwardCallsFailing, eval_time: 19m, exp_alerts: []}
       - {alertname: CsiwardCallsFailing, eval_time: 21m, exp_alerts: []}

@@ -2,7 +2,6 @@
 package readonly
 
 import (
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -23,7 +22,7 @@ func New() policy.Policy { return &readonly{} }
 func (p *readonly) Configure(s *policy.Setup) *policy.Manifest {
 	p.force = s.Bool("force", false, "Make every matched publish read-only, whatever its access mode. Never the shared stage.")
 	p.fallback = s.Choice("when", []string{"always", "failed"}, "With failed, a call goes as it came, and is repeated read-only if that fails.") == "failed"
-	verify := s.Bool("verify", s.SeesMounts && !p.fallback, "Fail a publish that came out writable. On by default where seesMounts is, unless when is failed.")
+	verifies := s.Bool("verify", s.SeesMounts && !p.fallback, "Fail a publish that came out writable. On by default where seesMounts is, unless when is failed.")
 	p.settle = settle.Read(s.Settings)
 	p.stageFlag = s.Bool("stageFlag", true, "Add ro to a stage's mount flags, and remove rw. With false they are left alone.")
 	p.skipJournal = s.Bool("skipJournal", false, "Retry a failed read-only stage without journal replay. Recent writes may be missing.")
@@ -35,7 +34,7 @@ func (p *readonly) Configure(s *policy.Setup) *policy.Manifest {
 		s.Problem("when", "leaves a call that succeeds as it is, so force and block: reject could not hold; remove them, or write always")
 	}
 
-	m := &policy.Manifest{Name: "readonly", Summary: "Makes reader-only volumes read-only, and checks that they are.", NeedsMounts: verify, SkipsLivePublishes: true}
+	m := &policy.Manifest{Name: "readonly", Summary: "Makes reader-only volumes read-only, and checks that they are.", NeedsMounts: verifies, SkipsLivePublishes: true}
 	m.Hooks = []*policy.Hook{{
 		Methods: []string{policy.ControllerPublishVolume, policy.NodeStageVolume, policy.NodePublishVolume},
 		Before:  !p.fallback, AfterFailure: true, Facts: []policy.Fact{policy.Fact_PAST, policy.Fact_MOUNTS}, NoRestage: true,
@@ -43,10 +42,8 @@ func (p *readonly) Configure(s *policy.Setup) *policy.Manifest {
 	if p.fallback {
 		m.Hooks[0].Methods = []string{policy.NodeStageVolume, policy.NodePublishVolume}
 	}
-	if verify {
-		m.Hooks = append(m.Hooks, &policy.Hook{
-			Methods: []string{policy.NodePublishVolume}, AfterSuccess: true, Facts: []policy.Fact{policy.Fact_PAST, policy.Fact_MOUNTS},
-		})
+	if verifies {
+		m.Hooks = append(m.Hooks, verifyHook())
 	}
 	if !p.force {
 		for _, hook := range m.Hooks {
@@ -69,7 +66,7 @@ func (p *readonly) Decide(e *policy.Event) *policy.Decision {
 	case e.GetMethod() == policy.NodeStageVolume && !p.stageFlag:
 		return nil
 	case after && e.GetOutcome().GetCode() == policy.Code_OK:
-		return p.verify(e, why)
+		return verify(e, p.settle, why, "let the pod write with verify: false")
 	case e.GetFacts().GetPast().GetHistory() == policy.History_REPEAT && !mountGone(e):
 		return nil // It may be in use. The core gives it the edits that it was made with.
 	case after:
@@ -113,27 +110,6 @@ func readonlyEdits(e *policy.Event) *policy.Edits {
 		edit.RemoveMountFlags = []string{"rw"}
 	}
 	return edit
-}
-
-func (p *readonly) verify(e *policy.Event, why string) *policy.Decision {
-	target, path := e.GetFacts().GetTarget(), e.GetRequest().GetTargetPath()
-	isNew := e.GetFacts().GetPast().GetLastSuccessMs() == 0
-	switch {
-	case isBlock(e), e.GetRequest().GetReadonly():
-		return nil // The container runtime enforces the caller's own readonly.
-	case !target.GetMounted():
-		d := policy.Report(fmt.Sprintf("%s, but the broker sees no mount at %s to verify", why, path))
-		if target != nil && isNew {
-			return settle.First(p.settle, d)
-		}
-		return d
-	case slices.Contains(target.GetOptions(), "ro"), slices.Contains(target.GetSuperOptions(), "ro"):
-		return nil
-	case e.GetEdits().GetReadonly() && isNew:
-		return policy.Fail(policy.Code_FAILED_PRECONDITION, fmt.Sprintf(
-			"%s, but the driver mounted %s writable; set readOnly on the pod's claim, or let the pod write with verify: false", why, path))
-	}
-	return policy.Report(fmt.Sprintf("%s, but %s is writable; it was not published under this policy, and is left as it is", why, path))
 }
 
 // afterFailure tries again without the journal, or else points at the edit as a possible cause.

@@ -25,7 +25,7 @@ func (b *broker) apply(c configuration, rejected error) {
 	b.mu.Unlock()
 	var added []setup
 	for _, loaded := range c.loaded {
-		s := setup{Driver: loaded, bypassAll: c.Config.Bypass, own: ownSockets(c.Config)}
+		s := setup{Driver: loaded, bypassAll: c.Config.Bypass, badConfig: c.Kind == report.NoPolicies, own: ownSockets(c.Config)}
 		if d := kept[loaded.Listen]; d != nil {
 			d.use(s)
 		} else {
@@ -76,6 +76,10 @@ func (b *broker) logApplied(c configuration) {
 		if p.Fresh && p.Config.EnforceOn != nil && b.NodeName == "" {
 			log.Warn("NODE_NAME is not set, so enforceOn leaves the policy observing")
 		}
+	}
+	if c.loaded.Loading() {
+		b.Log.Info("loading modules; only the calls that they may enforce on wait")
+		return
 	}
 	if c.Kind == report.FromFile && c.Config.StateDir != b.dir.Path() {
 		b.Log.Warn("stateDir changes only at a restart", "running", b.dir.Path(), "configured", c.Config.StateDir)

@@ -7,13 +7,18 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/ops/admin"
 	"github.com/csiward/csiward/broker/internal/ops/report"
+	"github.com/csiward/csiward/broker/internal/serve/modules"
 	"github.com/csiward/csiward/broker/internal/statedir/bypass"
 )
 
 // Bypass makes the change at once, also if it cannot be saved.
 func (b *broker) Bypass(_ context.Context, c bypass.Change) (report.Bypass, error) {
 	running, _ := b.snapshot()
-	if err := admin.CheckPolicy(c, b.policiesInForce(), b.switches); err != nil {
+	names := b.policiesInForce()
+	if running.Kind == report.NoPolicies {
+		names = append(names, modules.BadConfig)
+	}
+	if err := admin.CheckPolicy(c, names, b.switches); err != nil {
 		return report.Bypass{}, err
 	}
 	result, err := admin.Switch(b.switches, c)
@@ -29,6 +34,11 @@ func (b *broker) Bypass(_ context.Context, c bypass.Change) (report.Bypass, erro
 	result.BrokerRunning, result.BypassAll = true, running.Config.Bypass
 	if result.BypassAll && !c.On {
 		result.Warnings = append(result.Warnings, "the config still has bypass: true; remove it there")
+	}
+	for _, p := range running.loaded.All() {
+		if c.On && c.Policy == "" && p.GuardsDeletes() && !b.switches.LiftsOrder(p.Config.Name, c.Volume, true) {
+			result.Warnings = append(result.Warnings, fmt.Sprintf("policy %s may still refuse deletes; only a bypass that names it lifts that", p.Config.Name))
+		}
 	}
 	if c.On && c.Volume != "" && len(b.Explain(c.Volume).Volumes) == 0 {
 		result.Warnings = append(result.Warnings, fmt.Sprintf("the broker knows no volume %q yet; check that it is the driver's volume ID, not the name of a PV", c.Volume))

@@ -16,6 +16,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/core/operation"
 	"github.com/csiward/csiward/broker/internal/core/tape"
 	"github.com/csiward/csiward/broker/internal/core/watch"
+	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/kube"
 	"github.com/csiward/csiward/broker/internal/ops/history"
 	"github.com/csiward/csiward/broker/internal/ops/telemetry"
@@ -24,12 +25,15 @@ import (
 	"github.com/csiward/csiward/broker/internal/transport/instance"
 	"github.com/csiward/csiward/broker/internal/transport/register"
 	"github.com/csiward/csiward/internal/wait"
+	"github.com/csiward/csiward/plugins/policy"
 )
 
 // setup is what one config says of one driver.
 type setup struct {
 	*modules.Driver
 	bypassAll bool
+	// badConfig is set while the driver is served without the policies of a bad file.
+	badConfig bool
 	own       []string
 }
 
@@ -199,17 +203,35 @@ func (d *driver) swap(s setup) *register.Registration {
 // install hands the setup to the core. The caller holds mu.
 func (d *driver) install() (retired <-chan struct{}) {
 	d.resolve()
-	s, bypassed := d.setup, d.broker.switches.Covers
-	if s.bypassAll {
-		bypassed = func(string, string) bool { return true }
-	}
-	policies := chain.New(s.Chain(), bypassed)
-	if d.cluster.Use(s.Kubernetes); !policies.ListsAttachments() {
+	s, policies := d.setup, d.chain()
+	options := s.Kubernetes
+	options.Volumes = options.Volumes || policies.Reads(policy.Fact_PERSISTENT_VOLUME)
+	if d.cluster.Use(options); !policies.ListsAttachments() {
 		d.cluster.EndListings()
 	}
-	d.releaseSeries = d.observer.Hold(policyNames(modules.Loaded{s.Driver}))
+	names := policyNames(modules.Loaded{s.Driver})
+	if s.badConfig {
+		names = append(names, modules.BadConfig)
+	}
+	d.releaseSeries = d.observer.Hold(names)
 	defer d.watcher.Reconsider()
 	return d.core.Use(operation.Setup{Chain: policies, SeesMounts: s.SeesMounts, Sticky: s.Sticky})
+}
+
+// chain links the setup's policies to the bypasses. The caller holds mu.
+func (d *driver) chain() *chain.Chain {
+	s, switches := d.setup, d.broker.switches
+	policies := s.Chain()
+	if s.badConfig {
+		policies = append(policies, modules.ForBadConfig())
+	}
+	for i, p := range policies {
+		policies[i].NoCreates = !slices.Contains(d.instances.Driver().GetControllerCapabilities(), "CREATE_DELETE_VOLUME")
+		policies[i].OutlastsBypass = func(m *method.Method, volume string) bool {
+			return !switches.LiftsOrder(p.Name, volume, m.Delete) && (m.Delete || !s.bypassAll)
+		}
+	}
+	return chain.New(policies, func(name, volume string) bool { return s.bypassAll || switches.Covers(name, volume) })
 }
 
 // openFront does not give up: the socket may be held by a broker that is about

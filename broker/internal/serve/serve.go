@@ -46,7 +46,7 @@ type broker struct {
 	// wanted is nil until a config is in force.
 	wanted atomic.Pointer[wantedFiles]
 
-	// These are set before the phase leaves Starting for Serving.
+	// These are set before any front opens.
 	dir          statedir.Dir
 	admin        *admin.Server
 	switches     *bypass.Switches
@@ -109,13 +109,12 @@ func Run(ctx context.Context, o Options) error {
 	if err := b.openState(); err != nil {
 		return err
 	}
-	first, rejected, err := b.loadFirst(ctx)
-	if err != nil || ctx.Err() != nil {
-		first.loaded.Release()
+	b.refreshBypass()
+	ctx, giveUp := context.WithCancel(ctx)
+	defer giveUp() // before stop, which waits for the calls that wait for a module
+	if err := b.start(ctx); err != nil || ctx.Err() != nil {
 		return err
 	}
-	b.refreshBypass()
-	b.apply(first, rejected)
 	b.enter(report.Serving)
 	b.follow(b.lingering(ctx))
 	return nil

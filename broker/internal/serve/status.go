@@ -86,13 +86,14 @@ func (d *driver) policyStatus(p *modules.Policy) report.Policy {
 	c := p.Config
 	s := report.Policy{
 		Name: c.Name, Runtime: runtimeOf(c), Module: cmp.Or(c.Use, c.Wasm, c.Exec),
-		Version: p.Version(), SHA256: p.Digest, Mode: p.Mode, Broken: errorText(p.Broken()),
+		Version: p.Version(), SHA256: p.Digest, Mode: p.Mode, Broken: errorText(p.Broken()), Loading: p.Loading(),
+		GuardsDeletes: p.GuardsDeletes() && !d.broker.switches.LiftsOrder(c.Name, "", true),
 	}
 	if p.Mode != config.Off && (d.setup.bypassAll || d.broker.switches.Covers(c.Name, "")) {
 		s.Mode = report.Bypassed
 	}
 	if d.observer != nil {
-		s.Matches = d.observer.Matches(c.Name)
+		s.Matches, s.Refused = d.observer.Counts(c.Name)
 	}
 	return s
 }

@@ -8,7 +8,6 @@ import (
 	"slices"
 
 	"github.com/csiward/csiward/broker/internal/config"
-	"github.com/csiward/csiward/broker/internal/csi/call"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/plugins"
 	"github.com/csiward/csiward/plugins/policy"
@@ -18,15 +17,23 @@ import (
 type Policy struct {
 	Name   string
 	Module plugins.Module
-	// Broken says why Module is nil. Such a policy fails, under its onError, for
-	// the methods that its match names; with none named, for all that change state.
-	Broken      error
+	// Broken says why Module is nil. Such a policy fails, under its onError, for the methods that it may be for.
+	Broken error
+	// Covers are those methods, if the config names them. NoCreates is set if the driver creates no volumes.
+	Covers      []string
+	NoCreates   bool
 	Observe     bool
 	Match       config.Match
 	SkipOnError bool
 	Grants      []policy.Grant
 	// FromProfile is set if nobody asked for the policy by name, so that it gives no orders.
 	FromProfile bool
+	// Own is set for the operator's own rules or module.
+	Own bool
+	// OutlastsBypass, if set, reports whether its order against such a call holds under the bypasses that are on.
+	OutlastsBypass func(m *method.Method, volumeID string) bool
+	// Verifier, if set, is asked in the policy's name after a publish that the policy has made read-only.
+	Verifier plugins.Module
 }
 
 // Moment is when a policy is asked.
@@ -51,7 +58,10 @@ func (f Facts) Has(fact policy.Fact) bool { return f&(1<<fact) != 0 }
 // Link is a policy's interest in one method.
 type Link struct {
 	*Policy
-	hooks [moments][]hook
+	method *method.Method
+	hooks  [moments][]hook
+	// refusal is the twin that can only refuse, if there is one. That twin's is itself.
+	refusal *Link
 	// ProbeMs is the longest that its hooks give a probe.
 	ProbeMs int64
 	// WatchMs is the shortest time that its hooks want between two looks; 0 if none watches.
@@ -76,9 +86,6 @@ func (l *Link) Wants(at Moment, mode policy.AccessMode) (facts Facts, asked bool
 	return facts, asked
 }
 
-// ChecksFacts marks a module that fails by itself when it reads a fact that cannot be known.
-type ChecksFacts interface{ ChecksFacts() }
-
 // Decide asks the policy. A malformed decision is an error like any other.
 func (l *Link) Decide(ctx context.Context, at Moment, e *policy.Event) (*policy.Decision, error) {
 	if l.Module == nil {
@@ -88,19 +95,21 @@ func (l *Link) Decide(ctx context.Context, at Moment, e *policy.Event) (*policy.
 	if err != nil {
 		return nil, err
 	}
-	// A module cannot tell a PV that is unknown from none. If it refuses the call all the same, that stands.
-	if _, checks := l.Module.(ChecksFacts); !checks && d.Reject == nil && d.Fail == nil {
-		if m := call.MessagesFrom(ctx); m != nil && m.UnknownVolume != nil {
-			return nil, m.UnknownVolume
-		}
-	}
 	if err := wellFormed(d, at); err != nil {
 		return nil, fmt.Errorf("malformed decision: %w", err)
 	}
 	if err := l.wellFormedMemory(d, at, e.GetRequest().GetAccessMode()); err != nil {
 		return nil, fmt.Errorf("malformed decision: %w", err)
 	}
-	return d, nil
+	return l.ordered(ctx, d, at)
+}
+
+// Verifier returns the link that checks a publish which the policy has made read-only, or nil.
+func (l *Link) Verifier() *Link {
+	if l.Policy.Verifier == nil {
+		return nil
+	}
+	return link(&Policy{Name: l.Name, Module: l.Policy.Verifier, FromProfile: l.FromProfile}, l.method)
 }
 
 // Chain is never changed once made.
@@ -135,9 +144,9 @@ func link(p *Policy, m *method.Method) *Link {
 	if len(p.Match.Methods) > 0 && !slices.Contains(p.Match.Methods, m.Name) {
 		return nil
 	}
-	l := &Link{Policy: p}
+	l := &Link{Policy: p, method: m}
 	if p.Module == nil {
-		if len(p.Match.Methods) > 0 || m.Changes() {
+		if p.unloadedCovers(m) {
 			l.add(&policy.Hook{Before: true})
 		}
 	} else {
@@ -153,6 +162,7 @@ func link(p *Policy, m *method.Method) *Link {
 	if !slices.ContainsFunc(l.hooks[:], func(hooks []hook) bool { return len(hooks) > 0 }) {
 		return nil
 	}
+	l.addRefusal()
 	return l
 }
 
@@ -183,6 +193,18 @@ func (l *Link) add(asked *policy.Hook) {
 
 // Asks reports whether any policy is asked about the method.
 func (c *Chain) Asks(m *method.Method) bool { return len(c.links[m]) > 0 }
+
+// Reads reports whether any policy asks for the fact.
+func (c *Chain) Reads(fact policy.Fact) bool {
+	for _, links := range c.links {
+		for _, l := range links {
+			if slices.ContainsFunc(slices.Concat(l.hooks[:]...), func(h hook) bool { return h.facts.Has(fact) }) {
+				return true
+			}
+		}
+	}
+	return false
+}
 
 // ListsAttachments reports whether a policy enforces that may answer ListVolumes from the recorded attachments.
 func (c *Chain) ListsAttachments() bool {
@@ -224,14 +246,20 @@ func (c *Chain) Enforces(name, volumeID string) bool {
 	return slices.Contains(c.enforcing, name) && !c.bypassed(name, volumeID)
 }
 
-// Bypassed reports whether the policy is bypassed for the volume at this moment.
-func (c *Chain) Bypassed(l *Link, volumeID string) bool { return c.bypassed(l.Name, volumeID) }
+// Bypassed reports whether a bypass takes anything from the link for the volume at this moment.
+func (c *Chain) Bypassed(l *Link, volumeID string) bool { return c.Standing(l, volumeID, true) != l }
 
 // Select returns the policies that the call concerns, in order.
 func (c *Chain) Select(m *method.Method, r *policy.Request) []*Link {
 	var selected []*Link
 	for _, l := range c.links[m] {
-		if matches(l.Match, r) && !c.Bypassed(l, r.VolumeId) {
+		if l.refusal != nil && !matches(l.Match, r) {
+			l = l.refusal
+		}
+		if !matches(l.Match, r) {
+			continue
+		}
+		if l = c.Standing(l, r.VolumeId, true); l != nil {
 			selected = append(selected, l)
 		}
 	}

@@ -40,20 +40,24 @@ func matchKeys(wanted map[string][]string, values map[string]string) bool {
 type matchKey struct {
 	name    string
 	carried func(*method.Method) bool
+	clear   func(*config.Match)
 }
 
 func keysOf(match config.Match) []matchKey {
 	var keys []matchKey
-	add := func(set int, name string, carried func(*method.Method) bool) {
+	add := func(set int, name string, carried func(*method.Method) bool, unset func(*config.Match)) {
 		if set > 0 {
-			keys = append(keys, matchKey{name, carried})
+			keys = append(keys, matchKey{name, carried, unset})
 		}
 	}
 	capability := func(m *method.Method) bool { return m.Teardown() || m.Has("volume_capability", "volume_capabilities") }
-	add(len(match.VolumeIDs), "volumeIds", func(m *method.Method) bool { return m.Has("volume_id", "source_volume_id") })
-	add(len(match.AccessModes), "accessModes", capability)
-	add(len(match.FsTypes), "fsTypes", capability)
-	add(len(match.VolumeContext), "volumeContext", func(m *method.Method) bool { return m.Teardown() || m.Has("volume_context") })
-	add(len(match.Parameters), "parameters", func(m *method.Method) bool { return m.Has("parameters") })
+	add(len(match.VolumeIDs), "volumeIds", func(m *method.Method) bool { return m.Has("volume_id", "source_volume_id") },
+		func(m *config.Match) { m.VolumeIDs = nil })
+	add(len(match.AccessModes), "accessModes", capability, func(m *config.Match) { m.AccessModes = nil })
+	add(len(match.FsTypes), "fsTypes", capability, func(m *config.Match) { m.FsTypes = nil })
+	add(len(match.VolumeContext), "volumeContext", func(m *method.Method) bool { return m.Teardown() || m.Has("volume_context") },
+		func(m *config.Match) { m.VolumeContext = nil })
+	add(len(match.Parameters), "parameters", func(m *method.Method) bool { return m.Has("parameters") },
+		func(m *config.Match) { m.Parameters = nil })
 	return keys
 }

@@ -72,7 +72,7 @@ func (s Source) Stale(r journal.Record) bool {
 	case r.Volume == "": // a create
 		return idle >= attachmentLife
 	case r.Subject == method.Attach:
-		return r.Success.IsZero() && r.Pins.IsZero() || idle >= attachmentLife && r.Pins.IsZero()
+		return r.Pins.IsZero() && r.AttachedAs == "" && (r.Success.IsZero() || idle >= attachmentLife)
 	}
 	path := s.Look(r.Location)
 	if r.Success.IsZero() && !r.LeftMount {

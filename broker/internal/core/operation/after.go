@@ -45,8 +45,7 @@ func (o *operation) after(ctx context.Context, result wire.Result) (v verdict) {
 	o.traced.Enter(trace.Deciding)
 	q.deadline, _ = ctx.Deadline()
 	ctx = context.WithoutCancel(ctx)
-	q.facts = o.newFacts(ctx, &result)
-	q.facts.deadline = q.deadline
+	q.facts = o.newFacts(ctx, &result, q.deadline)
 	for _, a := range o.askAll(ctx, asked, q) {
 		if a.err != nil && v.broken == "" {
 			v.broken = o.brokenText(a.by, a.err)

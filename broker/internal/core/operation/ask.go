@@ -20,8 +20,15 @@ func enforces(l *chain.Link) bool { return !l.Observe }
 // in an operation that is running.
 func (o *operation) askedAt(at chain.Moment) []*chain.Link {
 	var asked []*chain.Link
-	for _, l := range o.links {
-		if _, wants := l.Wants(at, o.Request.AccessMode); wants && (l.Observe || o.ordered) && !o.core.chain.Load().Bypassed(l, o.Request.VolumeId) {
+	links := o.links
+	if o.verifier != nil {
+		links = append(slices.Clip(links), o.verifier)
+	}
+	for _, l := range links {
+		if l = o.core.chain.Load().Standing(l, o.Request.VolumeId, o.ordered); l == nil {
+			continue
+		}
+		if _, wants := l.Wants(at, o.Request.AccessMode); wants {
 			asked = append(asked, l)
 		}
 	}

@@ -2,7 +2,6 @@ package operation
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/core/chain"
@@ -19,11 +18,15 @@ func (o *operation) try(ctx context.Context) wire.Result {
 	o.attempt++
 	o.nodes, o.sent, o.undo = nil, o.edits, notUndone
 	o.refreshed, o.judgedUnmounted, o.waitedForDisk = false, false, 0
-	if o.sendEach != nil {
-		return o.detachEach(ctx)
+	nodes, pinned := o.nodeIDs()
+	if o.sendEach != nil || pinned != "" && o.Method.Teardown() {
+		return o.detachEach(ctx, nodes, pinned)
 	}
 	result := o.sendOnce(ctx)
 	switch {
+	case result.Code() == policy.Code_NOT_FOUND && pinned != "":
+		o.pinUnknown = true
+		o.enforced("unpinned", "G7", "the driver no longer knows the node that the attach went to, so it is sent again as planned")
 	case result.Code() != policy.Code_ALREADY_EXISTS || o.Method.Kind != policy.Kind_CHANGE:
 		return result
 	case o.dropEdits():
@@ -93,7 +96,7 @@ func (o *operation) setUp(ctx context.Context, lease wire.Lease) wire.Result {
 		result.Delivery = policy.Delivery_LOST // so that it is not moved on; the caller's repeat finds the leftover
 		return result
 	}
-	o.sent = o.pinned(s)
+	o.sent = o.withPinnedNode(o.pinned(s))
 	settle := o.recordIntent(s, lease.Instance())
 	// From here on no undo starts, but one may have since the first wait. If ctx
 	// ends meanwhile, nothing is sent.
@@ -144,29 +147,4 @@ func (o *operation) change(ctx context.Context, lease wire.Lease, edits *policy.
 	result := o.call(ctx, lease, o.purpose, o.Method, o.Edited(edits))
 	settle(result)
 	return result
-}
-
-// detachEach sends a detach under each node ID in turn. It is done when one got
-// OK and the others OK or a tolerated code; otherwise the first error that is
-// not tolerated stands, or else the first of all.
-func (o *operation) detachEach(ctx context.Context) wire.Result {
-	var done, failed, tolerated []wire.Result
-	for _, node := range o.sendEach.NodeIds {
-		result := o.core.send(ctx, rpc{traced: o.traced, route: o.route, leased: func(lease wire.Lease) wire.Result {
-			return o.change(ctx, lease, call.Merge(o.edits, &policy.Edits{NodeId: node}))
-		}})
-		o.nodes = append(o.nodes, &policy.NodeOutcome{NodeId: node, Code: result.Code(), Message: result.Status.Message()})
-		switch code := result.Code(); {
-		case result.OK():
-			done = append(done, result)
-		case !code.Final():
-			// It may still be at work, and must not be hidden behind a final error.
-			return result
-		case slices.Contains(o.sendEach.Tolerate, code):
-			tolerated = append(tolerated, result)
-		default:
-			failed = append(failed, result)
-		}
-	}
-	return slices.Concat(failed, done, tolerated)[0]
 }

@@ -76,8 +76,9 @@ func (o *operation) before(ctx context.Context) (result wire.Result, ended bool)
 		o.currentState()
 	}
 	o.traced.Enter(trace.Deciding)
-	q := question{at: chain.Before, facts: o.newFacts(ctx, nil)}
+	q := question{at: chain.Before}
 	q.deadline, _ = ctx.Deadline()
+	q.facts = o.newFacts(ctx, nil, q.deadline)
 	for _, l := range asked {
 		d, err := o.ask(ctx, l, q)
 		switch {
@@ -153,6 +154,9 @@ func (o *operation) reject(l *chain.Link, d *policy.Decision) wire.Result {
 	if !o.allowed(l, chain.Reject, guard.Reject(o.known.State(), l.Grants, code)) {
 		code = policy.Code_UNAVAILABLE
 	}
+	if l.Own && d.Ground == policy.Ground_ORDER {
+		o.traced.Step(trace.Step{Kind: trace.Ordered, Policy: l.Name, Method: o.Method.Name, Code: code})
+	}
 	return ownError(code, o.policyText(l, d, d.Reject))
 }
 
@@ -167,6 +171,9 @@ func (o *operation) planEdits(l *chain.Link, asked *policy.Edits) bool {
 	}
 	if !journal.PinsOf(edits).IsZero() {
 		o.editor = l.Name
+	}
+	if o.verifier == nil && o.SeesMounts && (edits.Readonly || slices.Contains(edits.AddMountFlags, "ro")) {
+		o.verifier = l.Verifier()
 	}
 	o.edits = call.Merge(o.edits, edits)
 	return edits.SizeVT() > 0

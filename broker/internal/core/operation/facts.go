@@ -18,8 +18,11 @@ import (
 	"github.com/csiward/csiward/plugins/policy"
 )
 
-// lookupTimeout bounds the ControllerGetVolume behind a fact.
-const lookupTimeout = 10 * time.Second
+// These bound the ControllerGetVolume, and the reading of a PV, behind a fact.
+const (
+	lookupTimeout = 10 * time.Second
+	volumeTimeout = time.Minute
+)
 
 // facts gathers each fact at most once for a phase, when a policy first asks.
 type facts struct {
@@ -27,7 +30,7 @@ type facts struct {
 	ctx context.Context //nolint:containedctx // the phase's, which facts do not outlive
 	// result is nil before the first attempt.
 	result *wire.Result
-	// deadline is the operation's, if it has one. It is set after an attempt, when ctx has none.
+	// deadline is the operation's, if it has one. After an attempt ctx has none.
 	deadline time.Time
 
 	refreshed       bool
@@ -63,8 +66,8 @@ func (l *lazy[T]) get(gather func() T) T {
 	return l.value
 }
 
-func (o *operation) newFacts(ctx context.Context, result *wire.Result) *facts {
-	return &facts{o: o, ctx: ctx, result: result, target: pathFacts{path: o.Request.TargetPath}, staging: pathFacts{path: o.Request.StagingPath}}
+func (o *operation) newFacts(ctx context.Context, result *wire.Result, deadline time.Time) *facts {
+	return &facts{o: o, ctx: ctx, result: result, deadline: deadline, target: pathFacts{path: o.Request.TargetPath}, staging: pathFacts{path: o.Request.StagingPath}}
 }
 
 func (f *facts) look(path string) mounts.PathState {
@@ -160,7 +163,13 @@ func (f *facts) volumeFor(l *chain.Link, wanted chain.Facts) volumeFact {
 		fact = &f.confirmedVolume
 	}
 	return fact.get(func() volumeFact {
-		pv, err := o.core.Cluster.PersistentVolume(f.ctx, o.Request.VolumeId, confirm)
+		limit := volumeTimeout
+		if left := time.Until(f.deadline); left > 0 {
+			limit = min(limit, left*3/4) // so that the caller hears why
+		}
+		ctx, cancel := context.WithTimeout(f.ctx, limit)
+		defer cancel()
+		pv, err := o.core.Cluster.PersistentVolume(ctx, o.Request.VolumeId, confirm)
 		if err != nil {
 			err = fmt.Errorf("the volume's PV cannot be read: %w", err)
 		}

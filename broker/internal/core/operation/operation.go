@@ -49,7 +49,9 @@ type operation struct {
 type plan struct {
 	edits *policy.Edits
 	// editor is the last policy that asked for a readonly or flag edit.
-	editor   string
+	editor string
+	// verifier checks the publish for the first policy that made it read-only, and does not check that itself.
+	verifier *chain.Link
 	sendEach *policy.SendEach
 	queues   []queue.Need
 	priority int
@@ -74,6 +76,8 @@ type progress struct {
 	overMount bool
 	// regaining is set while a call is sent again with the pins that the mount shows.
 	regaining bool
+	// pinUnknown is set once the driver has answered NOT_FOUND to an attach under the pinned node ID.
+	pinUnknown bool
 	// instance took the latest RPC.
 	instance wire.InstanceID
 	nodes    []*policy.NodeOutcome

@@ -3,6 +3,7 @@ package operation
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/csiward/csiward/broker/internal/core/trace"
 	"github.com/csiward/csiward/broker/internal/core/turn"
@@ -48,11 +49,11 @@ func (o *operation) awaitTurn(ctx context.Context, claims []turn.Claim) (err err
 
 // widenForNodes takes the turns of the other node IDs that the plan sends to.
 func (o *operation) widenForNodes(ctx context.Context) error {
-	nodes := o.sendEach.GetNodeIds()
-	if len(nodes) == 0 && o.edits.GetNodeId() != "" {
-		nodes = []string{o.edits.GetNodeId()}
+	nodes, pinned := o.nodeIDs()
+	if pinned != "" {
+		nodes = append(slices.Clip(nodes), pinned)
 	}
-	if len(nodes) == 0 {
+	if !o.ordered || !slices.ContainsFunc(nodes, func(node string) bool { return node != o.Request.NodeId }) {
 		return nil
 	}
 	o.traced.Enter(trace.AwaitingTurn)

@@ -52,7 +52,7 @@ func (o *operation) askAll(ctx context.Context, asked []*chain.Link, q question)
 	}
 	if len(waiting) > 0 {
 		o.awaitMount(ctx, waiting, limit-time.Since(began))
-		q.facts, q.settled = o.newFacts(ctx, q.facts.result), true
+		q.facts, q.settled = o.newFacts(ctx, q.facts.result, q.deadline), true
 		for i, a := range answers {
 			if a.GetAwaitMountMs() > 0 {
 				answers[i].Decision, answers[i].err = o.askAfter(ctx, a.by, q)

@@ -24,10 +24,11 @@ const (
 	editedReply     = "an edited reply"
 	bypassOfHeld    = "a bypass while a call is held"
 	bypassOfOrphan  = "a bypass while a call has outlived its caller"
+	keptUnderBypass = "a delete that is ordered against, under a bypass"
 )
 
 func controllerEvents() []string {
-	return []string{handoverMidCall, repeatedCreate, rejectedCreate, policyAnswer, editedReply, bypassOfHeld, bypassOfOrphan}
+	return []string{handoverMidCall, repeatedCreate, rejectedCreate, policyAnswer, editedReply, bypassOfHeld, bypassOfOrphan, keptUnderBypass}
 }
 
 func attachesOrRemoves(m *method.Method) bool {
@@ -39,10 +40,13 @@ func (w *controllers) awaited(c *sidecarCall) bool {
 	return slices.ContainsFunc(w.calls, func(other *sidecarCall) bool { return other.pod == c.pod && other.method == c.method && other.waits() })
 }
 
-// checkSent is G7: no attach, detach or delete starts while no caller waits for it.
+// checkSent is G7: no attach, detach or delete starts while no caller waits for it. It is G14 too.
 func (w *controllers) checkSent(c *sidecarCall) {
 	if attachesOrRemoves(c.method) && !w.awaited(c) {
 		w.violate("G7", "call %d reaches the driver while no caller waits for it", c.id)
+	}
+	if c.kept {
+		w.violate("G14", "call %d reaches the driver against an order", c.id)
 	}
 	if strings.HasPrefix(c.method.Name, "Create") {
 		w.reach(repeatedCreate, c.pod.unheard[c.method])

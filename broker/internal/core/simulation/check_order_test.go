@@ -1,7 +1,10 @@
 package simulation
 
 import (
+	"maps"
 	"slices"
+
+	"google.golang.org/grpc/codes"
 
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/plugins/policy"
@@ -97,9 +100,15 @@ func (c *checker) checkAsked(r *rpc) {
 	case got.method.Changes() && !r.undo():
 		c.fail("G4", "the broker originated rpc %d, %s", r.rpc, got)
 	}
+	if s := c.thing(asked.key()).success; got.is(detach) && len(r.owner.rpcs) == 0 && s != nil && !c.leases.unread {
+		r.owner.attachedAs = s.rpc.request.node
+	}
 	if got.method.Subject != method.Attach || got.node == asked.node {
 		return
 	}
+	r.pinnedNode = slices.ContainsFunc(slices.Collect(maps.Values(c.rpcs)), func(earlier *rpc) bool {
+		return earlier != r && earlier.request.is(attach) && earlier.owner.request.key() == asked.key() && earlier.request.node == got.node
+	})
 	c.reached["another node ID"] = true
 	names := func(d *policy.Decision) bool {
 		return d.GetEdit().GetNodeId() == got.node || d.GetRetry().GetEdit().GetNodeId() == got.node ||
@@ -108,7 +117,18 @@ func (c *checker) checkAsked(r *rpc) {
 	switch {
 	case got.node == "":
 		c.fail("G7", "rpc %d has an empty node ID, which means every node", r.rpc)
-	case !r.owner.asked(names, policy.Grant_NODE_ID):
+	case r.owner.asked(names, policy.Grant_NODE_ID):
+	case r.pinnedNode:
+		c.reached["a node ID that outlasts its policy"] = true
+	default:
 		c.fail("G7", "rpc %d names node %q, which neither the caller nor a policy with the grant asked for", r.rpc, got.node)
+	}
+}
+
+// checkDetached is G7: a detach that is done has gone where the attach went.
+func (c *checker) checkDetached(o *op, e replied) {
+	went := slices.ContainsFunc(o.round, func(r *rpc) bool { return r.request.node == o.attachedAs })
+	if o.attachedAs != "" && o.attachedAs != o.request.node && e.code == codes.OK && o.succeeded() && !went && !c.busyBeside(o) {
+		c.fail("G7", "op %d gets OK, and the volume is still attached to %q", o.op, o.attachedAs)
 	}
 }

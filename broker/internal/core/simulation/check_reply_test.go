@@ -20,7 +20,9 @@ func (o *op) succeeded() bool {
 			code := policy.Code(r.end.code)
 			return slices.Contains(d.GetSendEach().GetTolerate(), code) || slices.Contains(d.GetRetry().GetSendEach().GetTolerate(), code)
 		}
-		return !r.ok() && (!r.end.answered || !final(r.end.code) || !o.asked(tolerates, policy.Grant_NODE_ID))
+		// The node that the attach went to has been freed, or is no more.
+		freed := r.pinnedNode && r.end.code == codes.NotFound || slices.ContainsFunc(o.round, func(other *rpc) bool { return other.pinnedNode && other.ok() })
+		return !r.ok() && (!r.end.answered || !final(r.end.code) || !freed && !o.asked(tolerates, policy.Grant_NODE_ID))
 	})
 }
 

@@ -47,6 +47,8 @@ type op struct {
 	reconfigured bool
 	// endedDoubt is set for a teardown whose final answer has ended a doubt.
 	endedDoubt bool
+	// attachedAs is the node that the volume was known to be attached to when a detach was first sent.
+	attachedAs string
 }
 
 type window struct {
@@ -72,6 +74,8 @@ type rpc struct {
 	left *mark
 	// pinnedAlone is set if its OK was accepted, and no other operation ran beside it.
 	pinnedAlone bool
+	// pinnedNode is set if it names another node than its caller, to which an earlier attach went.
+	pinnedNode bool
 }
 
 func (r *rpc) ok() bool   { return r.end.answered && r.end.code == codes.OK }

@@ -370,6 +370,7 @@ func (c *checker) replied(o *op, e replied) {
 		c.checkSuccess(o, doer, e)
 		c.checkStored(doer, e)
 		c.checkDoubtEnded(o, e)
+		c.checkDetached(o, e)
 	}
 	if e.heard && e.code != codes.OK {
 		c.checkCode(o, doer, e)

@@ -80,6 +80,9 @@ func drawControllerUses(t *rapid.T) []use {
 		uses = append(uses, use{hostile: script{chain.Before: {{}, {Reason: "hostile", Reject: drawError(t)}}}})
 	}
 	if oneIn(t, 4) {
+		uses = append(uses, use{keeps: true, hostile: script{chain.Before: {policy.Reject(policy.Code_FAILED_PRECONDITION, "kept")}}})
+	}
+	if oneIn(t, 4) {
 		uses = append(uses, use{hostile: script{chain.AfterSuccess: {{Reason: "hostile", EditReply: drawReplyEdits(t)}}}})
 	}
 	return slices.Concat(uses, several(t, 2, func(t *rapid.T) use {

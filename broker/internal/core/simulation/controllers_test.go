@@ -61,6 +61,12 @@ type sidecarCall struct {
 	caller   context.Context //nolint:containedctx // it stands for the sidecar's patience
 	answered bool
 	atDriver bool
+	// kept is set for a delete that a policy has ordered against for all its life.
+	kept bool
+}
+
+func (w *controllers) keeps() bool {
+	return slices.ContainsFunc(w.uses, func(u use) bool { return u.keeps })
 }
 
 func (c *sidecarCall) waits() bool { return !c.answered && c.caller.Err() == nil }
@@ -114,6 +120,7 @@ func (w *controllers) play(s controllerStep) {
 		w.start(pod, stored)
 	case reload:
 		w.uses = s.uses
+		w.eachCall(func(c *sidecarCall) { c.kept = c.kept && w.keeps() })
 		w.load(w.pods[0])
 		w.load(w.pods[1])
 	case bypassAll:
@@ -148,6 +155,10 @@ func (w *controllers) load(pod *controllerPod) {
 	var loaded []chain.Policy
 	for i, u := range w.uses {
 		p := chain.Policy{Name: fmt.Sprintf("policy-%d", i), SkipOnError: u.skip, Grants: u.grants, Module: &hostile{script: u.hostile}}
+		if u.keeps {
+			p.Own, p.Match.Methods = true, []string{policy.DeleteVolume, policy.DeleteSnapshot, policy.DeleteVolumeGroupSnapshot}
+			p.OutlastsBypass = func(*method.Method, string) bool { return true }
+		}
 		if u.builtin != "" {
 			module, err := plugins.OpenBuiltin(policies.New(u.builtin), plugins.Options{Config: &policy.Config{SettingsJson: u.settings, Methods: method.Names()}})
 			if err != nil {
@@ -167,7 +178,8 @@ func (w *controllers) send(pod *controllerPod, s controllerStep) {
 	if slices.ContainsFunc(w.calls, func(c *sidecarCall) bool { return c.waits() && (c.method == s.method || c.method.Opposite == s.method) }) {
 		return
 	}
-	c := &sidecarCall{id: len(w.calls), pod: pod, method: s.method, outcomes: s.outcomes}
+	c := &sidecarCall{id: len(w.calls), pod: pod, method: s.method, outcomes: s.outcomes, kept: s.method.Delete && w.keeps()}
+	w.reach(keptUnderBypass, c.kept && w.bypassed.Load())
 	ctx, cancel := context.WithTimeout(pod.connection, 15*time.Second)
 	c.caller, w.calls, w.inUse = ctx, append(w.calls, c), w.inUse && s.method.Name != detach
 	w.record("call %d: %s to pod %d", c.id, c.method.Name, w.leader)

@@ -31,6 +31,8 @@ type use struct {
 	profiled bool
 	// nodeOnly limits a hostile policy to stages and publishes, for which its script is well-formed.
 	nodeOnly bool
+	// keeps is set for a hostile policy that refuses every delete.
+	keeps bool
 }
 
 // script holds the decisions that a hostile policy makes in turn at each moment.

@@ -76,7 +76,7 @@ func TestHistoriesKeepTheGuarantees(t *testing.T) {
 
 func interesting() []string {
 	names := []string{
-		"a wait for a turn", "a call that joins another", "a retry", "a restage", "another node ID",
+		"a wait for a turn", "a call that joins another", "a retry", "a restage", "another node ID", "a node ID that outlasts its policy",
 		"a call in doubt", "a final error kept open by doubt", "a final rejection", "a changed error",
 		"an undo of a stage", "an undo of a publish", "an undo of an earlier operation's leftover",
 		"a late mount that is spared", "a bare target", "a restage of a dead mount", "an undo on a target from an earlier boot", "a mount left to a Nomad task",

@@ -109,6 +109,8 @@ const (
 	// Refused is a part of a decision that the core dropped: Policy, Action,
 	// Guarantee and Reason.
 	Refused Kind = "refused"
+	// Ordered says that the call ends with a refusal that the operator's own rule or module has ordered: Policy, Method and Code.
+	Ordered Kind = "ordered"
 	// Broke is a module failure: Policy, Observed, Action (reject or skip) and Reason.
 	Broke Kind = "broke"
 	// Enforced is the core acting by itself: Action, Guarantee and Reason.

@@ -157,6 +157,12 @@ func (m *Method) Teardown() bool { return m.Kind == policy.Kind_TEARDOWN }
 // SetsUp reports whether the call is a stage, a publish or an attach.
 func (m *Method) SetsUp() bool { return m.Subject != "" && !m.Teardown() }
 
+// Irreversible reports whether the call creates, deletes or grows something at the storage backend.
+// No pod that has its volumes waits for one.
+func (m *Method) Irreversible() bool {
+	return m.Creates != "" || m.Delete || m.Name == policy.ControllerExpandVolume
+}
+
 // NeedsCaller reports whether the call is an attach, a detach or a delete. Once
 // its caller has gone, another replica may have decided the opposite (G7).
 func (m *Method) NeedsCaller() bool { return m.Subject == Attach || m.Delete }

@@ -2,6 +2,7 @@ package doctor
 
 import (
 	"fmt"
+	"slices"
 
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/ops/report"
@@ -32,19 +33,32 @@ func (e *exam) config(c report.Config) {
 	}
 	summary := "The config file is bad, so an earlier config is in force."
 	if c.Source == report.NoPolicies {
-		summary = "The config file is bad, so the broker runs with no policies."
+		summary = "The config file is bad, so the broker runs with no policies, and refuses creates, deletes and expansions."
 	}
 	f := e.find(report.ConfigBad, summary, "Fix the file; the broker loads it by itself. Run csiward validate before the next rollout.")
 	f.Evidence = append(f.Evidence, c.Problems...)
+}
+
+const keepGuard = "It may be what keeps volumes from being deleted, so do not bypass it by name."
+
+func (d Driver) guardsDeletes(policy string) bool {
+	return slices.ContainsFunc(d.Policies, func(p report.Policy) bool { return p.Name == policy && p.GuardsDeletes })
+}
+
+// findBroken offers a bypass of the policy, unless that could cost a volume.
+func (e *exam) findBroken(kind report.Kind, policy, summary, mend string) finding {
+	if e.driver.guardsDeletes(policy) {
+		return e.find(kind, summary, mend+" "+keepGuard)
+	}
+	return e.find(kind, summary, mend+" This takes it out meanwhile:").run("csiward bypass on --policy", policy)
 }
 
 // policies checks what the config asks of one driver.
 func (e *exam) policies() {
 	for _, p := range e.driver.Policies {
 		if p.Broken != "" && p.Mode != config.Off {
-			e.find(report.PolicyBroken, fmt.Sprintf("The module of policy %s does not load.", p.Name),
-				"Put a good file in its place, and the broker loads it. Under onError: reject its calls fail until then; this lets them through:").
-				saw("%s: %s", p.Module, p.Broken).run("csiward bypass on --policy", p.Name)
+			e.findBroken(report.PolicyBroken, p.Name, fmt.Sprintf("The module of policy %s does not load.", p.Name),
+				"Put a good file in its place, and the broker loads it. Under onError: reject its calls fail until then.").saw("%s: %s", p.Module, p.Broken)
 		}
 	}
 	for _, warning := range e.driver.Warnings {
@@ -52,7 +66,7 @@ func (e *exam) policies() {
 	}
 	for _, k := range e.driver.Kubernetes {
 		if k.Problem != "" {
-			e.find(report.KubernetesDown, fmt.Sprintf("The option kubernetes.%s does not work, and calls go on without it.", k.Option),
+			e.find(report.KubernetesDown, fmt.Sprintf("The option kubernetes.%s does not work.", k.Option),
 				"Add the RBAC rule, or restore the way to the API server. No restart is needed.").saw("%s", k.Problem)
 		}
 	}

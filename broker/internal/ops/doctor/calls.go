@@ -44,6 +44,9 @@ func (e *exam) failing() {
 func (e *exam) nextFor(call history.Failing) string {
 	for _, s := range call.Steps {
 		if s.Kind == trace.Decided && !s.Observed && (s.Action == "reject" || s.Action == "fail") || s.Kind == trace.Broke && !s.Observed && s.Action == "reject" {
+			if e.driver.guardsDeletes(s.Policy) {
+				return fmt.Sprintf("Policy %s fails these calls. Fix what it names. %s", s.Policy, keepGuard)
+			}
 			return fmt.Sprintf("Policy %s fails these calls. Fix what it names, or bypass it for the volume.", s.Policy)
 		}
 	}
@@ -119,8 +122,8 @@ func (e *exam) incidents() {
 		var f finding
 		switch {
 		case i.Kind == trace.Broke:
-			f = e.find(report.ModuleFailing, fmt.Sprintf("The module of policy %s fails, so onError decides its calls.", i.Policy),
-				"Fix the module, or raise its timeout or memory. Until then this takes it out:").run("csiward bypass on --policy", i.Policy)
+			f = e.findBroken(report.ModuleFailing, i.Policy, fmt.Sprintf("The module of policy %s fails, so onError decides its calls.", i.Policy),
+				"Fix what the error names. A module may need a higher timeout or more memory.")
 		case i.Kind == trace.Hid && i.Call.Count >= hiddenOften:
 			f = e.find(report.ErrorsHidden, fmt.Sprintf("%s fails with %s, and policy %s answers OK.", i.Call.Method, i.Code, i.Policy),
 				"Pods keep what was mounted, which grows stale. Look for the cause in the driver's log.").explain(i.Volume)

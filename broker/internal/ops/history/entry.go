@@ -67,6 +67,8 @@ type Entry struct {
 	Steps       []Step  `json:"steps,omitempty"`
 	// CreatedID is what the driver answered to a create.
 	CreatedID string `json:"createdId,omitempty"`
+	// ordered is set if an order refused the call, which is no fault.
+	ordered bool
 }
 
 // Routine reports whether the calls succeeded without any policy or guard

@@ -65,6 +65,9 @@ func (v *volume) track(id string, e Entry, now time.Time) turn {
 		f = v.failing[i]
 		v.failing = slices.Delete(v.failing, i, i+1)
 	}
+	if e.ordered {
+		return turn{}
+	}
 	if ok {
 		v.failing = slices.DeleteFunc(v.failing, e.settles)
 		if slices.ContainsFunc(v.failing, sameMethod) {

@@ -62,6 +62,7 @@ type operation struct {
 	// failure is the first error of the driver, which a retry may hide.
 	failure   *Failure
 	createdID string
+	ordered   bool
 }
 
 // subject is the volume that the call is kept under, or else its snapshot. It is empty for a call that has neither.
@@ -111,6 +112,10 @@ func (o *operation) Step(s trace.Step) {
 	}
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	if s.Kind == trace.Ordered {
+		o.ordered = true
+		return
+	}
 	step := stepOf(s, o.call.Method)
 	o.steps = addStep(o.steps, step)
 	if s.CreatedID != "" {
@@ -150,7 +155,7 @@ func (o *operation) outcome(code policy.Code, message string) (Entry, *Failure) 
 	entry := Entry{
 		Method: o.call.Method, Location: locationOf(o.call), First: o.began, Last: o.began, Count: 1,
 		Code: code.String(), Message: printable.Clip(message, maxText), TookSeconds: time.Since(o.began).Seconds(), Steps: o.steps,
-		CreatedID: o.createdID,
+		CreatedID: o.createdID, ordered: o.ordered,
 	}
 	failure := o.failure
 	if failure == nil && code != policy.Code_OK {

@@ -4,6 +4,7 @@ package report
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/config"
@@ -49,6 +50,10 @@ func (s Status) Unready() string {
 		// A rolling update removes the old broker only once this one is ready.
 		return ""
 	case Serving, Lingering:
+		if s.Config.Source == NoPolicies {
+			// This stops a rollout before it replaces the brokers that still have their policies.
+			return "the config file is bad, and no good one is saved; csiward status says why"
+		}
 		for _, d := range s.Drivers {
 			if d.Front == FrontWaiting {
 				return "the front on " + d.Listen + " is not open yet; csiward status says why"
@@ -151,8 +156,28 @@ type Policy struct {
 	// for every volume.
 	Mode    config.Mode `json:"mode"`
 	Matches uint64      `json:"matches"`
-	// Broken says why the module is not loaded.
-	Broken string `json:"broken,omitempty"`
+	// Refused counts the calls that it has refused as an order.
+	Refused uint64 `json:"refused,omitempty"`
+	// GuardsDeletes is set if it can refuse a delete, also under a bypass that does not name it.
+	GuardsDeletes bool `json:"guardsDeletes,omitempty"`
+	// Broken says why the module is not loaded, unless it is still Loading.
+	Broken  string `json:"broken,omitempty"`
+	Loading bool   `json:"loading,omitempty"`
+}
+
+// remarks are all that the table's last column has to say.
+func (p Policy) remarks() string {
+	remarks := []string{or(prefixed("BROKEN: ", p.Broken), p.build())}
+	if p.Loading {
+		remarks = append(remarks, "loading")
+	}
+	if p.Refused > 0 {
+		remarks = append(remarks, "refused "+count(p.Refused, "call"))
+	}
+	if p.GuardsDeletes && p.Mode == Bypassed {
+		remarks = append(remarks, "may still refuse deletes")
+	}
+	return strings.TrimPrefix(strings.Join(remarks, "; "), "; ")
 }
 
 // build names the module's version and the start of its digest. A built-in has no digest.
@@ -203,7 +228,7 @@ func (c Config) print(p *page, now time.Time) {
 	case FromLastGood:
 		p.line("Config: THE LAST GOOD ONE, sha256 %.12s", c.Digest)
 	case NoPolicies:
-		p.line("Config: NO POLICIES, on the addresses given as flags")
+		p.line("Config: NO POLICIES, on the addresses given as flags. Creates, deletes and expansions are refused.")
 	}
 	if len(c.Problems) > 0 {
 		p.line("The file as it is now IS NOT IN FORCE:")
@@ -241,7 +266,7 @@ func (d Driver) print(p *page, now time.Time) {
 	p.table(instances, "No instance has been found.")
 	policies := [][]string{{"POLICY", "RUNTIME", "MODE", "MATCHES", ""}}
 	for _, policy := range d.Policies {
-		policies = append(policies, []string{policy.Name, policy.Runtime, string(policy.Mode), fmt.Sprint(policy.Matches), or(prefixed("BROKEN: ", policy.Broken), policy.build())})
+		policies = append(policies, []string{policy.Name, policy.Runtime, string(policy.Mode), fmt.Sprint(policy.Matches), policy.remarks()})
 	}
 	p.table(policies, "No policies.")
 }

@@ -24,7 +24,7 @@ type Metrics struct {
 
 	operations                                                        *prometheus.HistogramVec
 	attempts, matches, decisions, refusals, actions, hidden, failures *prometheus.CounterVec
-	reloads, counted, evictions                                       *prometheus.CounterVec
+	reloads, counted, evictions, ordered                              *prometheus.CounterVec
 	droppedLines                                                      prometheus.Counter
 }
 
@@ -45,6 +45,7 @@ func New(status func() report.Status) *Metrics {
 	m.attempts = counter("csiward_attempts_total", "Calls to the driver.", driverLabel, methodLabel, codeLabel, "purpose", "delivery")
 	m.matches = counter("csiward_policy_matches_total", "Operations that a policy was asked about.", driverLabel, policyLabel)
 	m.decisions = counter("csiward_decisions_total", "Decisions of policies.", driverLabel, policyLabel, "mode", "action")
+	m.ordered = counter("csiward_refused_calls_total", "Calls that a rule or a module has refused as an order.", driverLabel, policyLabel, methodLabel, codeLabel)
 	m.counted = counter("csiward_policy_events_total", "Events that a policy counts itself, under the names in its manifest.", driverLabel, policyLabel, "mode", "counter")
 	m.refusals = counter("csiward_guard_refusals_total", "Parts of decisions that the core dropped.", driverLabel, policyLabel, "guarantee", "action")
 	m.actions = counter("csiward_guard_actions_total", "Times that the core acted by itself to keep a guarantee.", driverLabel, "guarantee", "action")
@@ -72,7 +73,7 @@ func (m *Metrics) Reloaded(applied bool) {
 // forget drops the series that have all these labels.
 func (m *Metrics) forget(labels prometheus.Labels) {
 	m.operations.DeletePartialMatch(labels)
-	for _, vec := range []*prometheus.CounterVec{m.attempts, m.matches, m.decisions, m.counted, m.refusals, m.actions, m.hidden, m.failures, m.evictions} {
+	for _, vec := range []*prometheus.CounterVec{m.attempts, m.matches, m.decisions, m.counted, m.refusals, m.actions, m.hidden, m.failures, m.evictions, m.ordered} {
 		vec.DeletePartialMatch(labels)
 	}
 }

@@ -29,6 +29,7 @@ type Observer struct {
 	mu sync.Mutex
 	// policies counts, for each name, the chains that hold it.
 	policies map[string]int
+	refused  map[string]uint64
 }
 
 type outcome struct {
@@ -47,7 +48,7 @@ type stepLabels struct {
 
 // Observer returns the observer of a driver. No two may have one name at once.
 func (m *Metrics) Observer(driver string, log *slog.Logger) *Observer {
-	o := &Observer{metrics: m, driver: label(driver), log: log, policies: map[string]int{}}
+	o := &Observer{metrics: m, driver: label(driver), log: log, policies: map[string]int{}, refused: map[string]uint64{}}
 	o.steps = newMemo(o.counter)
 	o.operations = newMemo(func(k outcome) prometheus.Observer {
 		return m.operations.WithLabelValues(o.driver, methodName(k.method), k.code.String())
@@ -67,6 +68,8 @@ func (o *Observer) counter(s stepLabels) prometheus.Counter {
 		return m.matches.WithLabelValues(o.driver, label(s.policy))
 	case trace.Decided:
 		return m.decisions.WithLabelValues(o.driver, label(s.policy), mode, s.action)
+	case trace.Ordered:
+		return m.ordered.WithLabelValues(o.driver, label(s.policy), methodName(s.method), s.code.String())
 	case trace.Counted:
 		return m.counted.WithLabelValues(o.driver, label(s.policy), mode, s.action)
 	case trace.Refused:
@@ -126,6 +129,12 @@ func (op *operation) Step(s trace.Step) {
 		kind: s.Kind, policy: s.Policy, action: s.Action, guarantee: s.Guarantee, method: s.Method,
 		observed: s.Observed, delivery: s.Delivery, code: knownCode(s.Code),
 	}).Inc()
+	if s.Kind == trace.Ordered { // its decision has been logged
+		op.observer.mu.Lock()
+		defer op.observer.mu.Unlock()
+		op.observer.refused[s.Policy]++
+		return
+	}
 	logStep(op.observer.log, op.call, s)
 }
 
@@ -151,15 +160,15 @@ func (o *Observer) Streams(forward func(string, grpc.ServerStream) error) func(s
 	}
 }
 
-// Matches returns how many operations the policy has been asked about.
-func (o *Observer) Matches(policyName string) uint64 {
+// Counts returns how many operations the policy has been asked about, and how many it has refused as an order.
+func (o *Observer) Counts(policyName string) (matches, refused uint64) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	var m dto.Metric
 	if o.policies[policyName] == 0 || o.metrics.matches.WithLabelValues(o.driver, label(policyName)).Write(&m) != nil {
-		return 0
+		return 0, 0
 	}
-	return uint64(m.GetCounter().GetValue())
+	return uint64(m.GetCounter().GetValue()), o.refused[policyName]
 }
 
 // Hold keeps the series of these policies until release is called. They go
@@ -177,6 +186,7 @@ func (o *Observer) Hold(policyNames []string) (release func()) {
 		for _, name := range policyNames {
 			if o.policies[name]--; o.policies[name] == 0 {
 				delete(o.policies, name)
+				delete(o.refused, name)
 				o.metrics.forget(prometheus.Labels{driverLabel: o.driver, policyLabel: label(name)})
 				o.steps.reset()
 			}

@@ -76,6 +76,7 @@ func exercised(t *testing.T) string {
 	operate(o, everyStep(), policy.Code_DEADLINE_EXCEEDED)
 	operate(o, nil, 4711)
 	operate(o, []trace.Step{{Kind: trace.Evicted, Policy: "p", Action: "evicted"}}, policy.Code_OK)
+	operate(o, []trace.Step{{Kind: trace.Ordered, Policy: "p", Method: policy.NodePublishVolume, Code: policy.Code_PERMISSION_DENIED}}, policy.Code_PERMISSION_DENIED)
 	stream := o.Streams(func(string, grpc.ServerStream) error { return errors.ErrUnsupported })
 	for _, path := range []string{"/a.B/C", "/d.E/F", "/csi.v1.SnapshotMetadata/GetMetadataDelta"} {
 		if err := stream(path, nil); !errors.Is(err, errors.ErrUnsupported) {
@@ -101,6 +102,7 @@ func TestMetrics(t *testing.T) {
 		`csiward_module_failures_total{action="skip",driver_name="d",mode="enforce",policy="p"} 1`,
 		`csiward_hidden_errors_total{driver_name="d",grpc_status_code="Internal",policy="p"} 1`,
 		`csiward_policy_events_total{counter="admitted",driver_name="d",mode="enforce",policy="p"} 1`,
+		`csiward_refused_calls_total{driver_name="d",grpc_status_code="PermissionDenied",` + publish + `,policy="p"} 1`,
 		`csiward_config_info{sha256="29a3"} 1`,
 		`csiward_evictions_total{driver_name="d",policy="p",result="evicted"} 1`,
 		`csiward_oldest_call_seconds{` + gauge + `} 9`,
@@ -158,8 +160,9 @@ func TestSeriesGoWithTheirPolicyAndDriver(t *testing.T) {
 	for range 2 {
 		first, second := o.Hold([]string{"p"}), o.Hold([]string{"p"})
 		operate(o, everyStep(), policy.Code_OK)
-		if first(); o.Matches("p") != 1 || !has(`action="retry"`) {
-			t.Errorf("after a reload that keeps the policy: %d matches", o.Matches("p"))
+		first()
+		if matches, _ := o.Counts("p"); matches != 1 || !has(`action="retry"`) {
+			t.Errorf("after a reload that keeps the policy: %d matches", matches)
 		}
 		if second(); has(`policy="p"`) || !has(`driver_name="d"`) {
 			t.Error("it is not just the policy's series that went with it")

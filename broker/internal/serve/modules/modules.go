@@ -11,7 +11,9 @@ import (
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/core/chain"
 	"github.com/csiward/csiward/broker/internal/registry"
+	"github.com/csiward/csiward/plugins"
 	"github.com/csiward/csiward/plugins/policy"
+	"github.com/csiward/csiward/policies/readonly"
 )
 
 // parallelLoads keeps one module that hangs from adding its timeout to all others.
@@ -25,6 +27,8 @@ type Options struct {
 	Copies map[string]string
 	// Off loads the policies with mode: off too.
 	Off bool
+	// Later leaves modules unloaded. The calls that they may enforce on then wait until the load's context ends.
+	Later bool
 }
 
 // Loaded is a config's drivers, in its order, with their policies loaded.
@@ -54,7 +58,9 @@ type Policy struct {
 	Fresh bool
 
 	module *sharedModule
-	file   string
+	// standIn is set while the module is left for a later load.
+	standIn *standIn
+	file    string
 }
 
 // Load loads every policy that it can. Release the result, whatever is in it.
@@ -67,7 +73,12 @@ func (p *Pool) Load(ctx context.Context, c *config.Config, o Options) Loaded {
 			loaded[i].Loaded = append(loaded[i].Loaded, &Policy{Config: pc, Mode: pc.ModeOn(o.NodeName), file: cmp.Or(o.Copies[pc.Wasm], pc.Wasm, pc.Exec)})
 		}
 	}
-	loaded.load(ctx, func(p *Policy) bool { return o.Off || p.Mode != config.Off })
+	for _, p := range loaded.All() {
+		if o.Later && p.Mode != config.Off && p.Config.Wasm+p.Config.Exec != "" {
+			p.standIn = whileLoading(p, ctx.Done())
+		}
+	}
+	loaded.load(ctx, func(p *Policy) bool { return !p.Loading() && (o.Off || p.Mode != config.Off) })
 	return loaded
 }
 
@@ -148,6 +159,14 @@ func (d *Driver) load(ctx context.Context, p *Policy) {
 		p.Warnings = append(p.Warnings, c.Problem([]string{"onError"}, "reject has no effect, since teardown, identity and capability calls "+
 			"go on when a policy fails, and this one is asked about no others; write onError: skip", "", nil))
 	}
+	for _, warning := range chain.BlindMatches(p.chainPolicy()) {
+		p.Warnings = append(p.Warnings, c.Problem(warning.Path, warning.Message, "", nil))
+	}
+	for _, m := range chain.Methods(p.chainPolicy()) {
+		if len(c.Covers) > 0 && !slices.Contains(c.Covers, m.Name) {
+			p.Warnings = append(p.Warnings, c.Problem([]string{"covers"}, "lacks "+m.Name+", which would pass the module by while it is not loaded; add it", "", nil))
+		}
+	}
 	for _, warning := range p.module.Manifest().GetWarnings() {
 		p.Warnings = append(p.Warnings, c.Problem(nil, warning, "", nil))
 	}
@@ -165,6 +184,14 @@ func (p *Policy) Broken() error {
 	}
 }
 
+// Loading reports whether the module is left for a later load.
+func (p *Policy) Loading() bool { return p.standIn != nil }
+
+// GuardsDeletes reports whether the policy enforces, and can refuse a delete as an order.
+func (p *Policy) GuardsDeletes() bool {
+	return p.Mode == config.Enforce && chain.GuardsDeletes(p.chainPolicy())
+}
+
 // Version is the one that the module gives.
 func (p *Policy) Version() string {
 	if p.module == nil {
@@ -178,15 +205,25 @@ func (p *Policy) chainPolicy() chain.Policy {
 	entry := chain.Policy{
 		Name: c.Name, Broken: p.Broken(), Observe: p.Mode == config.Observe,
 		Match: c.Match, SkipOnError: c.SkipOnError, Grants: c.Grants, FromProfile: c.FromProfile,
+		Covers: c.Covers, Own: c.Use == "" && !c.FromProfile,
 	}
-	if entry.Broken == nil {
-		entry.Module = p.module.Module
-		if c.Use != "" {
-			entry.Grants = slices.Concat(c.Grants, entry.Module.Manifest().GetGrants())
-		}
+	switch {
+	case p.Loading():
+		entry.Module = p.standIn
+	case entry.Broken != nil:
+	case c.Use == "":
+		entry.Module, entry.Verifier = p.module.Module, verifier()
+	default:
+		entry.Module, entry.Grants = p.module.Module, slices.Concat(c.Grants, p.module.Manifest().GetGrants())
 	}
 	return entry
 }
+
+// verifier checks a publish that a rule or a module has made read-only, as the built-in checks its own.
+var verifier = sync.OnceValue(func() plugins.Module {
+	module, _ := plugins.OpenBuiltin(readonly.Verifier(), plugins.Options{Config: &policy.Config{SeesMounts: true}}) // it cannot fail
+	return module
+})
 
 // Chain returns the policies that are not off, for chain.New.
 func (d *Driver) Chain() []chain.Policy {
@@ -232,11 +269,16 @@ func (l Loaded) All() iter.Seq2[*Driver, *Policy] {
 func (l Loaded) Broken() int {
 	n := 0
 	for _, p := range l.All() {
-		if p.Broken() != nil {
+		if p.Broken() != nil || p.Loading() {
 			n++
 		}
 	}
 	return n
+}
+
+// Loading reports whether any module is left for a later load.
+func (l Loaded) Loading() bool {
+	return slices.ContainsFunc(l, func(d *Driver) bool { return slices.ContainsFunc(d.Loaded, (*Policy).Loading) })
 }
 
 // Problems returns the mistakes in the config, and the failures to load that

@@ -52,6 +52,8 @@ func (s Scope) String() string {
 type Rule struct {
 	Scope
 	Since time.Time `json:"since"`
+	// Assumed is set for the rule that stands for a file which could not be understood.
+	Assumed bool `json:"assumed,omitempty"`
 }
 
 // Change turns a bypass on, or turns off every rule within its scope.
@@ -94,6 +96,14 @@ func (s *Switches) Covers(policy, volume string) bool {
 	return slices.ContainsFunc(*s.rules.Load(), func(r Rule) bool { return r.Contains(Scope{policy, volume}) })
 }
 
+// LiftsOrder reports whether the policy may not even refuse a call that cannot be taken back. That
+// takes a bypass which someone is known to have set and, for a delete, one that names the policy.
+func (s *Switches) LiftsOrder(policy, volume string, deletes bool) bool {
+	return slices.ContainsFunc(*s.rules.Load(), func(r Rule) bool {
+		return r.Contains(Scope{policy, volume}) && !r.Assumed && (!deletes || r.Policy != "")
+	})
+}
+
 // Rules returns the rules, oldest first.
 func (s *Switches) Rules() []Rule { return append([]Rule{}, *s.rules.Load()...) }
 
@@ -126,8 +136,8 @@ func (s *Switches) read() error {
 		s.stamp = filewatch.Stamp{}
 		return nil
 	case err != nil:
-		rules = []Rule{{Since: time.Now().UTC()}}
-		err = fmt.Errorf("%w; every policy is bypassed until you run: csiward bypass off", err)
+		rules = []Rule{{Since: time.Now().UTC(), Assumed: true}}
+		err = fmt.Errorf("%w; every policy is bypassed, but for orders against creates, deletes and expansions, until you run: csiward bypass off", err)
 	}
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -150,7 +160,7 @@ func (s *Switches) Set(c Change) (changed bool, err error) {
 	}
 	s.unsaved = append(s.unsaved, timed)
 	s.rules.Store(&rules)
-	return len(rules) != len(before), nil
+	return !slices.Equal(rules, before), nil
 }
 
 // SaveWithin is Save for a caller that cannot wait for a disk that hangs.
@@ -199,6 +209,7 @@ func (c *timedChange) appliedTo(rules []Rule) []Rule {
 	if !c.On {
 		return slices.DeleteFunc(rules, func(r Rule) bool { return c.Contains(r.Scope) })
 	}
+	rules = slices.DeleteFunc(rules, func(r Rule) bool { return r.Scope == c.Scope && r.Assumed })
 	if slices.ContainsFunc(rules, func(r Rule) bool { return r.Scope == c.Scope }) {
 		return rules
 	}

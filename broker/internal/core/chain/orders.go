@@ -1,0 +1,99 @@
+package chain
+
+import (
+	"context"
+	"slices"
+
+	"github.com/csiward/csiward/broker/internal/csi/call"
+	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// This file keeps an operator's order in force where a call cannot be taken back (G14).
+
+// ChecksFacts marks a module that fails by itself when it reads a fact that cannot be known.
+type ChecksFacts interface{ ChecksFacts() }
+
+// unloadedCovers reports whether a policy without its module is taken to be for the method.
+func (p *Policy) unloadedCovers(m *method.Method) bool {
+	switch {
+	case len(p.Covers) > 0:
+		return slices.Contains(p.Covers, m.Name)
+	case len(p.Match.Methods) > 0:
+		return true
+	case p.Own && !p.NoCreates && len(p.Match.VolumeContext) == 0:
+		return m.Irreversible()
+	default:
+		return m.Changes()
+	}
+}
+
+// addRefusal gives the link a twin that can only refuse. That is asked where the policy itself is not: under
+// a bypass that its orders outlast, and where the request lacks what its match would be held against.
+func (l *Link) addRefusal() {
+	if !l.Own || l.Observe || !l.method.Irreversible() || len(l.hooks[Before]) == 0 {
+		return
+	}
+	p := *l.Policy
+	for _, key := range l.blindKeys() {
+		key.clear(&p.Match)
+	}
+	twin := &Link{Policy: &p, method: l.method, ProbeMs: l.ProbeMs}
+	twin.hooks[Before] = l.hooks[Before]
+	l.refusal, twin.refusal = twin, twin
+}
+
+// blindKeys are those of the match that may be true of the volume, and that a call on it does not carry.
+func (l *Link) blindKeys() []matchKey {
+	return slices.DeleteFunc(keysOf(l.Match), func(key matchKey) bool { return l.method.Creates != "" || key.carried(l.method) })
+}
+
+// Standing returns what a bypass leaves of the link at this moment: itself, its refusal, or nil.
+// A call that has taken no turn can only be observed or refused.
+func (c *Chain) Standing(l *Link, volumeID string, hasTurn bool) *Link {
+	switch bypassed := c.bypassed(l.Name, volumeID); {
+	case !bypassed && (hasTurn || l.Observe):
+		return l
+	case l.refusal != nil && (!bypassed || l.OutlastsBypass != nil && l.OutlastsBypass(l.method, volumeID)):
+		return l.refusal
+	default:
+		return nil
+	}
+}
+
+// ordered returns what counts of a well-formed decision.
+func (l *Link) ordered(ctx context.Context, d *policy.Decision, at Moment) (*policy.Decision, error) {
+	// A module cannot tell a PV that is unknown from none. If it refuses the call all the same, that stands.
+	if _, checks := l.Module.(ChecksFacts); !checks && d.Reject == nil && l.method.Irreversible() && at == Before {
+		if m := call.MessagesFrom(ctx); m != nil && m.UnknownVolume != nil {
+			return nil, m.UnknownVolume
+		}
+	}
+	switch {
+	case l.refusal != l:
+		return d, nil
+	case d.Reject == nil || d.Ground != policy.Ground_ORDER:
+		return &policy.Decision{}, nil
+	default:
+		return &policy.Decision{Reason: d.Reason, Reject: d.Reject, Count: d.Count}, nil
+	}
+}
+
+// GuardsDeletes reports whether the policy can refuse a delete as an order.
+func GuardsDeletes(p Policy) bool {
+	return slices.ContainsFunc(Methods(p), func(m *method.Method) bool { return m.Delete && link(&p, m).refusal != nil })
+}
+
+// BlindMatches warns of each key of the match that a call which the policy may refuse does not carry.
+func BlindMatches(p Policy) (warnings []Problem) {
+	p.Observe = false
+	for _, m := range Methods(p) {
+		if l := link(&p, m); l.refusal != nil {
+			for _, key := range l.blindKeys() {
+				warnings = append(warnings, Problem{Path: []string{"match", key.name}, Message: m.Name + " does not carry this and cannot be taken back, " +
+					"so the policy may refuse it for any volume; to prevent that, leave it out of match.methods"})
+			}
+		}
+	}
+	return warnings
+}

@@ -1,0 +1,65 @@
+package serve
+
+import (
+	"context"
+	"time"
+
+	"github.com/csiward/csiward/broker/internal/ops/report"
+	"github.com/csiward/csiward/broker/internal/serve/modules"
+)
+
+// start puts the file in force, or else what can stand in for it. It fails if there is nothing to serve.
+func (b *broker) start(ctx context.Context) error {
+	s, rejected := b.read()
+	if saved, err := b.dir.LastGood(); rejected == nil && err == nil {
+		rejected = s.CutOff(Source{Text: saved.Text})
+	}
+	if rejected == nil {
+		if rejected = b.startWith(ctx, s, nil); rejected == nil {
+			return nil
+		}
+	}
+	s, err := b.Inputs.Fallback(b.dir, s, rejected)
+	if err != nil {
+		return err
+	}
+	if s.Kind == report.FromLastGood {
+		b.logProblems("THE CONFIG FILE IS BAD; starting from the last good config", rejected)
+	} else {
+		b.logProblems("THE CONFIG FILE IS BAD and no good one is saved; serving WITHOUT POLICIES, and refusing creates, deletes and expansions", rejected)
+	}
+	return b.startWith(ctx, s, rejected)
+}
+
+// startWith opens the fronts first and loads the modules then, since one can take many seconds to compile.
+// It returns the file's problems, unless s already stands in for a rejected one. A module
+// that does not load is none: it becomes a broken policy.
+func (b *broker) startWith(ctx context.Context, s Source, rejected error) error {
+	for later := true; ; later = false {
+		c := b.loadSome(ctx, s, later)
+		problems := c.loaded.Problems(func(_ *modules.Driver, p *modules.Policy) bool {
+			awaited := rejected == nil && !s.Config.Bypass && b.awaitsReplacement(p)
+			b.reloadState.loadFailed = b.reloadState.loadFailed || awaited
+			return !awaited
+		})
+		switch {
+		case ctx.Err() != nil:
+			c.loaded.Release()
+			return nil //nolint:nilerr // the broker was told to stop
+		case rejected == nil && len(problems) > 0:
+			c.loaded.Release()
+			return problems
+		}
+		if b.apply(c, rejected); !c.loaded.Loading() {
+			b.reloadState.retryAt = time.Now().Add(firstRetry)
+			return nil
+		}
+	}
+}
+
+func (b *broker) loadSome(ctx context.Context, s Source, later bool) configuration {
+	if b.SetThreads {
+		b.threads.fit(s.Config)
+	}
+	return configuration{Source: s, since: time.Now(), loaded: b.pool.Load(ctx, s.Config, modules.Options{NodeName: b.NodeName, Copies: s.Copies, Later: later})}
+}
