@@ -15,6 +15,7 @@ func parts() []part {
 		{"kept", (*bench).timeKept},
 		{"crowd", (*bench).timeConcurrent},
 		{"wasm", (*bench).timeDecisions},
+		{"start", (*bench).timeFirstCall},
 		{"rules", (*bench).measureRules},
 		{"commits", (*bench).countCommits},
 		{"volumes", (*bench).scaleVolumes},

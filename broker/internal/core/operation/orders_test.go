@@ -1,0 +1,121 @@
+package operation_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc/codes"
+
+	"github.com/csiward/csiward/broker/internal/core/chain"
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// asking is a policy with one hook and one decision.
+type asking struct {
+	hook     *policy.Hook
+	decision *policy.Decision
+}
+
+func (a asking) Configure(*policy.Setup) *policy.Manifest {
+	return &policy.Manifest{Hooks: []*policy.Hook{a.hook}}
+}
+
+func (a asking) Decide(*policy.Event) *policy.Decision { return a.decision }
+
+type awayCluster struct{}
+
+func (awayCluster) PersistentVolume(context.Context, string, bool) (*policy.PersistentVolume, error) {
+	return nil, errors.New("the API server is away")
+}
+
+func TestG14AModuleThatAsksForAPVThatCannotBeRead(t *testing.T) {
+	remove := &csi.DeleteVolumeRequest{VolumeId: volume}
+	use := func(r *rig, d *policy.Decision, skip bool) {
+		r.core.Cluster = awayCluster{}
+		p := r.load("keep", asking{&policy.Hook{
+			Methods: []string{policy.DeleteVolume, policy.ControllerPublishVolume}, Before: true, Facts: []policy.Fact{policy.Fact_PERSISTENT_VOLUME},
+		}, d}, "")
+		p.Own, p.SkipOnError = true, skip
+		r.use(p)
+	}
+	test(t, "lets no delete go, and stops no attach", func(r *rig) {
+		use(r, nil, false)
+		r.wantText(r.call(remove, codes.Unavailable), "the API server is away")
+		r.call(attach("node"), codes.OK)
+		r.wantSent(policy.ControllerPublishVolume)
+	})
+	test(t, "keeps its own refusal under onError: skip", func(r *rig) {
+		use(r, policy.Reject(policy.Code_FAILED_PRECONDITION, "no PV is known"), true)
+		r.wantText(r.call(remove, codes.FailedPrecondition), "no PV is known")
+		r.wantSent()
+	})
+}
+
+func TestG7APinnedNode(t *testing.T) {
+	pin := func(r *rig) {
+		r.use(r.deciding(policy.ControllerPublishVolume, chain.Before, &policy.Decision{Edit: &policy.Edits{NodeId: "alias"}}, policy.Grant_NODE_ID))
+		r.call(attach("node"), codes.OK)
+		r.use()
+		r.takeSent()
+	}
+	wantNodes := func(r *rig, want ...string) {
+		r.Helper()
+		sent := r.takeSent()
+		for i, request := range sent {
+			if got := request.(interface{ GetNodeId() string }).GetNodeId(); len(sent) != len(want) || got != want[i] {
+				r.Fatalf("the driver got %v, want the nodes %v", sent, want)
+			}
+		}
+	}
+	test(t, "is kept for longer than other attachments", func(r *rig) {
+		pin(r)
+		time.Sleep(60 * 24 * time.Hour)
+		r.call(stage(), codes.OK) // which starts a sweep
+		time.Sleep(time.Minute)
+		r.takeSent()
+		r.call(detach("node"), codes.OK)
+		wantNodes(r, "node", "alias")
+	})
+	test(t, "gives way once the driver does not know it", func(r *rig) {
+		pin(r)
+		r.script(cue{code: codes.NotFound})
+		r.call(attach("node"), codes.OK)
+		wantNodes(r, "alias", "node")
+		r.call(detach("node"), codes.OK)
+		wantNodes(r, "node")
+	})
+	test(t, "fails a detach that it refuses, unless it is gone", func(r *rig) {
+		pin(r)
+		r.script(cue{}, cue{code: codes.Internal}, cue{}, cue{code: codes.NotFound})
+		r.call(detach("node"), codes.Internal)
+		r.call(detach("node"), codes.OK)
+		wantNodes(r, "node", "alias", "node", "alias")
+	})
+}
+
+// reporting is a driver that can be asked where a volume is attached.
+type reporting struct{ *node }
+
+func (reporting) Driver() *policy.Driver {
+	return &policy.Driver{ControllerCapabilities: []string{"GET_VOLUME", "LIST_VOLUMES_PUBLISHED_NODES"}}
+}
+
+func TestFactsAfterAnAwaitedMountMakeNoOKLate(t *testing.T) {
+	test(t, "the lookups hang", func(r *rig) {
+		r.core.Instances = reporting{r.node}
+		r.use(r.load("late", asking{
+			&policy.Hook{Methods: []string{policy.NodePublishVolume}, AfterSuccess: true, Facts: []policy.Fact{policy.Fact_MOUNTS, policy.Fact_REPORTED_ATTACHMENT}},
+			&policy.Decision{Reason: "no mount", AwaitMountMs: 1000},
+		}, ""))
+		r.script(cue{idle: true}, cue{takes: forever}, cue{takes: forever})
+		ctx, cancel := context.WithTimeout(r.Context(), 8*time.Second)
+		defer cancel()
+		if result := r.send(ctx, publish()); !result.OK() || ctx.Err() != nil {
+			r.Errorf("got %v, and the caller's context has %v", result.Status, ctx.Err())
+		}
+		r.wantSent(policy.NodePublishVolume, policy.ControllerGetVolume, policy.ControllerGetVolume)
+	})
+}
