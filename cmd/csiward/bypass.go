@@ -15,6 +15,7 @@ func bypassCommand() *cobra.Command {
 		Use:   "bypass on|off [--policy NAME] [--volume ID]",
 		Short: "Stop policies acting, at once and across restarts",
 		Long: `Stop policies acting, at once and across restarts. It works with no broker running.
+A rule or a module that refuses a delete goes on refusing it, unless --policy names it.
 "off" lifts every bypass within what it names; on its own it lifts them all.`,
 		Args:      arguments(1),
 		ValidArgs: []string{"on", "off"},

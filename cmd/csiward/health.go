@@ -16,7 +16,7 @@ func healthCommand() *cobra.Command {
 	}
 	var admin broker.Admin
 	stateDirFlag(cmd, &admin.StateDir)
-	ready := cmd.Flags().Bool("ready", false, "also require that its front sockets are open")
+	ready := cmd.Flags().Bool("ready", false, "also require that its policies are loaded and its front sockets are open")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		found, err := admin.Health(cmd.Context(), *ready)
 		if err == nil {

@@ -96,13 +96,6 @@ func TestG7APinnedNode(t *testing.T) {
 	})
 }
 
-// reporting is a driver that can be asked where a volume is attached.
-type reporting struct{ *node }
-
-func (reporting) Driver() *policy.Driver {
-	return &policy.Driver{ControllerCapabilities: []string{"GET_VOLUME", "LIST_VOLUMES_PUBLISHED_NODES"}}
-}
-
 func TestFactsAfterAnAwaitedMountMakeNoOKLate(t *testing.T) {
 	test(t, "the lookups hang", func(r *rig) {
 		r.core.Instances = reporting{r.node}
