@@ -81,6 +81,9 @@ func (b *broker) logApplied(c configuration) {
 		b.Log.Info("loading modules; only the calls that they may enforce on wait")
 		return
 	}
+	for _, warning := range c.Config.Warnings {
+		b.Log.Warn("a flag is ignored", "warning", warning.String())
+	}
 	if c.Kind == report.FromFile && c.Config.StateDir != b.dir.Path() {
 		b.Log.Warn("stateDir changes only at a restart", "running", b.dir.Path(), "configured", c.Config.StateDir)
 	}

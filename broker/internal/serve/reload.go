@@ -9,7 +9,6 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/config/filewatch"
-	"github.com/csiward/csiward/broker/internal/ops/report"
 	"github.com/csiward/csiward/broker/internal/serve/modules"
 	"github.com/csiward/csiward/internal/wait"
 )
@@ -97,46 +96,12 @@ func (b *broker) read() (Source, error) {
 	return s, nil
 }
 
-func (b *broker) load(ctx context.Context, s Source) configuration {
+// load loads the policies of s, and with later all but its modules.
+func (b *broker) load(ctx context.Context, s Source, later bool) configuration {
 	if b.SetThreads {
 		b.threads.fit(s.Config)
 	}
-	for _, warning := range s.Config.Warnings {
-		b.Log.Warn("a flag is ignored", "warning", warning.String())
-	}
-	return configuration{Source: s, since: time.Now(), loaded: b.pool.Load(ctx, s.Config, modules.Options{NodeName: b.NodeName, Copies: s.Copies})}
-}
-
-// loadFirst returns what to start with, and why that is not the file if it is not.
-// A module that does not load does not reject the file: it becomes a broken policy.
-func (b *broker) loadFirst(ctx context.Context) (c configuration, rejected, err error) {
-	b.reloadState.retryAt = time.Now().Add(firstRetry)
-	s, rejected := b.read()
-	if saved, err := b.dir.LastGood(); rejected == nil && err == nil {
-		rejected = s.CutOff(Source{Text: saved.Text, Profiles: saved.Profiles})
-	}
-	if rejected == nil {
-		c = b.load(ctx, s)
-		problems := c.loaded.Problems(func(_ *modules.Driver, p *modules.Policy) bool {
-			awaited := !s.Config.Bypass && b.awaitsReplacement(p)
-			b.reloadState.loadFailed = b.reloadState.loadFailed || awaited
-			return !awaited
-		})
-		if len(problems) == 0 {
-			return c, nil, nil
-		}
-		c.loaded.Release()
-		rejected = problems
-	}
-	if s, err = b.Inputs.Fallback(b.dir, s, rejected); err != nil {
-		return configuration{}, rejected, err
-	}
-	if s.Kind == report.FromLastGood {
-		b.logProblems("THE CONFIG FILE IS BAD; starting from the last good config", rejected)
-	} else {
-		b.logProblems("THE CONFIG FILE IS BAD and no good one is saved; serving WITHOUT POLICIES", rejected)
-	}
-	return b.load(ctx, s), rejected, nil
+	return configuration{Source: s, since: time.Now(), loaded: b.pool.Load(ctx, s.Config, modules.Options{NodeName: b.NodeName, Copies: s.Copies, Later: later})}
 }
 
 // reload puts the file in force, or leaves what runs as it is.
@@ -185,7 +150,7 @@ func (b *broker) admit(ctx context.Context, s Source, running configuration) (co
 	if err := b.checkNames(s); err != nil {
 		return configuration{}, err
 	}
-	next := b.load(ctx, s)
+	next := b.load(ctx, s, false)
 	problems := next.loaded.Problems(func(d *modules.Driver, p *modules.Policy) bool {
 		_, pulled := p.Config.Reference()
 		if pulled && s.Config.Bypass {

@@ -12,7 +12,7 @@ import (
 func (b *broker) start(ctx context.Context) error {
 	s, rejected := b.read()
 	if saved, err := b.dir.LastGood(); rejected == nil && err == nil {
-		rejected = s.CutOff(Source{Text: saved.Text})
+		rejected = s.CutOff(Source{Text: saved.Text, Profiles: saved.Profiles})
 	}
 	if rejected == nil {
 		if rejected = b.startWith(ctx, s, nil); rejected == nil {
@@ -36,7 +36,7 @@ func (b *broker) start(ctx context.Context) error {
 // that does not load is none: it becomes a broken policy.
 func (b *broker) startWith(ctx context.Context, s Source, rejected error) error {
 	for later := true; ; later = false {
-		c := b.loadSome(ctx, s, later)
+		c := b.load(ctx, s, later)
 		problems := c.loaded.Problems(func(_ *modules.Driver, p *modules.Policy) bool {
 			awaited := rejected == nil && !s.Config.Bypass && b.awaitsReplacement(p)
 			b.reloadState.loadFailed = b.reloadState.loadFailed || awaited
@@ -55,11 +55,4 @@ func (b *broker) startWith(ctx context.Context, s Source, rejected error) error 
 			return nil
 		}
 	}
-}
-
-func (b *broker) loadSome(ctx context.Context, s Source, later bool) configuration {
-	if b.SetThreads {
-		b.threads.fit(s.Config)
-	}
-	return configuration{Source: s, since: time.Now(), loaded: b.pool.Load(ctx, s.Config, modules.Options{NodeName: b.NodeName, Copies: s.Copies, Later: later})}
 }
