@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math/rand/v2"
@@ -51,6 +52,13 @@ func Locate() (*rest.Config, error) {
 	return c, nil
 }
 
+// ownNamespace is that of KUBECONFIG's context, or else the pod's.
+func ownNamespace() string {
+	rules := &clientcmd.ClientConfigLoadingRules{Precedence: filepath.SplitList(os.Getenv("KUBECONFIG"))}
+	namespace, _, _ := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, &clientcmd.ConfigOverrides{}).Namespace() // Locate reports the error
+	return cmp.Or(namespace, metav1.NamespaceDefault)
+}
+
 // resource is a kind of object, as URLs and RBAC rules name it.
 type resource string
 
@@ -62,13 +70,19 @@ const (
 	podEvictions      resource = "pods/eviction"
 	claims            resource = "persistentvolumeclaims"
 	csiNodes          resource = "csinodes"
+	configMaps        resource = "configmaps"
+	rulesReviews      resource = "selfsubjectrulesreviews"
 )
 
 func (r resource) prefix() string {
-	if r == volumeAttachments || r == csiNodes {
+	switch r {
+	case volumeAttachments, csiNodes:
 		return "/apis/storage.k8s.io/v1"
+	case rulesReviews:
+		return "/apis/authorization.k8s.io/v1"
+	default:
+		return "/api/v1"
 	}
-	return "/api/v1"
 }
 
 // rule is all that the broker needs of the resource.
@@ -124,6 +138,8 @@ func (a *api) request(verb string, r resource) (*rest.Request, error) {
 }
 
 func (a *api) close() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	if a.client != nil && a.client.Client.Transport != http.DefaultTransport {
 		utilnet.CloseIdleConnectionsFor(a.client.Client.Transport)
 	}

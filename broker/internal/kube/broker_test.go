@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -35,6 +36,7 @@ type driver struct {
 	csi.UnimplementedNodeServer
 	mu       sync.Mutex
 	detached []string
+	creates  atomic.Bool
 }
 
 func (*driver) GetPluginInfo(context.Context, *csi.GetPluginInfoRequest) (*csi.GetPluginInfoResponse, error) {

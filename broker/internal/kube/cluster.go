@@ -1,5 +1,5 @@
 // Package kube is all that the broker has to do with the Kubernetes API. It
-// works in the background: only Close, a first listing and what an eviction asks wait for anything.
+// works in the background: only Close, a first listing, notes and what an eviction asks wait for anything.
 package kube
 
 import (
@@ -32,6 +32,7 @@ type Cluster struct {
 	Config
 	api             *api
 	health          *health
+	notes           *notesMap
 	pendingDetaches pendingDetaches
 	// Each has a listing of its own, so that an eviction never waits for an Event.
 	podsForEvents, podsToEvict listedPods
@@ -58,7 +59,9 @@ type parts struct {
 
 // New returns a Cluster with every option off.
 func New(c Config) *Cluster {
-	return &Cluster{Config: c, api: &api{locate: c.Locate}, health: newHealth(c.Log)}
+	cluster := &Cluster{Config: c, api: &api{locate: c.Locate}, health: newHealth(c.Log)}
+	cluster.notes = &notesMap{cluster: cluster, changed: make(chan struct{}, 1)}
+	return cluster
 }
 
 // Use starts what the options need, and stops and forgets the rest.
@@ -66,7 +69,9 @@ func (c *Cluster) Use(options config.Kubernetes) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.options, c.wantsClaims = options, c.wantsClaims && options.Events
-	c.reconcile()
+	if c.reconcile(); !c.closed { // the last notes are saved after Close
+		c.notes.use(options.Notes)
+	}
 }
 
 // Close stops all work. Events that have not been sent are lost.
@@ -147,6 +152,9 @@ func (c *Cluster) Status() []Status {
 	}
 	if p.attachments != nil {
 		all = append(all, Status{Option: "attachments", Problem: cmp.Or(p.attachments.problem(), p.volumes.problem())})
+	}
+	if name, problem := c.notes.state(); name != "" {
+		all = append(all, Status{Option: "notes", Problem: problem})
 	}
 	return all
 }

@@ -127,7 +127,7 @@ func inBubble(t *testing.T, test func(*testing.T, rig)) {
 		r, listener := rig{api: newServer(), log: &logBook{}}, pipes{make(chan net.Conn), make(chan struct{})}
 		web := &http.Server{Handler: r.api}
 		go func() { _ = web.Serve(listener) }()
-		defer web.Close()
+		t.Cleanup(func() { _ = web.Close() })
 		synctest.Wait()
 		r.Cluster = kube.New(kube.Config{
 			Driver: driverName, NodeName: "node-1", Log: slog.New(slog.NewTextHandler(r.log, nil)),

@@ -42,6 +42,7 @@ type server struct {
 	// cut is how many bytes a list loses at its end.
 	cut      int
 	requests []string
+	notes    notesServer
 }
 
 type change struct {
@@ -51,7 +52,10 @@ type change struct {
 }
 
 func newServer() *server {
-	return &server{objects: map[string]map[string]json.RawMessage{pvs: {}, vas: {}}, news: make(chan struct{})}
+	return &server{
+		objects: map[string]map[string]json.RawMessage{pvs: {}, vas: {}}, news: make(chan struct{}),
+		notes: notesServer{name: notesName, object: &corev1.ConfigMap{}},
+	}
 }
 
 func (s *server) update(apply func()) {
@@ -135,6 +139,10 @@ func (s *server) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	case status != nil || watch:
 	case r.Method == http.MethodGet && s.objects[r.URL.Path] != nil:
 		s.list(w, r)
+	case strings.Contains(r.URL.Path, "/configmaps/") || strings.Contains(r.URL.Path, "/authorization.k8s.io/"):
+		if err := s.notes.serve(w, r); err != nil {
+			status = statusOf(err)
+		}
 	default:
 		if err := s.writeEvent(r); err != nil {
 			status = statusOf(err)

@@ -71,6 +71,7 @@ func (d *driver) explain(query string) []report.Volume {
 		return nil
 	}
 	query = cmp.Or(cluster.VolumeID(query), query)
+	_ = core.Notes.Sync(d.finishing) // status tells of a failure, and the copy is the next best
 	// The journal also knows the volumes that have had no call since a restart.
 	histories, named := d.history.Explain(query), core.Records(query)
 	for _, r := range named {

@@ -10,8 +10,15 @@ import (
 // Notes are records in a book of their own. A release that knows no notes never
 // opens that book, so it reads the rest of the journal as it always has.
 const (
-	notesSuffix                = "#notes"
-	noteSubject method.Subject = "note"
+	notesSuffix                     = "#notes"
+	amendmentsSuffix                = "#amendments"
+	noteSubject      method.Subject = "note"
+)
+
+// The services whose calls set notes. Identity calls count as the node's.
+const (
+	NodeService       = "node"
+	ControllerService = "controller"
 )
 
 // Note is one value that a policy keeps between calls. It holds no secret.
@@ -24,6 +31,8 @@ type Note struct {
 	Kind string `json:"kind,omitempty"`
 	ID   string `json:"id,omitempty"`
 	Name string `json:"name,omitempty"`
+	// Service is that of the call which set the note. The first release with notes did not store it.
+	Service string `json:"service,omitempty"`
 
 	Key     string    `json:"key"`
 	Text    string    `json:"text,omitempty"`
@@ -31,6 +40,12 @@ type Note struct {
 	Summed  bool      `json:"summed,omitempty"`
 	Set     time.Time `json:"set"`
 	Expires time.Time `json:"expires"`
+}
+
+// Lasts reports whether the note stays until its volume's delete, whatever Expires says: it is a share of a total,
+// the volume exists, and the broker gets the controller's calls. Only a create gives a note a name.
+func (n *Note) Lasts() bool {
+	return n.Summed && n.ID != "" && (n.Service == ControllerService || n.Name != "")
 }
 
 // RecordKey is the key of the note's record.
@@ -44,6 +59,12 @@ func (n *Note) RecordKey() Key {
 
 // Notes returns the book that holds the notes of this book's driver.
 func (b *Book) Notes() *Book { return b.journal.Book(b.driver + notesSuffix) }
+
+// Amendments returns the book of the changes to these notes' ConfigMap that have yet to be made.
+func (b *Book) Amendments() *Book { return b.journal.Book(b.driver + amendmentsSuffix) }
+
+// Unsaved returns the commit of notes that could not be stored elsewhere than in the journal.
+func Unsaved(why error) Commit { return refused(why) }
 
 // PutNotes stores the notes, and removes those that are nil, all in one commit.
 func (b *Book) PutNotes(notes map[Key]*Note) (commit Commit) {

@@ -24,11 +24,19 @@ const (
 const defaultKeep = 24 * time.Hour
 
 // Change is one note before and after a decision. Nil stands for no note.
-type Change struct{ before, after *journal.Note }
+type Change struct {
+	before, after       *journal.Note
+	provisional, remote bool
+}
 
-// Apply makes all of a decision's changes or, past a limit, none. It returns
+// Apply makes all of the changes in the journal or, past a limit, none. It returns
 // the provisional ones, for TakeBack.
 func (s *Store) Apply(owner Owner, of Subject, asked []*policy.NoteChange) (provisional []Change, commit journal.Commit, err error) {
+	changes, commit, err := s.apply(owner, of, journal.ControllerService, asked)
+	return onlyProvisional(changes), commit, err
+}
+
+func (s *Store) apply(owner Owner, of Subject, service string, asked []*policy.NoteChange) (made []Change, commit journal.Commit, err error) {
 	if of == (Subject{}) && slices.ContainsFunc(asked, func(c *policy.NoteChange) bool { return !c.Shared }) {
 		return nil, commit, errors.New("it changes a volume's note, and this call names no volume; make the note shared")
 	}
@@ -37,30 +45,34 @@ func (s *Store) Apply(owner Owner, of Subject, asked []*policy.NoteChange) (prov
 		of = b.resolve(of)
 		changes := make([]Change, len(asked))
 		for i, c := range asked {
-			changes[i] = s.plan(owner, of, c)
+			changes[i] = s.plan(owner, of, service, c)
 			b.swap(changes[i].before, changes[i].after)
 		}
 		err = b.check(changes)
 		for _, c := range slices.Backward(changes) {
 			b.swap(c.after, c.before)
 		}
-		for i := 0; i < len(changes) && err == nil; i++ {
-			if s.replace(changes[i].before, changes[i].after); asked[i].Provisional {
-				provisional = append(provisional, changes[i])
-			}
+		if err == nil && !s.takeRoom(changes...) {
+			err = ErrFull
+		}
+		if err == nil {
+			made = changes
+		}
+		for _, c := range made {
+			s.replace(c.before, c.after)
 		}
 	})
-	return provisional, commit, err
+	return made, commit, err
 }
 
-func (s *Store) plan(owner Owner, of Subject, c *policy.NoteChange) Change {
+func (s *Store) plan(owner Owner, of Subject, service string, c *policy.NoteChange) Change {
 	if c.Shared {
 		of = Subject{}
 	}
-	change := Change{before: s.notebook(owner).sheets[of.key()][c.Key]}
+	change := Change{before: s.notebook(owner).sheets[of.key()][c.Key], provisional: c.Provisional, remote: s.book == nil}
 	if now := s.now(); !c.Clear {
 		change.after = &journal.Note{
-			Policy: owner.Policy, Observed: owner.Observed, Kind: of.Kind, ID: of.ID, Name: of.Name,
+			Policy: owner.Policy, Observed: owner.Observed, Kind: of.Kind, ID: of.ID, Name: of.Name, Service: service,
 			Key: c.Key, Text: c.Text, Number: c.Number, Summed: c.Summed,
 			Set: now, Expires: now.Add(cmp.Or(time.Duration(c.KeepMs)*time.Millisecond, defaultKeep)),
 		}
@@ -107,15 +119,41 @@ func (b *notebook) check(changes []Change) error {
 }
 
 // TakeBack restores each note that nothing has changed since.
-func (s *Store) TakeBack(changes []Change) journal.Commit {
-	return s.update(func() {
+func (s *Store) TakeBack(changes []Change) (commit journal.Commit) {
+	commit = s.update(func() {
 		for _, c := range slices.Backward(changes) {
-			n := cmp.Or(c.after, c.before)
-			if n != nil && s.notebook(ownerOf(n)).sheets[subjectOf(n).key()][n.Key] == c.after {
-				s.replace(c.after, c.before)
+			if !c.remote {
+				s.exchange(c.after, c.before)
 			}
 		}
 	})
+	for _, c := range slices.Backward(changes) {
+		if c.remote {
+			commit = s.amend(amendment{From: c.after, To: c.before})
+		}
+	}
+	return commit
+}
+
+// exchange replaces a note if it is still as given, and the other fits.
+func (s *Store) exchange(from, to *journal.Note) {
+	if n := cmp.Or(from, to); n != nil && same(s.current(n), from) && s.takeRoom(Change{before: from, after: to}) {
+		s.replace(from, to)
+	}
+}
+
+// current returns the note that stands in n's place.
+func (s *Store) current(n *journal.Note) *journal.Note {
+	b := s.notebook(ownerOf(n))
+	return b.sheets[b.resolve(subjectOf(n)).key()][n.Key]
+}
+
+// same compares two notes of one place by what they say, since either may have been read back.
+func same(a, b *journal.Note) bool {
+	if a == nil || b == nil {
+		return a == b
+	}
+	return a.ID == b.ID && a.Text == b.Text && a.Number == b.Number && a.Summed == b.Summed && a.Set.Equal(b.Set)
 }
 
 // Forget clears all of an owner's notes.

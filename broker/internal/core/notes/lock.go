@@ -5,9 +5,9 @@ import (
 	"sync"
 )
 
-// Lock waits until no other decision of the owner can read or change the
+// lock waits until no other decision of the owner can read or change the
 // subject's notes nor, with shared, the shared notes and the totals.
-func (s *Store) Lock(ctx context.Context, owner Owner, of Subject, shared bool) (unlock func(), err error) {
+func (s *Store) lock(ctx context.Context, owner Owner, of Subject, shared bool) (unlock func(), err error) {
 	unlockSubject := func() {}
 	// The subject comes first, so that a call that waits for one volume keeps no other waiting.
 	for of != (Subject{}) {

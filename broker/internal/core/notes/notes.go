@@ -1,10 +1,11 @@
 // Package notes is the memory of one driver's policies: small values that
 // expire, for a volume or for a whole policy. They are read from memory and
-// stored in the journal.
+// stored in the journal, or kept in a Remote that a controller's replicas share.
 package notes
 
 import (
 	"cmp"
+	"context"
 	"slices"
 	"sync"
 	"time"
@@ -24,9 +25,10 @@ type Owner struct {
 // none, and stands for the whole policy.
 type Subject struct {
 	// Kind is Volume or Snapshot.
-	Kind string
+	Kind string `json:"kind"`
 	// A create has only Name until the driver has answered OK. Other calls have only ID.
-	ID, Name string
+	ID   string `json:"id"`
+	Name string `json:"name,omitempty"`
 }
 
 // The kinds of subject. The values are stored in the journal.
@@ -37,25 +39,34 @@ const (
 
 // Store holds the notes of one driver's policies.
 type Store struct {
-	book  *journal.Book
-	now   func() time.Time
-	locks locks
+	// book is nil in a draft or a copy of the remote's notes.
+	book   *journal.Book
+	remote *rounds
+	now    func() time.Time
+	locks  locks
 
 	mu sync.Mutex
 	// loaded is set once the stored notes are indexed, which on a sick disk can be after the first calls.
 	loaded    bool
 	notebooks map[Owner]*notebook
-	// nextExpiry is no later than the first note's expiry. It is zero if there are no notes.
+	// nextExpiry is no later than the first note's expiry. It is zero if none will expire.
 	nextExpiry time.Time
-	// unsaved holds the changes of the update that is under way.
+	// unsaved holds the changes of the update that is under way or, with no book, of all.
 	unsaved map[journal.Key]*journal.Note
+	// room is set in a draft: the bytes that it may yet grow by.
+	room *int
 }
 
 // Open returns the notes that are stored beside a driver's records.
 func Open(records *journal.Book, now func() time.Time) *Store {
-	s := &Store{book: records.Notes(), now: now, notebooks: map[Owner]*notebook{}, unsaved: map[journal.Key]*journal.Note{}}
+	s := newStore(now)
+	s.book = records.Notes()
 	s.update(func() {})
 	return s
+}
+
+func newStore(now func() time.Time) *Store {
+	return &Store{now: now, notebooks: map[Owner]*notebook{}, unsaved: map[journal.Key]*journal.Note{}}
 }
 
 func (s *Store) load() {
@@ -80,7 +91,7 @@ func (s *Store) update(change func()) journal.Commit {
 		s.expire(now)
 	}
 	change()
-	if len(s.unsaved) == 0 {
+	if len(s.unsaved) == 0 || s.book == nil {
 		return journal.Commit{}
 	}
 	defer clear(s.unsaved)
@@ -91,7 +102,7 @@ func (s *Store) expire(now time.Time) {
 	s.nextExpiry = time.Time{}
 	for _, b := range s.notebooks {
 		for n := range b.all {
-			if n.Expires.After(now) {
+			if n.Lasts() || n.Expires.After(now) {
 				s.expectExpiry(n)
 			} else {
 				s.remove(n)
@@ -101,7 +112,7 @@ func (s *Store) expire(now time.Time) {
 }
 
 func (s *Store) expectExpiry(n *journal.Note) {
-	if s.nextExpiry.IsZero() || n.Expires.Before(s.nextExpiry) {
+	if !n.Lasts() && (s.nextExpiry.IsZero() || n.Expires.Before(s.nextExpiry)) {
 		s.nextExpiry = n.Expires
 	}
 }
@@ -151,45 +162,56 @@ func (s *Store) Read(owner Owner, of Subject, shared bool) *policy.Notes {
 
 // Created moves every policy's notes from a name to the ID that the driver gave it.
 func (s *Store) Created(created Subject) journal.Commit {
-	return s.update(func() {
-		for _, b := range s.notebooks {
-			for _, n := range b.sheets[b.resolve(created.named()).key()] {
-				if n.ID != created.ID {
-					moved := *n
-					moved.ID, moved.Name = created.ID, created.Name
-					s.remove(n)
-					s.put(&moved)
-				}
-			}
-		}
-	})
+	return s.amendAll(amendment{Created: created})
 }
 
 // Deleted clears every policy's notes of a volume or snapshot that is gone.
-func (s *Store) Deleted(gone Subject) journal.Commit {
-	return s.update(func() {
-		for _, b := range s.notebooks {
-			for _, n := range b.sheets[gone.key()] {
+func (s *Store) Deleted(gone Subject) journal.Commit { return s.amendAll(amendment{Deleted: gone}) }
+
+func (s *Store) amendAll(a amendment) journal.Commit {
+	own := a.applyTo(s)
+	return cmp.Or(s.amend(a), own) // the later commit covers both
+}
+
+func (s *Store) move(created Subject) {
+	for _, b := range s.notebooks {
+		for _, n := range b.sheets[b.resolve(created.named()).key()] {
+			if n.ID != created.ID {
+				moved := *n
+				moved.ID, moved.Name = created.ID, created.Name
 				s.remove(n)
+				s.put(&moved)
 			}
 		}
-	})
+	}
+}
+
+func (s *Store) clear(gone Subject) {
+	for _, b := range s.notebooks {
+		for _, n := range b.sheets[gone.key()] {
+			s.remove(n)
+		}
+	}
 }
 
 // Find returns the notes of the volumes and snapshots with this ID or name.
-func (s *Store) Find(idOrName string) (found []*journal.Note) {
-	s.update(func() { found = s.find(idOrName, "") })
-	return found
+func (s *Store) Find(idOrName string) []*journal.Note {
+	return s.search(func(in *Store) []*journal.Note { return in.find(idOrName, "") })
 }
 
 // Release clears the notes that Find returns: those of one policy, or with "" of all.
 func (s *Store) Release(idOrName, policyName string) (cleared []*journal.Note, commit journal.Commit) {
-	commit = s.update(func() {
-		cleared = s.find(idOrName, policyName)
-		for _, n := range cleared {
-			s.remove(n)
-		}
-	})
+	err := s.Sync(context.Background())
+	cleared = s.search(func(in *Store) []*journal.Note { return in.find(idOrName, policyName) })
+	for _, n := range cleared {
+		commit = cmp.Or(s.amendAll(amendment{From: n}), commit)
+	}
+	if err == nil && len(cleared) > 0 {
+		err = s.Sync(context.Background())
+	}
+	if err != nil {
+		commit = journal.Unsaved(err)
+	}
 	return cleared, commit
 }
 
@@ -207,31 +229,31 @@ func (s *Store) find(idOrName, policyName string) (found []*journal.Note) {
 			}
 		}
 	}
-	return sorted(found)
+	return found
 }
 
 // Keyed returns the notes that volumes and snapshots have under this key.
-func (s *Store) Keyed(key string) (found []*journal.Note) {
-	s.update(func() {
-		for _, b := range s.notebooks {
+func (s *Store) Keyed(key string) []*journal.Note {
+	return s.search(func(in *Store) (found []*journal.Note) {
+		for _, b := range in.notebooks {
 			for subject, sheet := range b.sheets {
 				if n := sheet[key]; n != nil && subject != (Subject{}) {
 					found = append(found, n)
 				}
 			}
 		}
+		return found
 	})
-	return sorted(found)
 }
 
 // All returns every note.
-func (s *Store) All() (all []*journal.Note) {
-	s.update(func() {
-		for _, b := range s.notebooks {
+func (s *Store) All() []*journal.Note {
+	return s.search(func(in *Store) (all []*journal.Note) {
+		for _, b := range in.notebooks {
 			all = slices.AppendSeq(all, b.all)
 		}
+		return all
 	})
-	return sorted(all)
 }
 
 func sorted(notes []*journal.Note) []*journal.Note {

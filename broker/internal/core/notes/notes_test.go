@@ -60,7 +60,7 @@ func TestATotalFollowsItsVolumes(t *testing.T) {
 	r, name := newRig(t), Subject{Kind: Volume, Name: "name"}
 	r.apply(name, share(1, 0))
 	r.apply(id("released"), share(10, 0))
-	r.apply(id("expires"), share(100, time.Hour))
+	r.apply(Subject{Kind: Volume, Name: "never made"}, share(100, time.Hour))
 	r.apply(Subject{Kind: Snapshot, ID: "a"}, share(1000, 0))
 	r.Created(Subject{Volume, "a", "name"})
 	r.reopen()
@@ -82,10 +82,23 @@ func TestATotalFollowsItsVolumes(t *testing.T) {
 	}
 
 	r.now = r.now.Add(defaultKeep)
+	r.wantTotal(1000)
+	r.Deleted(Subject{Kind: Snapshot, ID: "a"})
 	r.wantTotal(0)
 	if b := r.notebook(owner); r.records.Notes().Len()+len(b.sheets)+len(b.ids)+len(b.totals)+b.notes+b.bytes != 0 {
 		t.Errorf("something is left: %+v", b)
 	}
+}
+
+func TestAShareLastsOnlyWhereItsDeleteIsSeen(t *testing.T) {
+	r := newRig(t)
+	for i, row := range []struct{ service, name string }{{journal.ControllerService, ""}, {"", "created"}, {journal.NodeService, ""}, {"", ""}} {
+		if _, _, err := r.Store.apply(owner, Subject{Volume, fmt.Sprint(i), row.name}, row.service, []*policy.NoteChange{share(1<<i, 0)}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	r.now = r.now.AddDate(20, 0, 0)
+	r.wantTotal(1 + 2)
 }
 
 func TestOnlyAnUnchangedNoteIsTakenBack(t *testing.T) {

@@ -3,7 +3,6 @@ package operation
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/core/chain"
@@ -58,11 +57,9 @@ func (o *operation) decide(ctx context.Context, l *chain.Link, at chain.Moment, 
 	return d, err
 }
 
-// decideOnNotes reads, decides and writes under the notes' lock. The other
-// facts have been gathered, and the disk is awaited afterwards, so that only
-// the decisions themselves go one at a time.
-func (o *operation) decideOnNotes(ctx context.Context, l *chain.Link, at chain.Moment, e *policy.Event, shared bool) (*policy.Decision, journal.Commit, error) {
-	store, owner, subject := o.core.Notes, notes.Owner{Policy: l.Name, Observed: l.Observe}, o.noteSubject()
+// decideOnNotes reads, decides and writes as one step. The other facts have been gathered, and
+// the disk is awaited afterwards, so that only the decisions themselves go one at a time.
+func (o *operation) decideOnNotes(ctx context.Context, l *chain.Link, at chain.Moment, e *policy.Event, totals bool) (*policy.Decision, journal.Commit, error) {
 	limit := noteTurnTimeout
 	if o.Method.Kind == policy.Kind_IDENTITY {
 		limit = 0 // such calls never wait (G2)
@@ -71,21 +68,20 @@ func (o *operation) decideOnNotes(ctx context.Context, l *chain.Link, at chain.M
 	}
 	waiting, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	unlock, err := store.Lock(waiting, owner, subject, shared)
-	if err != nil {
-		return nil, journal.Commit{}, fmt.Errorf("its other decisions on the same notes did not end within %s: %w", limit, err)
+	var d *policy.Decision
+	provisional, commit, err := o.core.Notes.Decide(waiting, notes.Question{
+		Owner: notes.Owner{Policy: l.Name, Observed: l.Observe}, Subject: o.noteSubject(), Method: o.Method, Totals: totals,
+		Decide: func(read *policy.Notes) (changes []*policy.NoteChange, err error) {
+			e.Facts.Notes, e.NowMs = read, time.Now().UnixMilli()
+			if d, err = l.Decide(ctx, at, e); err != nil || ctx.Err() != nil {
+				return nil, err // once ctx has ended, no part of the decision is carried out
+			}
+			return guard.Notes(o.Secrets, l.Grants, d.Notes), nil
+		},
+	})
+	if o.noting.provisional = append(o.noting.provisional, provisional...); err != nil {
+		return nil, commit, err
 	}
-	defer unlock()
-	e.Facts.Notes, e.NowMs = store.Read(owner, subject, shared), time.Now().UnixMilli()
-	d, err := l.Decide(ctx, at, e)
-	if err != nil || len(d.Notes) == 0 || ctx.Err() != nil {
-		return d, journal.Commit{}, err // once ctx has ended, no part of the decision is carried out
-	}
-	provisional, commit, err := store.Apply(owner, subject, guard.Notes(o.Secrets, l.Grants, d.Notes))
-	if err != nil {
-		return nil, commit, fmt.Errorf("malformed decision: %w", err)
-	}
-	o.noting.provisional = append(o.noting.provisional, provisional...)
 	return d, commit, nil
 }
 
@@ -118,7 +114,11 @@ func (o *operation) endNotes(result wire.Result) {
 	if len(o.noting.provisional) > 0 {
 		o.awaitNotes(o.core.Notes.TakeBack(o.noting.provisional))
 	}
-	if o.Method.Delete && result.OK() {
+	deleted := o.Method.Delete && result.OK()
+	if deleted {
 		o.awaitNotes(o.core.Notes.Deleted(o.noteSubject()))
+	}
+	if o.ordered && (deleted || o.noting.createdID != "") {
+		o.core.Notes.Settle(o.core.stopped, o.noteSubject())
 	}
 }

@@ -49,7 +49,11 @@ func (v Volume) printNotes(p *page, now time.Time) {
 	}
 	p.line("Notes, which csiward release clears:")
 	for _, n := range v.Notes[:min(len(v.Notes), shownNotes)] {
-		p.line("  %s (set %s ago, kept for another %s)", describeNote(n), span(now.Sub(n.Set)), span(n.Expires.Sub(now)))
+		kept := "for another " + span(n.Expires.Sub(now))
+		if n.Lasts() {
+			kept = "until the " + n.Kind + " is deleted"
+		}
+		p.line("  %s (set %s ago, kept %s)", describeNote(n), span(now.Sub(n.Set)), kept)
 	}
 	if more := len(v.Notes) - shownNotes; more > 0 {
 		p.line("  and %s; -o json has them", count(more, "more note"))

@@ -1,0 +1,288 @@
+package kube
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/csiward/csiward/broker/internal/core/journal"
+	"github.com/csiward/csiward/broker/internal/core/notes"
+	"github.com/csiward/csiward/internal/printable"
+)
+
+const (
+	// notesVariable is how inject names the ConfigMap. It wins over the config.
+	notesVariable = "CSIWARD_NOTES_CONFIGMAP"
+	// notesMark is the annotation that tells an emptied ConfigMap from a new one. It has the time of the
+	// latest write, so that each changes the version, or else resetNotes from an operator.
+	notesMark, resetNotes = "csiward/notes", "reset"
+	// notesBytes leaves a margin below a ConfigMap's 1 MiB, since fewer notes need not pack smaller.
+	notesBytes = 1<<20 - 32<<10
+	// nearlyFull is too little room for most notes.
+	nearlyFull = 1 << 10
+	// notesTimeout is well below a sidecar's timeout for a call, so that onError gets to decide.
+	notesTimeout = 5 * time.Second
+	onlyMetadata = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json"
+)
+
+// configMap has each driver's notes under its name.
+type configMap struct {
+	Metadata struct {
+		Version     string            `json:"resourceVersion"`
+		Annotations map[string]string `json:"annotations"`
+	} `json:"metadata"`
+	Data       map[string]string `json:"data,omitempty"`
+	BinaryData map[string][]byte `json:"binaryData,omitempty"`
+}
+
+// notesMap is a notes.Remote.
+type notesMap struct {
+	cluster *Cluster
+	changed chan struct{}
+	// known belongs to the goroutine that loads and saves.
+	known knownNotes
+
+	mu                        sync.Mutex
+	configured                string
+	readProblem, writeProblem string
+	full                      bool
+}
+
+// knownNotes is what has been learnt since a name was configured.
+type knownNotes struct {
+	configured, namespace, name string
+	stored                      notes.Stored
+	// others is the bytes under other keys.
+	others int
+	// written is set once the driver's key has been there.
+	written bool
+}
+
+// Notes returns the ConfigMap for notes, which is in use while it has a name.
+func (c *Cluster) Notes() notes.Remote { return c.notes }
+
+func (m *notesMap) use(name string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.configured = cmp.Or(os.Getenv(notesVariable), name)
+	select {
+	case m.changed <- struct{}{}:
+	default:
+	}
+}
+
+func (m *notesMap) state() (configured, problem string) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if problem = cmp.Or(m.readProblem, m.writeProblem); problem == "" && m.full {
+		problem = notes.ErrFull.Error()
+	}
+	return m.configured, problem
+}
+
+func (m *notesMap) InUse() bool {
+	configured, _ := m.state()
+	return configured != ""
+}
+
+func (m *notesMap) Changed() <-chan struct{} { return m.changed }
+
+func (m *notesMap) Load(ctx context.Context) (notes.Stored, error) {
+	configured, _ := m.state()
+	if configured == "" {
+		return notes.Stored{}, errors.New("kubernetes.notes is not set")
+	}
+	if configured != m.known.configured {
+		m.known = knownNotes{configured: configured, namespace: ownNamespace(), name: configured}
+	}
+	limited, cancel := context.WithTimeout(ctx, notesTimeout)
+	defer cancel()
+	err := m.load(limited)
+	if (apierrors.IsForbidden(err) || apierrors.IsNotFound(err)) && m.findRenamed(limited) {
+		err = m.load(limited)
+	}
+	return m.known.stored, m.report(ctx, &m.readProblem, err)
+}
+
+func (m *notesMap) load(ctx context.Context) error {
+	k := &m.known
+	if k.stored.Version != "" {
+		if found, err := m.request(ctx, http.MethodGet, onlyMetadata, nil); err != nil || found.Metadata.Version == k.stored.Version {
+			return err
+		}
+	}
+	found, err := m.request(ctx, http.MethodGet, "application/json", nil)
+	if err != nil {
+		return err
+	}
+	packed, written := found.BinaryData[m.cluster.Driver]
+	mark := found.Metadata.Annotations[notesMark]
+	var all []*journal.Note
+	var unpacked int
+	switch k.written = k.written || written; {
+	case written:
+		all, unpacked, err = unpackNotes(packed)
+	case k.written || mark != "" && len(found.BinaryData) == 0:
+		if err = errors.New("has lost its notes; restore it from a backup"); mark == "" {
+			// It was made anew, which a broker that starts later could not tell. The next Load tries again.
+			_, _ = m.patch(ctx, found.Metadata.Version, nil)
+		}
+	}
+	if err != nil && mark != resetNotes {
+		return unreadable{err}
+	}
+	k.others = -len(packed)
+	for _, value := range found.BinaryData {
+		k.others += len(value)
+	}
+	for _, value := range found.Data {
+		k.others += len(value)
+	}
+	k.keep(found.Metadata.Version, all, len(packed), unpacked)
+	return nil
+}
+
+// unreadable is a fault of what the ConfigMap holds.
+type unreadable struct{ error }
+
+func (k *knownNotes) keep(version string, all []*journal.Note, packed, unpacked int) {
+	const longestEscape = len(`\u0000`)
+	room := min(notesBytes-k.others-packed, (maxUnpacked/2-unpacked)/longestEscape)
+	k.stored = notes.Stored{Version: version, Notes: all, Size: k.others + packed, Room: room}
+}
+
+func (m *notesMap) Save(ctx context.Context, all []*journal.Note) (notes.Stored, error) {
+	packed, unpacked, err := packNotes(all)
+	if err != nil {
+		return notes.Stored{}, err
+	}
+	limited, cancel := context.WithTimeout(ctx, notesTimeout)
+	defer cancel()
+	saved, err := m.patch(limited, m.known.stored.Version, map[string][]byte{m.cluster.Driver: packed})
+	if apierrors.IsConflict(err) {
+		return notes.Stored{}, notes.ErrConflict
+	}
+	if err == nil {
+		m.known.written = true
+		m.known.keep(saved.Metadata.Version, all, len(packed), unpacked)
+	}
+	return m.known.stored, m.report(ctx, &m.writeProblem, err)
+}
+
+// patch leaves alone what others have put on the ConfigMap. It fails with a conflict unless that still has this version.
+func (m *notesMap) patch(ctx context.Context, version string, data map[string][]byte) (configMap, error) {
+	change := configMap{BinaryData: data}
+	change.Metadata.Version, change.Metadata.Annotations = version, map[string]string{notesMark: time.Now().UTC().Format(time.RFC3339Nano)}
+	body, _ := json.Marshal(change) // it has only strings and bytes
+	return m.request(ctx, http.MethodPatch, onlyMetadata, body)
+}
+
+func (m *notesMap) request(ctx context.Context, verb, accept string, patch []byte) (found configMap, err error) {
+	if m.cluster.api.throttle.asked() > 0 {
+		return found, errThrottled
+	}
+	request, err := m.cluster.api.request(verb, configMaps)
+	if err != nil {
+		return found, err
+	}
+	if patch != nil {
+		request.SetHeader("Content-Type", string(types.MergePatchType)).Body(patch)
+	}
+	result := request.SetHeader("Accept", accept).Namespace(m.known.namespace).Name(m.known.name).Do(ctx)
+	if err := result.Error(); err != nil {
+		return found, err
+	}
+	body, _ := result.Raw() // its error is the one above
+	if json.Unmarshal(body, &found) != nil || found.Metadata.Version == "" {
+		return found, errors.New("the answer is not a ConfigMap")
+	}
+	return found, nil
+}
+
+// rulesReview is a SelfSubjectRulesReview, which any account may make.
+type rulesReview struct {
+	metav1.TypeMeta
+	Spec struct {
+		Namespace string `json:"namespace"`
+	} `json:"spec"`
+	Status struct {
+		Rules []struct {
+			Resources []string `json:"resources"`
+			Names     []string `json:"resourceNames"`
+		} `json:"resourceRules"`
+	} `json:"status,omitzero"`
+}
+
+// findRenamed looks among the pod's own rights for inject's name with a prefix or a suffix.
+// Kustomize adds those to the ConfigMap and in the Role, but not in the variable.
+func (m *notesMap) findRenamed(ctx context.Context) bool {
+	request, err := m.cluster.api.request(http.MethodPost, rulesReviews)
+	if err != nil || os.Getenv(notesVariable) == "" {
+		return false
+	}
+	review := rulesReview{TypeMeta: metav1.TypeMeta{APIVersion: "authorization.k8s.io/v1", Kind: "SelfSubjectRulesReview"}}
+	review.Spec.Namespace = m.known.namespace
+	body, _ := json.Marshal(review) // it has only strings
+	if body, err = request.SetHeader("Content-Type", "application/json").Body(body).DoRaw(ctx); err != nil || json.Unmarshal(body, &review) != nil {
+		return false
+	}
+	var names []string
+	for _, rule := range review.Status.Rules {
+		for _, name := range rule.Names {
+			if slices.Contains(rule.Resources, string(configMaps)) && strings.Contains(name, m.known.configured) && !slices.Contains(names, name) {
+				names = append(names, name)
+			}
+		}
+	}
+	if len(names) != 1 || names[0] == m.known.name {
+		return false
+	}
+	m.known.name, m.known.stored = names[0], notes.Stored{}
+	return true
+}
+
+// report words an error with its fix, and keeps it for Status. Reads and writes have a problem each, since one can work without the other.
+func (m *notesMap) report(ctx context.Context, problem *string, err error) error {
+	k, text := &m.known, ""
+	switch _, isUnreadable := errors.AsType[unreadable](err); {
+	case err == nil:
+	case isUnreadable:
+		text = fmt.Sprintf("%v, or start with none: kubectl annotate --overwrite -n %s configmap %s %s=%s", err, k.namespace, k.name, notesMark, resetNotes)
+	case apierrors.IsNotFound(err):
+		text = "is missing; restore it from a backup, or apply the manifests that make it"
+	case apierrors.IsForbidden(err):
+		text = fmt.Sprintf("needs a Role that gives the service account {apiGroups: [''], resources: [configmaps], resourceNames: [%s], verbs: [get, patch]}", k.name)
+	default:
+		text = "cannot be reached: " + printable.Clip(err.Error(), maxProblem)
+	}
+	if err != nil {
+		text = fmt.Sprintf("the notes' ConfigMap %s/%s %s", k.namespace, k.name, text)
+		err = errors.New(text)
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if ctx.Err() != nil {
+		return err
+	}
+	before := cmp.Or(m.readProblem, m.writeProblem)
+	*problem, m.full = text, k.stored.Room < nearlyFull
+	switch now := cmp.Or(m.readProblem, m.writeProblem); {
+	case before == "" && now != "":
+		m.cluster.Log.Warn("notes cannot be used, so onError decides the calls whose policies need them", "error", now)
+	case before != "" && now == "":
+		m.cluster.Log.Info("notes are in use again")
+	}
+	return err
+}
