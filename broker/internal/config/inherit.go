@@ -68,6 +68,9 @@ func (d *Driver) Inherit(p Policy, from *profile.Profile, ownSettings bool) *Hei
 	if len(taken) > 0 {
 		says = append(says, "takes "+strings.Join(taken, ", "))
 	}
+	if old.Observe && h.Mode == Enforce {
+		says = append(says, "enforces where the profile's would only observe")
+	}
 	if _, unasked := h.orders(); unasked != "" && h.FromProfile {
 		says = append(says, "gives no orders unless you set "+unasked)
 	}

@@ -98,6 +98,8 @@ func (r reader) unknownKey(entry *yamldoc.Node, valid []string) {
 	case top && strings.HasPrefix(strings.ToLower(word), anchorPrefix):
 	case top && word == "apiVersion":
 		entry.Problem("this is a Kubernetes manifest; give the config that stands under its data key")
+	case top && word == "title":
+		entry.Problem(notAConfig)
 	case home != "":
 		entry.Problem("unknown key %s here; move it %s", yamldoc.Quote(word), home)
 	case !near && slices.Contains(valid, "settings"):

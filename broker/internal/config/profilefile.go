@@ -8,7 +8,6 @@ import (
 	"github.com/csiward/csiward/broker/internal/config/profile"
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 	"github.com/csiward/csiward/broker/internal/csi/method"
-	"github.com/csiward/csiward/internal/printable"
 	"github.com/csiward/csiward/plugins/policy"
 	"github.com/csiward/csiward/policies"
 )
@@ -79,6 +78,8 @@ func (r profileReader) unknownKey(entry *yamldoc.Node, valid []string) {
 	case top && strings.HasPrefix(strings.ToLower(entry.Key()), anchorPrefix):
 	case top && word == "policies":
 		entry.Problem("a profile lists its policies by their calls; write node, controller or both in place of policies")
+	case top && word == profilesKey:
+		entry.Problem("this is a config, and no profile; name one of the files that it lists")
 	case top && word == "name":
 		entry.Problem("a profile has its file's name; remove this key")
 	case word == "rules" || word == "variables" || word == "wasm" || word == "exec":
@@ -94,7 +95,7 @@ func (r profileReader) unknownKey(entry *yamldoc.Node, valid []string) {
 
 func (r profileReader) part(methods ...string) value[[]profile.Policy] {
 	return bounded(value[profile.Policy]{read: func(n *yamldoc.Node) (profile.Policy, bool) {
-		p := profile.Policy{Methods: methods}
+		p, before := profile.Policy{Methods: methods}, r.doc.Count()
 		if n.IsScalar() {
 			p.Use, _ = r.builtin().read(n)
 		} else {
@@ -113,7 +114,7 @@ func (r profileReader) part(methods ...string) value[[]profile.Policy] {
 		if r.File != "" {
 			checkBuiltin(n, &p)
 		}
-		return p, true
+		return p, r.doc.Count() == before
 	}})
 }
 
@@ -151,7 +152,7 @@ func checkBuiltin(n *yamldoc.Node, p *profile.Policy) {
 		_, overlap := narrow(h.GetMethods(), p.Methods)
 		return overlap || len(h.GetKinds()) > 0
 	}) {
-		n.Problem("%s acts on none of this part's calls; move it under both", p.Use)
+		n.Problem("%s acts on none of this part's calls; move it under node, controller or both, whichever it is for", p.Use)
 	}
 	p.NeedsMounts = p.NeedsMounts || manifestOf(p.Use, p.Settings, false).GetNeedsMounts()
 }
@@ -193,9 +194,9 @@ func checkHarm(entry *yamldoc.Node, settings []*policy.Setting, path string) {
 	entry.Problem("%s", yamldoc.Unknown("unknown setting", key, valid))
 }
 
-// sentence is text for people. It goes into comments and terminals, so it becomes one printable line.
+// sentence is text for people. It becomes one line, however the file folds it.
 func sentence() value[string] {
-	return convert(text(), func(s string) string { return printable.Line(strings.Join(strings.Fields(s), " ")) })
+	return convert(text(), func(s string) string { return strings.Join(strings.Fields(s), " ") })
 }
 
 func driverPattern() value[string] {

@@ -17,6 +17,8 @@ import (
 const (
 	profilesKey     = "profiles"
 	maxProfileFiles = 50
+
+	notAConfig = "this is a profile, and no config; list it under a config's profiles, or check it alone with csiward profile show FILE"
 )
 
 var shippedFiles = sync.OnceValue(func() (all []*profile.Profile) {
@@ -53,8 +55,8 @@ func ReadProfiles(path string) (profile.Set, error) {
 		return nil, err
 	}
 	r := reader{doc: yamldoc.Parse(path, data), dir: filepath.Dir(path), own: &ownProfiles{read: Read}}
-	if r.doc.Root.Get("title") != nil {
-		r.doc.Root.Problem("this is a profile; give the config that lists it, or pass it to profile show without --config")
+	if title := r.doc.Root.Get("title"); title != nil {
+		title.Problem(notAConfig)
 	}
 	r.profileFiles().read(r.doc.Root.Get(profilesKey))
 	return orShipped(r.own.all), r.err()

@@ -32,19 +32,27 @@ func (h Harm) Applies(use, settingsJSON string) bool {
 	}
 	settings := yamldoc.Parse("", []byte(settingsJSON)).Root
 	for path, value := range h.With {
-		if !has(settings, path, value) {
+		if !has(settings, path, h.wanted(path, value)) {
 			return false
 		}
 	}
 	for path, value := range h.Without {
-		if has(settings, path, value) {
+		if has(settings, path, h.wanted(path, value)) {
 			return false
 		}
 	}
 	return true
 }
 
-// has reports whether the setting at path has the value. In a list, any item counts.
+// wanted is the value, or empty for any. Two settings have that word among their own.
+func (h Harm) wanted(path, value string) string {
+	if key := yamldoc.Fold(path); yamldoc.Fold(value) != AnyValue || h.Use == "mountcheck" && (key == "expect" || key == "stage") {
+		return value
+	}
+	return ""
+}
+
+// has reports whether the setting at path has the value, or any if that is empty. In a list, any item counts.
 func has(n *yamldoc.Node, path, value string) bool {
 	if n.IsList() {
 		return slices.ContainsFunc(n.Items(), func(item *yamldoc.Node) bool { return has(item, path, value) })
@@ -54,10 +62,10 @@ func has(n *yamldoc.Node, path, value string) bool {
 		return has(n.Get(key), rest, value)
 	}
 	if !n.IsScalar() {
-		return value == AnyValue && !n.IsEmpty()
+		return value == "" && !n.IsEmpty()
 	}
 	text, _ := n.Text()
-	if value == AnyValue {
+	if value == "" {
 		return !sameValue(text, "0s") && !sameValue(text, "false")
 	}
 	return sameValue(text, value)
@@ -86,13 +94,13 @@ func (h Harm) Subject() string {
 	if h.Use == "" {
 		return h.What
 	}
-	return "`" + h.Use + "`" + describe(" with ", h.With) + describe(" without ", h.Without)
+	return "`" + h.Use + "`" + h.describe(" with ", h.With) + h.describe(" without ", h.Without)
 }
 
-func describe(word string, settings map[string]string) string {
+func (h Harm) describe(word string, settings map[string]string) string {
 	var text strings.Builder
 	for _, path := range slices.Sorted(maps.Keys(settings)) {
-		text.WriteString(word + "`" + strings.TrimSuffix(path+": "+settings[path], ": "+AnyValue) + "`")
+		text.WriteString(word + "`" + strings.TrimSuffix(path+": "+h.wanted(path, settings[path]), ": ") + "`")
 		word = " and "
 	}
 	return text.String()

@@ -22,13 +22,13 @@ func (p *Profile) Only(node bool) *Profile {
 // Text returns a config that does what the profile does, with its reasons as comments.
 func (p *Profile) Text() string {
 	var text strings.Builder
-	line := func(format string, args ...any) { fmt.Fprintf(&text, format+"\n", args...) }
+	line := func(format string, args ...any) { text.WriteString(printable.Line(fmt.Sprintf(format, args...)) + "\n") }
 	line("# Profile %s: %s", p.Name, p.Title)
 	if len(p.Drivers) > 0 {
 		line("# Drivers: %s", strings.Join(p.Drivers, ", "))
 	}
 	if p.File != "" {
-		line("# Source: %s", printable.Line(p.File))
+		line("# Source: %s", p.File)
 	} else if s := p.Source; s != nil {
 		line("# Source: %s %s (%s), %s. %s", s.Repository, s.Version, s.Commit, p.Evidence(), p.Ran)
 	}
@@ -40,7 +40,8 @@ func (p *Profile) Text() string {
 		line("# In a config of your own, mountcheck's expect is an order, and holds a pod until you lift it.")
 	}
 	if slices.ContainsFunc(policies, func(p Policy) bool { return p.NeedsMounts }) {
-		line("drivers:\n  - seesMounts: true")
+		line("drivers:")
+		line("  - seesMounts: true")
 		indent = "    "
 	}
 	if len(policies) == 0 {
