@@ -3,14 +3,22 @@
 package proof
 
 import (
+	"context"
 	"errors"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/csiward/csiward/conformance/internal/caller"
 	"github.com/csiward/csiward/conformance/internal/cue"
@@ -135,4 +143,106 @@ func TestWhatBuiltinsDidReplays(t *testing.T) {
 			}
 		})
 	}
+}
+
+func TestCallsAfterARebootReplay(t *testing.T) {
+	t.Parallel()
+	policies := []string{
+		"rollback", `{name: seen, rules: [{methods: [NodeStageVolume, NodePublishVolume], when: facts.stage.left_mount, report: staged}]}`,
+		`{name: matched, match: {volumeContext: {fill: "true"}}, rules: [{methods: [NodeUnpublishVolume, NodeUnstageVolume], report: mine}]}`,
+	}
+	for _, habits := range []string{"noStage,trustMount", "durable"} {
+		for name, then := range map[string]func(*node, caller.Pod){
+			"a publish fails": func(n *node, pod caller.Pod) {
+				n.kubelet.Reboot()
+				n.cue(cue.Cue{Fault: cue.FailAfterMount, Method: publish, Times: 1})
+				n.expectRefused(pod, "failAfterMount")
+				n.must(n.mount(pod))
+			},
+			"the pod is deleted": func(n *node, pod caller.Pod) { n.must(n.kubelet.Delete(n.ctx, pod)) },
+		} {
+			t.Run(habits+"/"+name, func(t *testing.T) {
+				t.Parallel()
+				n := newNode(t)
+				n.startDriver(withHabits(habits))
+				n.startBroker(enforcing(policies...))
+				n.connect()
+				pod := n.newPod("web", caller.Volume{Context: map[string]string{"fill": "true"}})
+				n.expectWorks(pod)
+				n.must(unix.Unmount(n.kubelet.Target(pod), 0))
+				if habits == "durable" {
+					n.must(unix.Unmount(n.kubelet.Staging(pod.Volume), 0))
+				}
+				n.restartBroker(n.afterReboot(enforcing(policies...)))
+				then(n, pod)
+				n.expectReplay(pod.Volume.ID)
+			})
+		}
+	}
+}
+
+func TestCallsAroundDeathsOfTheDriverReplay(t *testing.T) {
+	t.Parallel()
+	const counts = `{name: counts, rules: [{methods: [NodePublishVolume], when: 'facts.deaths.exists(d, d.recovered)', report: died}]}`
+	for name, policies := range map[string][]string{
+		"hold":    {"hold", counts},
+		"observe": {"{use: hold, mode: observe}", "{use: retry, mode: observe}", counts},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			n := newNode(t)
+			n.startDriver(harness.DriverSpec{})
+			n.startBroker(enforcing(policies...))
+			n.connect()
+			first, second := n.newPod("first", caller.Volume{}), caller.Pod{Name: "second", Volume: n.volume("second", caller.Volume{})}
+			for _, pods := range [][]caller.Pod{{first, second}, {second}, {first}} {
+				n.cue(cue.Cue{Fault: cue.Slow, Method: stage})
+				want := len(n.received().To(stage)) + len(pods)
+				var mounts []func() error
+				for _, pod := range pods {
+					mounts = append(mounts, begin(func() error { return n.kubelet.Mount(n.ctx, pod) }))
+				}
+				n.wait("the stages", func() bool { return len(n.received().To(stage)) == want })
+				n.driver.Kill()
+				for _, mount := range mounts {
+					n.expectUnavailable(mount())
+				}
+				n.startDriver(harness.DriverSpec{})
+			}
+			for _, pod := range []caller.Pod{first, second} {
+				n.must(n.kubelet.Mount(n.ctx, pod))
+				n.expectReplay(pod.Volume.ID)
+			}
+		})
+	}
+}
+
+func TestADeleteWhosePVWasUnknownReplays(t *testing.T) {
+	t.Parallel()
+	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, "away", http.StatusServiceUnavailable) }))
+	t.Cleanup(api.Close)
+	n := newNode(t)
+	kubeconfig := "{apiVersion: v1, kind: Config, current-context: c, contexts: [{name: c, context: {cluster: c}}], clusters: [{name: c, cluster: {server: %q}}]}"
+	n.must(os.WriteFile(n.Path("kubeconfig"), fmt.Appendf(nil, kubeconfig, api.URL), 0o600))
+	n.startDriver(harness.DriverSpec{})
+	n.startBroker(harness.BrokerSpec{Wrapper: []string{"env", "KUBECONFIG=" + n.Path("kubeconfig")}, Settings: []string{"kubernetes: {volumes: true}"}, Policies: []string{
+		`{name: keep, rules: [{methods: [DeleteVolume], when: 'request.volume_id != "vol-scratch" && "keep" in facts.persistent_volume.labels', reject: {code: Aborted}}]}`,
+	}})
+	n.connect()
+	deletes := func(id string, want codes.Code) {
+		t.Helper()
+		ctx, cancel := context.WithTimeout(n.ctx, 4*time.Second)
+		defer cancel()
+		if _, err := csi.NewControllerClient(n.conn).DeleteVolume(ctx, &csi.DeleteVolumeRequest{VolumeId: id}); status.Code(err) != want {
+			t.Errorf("the delete of %s ends with %v, want %v", id, err, want)
+		}
+		n.expectReplay(id)
+	}
+	data := n.volume("data", caller.Volume{}).ID
+	deletes(n.volume("scratch", caller.Volume{}).ID, codes.OK)
+	deletes(data, codes.Unavailable)
+	n.command("bypass", "on")
+	deletes(data, codes.Unavailable)
+	n.command("bypass", "on", "--policy", "keep")
+	deletes(data, codes.OK)
 }

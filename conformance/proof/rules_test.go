@@ -82,3 +82,18 @@ func TestAnEmptyZoneNeverReachesKubelet(t *testing.T) {
 		t.Errorf("status does not show the policy's kind:\n%s", shown)
 	}
 }
+
+func TestARuleKnowsTimeZonesWhereTheSystemHasNone(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	const hide = `for d in /usr/share/zoneinfo /usr/share/lib/zoneinfo /usr/lib/locale/TZ /etc/zoneinfo; do [ ! -d $d ] || mount -t tmpfs none $d || exit; done; ` +
+		`exec env -u ZONEINFO GOROOT=/nonexistent "$@"`
+	n.startDriver(harness.DriverSpec{})
+	n.startBroker(harness.BrokerSpec{Propagation: harness.HostToContainer, Wrapper: []string{"/bin/sh", "-c", hide, "sh"}, Policies: []string{
+		`{rules: [{methods: [NodeGetInfo], reject: {code: Aborted, message: {cel: '"hour " + string(timestamp("2026-07-01T10:00:00Z").getHours("Europe/Berlin"))'}}}]}`,
+	}})
+	n.connect()
+	if _, err := csi.NewNodeClient(n.conn).NodeGetInfo(n.ctx, &csi.NodeGetInfoRequest{}); !strings.HasSuffix(status.Convert(err).Message(), "hour 12") {
+		t.Errorf("the caller gets %v", err)
+	}
+}

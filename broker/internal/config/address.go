@@ -106,6 +106,9 @@ func socketPath(text string) (string, error) {
 	return absolute(".", text)
 }
 
+// ListenPath returns the socket that an address names. Its error continues a sentence that starts with the address.
+func ListenPath(text string) (string, error) { return listenPath(text) }
+
 func listenPath(text string) (string, error) {
 	socket, err := socketPath(text)
 	switch {

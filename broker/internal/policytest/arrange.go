@@ -26,8 +26,12 @@ import (
 // to them, with the policy switched off. So the journal holds what a real one would.
 // It returns a problem if the facts contradict each other.
 func (s *caseRun) arrange(ctx context.Context) string {
+	if problem := s.impossibleFact(); problem != "" {
+		return problem
+	}
 	s.driver.answers = nil
 	s.mountTable.catchUp()
+	s.arrangeOldRecords()
 	if s.Position > 1 {
 		s.arrangePlaces()
 	} else if problem := s.arrangeFirst(ctx); problem != "" {
@@ -41,6 +45,21 @@ func (s *caseRun) arrange(ctx context.Context) string {
 		return s.Locate([]string{"facts", "notes"}, problem).String()
 	}
 	return ""
+}
+
+func (s *caseRun) arrangeOldRecords() {
+	old := s.Facts.OldRecords
+	for subject, leftMount := range old.LeftMount {
+		decoded := call.Decode(s.SetUp(), encode(old.Request))
+		if decoded == nil {
+			return
+		}
+		r := decoded.Request
+		key := evidence.KeyOf(subject, r)
+		s.core.Book.Apply(key, journal.Assumed(journal.Record{Key: key, LeftMount: leftMount, Details: journal.Details{
+			StagingPath: r.StagingPath, AccessMode: r.AccessMode, AccessType: r.AccessType, FsType: r.FsType, VolumeContext: journal.ContextOf(r.VolumeContext),
+		}}))
+	}
 }
 
 func (s *caseRun) arrangeDeaths() {

@@ -2,8 +2,10 @@ package policytest
 
 import (
 	"context"
+	"slices"
 	"time"
 
+	"github.com/csiward/csiward/broker/internal/core/chain"
 	"github.com/csiward/csiward/broker/internal/policytest/cases"
 	"github.com/csiward/csiward/plugins"
 	"github.com/csiward/csiward/plugins/policy"
@@ -14,6 +16,18 @@ import (
 type scriptedModule struct {
 	plugins.Module
 	*caseRun
+}
+
+// checkingModule is a scripted one that is a [chain.ChecksFacts].
+type checkingModule struct{ scriptedModule }
+
+func (checkingModule) ChecksFacts() {}
+
+func (s *caseRun) script(m plugins.Module) plugins.Module {
+	if _, checks := m.(chain.ChecksFacts); checks {
+		return checkingModule{scriptedModule{m, s}}
+	}
+	return scriptedModule{m, s}
 }
 
 // clock is a case's own time, which passes only as the case says.
@@ -38,8 +52,12 @@ func (p scriptedModule) Decide(ctx context.Context, e *policy.Event) (*policy.De
 		return &policy.Decision{}, nil
 	}
 	p.asked.events++
+	e = p.onCaseClock(e)
+	if p.allDeaths != nil && slices.ContainsFunc(p.Manifest().GetHooks(), func(h *policy.Hook) bool { return slices.Contains(h.GetFacts(), policy.Fact_DEATHS) }) {
+		e.Facts.Deaths = p.allDeaths
+	}
 	// The caller's deadline is scripted too, and must not replace the module's real timeout.
-	d, err := p.Module.Decide(context.WithoutCancel(ctx), p.onCaseClock(e))
+	d, err := p.Module.Decide(context.WithoutCancel(ctx), e)
 	if err != nil {
 		return nil, err
 	}
@@ -93,6 +111,9 @@ func withoutDelays(d *policy.Decision) *policy.Decision {
 func (s *caseRun) answering(a cases.Answer) {
 	if !s.enabled {
 		return
+	}
+	if a.AllDeaths != nil || a.Delivery == cases.Died {
+		s.allDeaths = a.AllDeaths
 	}
 	if s.clock.elapsed += a.Took; a.CallerLeaves {
 		s.transcript.add("the caller gives up")

@@ -11,8 +11,16 @@ import (
 // statedDisks shows the disk of the case's current call. Every device is ready.
 type statedDisks struct{ *caseRun }
 
-func (s statedDisks) At(context.Context, string, string, mounts.PathState, bool) (*policy.Disk, bool) {
-	return cmp.Or(s.driver.disk, s.Facts.Disk), true
+// At withholds what a real look would: any disk at a path that shows none, and what only a probe finds.
+func (s statedDisks) At(_ context.Context, _, _ string, at mounts.PathState, probe bool) (*policy.Disk, bool) {
+	disk := cmp.Or(s.driver.disk, s.Facts.Disk).CloneVT()
+	if disk == nil || !at.Mounted && at.Content != mounts.DeviceNode {
+		return nil, true
+	}
+	if !probe {
+		disk.FilesystemBytes, disk.FilesystemId = 0, ""
+	}
+	return disk, true
 }
 
 func (statedDisks) Ready(string) bool { return true }

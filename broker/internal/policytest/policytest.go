@@ -6,6 +6,7 @@ package policytest
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"regexp"
@@ -19,6 +20,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/core/notes"
 	"github.com/csiward/csiward/broker/internal/core/operation"
 	"github.com/csiward/csiward/broker/internal/core/trace"
+	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/policytest/cases"
 	"github.com/csiward/csiward/plugins/policy"
 )
@@ -72,6 +74,8 @@ type caseRun struct {
 	enabled bool
 	steps   []trace.Step
 	asked   asked
+	// allDeaths are the latest that the call has stated.
+	allDeaths []*policy.Death
 	// leave ends the caller's context.
 	leave context.CancelFunc
 }
@@ -99,9 +103,10 @@ func runCase(ctx context.Context, c *cases.Case, l loaded, log *transcript) Resu
 	defer s.core.Drain(ctx)
 	scripted := slices.Clone(l.policies)
 	for i, p := range scripted {
-		scripted[i].Module = scriptedModule{p.Module, s}
+		scripted[i].Module = s.script(p.Module)
+		scripted[i].OutlastsBypass = func(m *method.Method, _ string) bool { return m.Delete && !slices.Contains(s.Bypassed, p.Name) }
 	}
-	bypassed := func(name, _ string) bool { return s.enabled && slices.Contains(s.Bypassed, name) }
+	bypassed := func(name, _ string) bool { return s.enabled && (s.BypassAll || slices.Contains(s.Bypassed, name)) }
 	s.core.Use(operation.Setup{Chain: chain.New(scripted, bypassed), SeesMounts: l.seesMounts})
 	return s.runCalls(ctx)
 }
@@ -109,7 +114,7 @@ func runCase(ctx context.Context, c *cases.Case, l loaded, log *transcript) Resu
 // makeCall makes the call itself.
 func (s *caseRun) makeCall(ctx context.Context) outcome {
 	s.driver.answers, s.driver.got, s.steps, s.asked = slices.Clone(s.Answers), nil, nil, asked{}
-	s.enabled = true
+	s.enabled, s.allDeaths = true, s.Facts.AllDeaths
 	defer func() { s.enabled = false }()
 	ctx, s.leave = context.WithCancel(ctx)
 	defer s.leave()
@@ -125,8 +130,12 @@ func (s *caseRun) makeCall(ctx context.Context) outcome {
 // cluster is what the broker has read from Kubernetes.
 type cluster struct{ caseRun *caseRun }
 
-func (c cluster) PersistentVolume(context.Context, string, bool) (*policy.PersistentVolume, error) {
-	return c.caseRun.Facts.PersistentVolume, nil
+func (c cluster) PersistentVolume(_ context.Context, _ string, confirm bool) (*policy.PersistentVolume, error) {
+	f := c.caseRun.Facts
+	if c.caseRun.enabled && (f.VolumeUnknown || f.VolumeUnconfirmed && confirm) {
+		return nil, errors.New("the API server is away")
+	}
+	return f.PersistentVolume, nil
 }
 
 // Attachments are the former node's, which are being deleted, and the others on record.

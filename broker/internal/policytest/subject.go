@@ -35,6 +35,8 @@ type subject struct {
 type loaded struct {
 	policies   []chain.Policy
 	seesMounts bool
+	// lacksAttachments is set for a config that does not read VolumeAttachments.
+	lacksAttachments bool
 	// named is set if the transcript must say which policy it speaks of.
 	named bool
 	// problems say why the chain cannot run.
@@ -106,9 +108,13 @@ func configSubject(file string) (subject, error) {
 
 // driverOf picks the entry of a config's drivers that a case is for.
 func driverOf(c *cases.Case, all []config.Driver) (config.Driver, error) {
+	listen, err := config.ListenPath(strings.TrimSpace(c.Listen))
+	if err != nil && c.Listen != "" && len(all) > 1 {
+		return config.Driver{}, fmt.Errorf("listen: %s %w", yamldoc.Quote(c.Listen), err)
+	}
 	fitting := slices.DeleteFunc(slices.Clone(all), func(d config.Driver) bool {
 		if c.Listen != "" {
-			return len(all) > 1 && d.Listen != filepath.Clean(strings.TrimPrefix(c.Listen, "unix://"))
+			return len(all) > 1 && d.Listen != listen
 		}
 		return len(all) > 1 && d.Name != c.Driver.Name
 	})
@@ -131,7 +137,7 @@ func loadDriver(ctx context.Context, c *cases.Case, d config.Driver, log *slog.L
 		all.Release()
 		return loaded{}, problems // they would fail every case alike
 	}
-	return loaded{policies: all[0].Chain(), seesMounts: d.SeesMounts, named: true, problems: problems, close: func() error {
+	return loaded{policies: all[0].Chain(), seesMounts: d.SeesMounts, lacksAttachments: !d.Kubernetes.Attachments, named: true, problems: problems, close: func() error {
 		all.Release()
 		return nil
 	}}, nil

@@ -49,7 +49,7 @@ func TestMistakesAreFoundAtLoad(t *testing.T) {
 		{policyOf(create + `report: ""`), `report: does nothing with this value`},
 		{policyOf("methods: NodePublishVolume, readonly: false"), `false does nothing`},
 		{policyOf(create + "addMountFlags: []"), `is empty`},
-		{policyOf(create+"report: x", "methods: DeleteVolume, reject: {code: Aborted}") + "  match: {parameters: {a: b}}", `rules[1].methods: the rule would never apply`},
+		{policyOf(create+"report: x", "methods: NodeStageVolume, reject: {code: Aborted}") + "  match: {parameters: {a: b}}", `rules[1].methods: the rule would never apply`},
 		{when(`variables.a`), `the policy has no variables`},
 		{when(`variables.larg`) + "  variables: {large: 'true'}", `unknown variable "larg"; did you mean "large"?`},
 		{when(`has(variables.a)`) + "  variables: {a: 'true'}", `name one variable`},

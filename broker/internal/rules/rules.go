@@ -84,6 +84,9 @@ func Open(list *config.Rules) (plugins.Module, error) {
 // checkMatch holds one rule against the policy's match, which may fit its other rules and never this one.
 // Where match.methods leaves the rule out, that is meant.
 func (l *loader) checkMatch(rule *config.Rule) {
+	if rule.Reject != nil && slices.ContainsFunc(rule.Methods, func(name string) bool { return method.Find(name).Irreversible() && method.Find(name).Creates == "" }) {
+		return // it may reject such a call whatever the match
+	}
 	alone := chain.Policy{Match: l.list.Match, Module: &module{manifest: &policy.Manifest{Hooks: []*policy.Hook{{Methods: rule.Methods, Before: true}}}}}
 	if problems := chain.Check(alone, true); len(problems) > 0 && len(chain.Methods(alone)) > 0 {
 		l.problems = append(l.problems, rule.Problem(fmt.Sprintf("the rule would never apply, since none of these methods carries the policy's %s; "+

@@ -2,8 +2,11 @@ package operation
 
 import (
 	"context"
+	"slices"
 	"time"
 
+	"github.com/csiward/csiward/broker/internal/core/chain"
+	"github.com/csiward/csiward/broker/internal/core/journal"
 	"github.com/csiward/csiward/broker/internal/core/tape"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/csi/wire"
@@ -27,6 +30,11 @@ func (o *operation) startTape(ctx context.Context) {
 	}
 	secrets := o.secretsDigest()
 	c := &tape.Call{Began: time.Now(), Secrets: secrets[:min(len(secrets), secretsMark)], Bypassed: o.Chain.BypassedFor(o.Request.VolumeId)}
+	bypassed := len(c.Bypassed)
+	c.Bypassed = slices.DeleteFunc(c.Bypassed, func(name string) bool {
+		return slices.ContainsFunc(o.links, func(l *chain.Link) bool { return l.Name == name })
+	})
+	c.BypassAll = len(c.Bypassed) < bypassed
 	if deadline, ok := ctx.Deadline(); ok {
 		c.Deadline = max(deadline.Sub(c.Began), time.Millisecond)
 	}
@@ -47,20 +55,34 @@ func (o *operation) startTape(ctx context.Context) {
 
 func (o *operation) tapePast(secrets string) tape.Past {
 	r := o.known.Record()
-	past := tape.Past{Succeeded: r.Success.At, Pins: r.Pins, Attempted: r.Intent.First, InDoubt: o.known.InDoubt(r)}
+	past := tape.Past{Succeeded: r.Success.At, Pins: r.Pins, AttachedAs: r.AttachedAs, Attempted: r.Intent.First, InDoubt: o.known.InDoubt(r)}
+	if o.Method.Node {
+		past.OldRecord = oldRecord(r)
+	}
 	if o.Method.Subject == method.Publish {
-		past.Staged = o.Request.StagingPath == "" || !o.core.Book.Get(o.stageKey()).Success.IsZero()
+		stage := o.core.Book.Get(o.stageKey())
+		past.Staged, past.OldStage = o.Request.StagingPath == "" || !stage.Success.IsZero(), oldRecord(stage)
 	}
 	switch setUp := o.Request; {
-	case r.Success.IsZero():
-	case o.Method.Teardown():
+	case o.Method.Teardown() && r.Exists():
 		past.SetUp, _ = (&policy.Request{ // it never fails
 			AccessMode: setUp.AccessMode, AccessType: setUp.AccessType, FsType: setUp.FsType, VolumeContext: setUp.VolumeContext, StagingPath: setUp.StagingPath,
 		}).MarshalVT()
-	default:
+	case !r.Success.IsZero():
 		past.ArgumentsChanged, past.SecretsChanged = r.Success.Arguments != o.Arguments(), r.Success.Secrets != secrets
 	}
 	return past
+}
+
+func oldRecord(r journal.Record) string {
+	switch {
+	case !r.Exists() || !r.Success.IsZero():
+		return ""
+	case r.LeftMount:
+		return "mounted"
+	default:
+		return "empty"
+	}
 }
 
 // tapeSent adds the messages of the RPC that has just been traced.
@@ -71,8 +93,21 @@ func (o *operation) tapeSent(ctx context.Context, request []byte, result wire.Re
 }
 
 func (o *operation) tapeEvent(policyName string, e *policy.Event) {
-	if take := o.take(); take != nil {
-		take.Saw(policyName, e)
+	take := o.take()
+	if take == nil {
+		return
+	}
+	take.Saw(policyName, e)
+	at := chain.Before
+	if e.GetOutcome().GetCode() != policy.Code_OK {
+		at = chain.AfterFailure
+	} else if e.GetOutcome() != nil {
+		at = chain.AfterSuccess
+	}
+	for _, l := range o.links {
+		if wanted, _ := l.Wants(at, o.Request.AccessMode); l.Name == policyName && wanted.Has(policy.Fact_DEATHS) {
+			take.SawDeaths(e.GetFacts().GetDeaths())
+		}
 	}
 }
 

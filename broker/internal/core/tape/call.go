@@ -25,12 +25,18 @@ type Call struct {
 	Times       int
 	// Deadline is the time that the caller had left; 0 if it had no deadline.
 	Deadline time.Duration
-	Bypassed []string
+	// Bypassed are the policies that a bypass took out. With BypassAll it left the others only their orders.
+	Bypassed  []string
+	BypassAll bool
 
 	Past            Past
 	Target, Staging Place
-	// Facts holds what the policies were told of the cluster, attachments and deaths, as a policy.Facts.
+	// Facts holds what the policies were told of the cluster and attachments, as a policy.Facts.
 	Facts []byte
+	// VolumeUnknown is set if a policy needed the PV, and it could not be read.
+	VolumeUnknown bool
+	// Deaths are those that the policies were told of before the first attempt; nil if none asked.
+	Deaths []*policy.Death
 	// Notes has what each policy read of its notes when it was first asked.
 	Notes []Notes
 
@@ -53,6 +59,7 @@ type Past struct {
 	Succeeded                        time.Time
 	ArgumentsChanged, SecretsChanged bool
 	Pins                             journal.Pins
+	AttachedAs                       string
 	// Attempted is set if an earlier first attempt is unfinished.
 	Attempted, InDoubt bool
 	// PassedBy is set if the path or its pod showed the work of a call that the broker did not see.
@@ -62,6 +69,9 @@ type Past struct {
 	HeldFor   time.Duration
 	// Staged is set if a publish's stage is on record, or it has none.
 	Staged bool
+	// OldRecord and OldStage are set for a record that holds no success, as after a reboot.
+	// Each is the word in a cases file for what its call had left.
+	OldRecord, OldStage string
 	// SetUp is what a teardown's record told of its set-up, as a policy.Request.
 	SetUp []byte
 }
@@ -96,6 +106,8 @@ type RPC struct {
 	Leaves           Place
 	// Disk is what the policies were told of the disk afterwards, as a policy.Disk.
 	Disk []byte
+	// Deaths is as in Call, after this answer.
+	Deaths []*policy.Death
 
 	instance wire.InstanceID
 }
@@ -108,23 +120,30 @@ func (c *Call) repeats(other *Call) bool {
 	sameNotes := func(a, b Notes) bool { return a.Policy == b.Policy && bytes.Equal(a.Fact, b.Fact) }
 	return c.Method == other.Method && c.Code == other.Code && c.Secrets == other.Secrets && bytes.Equal(c.Request, other.Request) &&
 		c.Past.Succeeded.IsZero() == other.Past.Succeeded.IsZero() && c.Past.PassedBy == other.Past.PassedBy && c.Target == other.Target && c.Staging == other.Staging &&
-		bytes.Equal(c.Facts, other.Facts) && c.Broken == other.Broken && slices.Equal(c.Bypassed, other.Bypassed) &&
+		bytes.Equal(c.Facts, other.Facts) && c.VolumeUnknown == other.VolumeUnknown && sameDeaths(c.Deaths, other.Deaths) &&
+		c.Broken == other.Broken && slices.Equal(c.Bypassed, other.Bypassed) && c.BypassAll == other.BypassAll &&
 		slices.Equal(c.Decisions, other.Decisions) && slices.Equal(c.Refused, other.Refused) &&
 		slices.EqualFunc(c.RPCs, other.RPCs, sameRPC) && slices.EqualFunc(c.Notes, other.Notes, sameNotes)
 }
 
 // sameRPC ignores what a read answers, such as the bytes in use, which differs each time.
 func sameRPC(a, b RPC) bool {
-	return a.Method == b.Method && a.Code == b.Code && a.Message == b.Message && a.Delivery == b.Delivery && a.Died == b.Died &&
+	return a.Method == b.Method && a.Code == b.Code && a.Message == b.Message && a.Delivery == b.Delivery && a.Died == b.Died && sameDeaths(a.Deaths, b.Deaths) &&
 		a.Leaves == b.Leaves && bytes.Equal(a.Disk, b.Disk) && bytes.Equal(a.Request, b.Request) && (!a.Method.Changes() || bytes.Equal(a.Reply, b.Reply))
 }
 
+func sameDeaths(a, b []*policy.Death) bool {
+	return slices.EqualFunc(a, b, func(a, b *policy.Death) bool {
+		return a.AtMs == b.AtMs && a.Method == b.Method && a.Alone == b.Alone && a.Recovered == b.Recovered
+	})
+}
+
 func (c *Call) size() int {
-	const callOverhead, rpcOverhead, itemOverhead = 768, 256, 48
-	size := callOverhead + len(c.Request) + len(c.Facts) + len(c.Broken) + len(c.Message) + len(c.Reply) + len(c.Past.SetUp) +
-		c.Target.size() + c.Staging.size() + itemOverhead*(len(c.Bypassed)+len(c.Decisions)+len(c.Refused)+len(c.Notes))
+	const callOverhead, rpcOverhead, itemOverhead, deathSize = 768, 256, 48, 72
+	size := callOverhead + len(c.Request) + len(c.Facts) + len(c.Broken) + len(c.Message) + len(c.Reply) + len(c.Past.SetUp) + len(c.Past.AttachedAs) +
+		c.Target.size() + c.Staging.size() + itemOverhead*(len(c.Bypassed)+len(c.Decisions)+len(c.Refused)+len(c.Notes)) + deathSize*len(c.Deaths)
 	for _, rpc := range c.RPCs {
-		size += rpcOverhead + len(rpc.Request) + len(rpc.Reply) + len(rpc.Message) + len(rpc.Disk) + rpc.Leaves.size()
+		size += rpcOverhead + len(rpc.Request) + len(rpc.Reply) + len(rpc.Message) + len(rpc.Disk) + rpc.Leaves.size() + deathSize*len(rpc.Deaths)
 	}
 	for _, n := range c.Notes {
 		size += len(n.Fact)

@@ -53,6 +53,9 @@ func (t *Take) Step(s trace.Step) {
 	case s.Kind == trace.Broke && c.Broken == "":
 		c.Broken = s.Reason
 	}
+	if !s.Late && strings.Contains(s.Reason, call.VolumeUnreadable) {
+		t.call.VolumeUnknown = true
+	}
 	t.Operation.Step(s)
 }
 
@@ -175,28 +178,40 @@ func (t *Take) Saw(policyName string, e *policy.Event) {
 	if t.facts.Attachments == nil {
 		t.facts.Attachments = f.GetAttachments()
 	}
-	if t.facts.Deaths == nil {
-		// A death during the call is in its answers.
-		t.facts.Deaths = slices.DeleteFunc(slices.Clone(f.GetDeaths()), func(d *policy.Death) bool { return d.AtMs > t.call.Began.UnixMilli() })
-	}
 	if notes := f.GetNotes(); notes != nil && !slices.ContainsFunc(t.call.Notes, func(n Notes) bool { return n.Policy == policyName }) {
 		fact, _ := notes.MarshalVT() // it never fails
 		t.call.Notes = append(t.call.Notes, Notes{policyName, fact})
 	}
 }
 
-// sawDisk keeps a disk with the latest attempt, which may have mounted or grown it, or else with the facts before the call.
-func (t *Take) sawDisk(disk *policy.Disk) {
-	if disk == nil {
-		return
-	}
+// attempt returns the latest; nil before the first.
+func (t *Take) attempt() *RPC {
 	for i := len(t.call.RPCs) - 1; i >= 0; i-- {
 		if rpc := &t.call.RPCs[i]; rpc.Method == t.call.Method {
-			rpc.Disk, _ = disk.MarshalVT() // it never fails
-			return
+			return rpc
 		}
 	}
-	t.facts.Disk = disk
+	return nil
+}
+
+// SawDeaths records what a policy that asked for them was told. Other volumes' calls have a part in that.
+func (t *Take) SawDeaths(deaths []*policy.Death) {
+	told := &t.call.Deaths
+	if rpc := t.attempt(); rpc != nil {
+		told = &rpc.Deaths
+	}
+	*told = append([]*policy.Death{}, deaths...)
+}
+
+// sawDisk keeps a disk with the latest attempt, which may have mounted or grown it, or else with the facts before the call.
+func (t *Take) sawDisk(disk *policy.Disk) {
+	switch rpc := t.attempt(); {
+	case disk == nil:
+	case rpc != nil:
+		rpc.Disk, _ = disk.MarshalVT() // it never fails
+	default:
+		t.facts.Disk = disk
+	}
 }
 
 func (t *Take) probed(path string, m *policy.Mount) {

@@ -19,6 +19,9 @@ type Messages struct {
 	UnknownVolume error
 }
 
+// VolumeUnreadable starts the text of UnknownVolume, and so is in the reason of each decision that depended on it.
+const VolumeUnreadable = "the volume's PV cannot be read"
+
 type messagesKey struct{}
 
 // WithMessages returns a context that carries the request, and the reply if there is one.

@@ -22,6 +22,8 @@ type Answer struct {
 	Leaves *PathState
 	// Disk, if set, takes the place of the case's own.
 	Disk *policy.Disk
+	// AllDeaths is as in [Facts], from this answer on.
+	AllDeaths []*policy.Death
 	// Took is how long the driver takes, and CallerLeaves is set if the caller gives up meanwhile.
 	Took         time.Duration
 	CallerLeaves bool
@@ -49,7 +51,7 @@ func (c *Case) readAnswer(n *yamldoc.Node) Answer {
 		a.Code, _ = readCode(n, string(Lost), string(Died), string(Unsent))
 		return a
 	}
-	keys := n.Fields("to", "code", "message", "delivery", "reply", "leaves", "disk", "took", "callerLeaves")
+	keys := n.Fields("to", "code", "message", "delivery", "reply", "leaves", "disk", "allDeaths", "took", "callerLeaves")
 	if to := c.readSent(keys["to"]); to != nil {
 		a.To = to
 	}
@@ -61,7 +63,7 @@ func (c *Case) readAnswer(n *yamldoc.Node) Answer {
 		a.Code = code
 	}
 	a.Message, a.Leaves = textOr(keys["message"], ""), readPathState(keys["leaves"])
-	a.Disk = readDisk(keys["disk"])
+	a.Disk, a.AllDeaths = readDisk(keys["disk"]), readAllDeaths(keys["allDeaths"])
 	a.Took, a.CallerLeaves = durationOr(keys["took"], 0), boolOr(keys["callerLeaves"], false)
 	if keys["reply"] != nil {
 		a.Reply = a.To.NewReply()

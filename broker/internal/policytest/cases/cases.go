@@ -13,6 +13,7 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
+	"github.com/csiward/csiward/broker/internal/csi/call"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/policytest/csiyaml"
 	"github.com/csiward/csiward/plugins/policy"
@@ -48,6 +49,8 @@ type Case struct {
 	Watch []*PathState
 	// Bypassed names the policies that are bypassed during the call.
 	Bypassed []string
+	// BypassAll is a bypass that names no policy.
+	BypassAll bool
 
 	// Position counts the calls of a sequence from 1. It is 0 for a case of one call.
 	Position int
@@ -186,8 +189,10 @@ func (c *Case) readCall(keys map[string]*yamldoc.Node) {
 	}
 	if keys["watch"] != nil && c.Method.Name != policy.NodePublishVolume {
 		keys["watch"].Problem("says what becomes of a published mount; move it to a NodePublishVolume")
+	} else if body, _ := proto.Marshal(c.Request); keys["watch"] != nil && call.Decode(c.Method, body) == nil {
+		keys["watch"].Problem("has no mount to look at, since the request lacks its targetPath, volumeId or volumeCapability; give it those")
 	}
-	c.Bypassed = texts(keys["bypassed"])
+	c.Bypassed, c.BypassAll = texts(keys["bypassed"]), boolOr(keys["bypassAll"], false)
 	if keys["expect"] != nil || c.Position == 0 {
 		c.Expect = c.readExpect(keys["expect"])
 	}

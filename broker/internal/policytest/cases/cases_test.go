@@ -3,6 +3,7 @@ package cases_test
 import (
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -119,7 +120,7 @@ func TestOtherSpellingsReadTheSame(t *testing.T) {
 		strings.NewReplacer("[Internal]", "internal", "fsType: xfs", "volume_capability: {mount: {fs_type: xfs}}").Replace(valid),
 	} {
 		got, err := read(t, text)
-		if err != nil || !proto.Equal(got[0].Request, want[0].Request) || got[0].Answers[0] != want[0].Answers[0] || got[0].Line != want[0].Line {
+		if err != nil || !proto.Equal(got[0].Request, want[0].Request) || !reflect.DeepEqual(got[0].Answers[0], want[0].Answers[0]) || got[0].Line != want[0].Line {
 			t.Errorf("%q: got %+v, %v", text, got, err)
 		}
 	}

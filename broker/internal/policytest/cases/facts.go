@@ -40,25 +40,28 @@ type Facts struct {
 	// Reported, if set, is the answer to the core's ControllerGetVolume.
 	Reported         *Reported
 	PersistentVolume *policy.PersistentVolume
-	FormerNode       *policy.FormerNode
-	Disk             *policy.Disk
-	Notes            []Notes
+	// VolumeUnknown is set if the PV cannot be read, and VolumeUnconfirmed if only the broker's copy can.
+	VolumeUnknown, VolumeUnconfirmed bool
+	FormerNode                       *policy.FormerNode
+	Disk                             *policy.Disk
+	Notes                            []Notes
 	// Deaths are the driver's earlier ones, newest first.
 	Deaths []Death
+	// AllDeaths, unless nil, is just what the policies are told of those.
+	AllDeaths  []*policy.Death
+	OldRecords OldRecords
 	// Now is zero for the real time.
 	Now    time.Time
 	Random uint64
 }
 
-// Death says which calls were running when the driver died.
-type Death string
-
-// The case's call ran alone, beside another volume's, or not at all.
-const (
-	Alone     Death = "alone"
-	Shared    Death = "shared"
-	Elsewhere Death = "elsewhere"
-)
+// OldRecords are those of a stage or a publish that no longer counts as done, as after a reboot.
+type OldRecords struct {
+	// LeftMount has an entry for each record.
+	LeftMount map[method.Subject]bool
+	// Request is the one that made them.
+	Request proto.Message
+}
 
 // Attachment is a recorded one.
 type Attachment struct {
@@ -82,14 +85,15 @@ func (c *Case) SetUp() *method.Method {
 
 func (c *Case) readFacts(n *yamldoc.Node) Facts {
 	keys := n.Fields("history", "lastSuccess", "lastRequest", "pinned", "lastAttempt", "passedBy", "suspected", "staged", "target", "staging",
-		"livePublishes", "attachments", "reported", "persistentVolume", "formerNode", "disk", "notes", "deaths", "now", "random")
+		"livePublishes", "attachments", "reported", "persistentVolume", "formerNode", "disk", "notes", "deaths", "allDeaths", "oldRecords", "now", "random")
 	c.dropInapplicable(keys)
 	c.dropPast(keys)
 	f := Facts{
-		LastSuccess: readAge(keys["lastSuccess"]), Pinned: readPins(keys["pinned"]), Staged: boolOr(keys["staged"], true),
+		LastSuccess: readAge(keys["lastSuccess"]), Pinned: readPins(keys["pinned"]), Staged: boolOr(keys["staged"], keys["oldRecords"].Get("staging") == nil),
 		Target: readPathState(keys["target"]), Staging: readPathState(keys["staging"]), LivePublishes: readPaths(keys["livePublishes"]),
-		Reported: readReported(keys["reported"]), PersistentVolume: readPersistentVolume(keys["persistentVolume"]), Disk: readDisk(keys["disk"]),
+		Reported: readReported(keys["reported"]), Disk: readDisk(keys["disk"]), AllDeaths: readAllDeaths(keys["allDeaths"]), OldRecords: c.readOldRecords(keys["oldRecords"]),
 	}
+	c.readPersistentVolume(&f, keys["persistentVolume"])
 	if setUp := c.SetUp(); setUp != nil {
 		f.History, f.HistoryStated = c.readHistory(keys), keys["history"] != nil
 		f.LastRequest = c.readLastRequest(setUp, keys["lastRequest"])
@@ -154,6 +158,11 @@ func (c *Case) dropInapplicable(keys map[string]*yamldoc.Node) {
 	needs(m.Subject != "", "a stage, a publish, an attach or their opposites", "history", "lastSuccess", "lastRequest", "pinned")
 	needs(m.SetsUp(), "a stage, a publish or an attach", "lastAttempt")
 	needs(m.SetsUp() && m.Node, "a stage or a publish", "passedBy")
+	needs(m.Subject != "" && m.Node, "a stage, a publish or their opposites", "oldRecords")
+	ofVolume := m.Has("volume_id", "source_volume_id")
+	needs(ofVolume, "a call with a volume ID", "persistentVolume", "reported")
+	// In a sequence the records are there for the later calls too.
+	needs(ofVolume || m.Name == policy.ListVolumes || c.Position > 0, "ListVolumes or a call with a volume ID", "attachments")
 	needs(m.Changes(), "a call that changes state", "suspected")
 	needs(m.Name == policy.ControllerUnpublishVolume, "a detach", "formerNode")
 	needs(showsDisk(m), "a stage, a publish or a node expansion", "disk")
@@ -165,7 +174,7 @@ func (c *Case) dropInapplicable(keys map[string]*yamldoc.Node) {
 func (c *Case) readHistory(keys map[string]*yamldoc.Node) policy.History {
 	ofRepeat := cmp.Or(keys["lastSuccess"], keys["lastRequest"], keys["pinned"]) != nil
 	switch word, stated := keys["history"].Word("history", "first", "repeat", "unknown"); {
-	case word == "repeat", !stated && (ofRepeat || c.Method.Teardown() && cmp.Or(keys["attachments"], keys["formerNode"]) == nil):
+	case word == "repeat", !stated && (ofRepeat || c.Method.Teardown() && cmp.Or(keys["attachments"], keys["formerNode"], keys["oldRecords"]) == nil):
 		return policy.History_REPEAT
 	case ofRepeat && stated:
 		keys["history"].Problem("is %s, but lastSuccess, lastRequest and pinned describe a repeat; write repeat, or remove them", word)
@@ -225,11 +234,34 @@ func readFormerNode(n *yamldoc.Node) *policy.FormerNode {
 	return &policy.FormerNode{Name: textOr(keys["name"], ""), NodeIds: texts(keys["nodeIds"]), Doubt: textOr(keys["doubt"], ""), Pending: boolOr(keys["pending"], false)}
 }
 
-func readPersistentVolume(n *yamldoc.Node) *policy.PersistentVolume {
-	if !n.IsSet() {
-		return nil
+func (c *Case) readOldRecords(n *yamldoc.Node) OldRecords {
+	if n == nil {
+		return OldRecords{}
 	}
-	keys := n.Fields("name", "labels", "storageClass", "claimNamespace", "claimName")
+	keys := n.Fields("staging", "target", "request")
+	old := OldRecords{map[method.Subject]bool{}, c.readLastRequest(c.SetUp(), keys["request"])}
+	for key, subject := range map[string]method.Subject{"staging": method.Stage, "target": method.Publish} {
+		if word, ok := keys[key].Word("state", string(Mounted), string(Empty)); ok {
+			old.LeftMount[subject] = word == string(Mounted)
+		}
+	}
+	if keys["target"] != nil && c.Method.Subject != method.Publish {
+		keys["target"].Problem("is a fact of a call with a target path, not of %s; remove it", c.Method.Name)
+	}
+	return old
+}
+
+func (c *Case) readPersistentVolume(f *Facts, n *yamldoc.Node) {
+	if n.IsScalar() {
+		_, f.VolumeUnknown = n.Word("value", "unknown")
+	}
+	if !n.IsSet() || n.IsScalar() {
+		return
+	}
+	keys := n.Fields("name", "labels", "storageClass", "claimNamespace", "claimName", "unconfirmed")
+	if f.VolumeUnconfirmed = boolOr(keys["unconfirmed"], false); f.VolumeUnconfirmed && !c.Method.Delete {
+		keys["unconfirmed"].Problem("the broker confirms a PV only before a delete; write persistentVolume: unknown")
+	}
 	pv := &policy.PersistentVolume{
 		Name: textOr(keys["name"], "pv-1"), Labels: map[string]string{}, StorageClass: textOr(keys["storageClass"], ""),
 		ClaimNamespace: textOr(keys["claimNamespace"], ""), ClaimName: textOr(keys["claimName"], ""),
@@ -237,5 +269,5 @@ func readPersistentVolume(n *yamldoc.Node) *policy.PersistentVolume {
 	for _, label := range keys["labels"].Entries() {
 		pv.Labels[label.Key()] = textOr(label, "")
 	}
-	return pv
+	f.PersistentVolume = pv
 }

@@ -11,7 +11,7 @@ const maxTimes = 10_000
 
 // callKeys belong to one call, and so stand inside calls in a sequence.
 func callKeys() []string {
-	return []string{"request", "facts", "answers", "watch", "expect", "bypassed"}
+	return []string{"request", "facts", "answers", "watch", "expect", "bypassed", "bypassAll"}
 }
 
 // Calls returns the case's calls in order.

@@ -10,6 +10,7 @@ import (
 	"google.golang.org/protobuf/proto"
 	"gopkg.in/yaml.v3"
 
+	"github.com/csiward/csiward/broker/internal/core/journal"
 	"github.com/csiward/csiward/broker/internal/core/tape"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/csi/redact"
@@ -34,6 +35,9 @@ type sequence struct {
 	secrets map[*method.Method][]string
 	// stage is the latest stage that succeeded, which a restage repeats.
 	stage proto.Message
+	// places are those that the calls were about, and died is set once the driver has.
+	places map[journal.Key]bool
+	died   bool
 }
 
 func (s *sequence) writeCall(c tape.Call) *yaml.Node {
@@ -51,10 +55,11 @@ func (s *sequence) writeCall(c tape.Call) *yaml.Node {
 	}
 	y.Set(n, "deadline", cmp.Or(duration(c.Deadline), y.Plain("0s")))
 	y.Set(n, "bypassed", texts(c.Bypassed))
+	y.Set(n, "bypassAll", flag(c.BypassAll))
 	y.Set(n, "request", filled(y.Write(request, y.Request(c.Method, nil))))
-	y.Set(n, "facts", filled(writeFacts(c, s.last.IsZero())))
+	y.Set(n, "facts", filled(s.writeFacts(c)))
 	if len(c.RPCs) > 0 {
-		y.Set(n, "answers", listOf(c.RPCs, func(rpc tape.RPC) *yaml.Node { return writeAnswer(c.Method, rpc) }))
+		y.Set(n, "answers", listOf(c.RPCs, func(rpc tape.RPC) *yaml.Node { return s.writeAnswer(c.Method, rpc) }))
 	}
 	y.Set(n, "expect", s.writeExpect(c, request, mask))
 	if s.last = c.Last; c.Method.Name == policy.NodeStageVolume && c.Succeeded {
@@ -104,7 +109,7 @@ func code(c policy.Code) *yaml.Node {
 	return y.Plain(c.String())
 }
 
-func writeAnswer(to *method.Method, rpc tape.RPC) *yaml.Node {
+func (s *sequence) writeAnswer(to *method.Method, rpc tape.RPC) *yaml.Node {
 	n := y.Mapping()
 	if rpc.Method != to {
 		y.Set(n, "to", y.Plain(rpc.Method.Name))
@@ -122,6 +127,8 @@ func writeAnswer(to *method.Method, rpc tape.RPC) *yaml.Node {
 	if rpc.Took >= slowAnswer {
 		y.Set(n, "took", duration(rpc.Took))
 	}
+	s.died = s.died || rpc.Died
+	y.Set(n, "allDeaths", s.writeDeaths(rpc.Deaths))
 	y.Set(n, "callerLeaves", flag(rpc.CallerLeft))
 	y.Set(n, "leaves", writePlace(rpc.Leaves))
 	if disk := new(policy.Disk); len(rpc.Disk) > 0 && disk.UnmarshalVT(rpc.Disk) == nil {

@@ -9,7 +9,9 @@ import (
 
 	"gopkg.in/yaml.v3"
 
+	"github.com/csiward/csiward/broker/internal/core/evidence"
 	"github.com/csiward/csiward/broker/internal/core/tape"
+	"github.com/csiward/csiward/broker/internal/csi/call"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/csi/redact"
 	"github.com/csiward/csiward/broker/internal/policytest/cases"
@@ -18,23 +20,26 @@ import (
 )
 
 // writeFacts states a call's past only for the first of a case.
-func writeFacts(c tape.Call, first bool) *yaml.Node {
+func (s *sequence) writeFacts(c tape.Call) *yaml.Node {
 	n, seen := y.Mapping(), &policy.Facts{}
 	_ = seen.UnmarshalVT(c.Facts) // the tape encoded it
-	if first {
-		y.Set(n, "now", y.Plain(c.Began.UTC().Format("2006-01-02T15:04:05.000Z")))
+	if s.last.IsZero() {
+		y.Set(n, "now", instant(c.Began))
 		writePast(n, c)
-		if len(seen.Deaths) > 0 {
-			y.Set(n, "deaths", listOf(seen.Deaths, writeDeath))
+		entries := seen.Attachments.GetEntries()
+		if node := call.Decode(c.Method, c.Request).Request.NodeId; len(entries) == 0 && c.Past.AttachedAs != "" {
+			entries = []*policy.Attachment{{NodeId: node, AttachedAs: c.Past.AttachedAs, ConfirmedMs: max(c.Past.Succeeded.UnixMilli(), 0)}}
 		}
-		if entries := seen.Attachments.GetEntries(); len(entries) > 0 {
+		if len(entries) > 0 {
 			y.Set(n, "attachments", listOf(entries, func(a *policy.Attachment) *yaml.Node { return writeAttachment(a, c.Began) }))
 		}
 	}
+	y.Set(n, "oldRecords", s.writeOldRecords(c))
+	y.Set(n, "allDeaths", s.writeDeaths(c.Deaths))
 	y.Set(n, "passedBy", flag(c.Past.PassedBy))
 	y.Set(n, "target", writePlace(c.Target))
 	y.Set(n, "staging", writePlace(c.Staging))
-	writeCluster(n, c.Method, seen)
+	writeCluster(n, c, seen)
 	notes := y.Mapping()
 	for _, of := range c.Notes {
 		y.Set(notes, of.Policy, writeNotes(of, c.Began))
@@ -78,16 +83,41 @@ func writePast(n *yaml.Node, c tape.Call) {
 	}
 }
 
-func writeDeath(d *policy.Death) *yaml.Node {
-	switch {
-	case d.Method == "" || d.Recovered:
-		return y.Plain(string(cases.Elsewhere))
-	case d.Alone:
-		return y.Plain(string(cases.Alone))
-	default:
-		return y.Plain(string(cases.Shared))
+// writeOldRecords leaves out the records that the case's own calls have made.
+func (s *sequence) writeOldRecords(c tape.Call) *yaml.Node {
+	n, r := y.Mapping(), call.Decode(c.Method, c.Request).Request
+	old := func(subject method.Subject, left string) {
+		key := evidence.KeyOf(subject, r)
+		if !s.places[key] {
+			y.Set(n, map[method.Subject]string{method.Stage: "staging", method.Publish: "target"}[subject], text(left))
+		}
+		s.places[key] = true
 	}
+	if c.Method.Subject == method.Publish && r.StagingPath != "" {
+		old(method.Stage, c.Past.OldStage)
+	}
+	if old(c.Method.Subject, c.Past.OldRecord); len(n.Content) > 0 && c.Method.Teardown() {
+		y.Set(n, "request", filled(writeLastRequest(c)))
+	}
+	return filled(n)
 }
+
+// writeDeaths says that there were none only where the case's answers suggest otherwise.
+func (s *sequence) writeDeaths(deaths []*policy.Death) *yaml.Node {
+	if deaths == nil || len(deaths) == 0 && !s.died {
+		return nil
+	}
+	return listOf(deaths, func(d *policy.Death) *yaml.Node {
+		n := y.Mapping()
+		y.Set(n, "at", instant(time.UnixMilli(d.AtMs)))
+		y.Set(n, "method", text(d.Method))
+		y.Set(n, "alone", flag(d.Alone))
+		y.Set(n, "recovered", flag(d.Recovered))
+		return oneLine(n)
+	})
+}
+
+func instant(t time.Time) *yaml.Node { return y.Plain(t.UTC().Format("2006-01-02T15:04:05.000Z")) }
 
 func age(now, then time.Time) *yaml.Node { return cmp.Or(duration(now.Sub(then)), y.Plain("0s")) }
 
@@ -157,9 +187,12 @@ func writeAttachment(a *policy.Attachment, now time.Time) *yaml.Node {
 	return oneLine(n)
 }
 
-func writeCluster(n *yaml.Node, m *method.Method, seen *policy.Facts) {
-	if pv := seen.PersistentVolume; pv != nil {
+func writeCluster(n *yaml.Node, c tape.Call, seen *policy.Facts) {
+	if pv := seen.PersistentVolume; c.VolumeUnknown && (pv == nil || !c.Method.Delete) {
+		y.Set(n, "persistentVolume", y.Plain("unknown"))
+	} else if pv != nil {
 		written := y.Mapping()
+		y.Set(written, "unconfirmed", flag(c.VolumeUnknown))
 		y.Set(written, "name", text(pv.Name))
 		y.Set(written, "storageClass", text(pv.StorageClass))
 		y.Set(written, "claimNamespace", text(pv.ClaimNamespace))
@@ -173,7 +206,7 @@ func writeCluster(n *yaml.Node, m *method.Method, seen *policy.Facts) {
 	} else if reported != nil {
 		y.Set(n, "reported", cmp.Or(texts(reported.NodeIds), y.List()))
 	}
-	if former := seen.Attachments.GetFormerNode(); former != nil && m.Name == policy.ControllerUnpublishVolume {
+	if former := seen.Attachments.GetFormerNode(); former != nil && c.Method.Name == policy.ControllerUnpublishVolume {
 		written := y.Mapping()
 		y.Set(written, "name", text(former.Name))
 		y.Set(written, "nodeIds", texts(former.NodeIds))

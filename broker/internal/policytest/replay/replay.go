@@ -91,10 +91,10 @@ func escaped(text string) string {
 }
 
 // sequences splits the calls wherever the journal held something else than the
-// calls before would leave: after a restart, or where calls are forgotten. Only
-// the first call of a case can state its past.
+// calls before would leave: after a restart, where calls are forgotten, or where
+// the driver has died since it left one unanswered. Only the first call of a case can state its past.
 func sequences(calls []tape.Call) (all [][]tape.Call) {
-	var succeeded map[journal.Key]bool
+	var succeeded, doubted map[journal.Key]bool
 	for _, c := range calls {
 		decoded := call.Decode(c.Method, c.Request)
 		if decoded == nil {
@@ -102,10 +102,13 @@ func sequences(calls []tape.Call) (all [][]tape.Call) {
 		}
 		own, stage := evidence.KeyOf(c.Method.Subject, decoded.Request), evidence.KeyOf(method.Stage, decoded.Request)
 		needsStage := c.Method.Name == policy.NodePublishVolume && decoded.Request.StagingPath != ""
-		if len(all) == 0 || succeeded[own] == c.Past.Succeeded.IsZero() || needsStage && succeeded[stage] != c.Past.Staged {
-			all, succeeded = append(all, nil), map[journal.Key]bool{stage: needsStage && c.Past.Staged}
+		if len(all) == 0 || succeeded[own] == c.Past.Succeeded.IsZero() || needsStage && succeeded[stage] != c.Past.Staged || doubted[own] && !c.Past.InDoubt {
+			all, succeeded, doubted = append(all, nil), map[journal.Key]bool{stage: needsStage && c.Past.Staged}, map[journal.Key]bool{}
 		}
 		all[len(all)-1], succeeded[own] = append(all[len(all)-1], c), c.Succeeded
+		if last := len(c.RPCs) - 1; last >= 0 && c.Method.Subject != "" {
+			doubted[own] = c.RPCs[last].Delivery == policy.Delivery_LOST && !c.RPCs[last].Died
+		}
 	}
 	return all
 }
@@ -118,7 +121,7 @@ func (v Volume) writeCase(number int, calls []tape.Call) *yaml.Node {
 	y.Set(c, "seesMounts", y.Plain(strconv.FormatBool(v.SeesMounts)))
 	y.Set(c, "listen", text(v.Listen))
 	y.Set(c, "nodeName", text(v.NodeName))
-	s := sequence{secrets: map[*method.Method][]string{}}
+	s := sequence{secrets: map[*method.Method][]string{}, places: map[journal.Key]bool{}}
 	var written []*yaml.Node
 	for _, call := range calls {
 		written = append(written, s.writeCall(call))
