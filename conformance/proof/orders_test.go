@@ -37,7 +37,7 @@ func withVolume(t *testing.T) (*node, caller.Volume) {
 	return n, n.volume("data", caller.Volume{})
 }
 
-// serve starts a broker in place of any that runs, and waits until it has loaded its modules.
+// serve starts a broker in place of any that runs, and waits until its start is in the log.
 func (n *node) serve(spec harness.BrokerSpec) {
 	n.t.Helper()
 	if n.broker != nil {
@@ -241,7 +241,12 @@ func TestOnlyTheCallsThatALoadingModuleEnforcesOnWait(t *testing.T) {
 			t.Parallel()
 			n, volume := withVolume(t)
 			program, open := n.gated()
-			n.startBroker(harness.BrokerSpec{Policies: []string{fmt.Sprintf("{name: slow, exec: %q, timeout: 5m, settings: {name: slow}, %s}", program, c.keys)}})
+			var err error
+			n.broker, err = n.LaunchBroker(n.ctx, harness.BrokerSpec{
+				Instances: []string{n.driver.Socket}, Policies: []string{fmt.Sprintf("{name: slow, exec: %q, timeout: 5m, settings: {name: slow}, %s}", program, c.keys)},
+			})
+			n.must(err)
+			n.must(n.broker.WaitForFront(n.ctx))
 			n.connect()
 			waits := func(method string) func() bool {
 				return func() bool { return hasLine(n.command("status"), method, "deciding") }

@@ -55,13 +55,16 @@ func (r *Rig) Front() string { return r.Path("csi", "front") }
 // StateDir returns the stateDir of the rig's brokers.
 func (r *Rig) StateDir() string { return r.Path("state") }
 
-// StartBroker starts a broker and waits for its front, which opens once an instance answers.
+// StartBroker starts a broker and waits for its modules, and for its front, which opens once an instance answers.
 func (r *Rig) StartBroker(ctx context.Context, spec BrokerSpec) (*Broker, error) {
 	b, err := r.LaunchBroker(ctx, spec)
 	if err != nil {
 		return nil, err
 	}
-	return b, b.WaitForFront(ctx)
+	if listed := strings.Join(spec.Policies, ""); strings.Contains(listed, "wasm:") || strings.Contains(listed, "exec:") {
+		err = b.waitUntil(ctx, "the broker's modules", func() bool { return strings.Contains(b.Output(), "config in force") })
+	}
+	return b, cmp.Or(err, b.WaitForFront(ctx))
 }
 
 // LaunchBroker starts a broker and does not wait for it.
