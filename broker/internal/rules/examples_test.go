@@ -33,8 +33,10 @@ func TestTheExamplesDoWhatThePageSays(t *testing.T) {
 	tests := map[string][]exchange{
 		"size-limit": {
 			{method: "CreateVolume", request: "capacityRange: {requiredBytes: 1Ti}"},
-			{method: "CreateVolume"},
-			{method: "CreateVolume", request: "capacityRange: {requiredBytes: 1099511627777}", unsent: true, code: codes.InvalidArgument, message: `policy "size-limit": volumes are limited to 1Ti`},
+			{method: "CreateVolume", unsent: true, code: codes.InvalidArgument},
+			{method: "CreateVolume", request: "capacityRange: {limitBytes: 2Ti}", unsent: true, code: codes.InvalidArgument},
+			{method: "ControllerExpandVolume", request: "capacityRange: {requiredBytes: 1Gi, limitBytes: 1Ti}"},
+			{method: "CreateVolume", request: "capacityRange: {requiredBytes: 1099511627777}", unsent: true, code: codes.InvalidArgument, message: `policy "size-limit": volumes need a size of at most 1Ti`},
 			{method: "ControllerExpandVolume", request: "capacityRange: {requiredBytes: 2Ti}", unsent: true, code: codes.InvalidArgument},
 		},
 		"default-parameters": {
@@ -46,6 +48,12 @@ func TestTheExamplesDoWhatThePageSays(t *testing.T) {
 			{method: "NodeStageVolume", request: "fsType: ext4"},
 			{method: "NodeStageVolume", request: "accessType: block"},
 		},
+		"keep-volumes": {
+			{method: "DeleteVolume", request: "volumeId: known", unsent: true, code: codes.FailedPrecondition},
+			{method: "DeleteVolume", request: "volumeId: away", unsent: true, code: codes.Unavailable},
+			{method: "DeleteVolume"},
+		},
+		"patient": {{method: "NodeStageVolume", fails: "again in 5ms", code: codes.Internal, reason: "attempt 2 of 3 failed"}},
 		"keep-snapshots": {
 			{method: "DeleteSnapshot", request: "snapshotId: snap-0b2", unsent: true, code: codes.FailedPrecondition, message: "snap-0b2 is protected"},
 			{method: "DeleteSnapshot", request: "snapshotId: audit-7", unsent: true, code: codes.FailedPrecondition},

@@ -123,7 +123,7 @@ func neverSet(name string, rule *config.Rule) string {
 func isFacts(t *cel.Type) bool { return t.IsExactType(abiType[policy.Facts]()) }
 
 func needsMounts(facts []policy.Fact) bool {
-	return slices.Contains(facts, policy.Fact_MOUNTS) || slices.Contains(facts, policy.Fact_DISK)
+	return slices.Contains(facts, policy.Fact_MOUNTS) || slices.Contains(facts, policy.Fact_DISK) || slices.Contains(facts, policy.Fact_FINDING)
 }
 
 // selection returns the parts of a.b or a.?b.

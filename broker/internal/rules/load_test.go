@@ -30,6 +30,7 @@ func TestMistakesAreFoundAtLoad(t *testing.T) {
 		{when(`dyn(facts).past.in_doubt`), `name one field of facts`},
 		{when(`has(facts.notes)`), `rules keep no notes`},
 		{policyOf("methods: NodePublishVolume, report: x, when: facts.target.mounted"), `set seesMounts: true`},
+		{policyOf("methods: NodeGetVolumeStats, report: x, when: has(facts.finding)"), `set seesMounts: true`},
 		{when(`facts.target.mounted`), `facts.target is set only for node calls that have a target path`},
 		{when(`has(facts.persistent_volume)`), `facts.persistent_volume is set only for calls that have a volume ID`},
 		{policyOf("methods: [DeleteSnapshot, CreateVolume], report: x, when: 'facts.?persistent_volume.hasValue()'"), `would always be empty`},

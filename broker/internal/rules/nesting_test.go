@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-	"time"
 )
 
 // nested binds a0 to first, and each further name to next, in which @ is the name before.
@@ -63,9 +62,7 @@ func TestCheckingEndsForEveryShape(t *testing.T) {
 		"variables of lists":  {when: "variables.v199!=[]", variables: chained(199, "1", "[@,@]"), problem: deep},
 		"a broken variable":   {when: "variables.v199>0", variables: chained(199, "wrong", "@+@"), problem: "variables.v0: undeclared"},
 	} {
-		began := time.Now()
 		_, err := load(t, policyOf("methods: CreateVolume, report: x, when: '"+test.when+"'")+test.variables, false)
-		t.Logf("%s: %s", name, time.Since(began).Round(time.Millisecond))
 		if (err == nil) != (test.problem == "") || err != nil && !strings.Contains(err.Error(), test.problem) {
 			t.Errorf("%s: got %.300v, want %q", name, err, test.problem)
 		}

@@ -101,7 +101,7 @@ func (*rig) PersistentVolume(_ context.Context, id string, _ bool) (*policy.Pers
 	if id != "known" {
 		return nil, nil //nolint:nilnil // it has none
 	}
-	return &policy.PersistentVolume{Name: "pv-1", Labels: map[string]string{"tier": "gold"}}, nil
+	return &policy.PersistentVolume{Name: "pv-1", Labels: map[string]string{"tier": "gold", "example.com/keep": ""}}, nil
 }
 
 func (r *rig) sleep(_ context.Context, d time.Duration) error {

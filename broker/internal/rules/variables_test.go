@@ -14,12 +14,7 @@ import (
 )
 
 func TestARetryWaitsAsLongAsTheErrorSays(t *testing.T) {
-	const list = `
-- name: patient
-  variables: {wait: 'outcome.message.find("[0-9]+ms")'}
-  rules:
-    - {methods: [NodeStageVolume], after: failure, when: 'variables.wait != ""', retry: {delay: {cel: 'duration(variables.wait)'}}}
-`
+	list := examples(t)["patient"]
 	for message, want := range map[string][]time.Duration{"come back in 70ms": {70 * time.Millisecond, 70 * time.Millisecond}, "broken": nil} {
 		if r := (exchange{method: "NodeStageVolume", fails: message, code: codes.Internal}).check(t, list); !slices.Equal(r.waits, want) {
 			t.Errorf("%s: the waits are %v, want %v", message, r.waits, want)
