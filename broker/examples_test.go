@@ -72,11 +72,16 @@ func TestEveryConfigInTheDocsAndExamplesLoads(t *testing.T) {
 	}
 }
 
-// loadBuiltins checks a policy that names a module's file as far as parsing.
+// loadBuiltins checks a policy that names a module's file as far as parsing. Text may be a profile too.
 func loadBuiltins(t *testing.T, text string) error {
 	t.Helper()
 	flags := config.Flags{Endpoint: "/example/front.sock", CSIAddress: "/example/driver.sock", SeesMounts: true}
-	c, err := config.Parse("config.yaml", []byte(text), flags, policies.Names())
+	profile := func(path string) ([]byte, error) { return []byte("title: Any\ndrivers: " + filepath.Base(path)), nil }
+	if strings.HasPrefix(text, "title:") {
+		own := []byte(text)
+		text, profile = "profiles: [own.yaml]", func(string) ([]byte, error) { return own, nil }
+	}
+	c, err := config.ParseWith(profile, "config.yaml", []byte(text), flags, policies.Names())
 	if err != nil {
 		return err
 	}

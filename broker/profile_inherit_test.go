@@ -33,7 +33,7 @@ func TestAPolicyThatReplacesOneOfAProfilesInherits(t *testing.T) {
 		evict  = "{use: health, settings: {evict: true}}"
 		canary = "enforceOn: {nodes: other}"
 		nfs    = "nfs.csi.k8s.io"
-		rule   = "rules: [{methods: DeleteVolume, reject: {code: FailedPrecondition, message: kept}}]"
+		rule   = "{name: hold, rules: [{methods: %s, reject: {code: FailedPrecondition, message: refused}}]}"
 	)
 	for _, c := range []struct{ driver, own, entry, want string }{
 		{ebs, evict, canary, `observe {"evict":true} nodes skip`},
@@ -71,8 +71,9 @@ func TestAPolicyThatReplacesOneOfAProfilesInherits(t *testing.T) {
 		{ebs, "readonly", "", "enforce skip"},
 		{ebs, "readonly", canary, "observe skip"},
 
-		{ebs, "{name: hold, " + rule + "}", "", "enforce"},
-		{ebs, "{name: hold, " + rule + "}", canary, "observe"},
+		{ebs, fmt.Sprintf(rule, "NodePublishVolume"), "", "enforce"},
+		{ebs, fmt.Sprintf(rule, "NodePublishVolume"), canary, "observe"},
+		{ebs, fmt.Sprintf(rule, "DeleteVolume"), "mode: observe, match: {methods: Node*}", "enforce"},
 		{ebs, "{name: hold, use: retry}", "", "enforce"},
 	} {
 		d := resolved(t, fmt.Sprintf("policies: [%s, {profile: auto, %s}]", c.own, c.entry), c.driver, true)

@@ -27,12 +27,12 @@ func (p *Policy) replaces(from *profile.Profile) (replaced profile.Policy, ok bo
 	return replaced, false
 }
 
-// inheritModes does what does not have to wait for the driver's name.
+// inheritModes does what does not have to wait for the driver's name, nor for a module to say what it can refuse.
 func (d *Driver) inheritModes() {
 	candidates := d.Candidates()
 	for i := range d.Policies {
 		p := &d.Policies[i]
-		if len(candidates) > 0 && !slices.ContainsFunc(candidates, func(c *profile.Profile) bool { _, ok := p.replaces(c); return !ok }) {
+		if p.Use != "" && len(candidates) > 0 && !slices.ContainsFunc(candidates, func(c *profile.Profile) bool { _, ok := p.replaces(c); return !ok }) {
 			p.inheritMode(&d.Profile.Entry)
 		}
 	}

@@ -150,3 +150,19 @@ func TestTheProfileFlagAddsToTheFilesPolicies(t *testing.T) {
 		t.Errorf("got %+v and %v", p, c.Warnings)
 	}
 }
+
+func FuzzProfile(f *testing.F) {
+	f.Add(acme + "both: [retry, {use: errors, settings: {rules: [{codes: 5, message: 'a, b', to: 14}]}}]\nharms: [{use: limits, with: {perNode: any}, why: a}]")
+	f.Add(acme + "node:\n- use: retry\n  why: |\n    a\n    b\n  settings:\n    message: '- a: [b]'")
+	f.Fuzz(func(t *testing.T, text string) {
+		c, err := withProfiles("profiles: acme.yaml", map[string]string{"acme.yaml": text})
+		if err != nil {
+			checkProblems(t, err)
+			return
+		}
+		p := c.Drivers[0].Profiles()[0]
+		for i, shown := range mustParse(t, p.Text(), addresses()).Drivers[0].Policies {
+			equal(t, shown.SettingsJSON, p.Policies()[i].Settings.JSON())
+		}
+	})
+}

@@ -71,6 +71,14 @@ func TestSchemaAcceptsGoodConfigs(t *testing.T) {
 	}
 }
 
+func TestSchemaTakesAnyProfilesNameOnlyBesideOwnOnes(t *testing.T) {
+	validate := validator(t)
+	const entry = "policies: [{profile: acme}]"
+	if err := validate("profiles: [acme.yaml]\n" + entry); err != nil || validate(entry) == nil {
+		t.Errorf("with the file: %v; without it: %v", err, validate(entry))
+	}
+}
+
 func TestSchemaRefusesBadConfigs(t *testing.T) {
 	validate := validator(t)
 	for _, m := range append(shapeMistakes(),

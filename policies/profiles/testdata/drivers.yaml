@@ -1,4 +1,4 @@
-# How the tests play the driver of each profile. docs/conformance.md explains the keys.
+# How the tests play the driver of each profile. ../README.md explains the keys.
 aws-ebs:
   habits: [trustMount, resizeAfterMount, bindUnchecked, remountDead]
   habitErrors:

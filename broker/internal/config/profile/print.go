@@ -22,7 +22,9 @@ func (p *Profile) Only(node bool) *Profile {
 // Text returns a config that does what the profile does, with its reasons as comments.
 func (p *Profile) Text() string {
 	var text strings.Builder
-	line := func(format string, args ...any) { text.WriteString(printable.Line(fmt.Sprintf(format, args...)) + "\n") }
+	line := func(format string, args ...any) {
+		text.WriteString(printable.Line(fmt.Sprintf(format, args...)) + "\n")
+	}
 	line("# Profile %s: %s", p.Name, p.Title)
 	if len(p.Drivers) > 0 {
 		line("# Drivers: %s", strings.Join(p.Drivers, ", "))

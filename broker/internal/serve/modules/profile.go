@@ -78,6 +78,16 @@ func (d *Driver) inherit(ctx context.Context, p *Policy, nodeName string) *Polic
 	if heir == nil {
 		return p
 	}
+	defer func() {
+		if i := slices.IndexFunc(r.LeftOut, func(l config.LeftOut) bool { return l.Policy == heir.Name }); i >= 0 {
+			r.LeftOut[i].Inherited = heir.Inherited
+		}
+	}()
+	// A rule may be called hold by chance, and that must not cost a volume.
+	if p.GuardsDeletes() {
+		heir.Inherited = "takes nothing, since it can refuse a delete"
+		return p
+	}
 	next := *p
 	next.Config = &heir.Policy
 	if heir.SettingsJSON != p.Config.SettingsJSON && p.module != nil && p.Broken() == nil {
@@ -89,14 +99,11 @@ func (d *Driver) inherit(ctx context.Context, p *Policy, nodeName string) *Polic
 			}
 		}
 	}
-	next.Mode = heir.ModeOn(nodeName)
+	if next.Mode = heir.ModeOn(nodeName); next.Loading() && next.Mode != config.Enforce {
+		next.standIn = whileLoading(&next, nil)
+	}
 	if heir.Narrowed && next.module != nil && next.Broken() == nil && len(chain.Check(next.chainPolicy(), d.SeesMounts)) > 0 {
 		next.Mode, heir.Inherited = config.Off, "is off, since "+config.OutsideMatch
-	}
-	for i := range r.LeftOut {
-		if r.LeftOut[i].Policy == heir.Name {
-			r.LeftOut[i].Inherited = heir.Inherited
-		}
 	}
 	return &next
 }
