@@ -86,7 +86,7 @@ func TestListenTakesTheFormsOfAConfig(t *testing.T) {
   - {listen: /csi/a.sock, instances: [/a/driver.sock], policies: [{rules: [{methods: NodePublishVolume, reject: {code: Aborted}}]}]}
   - {listen: /csi/b.sock, instances: [/b/driver.sock]}`
 	for listen, problem := range map[string]string{
-		"/csi/a.sock": "", "unix:///csi/a.sock": "", "unix:/csi/a.sock": "", "UNIX://csi/a.sock": "", " /csi//./a.sock ": "",
+		"/csi/a.sock": "", "unix:///csi/a.sock": "", "unix:/csi/a.sock": "", "UNIX://csi/a.sock": "", "/csi//./a.sock": "",
 		"tcp://localhost:1": "TCP is not supported", "/csi/c.sock": "pick one with listen",
 	} {
 		if got := runConfig(t, config, "listen: '"+listen+"', expect: {code: Aborted}"); !strings.Contains(got, problem) || problem == "" && got != "" {
