@@ -10,7 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/google/go-containerregistry/pkg/authn"
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
 	"github.com/google/go-containerregistry/pkg/v1/remote"
@@ -28,34 +27,38 @@ const transferLimit = 2 * time.Minute
 const maxManifest = 1 << 20
 
 // smallAnswers is a transport that reads no answer past maxManifest.
-type smallAnswers struct{}
+type smallAnswers struct{ next http.RoundTripper }
 
-func (smallAnswers) RoundTrip(request *http.Request) (*http.Response, error) {
-	response, err := remote.DefaultTransport.RoundTrip(request)
+func (s smallAnswers) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := s.next.RoundTrip(request)
 	if err == nil {
 		response.Body = http.MaxBytesReader(nil, response.Body, maxManifest)
 	}
 	return response, err
 }
 
-// options use Docker's credentials. Trying again is left to the caller, who says what went wrong meanwhile.
-func options(ctx context.Context) []remote.Option {
-	return []remote.Option{remote.WithContext(ctx), remote.WithAuthFromKeychain(authn.DefaultKeychain), remote.WithRetryStatusCodes(), remote.WithUserAgent("csiward")}
+// options leave trying again to the caller, who says what went wrong meanwhile.
+func (l *login) options(ctx context.Context) []remote.Option {
+	return []remote.Option{remote.WithContext(ctx), remote.WithAuth(l.auth), remote.WithTransport(l), remote.WithRetryStatusCodes(), remote.WithUserAgent("csiward")}
 }
 
 // Pull fetches the artifact, and returns it only if it is the one that the reference names.
 func Pull(ctx context.Context, ref Reference) (Artifact, error) {
 	ctx, cancel := context.WithTimeout(ctx, transferLimit)
 	defer cancel()
-	a, err := pull(ctx, ref)
+	var a Artifact
+	l, err := logIn(ctx, ref.digest.Context())
+	if err == nil {
+		a, err = l.pull(ctx, ref)
+	}
 	if err != nil {
-		return Artifact{}, fmt.Errorf("cannot pull %s: %w", ref, explain(err))
+		return Artifact{}, fmt.Errorf("cannot pull %s: %w", ref, l.explain(err))
 	}
 	return a, nil
 }
 
-func pull(ctx context.Context, ref Reference) (a Artifact, err error) {
-	found, err := remote.Get(ref.digest, append(options(ctx), remote.WithTransport(smallAnswers{}))...)
+func (l *login) pull(ctx context.Context, ref Reference) (a Artifact, err error) {
+	found, err := remote.Get(ref.digest, append(l.options(ctx), remote.WithTransport(smallAnswers{l}))...)
 	if err != nil {
 		return a, err
 	}
@@ -63,7 +66,7 @@ func pull(ctx context.Context, ref Reference) (a Artifact, err error) {
 	if err != nil {
 		return a, err
 	}
-	layer, err := remote.Layer(ref.digest.Context().Digest(want.Digest.String()), options(ctx)...)
+	layer, err := remote.Layer(ref.digest.Context().Digest(want.Digest.String()), l.options(ctx)...)
 	if err != nil {
 		return a, err
 	}
@@ -80,7 +83,7 @@ func pull(ctx context.Context, ref Reference) (a Artifact, err error) {
 }
 
 // explain adds the likely fix. It drops the registry's own words for a refusal, which could quote a credential.
-func explain(err error) error {
+func (l *login) explain(err error) error {
 	refusal, ok := errors.AsType[*transport.Error](err)
 	_, tooLarge := errors.AsType[*http.MaxBytesError](err)
 	switch {
@@ -89,7 +92,7 @@ func explain(err error) error {
 	case !ok:
 		return errors.New(printable.Clip(err.Error(), 500))
 	case refusal.StatusCode == http.StatusUnauthorized || refusal.StatusCode == http.StatusForbidden:
-		return errors.New("the registry refuses these credentials, or has none from us; log in as for Docker, or give the broker a pull secret")
+		return l.refused()
 	case refusal.StatusCode == http.StatusNotFound:
 		return errors.New("the registry does not have it; check the name and the digest")
 	case len(refusal.Errors) > 0:
@@ -114,18 +117,19 @@ func Push(ctx context.Context, wasm []byte, to string) (Reference, error) {
 	manifest, _ := json.Marshal(v1.Manifest{ // plain fields always encode
 		SchemaVersion: 2, MediaType: types.OCIManifestSchema1, Config: describe(config, configType), Layers: []v1.Descriptor{describe(wasm, layerType)},
 	})
+	l, err := logIn(ctx, tag.Context())
 	for _, blob := range []v1.Layer{static.NewLayer(config, configType), static.NewLayer(wasm, layerType)} {
 		if err == nil {
-			err = remote.WriteLayer(tag.Context(), blob, options(ctx)...)
+			err = remote.WriteLayer(tag.Context(), blob, l.options(ctx)...)
 		}
 	}
 	if err == nil {
-		err = remote.Put(tag, rawManifest(manifest), options(ctx)...)
+		err = remote.Put(tag, rawManifest(manifest), l.options(ctx)...)
 	}
 	if refusal, ok := errors.AsType[*transport.Error](err); ok && refusal.StatusCode == http.StatusNotFound {
 		return Reference{}, fmt.Errorf("cannot push to %s: the registry has no such repository; check the name, or create the repository first", tag)
 	} else if err != nil {
-		return Reference{}, fmt.Errorf("cannot push to %s: %w", tag, explain(err))
+		return Reference{}, fmt.Errorf("cannot push to %s: %w", tag, l.explain(err))
 	}
 	return Reference{tag.Context().Digest("sha256:" + sum(manifest))}, nil
 }
