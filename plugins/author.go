@@ -11,7 +11,7 @@ import (
 // sources holds the templates and both SDKs, so that an installed binary can
 // scaffold a policy that builds without fetching this module.
 //
-//go:embed all:templates policy/*.go module/*.go internal/panics/*.go internal/rpc/*.go
+//go:embed all:templates abi/policy.proto policy/*.go module/*.go internal/panics/*.go internal/rpc/*.go
 //go:embed rust/Cargo.toml rust/Cargo.lock rust/src
 var sources embed.FS
 

@@ -19,7 +19,7 @@ import (
 	"github.com/csiward/csiward/plugins/policy"
 )
 
-var update = flag.Bool("update", false, "rewrite the Go template's pins from go.mod and go.sum")
+var update = flag.Bool("update", false, "rewrite the Go template's pins from go.mod")
 
 func diff[T any](want, got T) string {
 	unknownFields := func(p cmp.Path) bool { return p.Last().String() == ".unknownFields" }
@@ -98,21 +98,14 @@ func TestWasmGuestsLinkNoHeavyRuntime(t *testing.T) {
 
 func TestTheGoScaffoldPinsWhatGoModDoes(t *testing.T) {
 	goLine := regexp.MustCompile(`(?m)^go .*`).Find(read(t, "../go.mod"))
-	var requires, sums strings.Builder
+	var requires strings.Builder
 	for _, module := range goOutput(t, []string{"GOOS=linux"}, "list", "-deps", dependencies, "./module") {
-		pin := strings.Replace(module, "@", " ", 1)
-		fmt.Fprintf(&requires, "\t%s // indirect\n", pin)
-		for line := range strings.Lines(string(read(t, "../go.sum"))) {
-			if strings.HasPrefix(line, pin+" ") || strings.HasPrefix(line, pin+"/go.mod ") {
-				sums.WriteString(line)
-			}
-		}
+		fmt.Fprintf(&requires, "\t%s // indirect\n", strings.Replace(module, "@", " ", 1))
 	}
 	const self = "github.com/csiward/csiward"
 	for name, want := range map[string]string{
 		"go.mod.tmpl":     fmt.Sprintf("module example.com/<<.Name>>\n\n%s\n\nrequire %s v0.0.0\n\nrequire (\n%s)\n\nreplace %[2]s => ./sdk\n", goLine, self, &requires),
 		"sdk/go.mod.tmpl": fmt.Sprintf("module %s\n\n%s\n", self, goLine),
-		"go.sum.tmpl":     sums.String(),
 	} {
 		path := filepath.Join("templates", "go", name)
 		if *update {
@@ -122,6 +115,36 @@ func TestTheGoScaffoldPinsWhatGoModDoes(t *testing.T) {
 			t.Errorf("%s has drifted; run go test ./plugins -run Pins -update\n%s", path, d)
 		}
 	}
+}
+
+func TestThePackageCommentNamesEveryWrittenFunction(t *testing.T) {
+	comment, _, _ := strings.Cut(string(read(t, "policy/policy.go")), "\npackage policy")
+	files, err := filepath.Glob("policy/*.go")
+	must(t, err)
+	exported := regexp.MustCompile(`(?m)^func (?:\(\w+ \*?[A-Z]\w*\) )?([A-Z]\w*)`)
+	written := map[string]bool{}
+	for _, file := range files {
+		if !strings.HasSuffix(file, "_test.go") && !strings.HasSuffix(file, ".pb.go") {
+			for _, found := range exported.FindAllStringSubmatch(string(read(t, file)), -1) {
+				written[found[1]] = true
+			}
+		}
+	}
+	delete(written, "Configure") // for the runtimes
+	named := map[string]bool{}
+	for _, found := range regexp.MustCompile(`([A-Z]\w*)\(`).FindAllStringSubmatch(comment, -1) {
+		named[found[1]] = true
+	}
+	delete(named, "GetVolumeId")
+	if d := diff(written, named); d != "" {
+		t.Errorf("the comment in policy/policy.go has drifted (-written +named):\n%s", d)
+	}
+}
+
+// The fixtures are the scaffolds of the first release, as that built them. Never change them.
+func TestModulesOfTheFirstReleaseDecideAsBefore(t *testing.T) {
+	checkScaffolded(t, plugins.OpenWasm, "testdata/go-v1.gz")
+	checkScaffolded(t, plugins.OpenWasm, "testdata/rust-v1.gz")
 }
 
 func TestTheRustSDKIsGeneratedFromTodaysABI(t *testing.T) {

@@ -2,7 +2,50 @@
 //
 // A policy is a function from an [Event] to a [Decision]. The broker owns all
 // calls to the driver, waiting, state and undoing, so one source runs compiled
-// in, as Wasm and as a go-plugin program.
+// in, as Wasm and as a go-plugin program. Wasm has no network and no files.
+//
+// # Settings
+//
+// [Policy.Configure] gets a [Setup], and returns a [Manifest] with a [Hook] for the
+// events that it wants. Each of these declares one setting and returns its value:
+//
+//	s.String(key, default, help)    s.Strings(key, help)
+//	s.Bool(key, default, help)      s.Choice(key, choices, help)
+//	s.Int(key, default, help)       s.Regexp(key, help)
+//	s.Number(key, default, help)    s.Methods(key, help)
+//	s.Duration(key, default, help)  s.Code(key, help)
+//	s.Size(key, default, help)      s.Codes(key, default, help)
+//	Object(s, key, help, read)      Objects(s, key, help, read)
+//
+// s.Has(key) tells whether one is set, and s.Problem(key, message) refuses it.
+//
+// # Decisions
+//
+// [Policy.Decide] returns nil to let a call go on, a [Decision] literal, or one of:
+//
+//	Reject(code, reason)        ends the call before it reaches the driver
+//	Fail(code, reason)          turns the driver's OK into an error
+//	ReplaceError(code, reason)  gives the caller another code
+//	Report(reason)              only logs and counts
+//	Remember(changes...)        only changes notes
+//
+// A refusal is an order, unless d.On(ground) says what it rests on.
+//
+// # Notes
+//
+//	e.VolumeNote(key)  e.SharedNote(key)  e.Total(key)
+//	SetNote(key, text, keep)  ClearNote(key)
+//
+// # Helpers
+//
+//	e.Now()  mode.ReaderOnly()  code.Final()
+//	SplitFlags(entries)  ParseSize(text)  ParseCode(text)
+//
+// # Messages
+//
+// All else is generated from policy.proto, which describes every field and lies
+// in a new policy's sdk folder. The field volume_id is VolumeId here, and
+// GetVolumeId() reads it from a nil message too.
 package policy
 
 import "time"

@@ -83,7 +83,7 @@ const (
 	Fact_ATTACHMENTS Fact = 4
 	// Facts.reported, which costs a ControllerGetVolume.
 	Fact_REPORTED_ATTACHMENT Fact = 5
-	// Facts.persistent_volume.
+	// Facts.persistent_volume. It makes the broker read the cluster's PVs.
 	Fact_PERSISTENT_VOLUME Fact = 6
 	// Facts.request_json and reply_json.
 	Fact_MESSAGES Fact = 7
@@ -2517,8 +2517,9 @@ func (x *Reported) GetFailed() bool {
 	return false
 }
 
-// PersistentVolume is absent unless the broker reads it from the cluster. It is
-// also absent while that copy may be outdated, and if several PVs have the volume.
+// PersistentVolume is absent for a volume that has none. If it cannot be known,
+// as while the API server is away, it is absent too, and the broker then takes
+// any decision but a reject or a fail for a failure, which onError decides.
 type PersistentVolume struct {
 	unknownFields  []byte
 	Name           string            `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`

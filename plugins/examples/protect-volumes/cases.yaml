@@ -24,8 +24,8 @@ cases:
     facts: {persistentVolume: {labels: {example.com/keep: ""}}}
     expect: {requests: [], code: FailedPrecondition}
 
-  - name: refuses when it cannot read the labels
-    expect: {requests: [], code: Unavailable, message: is not known}
+  - name: deletes a volume that has no PersistentVolume
+    expect: {requests: [unchanged], code: OK}
 
   - name: needs no PersistentVolume to go by ID alone
     settings: {volumeIds: [vol-ledger]}

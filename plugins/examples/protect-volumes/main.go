@@ -50,10 +50,7 @@ func (p *protection) Decide(e *policy.Event) *policy.Decision {
 	if slices.ContainsFunc(p.volumeIDs, listed) {
 		return policy.Reject(policy.Code_FAILED_PRECONDITION, "volume "+strconv.Quote(id)+" is protected; take it out of volumeIds to delete it")
 	}
-	if len(p.labels) > 0 && pv == nil {
-		return policy.Reject(policy.Code_UNAVAILABLE, "the PersistentVolume of "+strconv.Quote(id)+" is not known, so it may be protected; "+
-			"set kubernetes: {volumes: true} and check the broker's access to the API server")
-	}
+	// A volume with no PV has no labels. Where the PV cannot be known, the broker itself stops the delete.
 	for _, label := range p.labels {
 		key, wanted, exact := strings.Cut(label, "=")
 		if value, has := pv.GetLabels()[key]; has && (!exact || value == wanted) {

@@ -22,7 +22,7 @@ func partsOf(lang string) []part {
 	switch lang {
 	case "go", "golang":
 		return []part{
-			{"templates/common", "."}, {"templates/go", "."},
+			{"templates/common", "."}, {"templates/go", "."}, {"abi/policy.proto", "sdk/policy.proto"},
 			{"policy", "sdk/plugins/policy"}, {"module", "sdk/plugins/module"}, {"internal", "sdk/plugins/internal"},
 		}
 	case "rust", "rs":
