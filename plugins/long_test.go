@@ -6,8 +6,10 @@ import (
 	"bytes"
 	"context"
 	"errors"
+	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -27,6 +29,41 @@ func TestTheGoScaffoldBuildsOfflineAndIsSmall(t *testing.T) {
 	wantError(t, plugins.Build(t.Context(), dir, plugins.BuildOptions{Output: filepath.Join(dir, "m.wasm")}), "typo.go:3", "undefined: missing")
 	if !slices.Equal(before, read(t, filepath.Join(dir, "m.wasm"))) {
 		t.Error("a failed build changed the output")
+	}
+}
+
+// go doc and editors load the whole module graph, and so need more sums than a build does.
+func TestGoDocWorksInTheGoScaffold(t *testing.T) {
+	t.Setenv("GOFLAGS", "-mod=readonly")
+	t.Setenv("GOWORK", "off")
+	dir := scaffold(t, "go")
+	if *update {
+		goOutput(t, nil, "-C", dir, "mod", "tidy")
+		write(t, "templates/go/go.sum.tmpl", read(t, filepath.Join(dir, "go.sum")), 0o600)
+	}
+	for _, name := range []string{"./sdk/plugins/policy", "github.com/csiward/csiward/plugins/policy", "policy.Reject"} {
+		out, err := exec.CommandContext(t.Context(), "go", "-C", dir, "doc", name).CombinedOutput()
+		if err != nil || !bytes.HasPrefix(out, []byte("package policy")) || !bytes.Contains(out, []byte("Reject(code")) {
+			t.Errorf("go doc %s: %v; for missing sums, run this test with -update\n%.1000s", name, err, out)
+		}
+	}
+	read(t, filepath.Join(dir, "sdk", "policy.proto"))
+}
+
+func TestAModuleThatDialsIsToldOfTheSandbox(t *testing.T) {
+	output := filepath.Join(t.TempDir(), "dials.wasm")
+	must(t, plugins.Build(t.Context(), "testdata/dials", plugins.BuildOptions{Output: output}))
+	var log logs
+	m := open(t, plugins.OpenWasm, output, plugins.Options{Log: log.logger()})
+	const words = "sandbox with no network and no files; if it needs them, make it a go-plugin program under `exec`"
+	for i, how := range []string{"dial", "lookup"} {
+		if reason := ask(t, m, how, ""); !strings.Contains(reason, words) || log.count(words) != i+1 {
+			t.Errorf("%s: the reason is %q, and %d lines of the log name the sandbox", how, reason, log.count(words))
+		}
+		wantError(t, <-askLater(t.Context(), m, how, "panic"), words)
+	}
+	if got := ask(t, m, "", ""); got != "no need" || !strings.Contains(strings.Join(m.Manifest().GetWarnings(), ""), words) {
+		t.Errorf("another reason is %q, and the warnings are %q", got, m.Manifest().GetWarnings())
 	}
 }
 

@@ -22,6 +22,9 @@ const (
 
 // Log forwards one module's lines to the broker's log, at a bounded rate.
 type Log struct {
+	// Explain, if set before the first line, may add to each.
+	Explain func(line string) string
+
 	log             *slog.Logger
 	lines, warnings *rate.Limiter
 	dropped         atomic.Uint64
@@ -42,7 +45,10 @@ func (l *Log) Warn(message string, err error) { l.log.Warn(message, "error", err
 // Forward logs one line of the module's, and reports false if it was dropped.
 func (l *Log) Forward(line string) bool {
 	if l.lines.Allow() {
-		l.log.Info("module log", "line", Line(line))
+		if line = Line(line); l.Explain != nil {
+			line = l.Explain(line)
+		}
+		l.log.Info("module log", "line", line)
 		return true
 	}
 	if dropped := l.dropped.Add(1); l.warnings.Allow() {

@@ -87,7 +87,7 @@ func (c *code) link(ctx context.Context) error {
 	for _, f := range c.compiled.ImportedFunctions() {
 		from, name, _ := f.Import()
 		if host := c.runtime.Module(from); host == nil || host.ExportedFunctionDefinitions()[name] == nil {
-			return fmt.Errorf("the module imports %q, which ABI version 1 does not offer; drop the library that needs it", contain.Line(from+"."+name))
+			return fmt.Errorf("the module imports %q, which ABI version 1 does not offer; drop the library that needs it (%s)", contain.Line(from+"."+name), sandbox)
 		}
 	}
 	return nil

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 
 	"github.com/csiward/csiward/plugins/internal/contain"
 )
@@ -21,9 +22,9 @@ const (
 
 var errTooLarge = errors.New("the module is over the limit of 64 MiB; drop its large dependencies, or run it as a program under `exec`")
 
-// read returns the Wasm in the file at path. The pin is that of the file as it
+// Read returns the Wasm in the file at path. The pin is that of the file as it
 // lies on disk, so that sha256sum gives it.
-func read(path string, o contain.Options) (data []byte, err error) {
+func Read(path string, o contain.Options) (data []byte, err error) {
 	if data = []byte(o.Wasm); o.Wasm == "" {
 		if data, err = readFile(path); err != nil {
 			return nil, err
@@ -32,6 +33,11 @@ func read(path string, o contain.Options) (data []byte, err error) {
 	sum := sha256.Sum256(data)
 	if err := contain.CheckPin(o.SHA256, sum[:]); err != nil {
 		return nil, err
+	}
+	if names, isList := partNames(data); isList && o.Wasm == "" {
+		if data, err = join(filepath.Dir(path), names); err != nil {
+			return nil, err
+		}
 	}
 	if bytes.HasPrefix(data, []byte(gzipMagic)) {
 		if data, err = unzip(data); err != nil {

@@ -4,6 +4,7 @@ package wasm
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"time"
 
 	"github.com/csiward/csiward/plugins/internal/contain"
@@ -29,11 +30,12 @@ type Module struct {
 	log        *contain.Log
 	lifetime   *contain.Lifetime
 	pool       *pool
+	dials      bool
 }
 
 // Open loads the module at path and configures its first instance.
 func Open(ctx context.Context, path string, o contain.Options) (*Module, error) {
-	binary, err := read(path, o)
+	binary, err := Read(path, o)
 	if err != nil {
 		return nil, err
 	}
@@ -46,6 +48,10 @@ func Open(ctx context.Context, path string, o contain.Options) (*Module, error) 
 		startLimit: max(o.Timeout, minStartLimit),
 		memory:     &memoryLimit{each: min(cmp.Or(o.Memory, defaultMemory), maxMemory)},
 		log:        contain.NewLog(o.Log),
+		dials:      dials(module),
+	}
+	if m.dials {
+		m.log.Explain = nameSandbox
 	}
 	if m.config, err = o.Config.MarshalVT(); err != nil {
 		return nil, err
@@ -56,7 +62,10 @@ func Open(ctx context.Context, path string, o contain.Options) (*Module, error) 
 	first, manifest, err := m.start(ctx)
 	if err != nil {
 		m.code.close()
-		return nil, err
+		return nil, m.explain(err)
+	}
+	if m.dials {
+		manifest.Warnings = append(manifest.Warnings, "the module has code for the network or for files, but "+sandbox)
 	}
 	m.manifest, m.lifetime = manifest, contain.NewLifetime()
 	m.pool = newPool(m, first)
@@ -79,8 +88,22 @@ func (m *Module) Decide(ctx context.Context, e *policy.Event) (*policy.Decision,
 	return m.lifetime.Decide(ctx, func() (*policy.Decision, error) {
 		decision, err := in.decide(m.lifetime, input, m.timeout)
 		m.pool.finish(in, err)
-		return decision, err
+		if err != nil {
+			return nil, m.explain(err)
+		}
+		if m.dials {
+			decision.Reason = nameSandbox(decision.Reason)
+		}
+		return decision, nil
 	})
+}
+
+// explain names the sandbox in any failure of a module that dials, since a dial can end as a timeout too.
+func (m *Module) explain(err error) error {
+	if m.dials {
+		return fmt.Errorf("%w (%s)", err, sandbox)
+	}
+	return err
 }
 
 // Close stops the decisions that outlived their callers, and frees everything.
