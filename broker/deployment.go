@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/csiward/csiward/broker/internal/config"
+	"github.com/csiward/csiward/broker/internal/config/profile"
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 	"github.com/csiward/csiward/broker/internal/core/chain"
 	"github.com/csiward/csiward/broker/internal/csi/method"
@@ -28,8 +29,12 @@ type Outline struct {
 	Text                   string
 	StateDir, HTTPEndpoint string
 	Drivers                []DriverOutline
+	Profiles               []ProfileOutline
 	Warnings               []string
 }
+
+// ProfileOutline is one of the config's own profiles, with its file's text in the form of [Outline.Text].
+type ProfileOutline struct{ Name, Text string }
 
 // DriverOutline is one driver of an [Outline].
 type DriverOutline struct {
@@ -81,7 +86,7 @@ func LoadOutline(ctx context.Context, c Config) (Outline, error) {
 	defer loaded.Release()
 	o := Outline{Text: yamldoc.Decode(s.Text), StateDir: s.Config.StateDir, HTTPEndpoint: s.Config.HTTPEndpoint}
 	var problems, warnings config.Problems
-	for i, d := range loaded {
+	for _, d := range loaded {
 		for _, p := range d.Loaded {
 			warnings = append(warnings, p.Warnings...)
 			switch broken := p.Broken(); {
@@ -94,9 +99,14 @@ func LoadOutline(ctx context.Context, c Config) (Outline, error) {
 				problems = append(problems, p.Problems...)
 			}
 		}
-		o.Drivers = append(o.Drivers, outlineOf(d))
-		loaded[i] = d.Resolve(ctx, d.Name, "")
-		warnings = append(warnings, loaded[i].Resolved.Harms...)
+		o.Drivers = append(o.Drivers, outlineOf(ctx, d))
+		// Resolving loads only built-ins, which hold nothing to release.
+		warnings = append(warnings, d.Resolve(ctx, d.Name, "").Resolved.Harms...)
+	}
+	for _, file := range s.Config.ProfileFiles {
+		own := loaded[0].WithOwn // every driver has the same
+		i := slices.IndexFunc(own, func(p *profile.Profile) bool { return p.File == file })
+		o.Profiles = append(o.Profiles, ProfileOutline{own[i].Name, yamldoc.Decode(s.Profiles[file])})
 	}
 	for _, w := range warnings {
 		o.Warnings = append(o.Warnings, w.String())
@@ -112,7 +122,7 @@ func isMissing(p *modules.Policy) bool {
 	return p.Failure != nil && p.Digest == "" && p.Config.Wasm+p.Config.Exec != ""
 }
 
-func outlineOf(d *modules.Driver) DriverOutline {
+func outlineOf(ctx context.Context, d *modules.Driver) DriverOutline {
 	o := DriverOutline{
 		Listen: d.Listen, Instances: d.Instances, SeesMounts: d.SeesMounts, Registers: d.Register != nil,
 		Events: d.Kubernetes.Events, Volumes: d.Kubernetes.Volumes, Attachments: d.Kubernetes.Attachments,
@@ -125,27 +135,50 @@ func outlineOf(d *modules.Driver) DriverOutline {
 			po.Missing = p.Failure.String()
 		}
 		if i := slices.IndexFunc(running, func(r chain.Policy) bool { return r.Name == c.Name }); i >= 0 {
-			po.Covers, po.Needs = needsOf(c, running[i])
+			po.Covers = po.add(c, running[i])
 		}
 		o.Policies = append(o.Policies, po)
 	}
 	if p := d.Profile; p != nil {
-		o.Policies = slices.Insert(o.Policies, p.At, PolicyOutline{Name: "profile: " + p.Name, VolumeContext: p.Entry.Match.VolumeContext})
+		o.Policies = slices.Insert(o.Policies, p.At, PolicyOutline{
+			Name: "profile: " + p.Name, VolumeContext: p.Entry.Match.VolumeContext, Needs: ownProfilesNeeds(ctx, d),
+		})
 	}
 	return o
 }
 
-func needsOf(c *config.Policy, p chain.Policy) (covers []string, n Needs) {
-	n.Evicts = slices.Contains(p.Grants, policy.Grant_EVICT)
+// ownProfilesNeeds are those of the built-ins under each own profile that the driver may get, replacements
+// included. A shipped profile has none: it must work in a pod that gives it nothing.
+func ownProfilesNeeds(ctx context.Context, d *modules.Driver) (n Needs) {
+	for _, candidate := range d.Candidates() {
+		if candidate.File == "" {
+			continue
+		}
+		chosen, entry := *d, *d.Profile
+		chosen.Profile, entry.Name = &entry, candidate.Name
+		resolved := chosen.Resolve(ctx, d.Name, "")
+		for _, running := range resolved.Chain() {
+			i := slices.IndexFunc(resolved.Loaded, func(p *modules.Policy) bool { return p.Config.Name == running.Name })
+			if c := resolved.Loaded[i].Config; c.Use != "" {
+				n.add(c, running)
+			}
+		}
+	}
+	return n
+}
+
+// add notes a policy's needs, and returns the methods that it covers.
+func (n *Needs) add(c *config.Policy, p chain.Policy) (covers []string) {
+	n.Evicts = n.Evicts || slices.Contains(p.Grants, policy.Grant_EVICT)
 	if p.Module == nil {
 		if covers = c.Covers; covers == nil {
 			covers = c.Match.Methods
 		}
 		n.Volumes = true
 		n.Notes = len(covers) == 0 || slices.ContainsFunc(covers, func(name string) bool { return !method.Find(name).Node })
-		return covers, n
+		return covers
 	}
-	n.Devices = awaitsDevices(c)
+	n.Devices = n.Devices || awaitsDevices(c)
 	for _, m := range chain.Methods(p) {
 		covers = append(covers, m.Name)
 		for _, h := range p.Module.Manifest().GetHooks() {
@@ -159,7 +192,7 @@ func needsOf(c *config.Policy, p chain.Policy) (covers []string, n Needs) {
 			n.Notes = n.Notes || c.Use == "" && !m.Node && (asks(policy.Fact_NOTES) || asks(policy.Fact_SHARED_NOTES))
 		}
 	}
-	return covers, n
+	return covers
 }
 
 // awaitsDevices goes by the setting, since a manifest does not say what its decisions wait for.

@@ -5,10 +5,13 @@ import (
 	"errors"
 	"log/slog"
 	"regexp"
+	"strings"
 
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 	"github.com/csiward/csiward/broker/internal/policytest"
 	"github.com/csiward/csiward/broker/internal/policytest/catalog"
+	"github.com/csiward/csiward/broker/internal/registry"
+	"github.com/csiward/csiward/plugins"
 )
 
 // Cases is a file of cases for one module or config.
@@ -45,11 +48,33 @@ func InspectPolicy(ctx context.Context, module, settings string, log *slog.Logge
 // PushPolicy stores the Wasm module in file as an OCI artifact under
 // REPOSITORY[:TAG], and returns the reference by which a config names it.
 func PushPolicy(ctx context.Context, file, repository string) (reference string, err error) {
-	ref, err := catalog.Push(ctx, file, repository)
+	var wasm []byte
+	if _, err = catalog.Covers(ctx, file); err == nil {
+		wasm, err = plugins.ReadWasm(file) // its media type allows no gzip
+	}
+	if err != nil {
+		return "", forTerminal(err)
+	}
+	ref, err := registry.Push(ctx, wasm, repository)
 	if err != nil {
 		return "", forTerminal(err)
 	}
 	return ref.String(), nil
+}
+
+// PolicyCovers loads the Wasm module in file with no settings, and returns the methods that it asks about.
+func PolicyCovers(ctx context.Context, file string) ([]string, error) {
+	methods, err := catalog.Covers(ctx, file)
+	return methods, forTerminal(err)
+}
+
+// PolicyEntry is the item of a config's policies for a Wasm module, as lines of YAML.
+func PolicyEntry(wasm string, covers []string) string {
+	entry := "- wasm: " + wasm + "\n"
+	if len(covers) > 0 {
+		entry += "  covers: [" + strings.Join(covers, ", ") + "]\n"
+	}
+	return entry
 }
 
 // ListPolicies reports the built-ins and their settings.

@@ -6,6 +6,8 @@ import (
 	"os"
 	"strings"
 	"testing"
+
+	"github.com/csiward/csiward/deploy/internal/bundle"
 )
 
 func renderChart(t *testing.T, values string, flags ...string) string {
@@ -40,4 +42,19 @@ func TestTheChartSaysWhatAModuleCovers(t *testing.T) {
 		must(t, err)
 		same(t, entry, want, strings.Join(got[0].Drivers[0].Policies[0].Covers, " "))
 	}
+}
+
+func TestTheChartTakesOwnProfiles(t *testing.T) {
+	asText := renderChart(t, "policies: [{profile: acme}]", "--set-file=profiles.acme="+config(t, ownProfile))
+	written := renderChart(t, "policies: [{profile: acme}]\nprofiles:\n  acme.yaml:\n    "+strings.ReplaceAll(ownProfile, "\n", "\n    "))
+	for _, out := range []string{asText, written} {
+		same(t, "the profile", "acme", mounted(t, out, true).Profiles[0].Name)
+		contains(t, out, "mountPath: /dev,", "pods/eviction")
+	}
+	pod := func(values string) string { return renderChart(t, values, "--show-only=templates/daemonset.yaml") }
+	same(t, "the pod", pod("{}"), pod("profiles: {acme: {title: Acme, drivers: [disk.example], node: [{use: retry}]}}"))
+}
+
+func TestTheChartMountsEveryConfigMapOfPackedModules(t *testing.T) {
+	contains(t, renderChart(t, "modulesConfigMap: m"), `"`+bundle.PartMap("m", 0)+`"`, bundle.PartMap("m", bundle.PartMaps-1), "!"+bundle.PartMap("m", bundle.PartMaps))
 }

@@ -28,7 +28,7 @@ func moduleWith(t *testing.T, padding int, hook *policy.Hook) string {
 	manifest, err := (&policy.Manifest{Name: "tiny", Hooks: []*policy.Hook{hook}}).MarshalVT()
 	must(t, err)
 	noise := make([]byte, padding)
-	_, err = rand.NewChaCha8([32]byte{}).Read(noise)
+	_, err = rand.NewChaCha8([32]byte{byte(padding)}).Read(noise)
 	must(t, err)
 	sized := func(parts ...string) string {
 		body := strings.Join(parts, "")
@@ -45,19 +45,27 @@ func moduleWith(t *testing.T, padding int, hook *policy.Hook) string {
 		"\x00" + sized(sized("padding"), string(noise), "x")
 }
 
-// mounted writes the ConfigMap out as kubelet does, and has the broker check it.
+// mounted writes the ConfigMaps out as kubelet does, and has the broker check it.
 func mounted(t *testing.T, manifests string, seesMounts bool) broker.Outline {
 	t.Helper()
-	dir, configMap := t.TempDir(), only(t, manifests, "ConfigMap")
-	for name, text := range configMap.BinaryData {
-		data, err := base64.StdEncoding.DecodeString(text)
-		must(t, err)
-		if !strings.HasPrefix(string(data), "\x1f\x8b") {
-			t.Errorf("%s is not gzipped", name)
+	dir := t.TempDir()
+	for _, configMap := range objects(t, manifests, "ConfigMap") {
+		size := 0
+		for name, text := range configMap.BinaryData {
+			data, err := base64.StdEncoding.DecodeString(text)
+			must(t, err)
+			write(t, dir, name, string(data))
+			size += len(data)
 		}
-		write(t, dir, name, string(data))
+		for name, text := range configMap.Data {
+			write(t, dir, strings.Replace(name, "csiward.yaml", "config.yaml", 1), text)
+			size += len(text)
+		}
+		if size > 1<<20 {
+			t.Errorf("%s has %d bytes", configMap.Metadata.Name, size)
+		}
 	}
-	c := broker.Config{File: write(t, dir, "config.yaml", configMap.Data["config.yaml"]), Endpoint: "/a/b", CSIAddress: "/a/c", SeesMounts: seesMounts}
+	c := broker.Config{File: filepath.Join(dir, "config.yaml"), Endpoint: "/a/b", CSIAddress: "/a/c", SeesMounts: seesMounts}
 	outline, err := broker.LoadOutline(t.Context(), c)
 	must(t, err)
 	for _, p := range outline.Drivers[0].Policies {
@@ -116,7 +124,7 @@ func TestModulesThatDoNotFit(t *testing.T) {
 	contains(t, notes, "!--server-side")
 	_, notes = inject(t, node, of(200<<10))
 	contains(t, notes, "--server-side")
-	refused(t, node, of(1<<20), "holds 1 MiB", "COPY big.wasm /opt/csiward/big.wasm")
+	refused(t, node, of(5<<20), "hold 5 MiB", "COPY big.wasm /opt/csiward/big.wasm")
 	refused(t, node, deploy.Options{NodeConfig: config(t, "policies: [{exec: lister}]")}, "go-plugin program", "exec: /opt/csiward/lister")
 
 	const byImage = "policies: [{wasm: /opt/csiward/absent.wasm}, {exec: /opt/csiward/absent}]"

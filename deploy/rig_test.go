@@ -44,7 +44,11 @@ type volume struct {
 	Name      string
 	HostPath  struct{ Path string } `yaml:"hostPath"`
 	ConfigMap struct{ Name string } `yaml:"configMap"`
-	Projected *struct{}
+	Projected *struct {
+		Sources []struct {
+			ConfigMap struct{ Name string } `yaml:"configMap"`
+		}
+	}
 }
 
 type container struct {

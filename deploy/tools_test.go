@@ -53,7 +53,7 @@ func TestHelmAndKustomize(t *testing.T) {
 		spec := only(t, out, "DaemonSet").Spec.Template.Spec
 		same(t, "the registrar's address", "--csi-address=/plugin/csiward.sock", spec.Containers[1].Args[0])
 		same(t, "the image", "mine:1", spec.Containers[3].Image)
-		same(t, "the ConfigMap", only(t, out, "ConfigMap").Metadata.Name, spec.Volumes[2].ConfigMap.Name)
+		same(t, "the ConfigMap", only(t, out, "ConfigMap").Metadata.Name, spec.Volumes[2].Projected.Sources[0].ConfigMap.Name)
 		same(t, "the policy", "tiny", mounted(t, out, true).Drivers[0].Policies[0].Name)
 		only(t, out, "ClusterRoleBinding")
 		contains(t, remove(t, out), "!csiward")

@@ -19,7 +19,7 @@ A program is run with your rights, so name only one that you trust.`
 func policyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "policy",
-		Short: "Write, build, test, push and inspect policies",
+		Short: "Write, build, test, ship and inspect policies",
 		Example: `  csiward policy new tenant-rules
   csiward policy build tenant-rules -o tenant-rules.wasm
   csiward policy test tenant-rules.wasm tenant-rules/cases.yaml`,
@@ -27,7 +27,7 @@ func policyCommand() *cobra.Command {
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(policyNewCommand(), policyBuildCommand(), policyTestCommand(), policyPushCommand(), policyInspectCommand(), policyListCommand())
+	cmd.AddCommand(policyNewCommand(), policyBuildCommand(), policyTestCommand(), policyPushCommand(), policyPackCommand(), policyInspectCommand(), policyListCommand())
 	return cmd
 }
 

@@ -23,6 +23,8 @@ handover: newest
 bypass: false
 policies:
   - {profile: auto, mode: observe}
+# Profiles of your own by name, written out or as text: --set-file profiles.acme=acme.yaml.
+profiles: {}
 
 # Shows the broker kubelet's pods and plugins directories. Without them it undoes nothing.
 seesMounts: true
@@ -33,7 +35,8 @@ kubernetes:
   events: false
   volumes: false
 
-# A ConfigMap of yours, whose keys appear beside the config, for policies such as {wasm: tenant.wasm.gz}.
+# The name that you gave to csiward policy pack, or a ConfigMap of your own. Its keys appear beside the config,
+# for policies such as {wasm: tenant.wasm.gz}.
 modulesConfigMap: ""
 # A Secret like those of imagePullSecrets, for policies such as {wasm: "oci://REPOSITORY@sha256:DIGEST"}.
 modulesPullSecret: ""

@@ -46,7 +46,16 @@ Helm cannot load a policy, so this goes by its text, in any spelling that the br
 */}}
 {{- define "csiward.needs" -}}
 {{- if .Values.kubernetes.volumes }} volumes{{ end }}
-{{- range .Values.policies }}
+{{- $policies := .Values.policies }}
+{{- if contains `"profile":` (toJson $policies | lower) }}
+{{- range $profile := .Values.profiles }}
+{{- if kindIs "string" $profile }}{{ $profile = fromYaml $profile }}{{ end }}
+{{- range $key, $value := $profile }}
+{{- if and (has (lower $key) (list "node" "both")) $value }}{{ $policies = concat $policies (kindIs "slice" $value | ternary $value (list $value)) }}{{ end }}
+{{- end }}
+{{- end }}
+{{- end }}
+{{- range $policies }}
 {{- $policy := regexReplaceAll "[-_ ]" (toJson . | lower) "" }}
 {{- if not (regexMatch `"mode":("off"|false)` $policy) }}
 {{- $health := or (eq $policy `"health"`) (contains `"use":"health"` $policy) }}

@@ -3,8 +3,17 @@ kind: ConfigMap
 metadata:
   {{- include "csiward.metadata" . | nindent 2 }}
 data:
+  {{- $files := list }}
+  {{- range $name, $profile := .Values.profiles }}
+  {{- $file := printf "%s.yml" (regexReplaceAll `(?i)\.(ya?ml|json)$` $name "") }}
+  {{- $files = append $files $file }}
+  {{ quote $file }}: {{ kindIs "string" $profile | ternary $profile (toYaml $profile | printf "%s\n") | toJson }}
+  {{- end }}
   csiward.yaml: |
     version: 1
+    {{- with $files }}
+    profiles: {{ toJson . }}
+    {{- end }}
     bypass: {{ .Values.bypass }}
     drivers:
       - name: {{ include "csiward.driver" . | quote }}

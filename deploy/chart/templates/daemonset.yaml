@@ -86,13 +86,16 @@ spec:
           projected:
             sources:
               - configMap: {name: {{ include "csiward.name" . }}}
-              {{- with .Values.modulesConfigMap }}
+              {{- with $name := .Values.modulesConfigMap }}
               # Optional, so that its loss breaks those policies and not the node's every mount.
               - configMap: {name: {{ quote . }}, optional: true}
+              {{- range list 1 2 3 4 5 }}
+              - configMap: {name: {{ printf "%s-part-%d" $name . | quote }}, optional: true}
+              {{- end }}
               {{- end }}
         {{- with .Values.modulesPullSecret }}
         - name: pull-secret
-          secret: {secretName: {{ quote . }}, optional: true, items: [{key: .dockerconfigjson, path: config.json}]}
+          secret: {secretName: {{ quote . }}, optional: true}
         {{- end }}
         - name: state
           hostPath: {path: {{ include "csiward.stateDir" . | quote }}, type: DirectoryOrCreate}

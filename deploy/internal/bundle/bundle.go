@@ -15,9 +15,13 @@ import (
 // Bundle is the content of a ConfigMap, and what it needs of the pod.
 type Bundle struct {
 	Config string
+	// Profiles are the config's own, under the names by which it refers to them.
+	Profiles map[string]string
 	// Modules are gzipped, under the names by which Config refers to them.
-	Modules map[string][]byte
-	Access  Access
+	Modules Files
+	// Parts are further ConfigMaps, for modules that one cannot hold.
+	Parts  []Files
+	Access Access
 	// Lists is set if a policy lists attachments. It needs a token, and no right that the attacher lacks.
 	Lists bool
 	// Notes is set if a policy that the config names itself keeps notes about controller calls.

@@ -1,11 +1,8 @@
 package bundle
 
 import (
-	"bytes"
-	"encoding/binary"
-	"os"
-
 	"github.com/csiward/csiward/broker"
+	"github.com/csiward/csiward/plugins"
 )
 
 // These figures follow from the measurements in docs/performance.md.
@@ -38,13 +35,9 @@ func policyMemory(p broker.PolicyOutline) int64 {
 	if p.Wasm == "" {
 		return 0
 	}
-	module, err := os.ReadFile(p.Wasm)
+	module, err := plugins.ReadWasm(p.Wasm)
 	if err != nil {
 		return goModuleMemory
-	}
-	if bytes.HasPrefix(module, []byte(gzipMagic)) && len(module) > 4 {
-		// A gzip file ends with the size of its content.
-		return wasmFactor * int64(binary.LittleEndian.Uint32(module[len(module)-4:]))
 	}
 	return wasmFactor * int64(len(module))
 }

@@ -2,10 +2,8 @@ package bundle
 
 import (
 	"bytes"
-	"compress/gzip"
 	"crypto/sha256"
 	"encoding/base64"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -19,24 +17,20 @@ import (
 )
 
 const (
+	// ConfigKey is the config's own key in its ConfigMap.
+	ConfigKey = "config.yaml"
 	// imageDir holds the modules that an image supplies.
 	imageDir = "/opt/csiward/"
 	// registryScheme marks the modules that the broker pulls itself.
 	registryScheme = "oci://"
-	// maxConfigMap is the API server's limit for the values of a ConfigMap.
-	maxConfigMap = 1 << 20
-	// maxApplied is its limit for annotations, in one of which client-side
+	// maxApplied is the API server's limit for annotations, in one of which client-side
 	// kubectl apply keeps a copy. The rest of that copy is under a KiB.
 	maxApplied = 255 << 10
-
-	gzipMagic = "\x1f\x8b"
+	// maxReleased is about what Helm's Secret holds, since that has it gzipped and in base64.
+	maxReleased = 750 << 10
 )
 
-var (
-	notInKey     = regexp.MustCompile(`[^\w.-]+`)
-	moduleSuffix = regexp.MustCompile(`(?i)(\.wasm)?(\.gz)?$`)
-	notInWord    = regexp.MustCompile(`[\s_-]`)
-)
+var notInWord = regexp.MustCompile(`[\s_-]`)
 
 func imageAdvice(key, module string) string {
 	there := imageDir + filepath.Base(module)
@@ -55,8 +49,13 @@ func (b *Bundle) pack(policies []broker.PolicyOutline) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", b.file, err)
 	}
+	profilesSize, err := b.packProfiles(file.Root)
+	if err != nil {
+		return err
+	}
 	entries := policyEntries(file.Root)
-	b.Modules = map[string][]byte{}
+	b.Modules = Files{}
+	pins := map[*yamledit.Node]string{}
 	largest, largestSize := "", 0
 	for i, p := range policies {
 		module := p.Wasm + p.Exec
@@ -74,11 +73,14 @@ func (b *Bundle) pack(policies []broker.PolicyOutline) error {
 			moduleField(entries[i]).SetText(module) // it may have been relative to the file
 			continue
 		}
-		size, err := b.packModule(p, entries[i])
+		key, err := b.packModule(p, entries[i])
 		if err != nil {
 			return fmt.Errorf("%s: policy %s: %w", b.file, p.Name, err)
 		}
-		if size > largestSize {
+		if pin := field(entries[i], "sha256"); pin != nil {
+			pins[pin] = key
+		}
+		if size := len(b.Modules[key]); size > largestSize {
 			largest, largestSize = p.Wasm, size
 		}
 	}
@@ -86,8 +88,44 @@ func (b *Bundle) pack(policies []broker.PolicyOutline) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", b.file, err)
 	}
-	b.Config = string(text)
-	return b.checkSize(largest)
+	b.warnOfSize(len(text) + bytes.Count(text, []byte("\n")) + profilesSize)
+	const forPins = 1 << 10 // a new one may need quotes
+	if b.Parts, err = Spread(b.Modules, MaxConfigMap-len(text)-profilesSize-forPins); err != nil {
+		return fmt.Errorf("%s: %w, or %s", b.file, err, imageAdvice("wasm", largest))
+	}
+	// Each pin has been checked against the file as it was given.
+	for pin, key := range pins {
+		pin.SetText(fmt.Sprintf("%x", sha256.Sum256(b.Modules[key])))
+	}
+	if text, err = file.Bytes(); err != nil {
+		return fmt.Errorf("%s: %w", b.file, err)
+	}
+	if b.Config = string(text); len(text)+profilesSize+sizeOf(b.Modules) > MaxConfigMap {
+		return fmt.Errorf("%s and its profiles are over the 1 MiB that a ConfigMap holds; shorten them", b.file)
+	}
+	return nil
+}
+
+// packProfiles has the config name its own profiles beside it. A profile is named after its file.
+func (b *Bundle) packProfiles(documents *yamledit.Node) (size int, err error) {
+	b.Profiles = map[string]string{}
+	var keys []string
+	for _, p := range b.outline.Profiles {
+		key := p.Name + ".yaml"
+		if key == ConfigKey {
+			key = p.Name + ".yml"
+		}
+		if !keyForm.MatchString(key) {
+			return 0, fmt.Errorf("%s: profile %s cannot be a key of a ConfigMap; name its file with ASCII letters, digits, dots, _ and -", b.file, p.Name)
+		}
+		b.Profiles[key], keys, size = p.Text, append(keys, key), size+len(p.Text)
+	}
+	for _, root := range documents.Children {
+		if list := field(root, "profiles"); list != nil && len(keys) > 0 {
+			list.Become(yamledit.From(keys))
+		}
+	}
+	return size, nil
 }
 
 // recordCovers tells the broker which calls to hold while the module is not loaded.
@@ -106,18 +144,15 @@ func (b *Bundle) recordCovers(p broker.PolicyOutline, entry *yamledit.Node) {
 	}
 }
 
-func (b *Bundle) packModule(p broker.PolicyOutline, entry *yamledit.Node) (size int, err error) {
-	zipped, err := gzipped(p.Wasm)
+func (b *Bundle) packModule(p broker.PolicyOutline, entry *yamledit.Node) (key string, err error) {
+	zipped, err := Gzipped(p.Wasm)
 	if err != nil {
-		return 0, err
+		return "", err
 	}
-	sum := sha256.Sum256(zipped)
-	digest := hex.EncodeToString(sum[:])
-	stem := moduleSuffix.ReplaceAllString(filepath.Base(p.Wasm), "")
-	key := stem + ".wasm.gz"
-	if other, taken := b.Modules[key]; taken && !bytes.Equal(other, zipped) || notInKey.MatchString(key) || key[0] == '.' || len(key) > 253 {
+	key, valid := KeyOf(p.Wasm)
+	if other, taken := b.Modules[key]; taken && !bytes.Equal(other, zipped) || !valid {
 		// A policy's default name comes from its file's.
-		key = digest[:16] + ".wasm.gz"
+		key = fmt.Sprintf("%.8x.wasm.gz", sha256.Sum256(zipped))
 		if name := field(entry, "name"); name != nil {
 			name.SetText(p.Name)
 		} else {
@@ -126,43 +161,19 @@ func (b *Bundle) packModule(p broker.PolicyOutline, entry *yamledit.Node) (size 
 	}
 	b.Modules[key] = zipped
 	moduleField(entry).SetText(key)
-	// The pin has been checked against the file as it was given.
-	if pin := field(entry, "sha256"); pin != nil {
-		pin.SetText(digest)
-	}
-	return len(zipped), nil
+	return key, nil
 }
 
-func gzipped(file string) ([]byte, error) {
-	if info, err := os.Stat(file); err != nil {
-		return nil, err
-	} else if !info.Mode().IsRegular() || info.Size() > 64*maxConfigMap {
-		return nil, fmt.Errorf("%s is not a regular file of at most 64 MiB", file)
+func (b *Bundle) warnOfSize(text int) {
+	size := sizeOf(b.Modules)
+	if text+base64.StdEncoding.EncodedLen(size) <= maxApplied {
+		return
 	}
-	data, err := os.ReadFile(file)
-	if err != nil || bytes.HasPrefix(data, []byte(gzipMagic)) {
-		return data, err
+	warning := fmt.Sprintf("%s and its gzipped modules have %d KiB, too much for client-side kubectl apply; use kubectl apply --server-side", b.file, (text+size)>>10)
+	if size > maxReleased {
+		warning += ". Helm cannot store that in a release, so under Helm take the modules from a registry or the image"
 	}
-	var out bytes.Buffer
-	w, _ := gzip.NewWriterLevel(&out, gzip.BestCompression) // the level is valid
-	_, err = w.Write(data)
-	err = errors.Join(err, w.Close())
-	return out.Bytes(), err
-}
-
-func (b *Bundle) checkSize(largest string) error {
-	size, applied := len(b.Config), len(b.Config)+strings.Count(b.Config, "\n")
-	for _, module := range b.Modules {
-		size, applied = size+len(module), applied+base64.StdEncoding.EncodedLen(len(module))
-	}
-	if size > maxConfigMap {
-		return fmt.Errorf("%s and its gzipped modules have %d bytes, and a ConfigMap holds 1 MiB. Store the largest module in a registry "+
-			"with csiward policy push, or %s", b.file, size, imageAdvice("wasm", largest))
-	}
-	if applied > maxApplied {
-		b.Warnings = append(b.Warnings, fmt.Sprintf("%s makes a ConfigMap of %d KiB, and client-side kubectl apply stops at 256 KiB; use kubectl apply --server-side", b.file, applied>>10))
-	}
-	return nil
+	b.Warnings = append(b.Warnings, warning)
 }
 
 // policyEntries reads as the broker does: keys in any spelling, and a single

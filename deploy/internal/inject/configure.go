@@ -38,7 +38,13 @@ func (r *run) configure(ctx context.Context, w *sidecar.Workload, at listItem, c
 
 	earlier := r.owned(w)
 	deleteRBAC, deleteNotes := w.DeleteRBAC(nodesOf(earlier)), w.DeleteNotes(namespace)
-	for _, object := range w.Configure(config, namespace) {
+	objects := w.Configure(config, namespace)
+	if w.SetDevices(config.Devices) && config.Devices {
+		r.note("%s: the sidecar gets the node's /dev, read-only, for diskcheck's deviceKey", w)
+	}
+	w.MakeRoom(config)
+	// The parts come first, so that they are there when a broker sees their list.
+	for _, object := range append(w.PartMaps(config), objects...) {
 		i := slices.IndexFunc(earlier, func(p listItem) bool { return sidecar.Replaces(object, p.object) })
 		if i < 0 {
 			at.insertBefore(object)
@@ -57,9 +63,6 @@ func (r *run) configure(ctx context.Context, w *sidecar.Workload, at listItem, c
 	if deleteRBAC != "" && !config.Access.Any() {
 		r.note("%s no longer needs its RBAC. kubectl apply deletes nothing, so run:", w)
 		r.note("  %s", deleteRBAC)
-	}
-	if w.SetDevices(config.Devices) && config.Devices {
-		r.note("%s: the sidecar gets the node's /dev, read-only, for diskcheck's deviceKey", w)
 	}
 	r.checkPodInfo(w, config)
 	r.fitMemory(w, config)

@@ -18,7 +18,7 @@ const (
 	socketDir  = "/csi"
 	stateDir   = "/var/lib/csiward"
 	configDir  = "/etc/csiward"
-	configFile = "config.yaml"
+	configFile = bundle.ConfigKey
 	tokenDir   = "/var/run/secrets/kubernetes.io/serviceaccount" //nolint:gosec // a path
 
 	configVolume  = "csiward-config"

@@ -19,12 +19,14 @@ func (w *Workload) SharesNotes(b *bundle.Bundle) bool { return b.Notes && w.serv
 
 func (w *Workload) notesID() string { return objectName(w.record.ID + ".notes") }
 
-// notesName has the prefix and suffix that a tool has given the config's ConfigMap.
-func (w *Workload) notesName() string {
+func (w *Workload) notesName() string { return w.renamed(w.notesID()) }
+
+// renamed adds the prefix and suffix that a tool has given the config's ConfigMap.
+func (w *Workload) renamed(name string) string {
 	if prefix, suffix, found := strings.Cut(w.configMapName(), w.record.ID); found {
-		return prefix + w.notesID() + suffix
+		return prefix + name + suffix
 	}
-	return w.notesID()
+	return name
 }
 
 // configureNotes returns the notes' ConfigMap and the rights to it. The ConfigMap
@@ -60,5 +62,5 @@ func (w *Workload) DeleteNotes(namespace string) string {
 	if w.container().Get("env").Named(notesVariable) == nil {
 		return ""
 	}
-	return deleteCommand(namespace, w.notesName(), "rolebinding", "role", "configmap")
+	return deleteCommand(namespace, []string{w.notesName()}, "rolebinding", "role", "configmap")
 }

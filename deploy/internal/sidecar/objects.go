@@ -2,6 +2,7 @@ package sidecar
 
 import (
 	"cmp"
+	"maps"
 	"regexp"
 	"slices"
 
@@ -23,9 +24,11 @@ func (w *Workload) Configure(b *bundle.Bundle, namespace string) []*yamledit.Nod
 	if v := w.spec.Get("volumes").Named(tokenVolume); v != nil && (v.Get("projected") != nil) != needed {
 		v.Become(yamledit.From(token(needed)))
 	}
+	data := map[string]string{configFile: b.Config}
+	maps.Copy(data, b.Profiles)
 	objects := []*yamledit.Node{yamledit.From(object{
 		APIVersion: "v1", Kind: "ConfigMap", Metadata: owned(w.record.ID, w.configMapName(), w.Namespace()),
-		Data: map[string]string{configFile: b.Config}, BinaryData: b.Modules,
+		Data: data, BinaryData: b.Modules,
 	})}
 	objects = append(objects, w.configureNotes(w.SharesNotes(b))...)
 	if !b.Access.Any() {
@@ -101,9 +104,7 @@ func owned(id, name, namespace string) metadata {
 	}
 }
 
-func (w *Workload) configMapName() string {
-	return cmp.Or(w.spec.Get("volumes").Named(configVolume).Text("configMap", "name"), w.record.ID)
-}
+func (w *Workload) configMapName() string { return w.configMaps()[0] }
 
 // IsGenerated reports whether Configure made the object.
 func IsGenerated(object *yamledit.Node) bool {
@@ -120,20 +121,26 @@ func Replaces(object, earlier *yamledit.Node) bool {
 func (w *Workload) Owns(object *yamledit.Node) bool {
 	id := object.Text("metadata", "annotations", ownerKey)
 	if slices.Contains([]string{"ConfigMap", "Role", "RoleBinding"}, object.Text("kind")) {
-		return (id == w.record.ID || id == w.notesID()) && object.Text("metadata", "namespace") == w.Namespace()
+		ids := []string{w.record.ID, w.notesID()}
+		for i := range bundle.PartMaps {
+			ids = append(ids, w.partID(i))
+		}
+		return slices.Contains(ids, id) && object.Text("metadata", "namespace") == w.Namespace()
 	}
 	return id != "" && id == w.record.RBAC
 }
 
-// DeleteConfigMap returns the command that deletes an injected workload's ConfigMap.
+// DeleteConfigMap returns the command that deletes an injected workload's config and modules.
 func (w *Workload) DeleteConfigMap(namespace string) string {
-	return deleteCommand(namespace, w.configMapName(), "configmap")
+	return deleteCommand(namespace, w.configMaps(), "configmap")
 }
 
-func deleteCommand(namespace, name string, kinds ...string) string {
+func deleteCommand(namespace string, names []string, kinds ...string) string {
 	command := "kubectl delete --ignore-not-found"
 	for _, kind := range kinds {
-		command += " " + shellWord(kind+"/"+name)
+		for _, name := range names {
+			command += " " + shellWord(kind+"/"+name)
+		}
 	}
 	if namespace != "" {
 		command += " --namespace " + shellWord(namespace)
@@ -153,7 +160,7 @@ func (w *Workload) DeleteRBAC(owned []*yamledit.Node) string {
 			name = object.Text("metadata", "name")
 		}
 	}
-	return deleteCommand("", name, "clusterrolebinding", "clusterrole")
+	return deleteCommand("", []string{name}, "clusterrolebinding", "clusterrole")
 }
 
 // HostStateDir is the directory that the sidecar leaves on each node, if it has its own.

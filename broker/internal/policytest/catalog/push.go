@@ -1,30 +1,22 @@
 package catalog
 
 import (
-	"bytes"
-	"compress/gzip"
 	"context"
-	"io"
-	"os"
 
-	"github.com/csiward/csiward/broker/internal/registry"
+	"github.com/csiward/csiward/broker/internal/core/chain"
 	"github.com/csiward/csiward/plugins"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
-// Push stores a Wasm module in a registry, if it loads. A gzipped one is unzipped, as its media type requires.
-func Push(ctx context.Context, file, repository string) (registry.Reference, error) {
-	module, err := Source{Name: file, Runtime: Wasm}.Open(ctx, plugins.Options{Config: &policy.Config{}})
+// Covers returns the methods that a Wasm module asks about with no settings, if it loads.
+func Covers(ctx context.Context, file string) (methods []string, err error) {
+	module, err := Source{Name: file, Runtime: Wasm}.Open(ctx, plugins.Options{Config: &policy.Config{SeesMounts: true}})
 	if err != nil {
-		return registry.Reference{}, err
+		return nil, err
 	}
-	_ = module.Close() // it has shown that it loads, and so that its size is within the limit
-	wasm, err := os.ReadFile(file)
-	if zipped, notZipped := gzip.NewReader(bytes.NewReader(wasm)); notZipped == nil {
-		wasm, err = io.ReadAll(zipped)
+	defer module.Close() //nolint:errcheck // it has decided nothing
+	for _, m := range chain.Methods(chain.Policy{Module: module}) {
+		methods = append(methods, m.Name)
 	}
-	if err != nil {
-		return registry.Reference{}, err
-	}
-	return registry.Push(ctx, wasm, repository)
+	return methods, nil
 }
