@@ -171,7 +171,7 @@ func (f *facts) volumeFor(l *chain.Link, wanted chain.Facts) volumeFact {
 		defer cancel()
 		pv, err := o.core.Cluster.PersistentVolume(ctx, o.Request.VolumeId, confirm)
 		if err != nil {
-			err = fmt.Errorf("the volume's PV cannot be read: %w", err)
+			err = fmt.Errorf("%s: %w", call.VolumeUnreadable, err)
 		}
 		return volumeFact{pv, err}
 	})
