@@ -14,6 +14,7 @@ import (
 // The config names the PV, and leaves kubernetes.volumes off.
 const keepLabelled = `policies:
   - profile: auto
+  - use: retry
   - name: keep
     rules:
       - methods: [DeleteVolume]
@@ -96,8 +97,7 @@ func TestAProtectedVolumeSurvivesABypassAnOutageAndATypo(t *testing.T) {
 
 		// inject would refuse the typo.
 		injected := t.inject(t.render("driver", t))
-		at := strings.LastIndex(injected[:strings.Index(injected, "name: keep")], "profile: auto")
-		t.apply(injected[:at] + "profil" + injected[at+len("profile"):])
+		t.apply(strings.Replace(injected, "use: retry", "use: retyr", 1))
 		t.kubectl("delete", "pod", "-l", "app=controller")
 		t.awaitRefusals(kept, "the config file is bad")
 		pods := list[pod](t, "pods?labelSelector=app=controller")

@@ -4,6 +4,8 @@ package proof
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -96,4 +98,19 @@ func TestTheQuotaExampleAdmitsExactlyItsLimit(t *testing.T) {
 			t.Errorf("the calls of %s do not replay:\n%s", name, text)
 		}
 	}
+
+	// A quota that has lost its count admits nothing, after any restart, until the operator accepts the loss.
+	n.must(n.broker.Stop(n.ctx))
+	journal := filepath.Join(n.broker.StateDir, "journal.db")
+	n.must(os.WriteFile(journal, []byte("no journal"), 0o600))
+	n.broker = nil
+	for range 2 {
+		n.serve(spec)
+		n.expectCreate(codes.Unavailable, "go on without them by deleting "+journal+".damaged")
+	}
+	n.must(os.Remove(journal + ".damaged"))
+	n.wait("creates to go on", func() bool {
+		_, code := n.createIn("blue", "three-more")
+		return code == codes.OK
+	})
 }

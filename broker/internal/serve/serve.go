@@ -45,6 +45,8 @@ type broker struct {
 	background sync.WaitGroup
 	// wanted is nil until a config is in force.
 	wanted atomic.Pointer[wantedFiles]
+	// lostJournal is the path of one that was moved aside, while it is there.
+	lostJournal atomic.Pointer[string]
 
 	// These are set before any front opens.
 	dir          statedir.Dir

@@ -99,6 +99,7 @@ func (b *broker) saveState() error {
 	if _, err := os.Stat(b.dir.Path(journalFile)); err != nil {
 		b.journal.Check()
 	}
+	b.findLostJournal()
 	err := cmp.Or(b.admin.Listen(), b.switches.Save(), b.books.Save(), b.skippedCalls.Save(), b.dir.SavePolicyNames(wanted.policies))
 	if pulledErr := b.pulled.Save(wanted.pulled); pulledErr != nil {
 		return cmp.Or(err, pulledErr) // A last good config must not lack its modules.

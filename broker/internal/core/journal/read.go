@@ -25,6 +25,12 @@ const (
 	maxReadFailures = 60
 )
 
+// A file that cannot be used is moved to its path with one of these added.
+const (
+	DamagedSuffix = ".damaged"
+	NewerSuffix   = ".newer"
+)
+
 var (
 	errNewer   = errors.New("written in another format")
 	errDamaged = errors.New("the file is damaged")
@@ -65,9 +71,9 @@ func (f *file) read(progress func()) (stored []*Change, err error) {
 	case fromSystem && !errors.Is(err, fs.ErrPermission) && !found.IsDir() && f.readFailures < maxReadFailures:
 		return nil, err
 	case errors.Is(err, errNewer):
-		f.aside = f.path + ".newer"
+		f.aside = f.path + NewerSuffix
 	default:
-		f.aside = f.path + ".damaged"
+		f.aside = f.path + DamagedSuffix
 	}
 	f.log.Error("cannot use the journal; starting an empty one, so no existing mount will be undone", "path", f.path, "movedTo", f.aside, "error", err)
 	return nil, nil

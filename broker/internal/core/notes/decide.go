@@ -18,6 +18,8 @@ type Question struct {
 	Method  *method.Method
 	// Totals is set if it reads the whole policy's notes and the totals too.
 	Totals bool
+	// Whole is set if it must not be made on notes of which some may be missing.
+	Whole bool
 	// Decide returns the changes to make. It is called again if another replica has changed the notes meanwhile.
 	Decide func(*policy.Notes) ([]*policy.NoteChange, error)
 }
@@ -50,6 +52,9 @@ func (s *Store) Decide(ctx context.Context, q Question) (provisional []Change, c
 	}
 	defer unlock()
 	if !remote {
+		if err := s.missing(); err != nil && q.Whole {
+			return nil, commit, err
+		}
 		changes, commit, err := s.decide(q)
 		return onlyProvisional(changes), commit, err
 	}
@@ -63,6 +68,18 @@ func (s *Store) Decide(ctx context.Context, q Question) (provisional []Change, c
 		commit = s.amend(amendment{From: c.before, To: c.after})
 	}
 	return onlyProvisional(changes), commit, err
+}
+
+// missing says why the journal may lack notes that were stored.
+func (s *Store) missing() error {
+	switch {
+	case !s.book.Loaded():
+		return errors.New("its notes are in the journal, which cannot be read yet; csiward status says why")
+	case s.Lost != nil:
+		return s.Lost()
+	default:
+		return nil
+	}
 }
 
 func (s *Store) decide(q Question) ([]Change, journal.Commit, error) {

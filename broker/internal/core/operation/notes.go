@@ -71,6 +71,7 @@ func (o *operation) decideOnNotes(ctx context.Context, l *chain.Link, at chain.M
 	var d *policy.Decision
 	provisional, commit, err := o.core.Notes.Decide(waiting, notes.Question{
 		Owner: notes.Owner{Policy: l.Name, Observed: l.Observe}, Subject: o.noteSubject(), Method: o.Method, Totals: totals,
+		Whole: l.Own && at == chain.Before && o.Method.Irreversible(),
 		Decide: func(read *policy.Notes) (changes []*policy.NoteChange, err error) {
 			e.Facts.Notes, e.NowMs = read, time.Now().UnixMilli()
 			if d, err = l.Decide(ctx, at, e); err != nil || ctx.Err() != nil {

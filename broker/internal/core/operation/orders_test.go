@@ -3,13 +3,17 @@ package operation_test
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 
 	"github.com/csiward/csiward/broker/internal/core/chain"
+	"github.com/csiward/csiward/broker/internal/core/journal"
+	"github.com/csiward/csiward/broker/internal/core/operation"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -51,6 +55,29 @@ func TestG14AModuleThatAsksForAPVThatCannotBeRead(t *testing.T) {
 		use(r, policy.Reject(policy.Code_FAILED_PRECONDITION, "no PV is known"), true)
 		r.wantText(r.call(remove, codes.FailedPrecondition), "no PV is known")
 		r.wantSent()
+	})
+}
+
+func TestG14NotesThatCannotBeReadYet(t *testing.T) {
+	test(t, "keep a delete waiting, and no attach", func(r *rig) {
+		r.stop()
+		readable := make(chan struct{})
+		r.journal = journal.Start(r.disk, func() ([]*journal.Change, error) {
+			<-readable
+			return nil, nil
+		}, journal.SimulatedBoot(r.boot), slog.New(slog.DiscardHandler))
+		r.core = operation.New(operation.Config{Instances: r.node, Book: r.journal.Book("d"), Mounts: r.node, Observer: r})
+		p := r.load("keep", asking{&policy.Hook{
+			Methods: []string{policy.DeleteVolume, policy.ControllerPublishVolume}, Before: true, Facts: []policy.Fact{policy.Fact_NOTES},
+		}, nil}, "")
+		p.Own = true
+		r.use(p)
+		r.wantText(r.call(&csi.DeleteVolumeRequest{VolumeId: volume}, codes.Unavailable), "cannot be read yet")
+		r.call(attach("node"), codes.OK)
+		close(readable)
+		synctest.Wait()
+		r.call(&csi.DeleteVolumeRequest{VolumeId: volume}, codes.OK)
+		r.wantSent(policy.ControllerPublishVolume, policy.DeleteVolume)
 	})
 }
 
