@@ -6,6 +6,9 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"io"
+	"log"
+	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,6 +16,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"github.com/google/go-containerregistry/pkg/registry"
 )
 
 // workstation is an author's machine: an installed csiward, and an empty folder
@@ -108,6 +113,10 @@ func newGoPolicy(t *testing.T, d workstation) {
 	if described.Name != "patient" || described.Size != len(module) || described.SHA256 != fmt.Sprintf("%x", sha256.Sum256([]byte(module))) {
 		t.Errorf("a module of %d bytes is described as %+v", len(module), described)
 	}
+	store := httptest.NewServer(registry.New(registry.Logger(log.New(io.Discard, "", 0))))
+	defer store.Close()
+	pushed := d.must(t, "sh", "-ec", `csiward policy push policy.wasm "$0/team/patient" 2>entry.yaml`, store.Listener.Addr().String())
+	wantText(t, readText(t, filepath.Join(d.dir, "entry.yaml")), "- wasm: "+pushed+"  covers: [NodePublishVolume]\n")
 	d.policy(t, "build", ".", "--exec", "-o", "patient-plugin")
 	wantText(t, d.policy(t, "test", "patient-plugin", "cases.yaml"), "(exec): 5 passed, 0 failed")
 

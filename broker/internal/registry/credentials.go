@@ -74,7 +74,7 @@ func (l *login) refused() error {
 func logIn(ctx context.Context, repository name.Repository) (l *login, err error) {
 	l = &login{registry: repository.RegistryStr()}
 	secret, err := readSecret(os.Getenv("DOCKER_CONFIG"))
-	if secret != nil {
+	if len(secret) > 0 {
 		l.auth = secret.authFor(repository)
 	} else if err == nil {
 		l.auth, err = authn.Resolve(ctx, authn.DefaultKeychain, repository)
@@ -85,14 +85,14 @@ func logIn(ctx context.Context, repository name.Repository) (l *login, err error
 // pullSecret has credentials by a registry's host, which may have a scheme and a path.
 type pullSecret map[string]authn.AuthConfig
 
-// readSecret reads either kind of pull Secret from where it is mounted. It returns nil if Docker's own file is there, or none.
+// readSecret reads either kind of pull Secret from where it is mounted. It is empty if Docker's own file is there, or none.
 func readSecret(dir string) (pullSecret, error) {
-	if _, err := os.Stat(filepath.Join(dir, "config.json")); dir == "" || err == nil {
-		return nil, nil
+	if _, err := os.Stat(filepath.Join(dir, "config.json")); dir == "" || err == nil { //nolint:gosec // the user names the folder
+		return pullSecret{}, nil
 	}
 	for _, key := range []string{".dockerconfigjson", ".dockercfg"} {
 		file := filepath.Join(dir, key)
-		text, err := os.ReadFile(file) //nolint:gosec // the user names the folder
+		text, err := os.ReadFile(file) //nolint:gosec // as above
 		if errors.Is(err, fs.ErrNotExist) {
 			continue
 		} else if err != nil {
@@ -108,7 +108,7 @@ func readSecret(dir string) (pullSecret, error) {
 		}
 		return content.Auths, nil
 	}
-	return nil, nil
+	return pullSecret{}, nil
 }
 
 // authFor takes the entry with the longest path to the repository, or else any of its registry.
