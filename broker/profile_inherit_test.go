@@ -40,7 +40,11 @@ func TestAPolicyThatReplacesOneOfAProfilesInherits(t *testing.T) {
 		{ebs, evict, "enforceOn: {nodes: node}", `enforce {"evict":true} nodes skip`},
 		{ebs, evict, "mode: observe", `observe {"evict":true} nodes skip`},
 		{ebs, evict, "mode: off", `off {"evict":true} nodes skip`},
-		{unknown, evict, canary, `enforce {"evict":true}`},
+		{unknown, evict, canary, `observe {"evict":true}`},
+		{unknown, evict, "mode: observe", `observe {"evict":true}`},
+		{unknown, evict, "enforceOn: {nodes: node}", `enforce {"evict":true}`},
+		{unknown, "{use: health, mode: enforce, settings: {evict: true}}", "mode: observe", `enforce {"evict":true}`},
+		{unknown, "{use: health, settings: {evict: false}}", canary, `enforce {"evict":false}`},
 		{ebs, "{use: health, name: mine}", canary, "enforce"},
 
 		{ebs, "{use: retry, mode: enforce}", "mode: observe", "enforce skip no-orders"},

@@ -12,6 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/csiward/csiward/broker/internal/ops/report"
+	"github.com/csiward/csiward/broker/internal/statedir"
 )
 
 func TestABadFileAtStartGivesTheLastGoodConfigWithItsModules(t *testing.T) {
@@ -271,5 +272,34 @@ func TestStoppingCutsACallThatNeverEnds(t *testing.T) {
 	must(t, s.stop())
 	if code := <-running; code != codes.Unavailable && code != codes.Canceled {
 		t.Errorf("the caller got %s, which is final", code)
+	}
+}
+
+func TestATypoInAPolicyKeepsTheRestOfTheFile(t *testing.T) {
+	t.Parallel()
+	for name, bad := range map[string]string{"a name": "[erors]", "a setting": "[{use: retry, settings: {attempts: many}}]"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, "drivers: [{register: {dir: $DIR/registry, path: /plugins/front.sock}, policies: "+bad+"}]\n")
+			r.write("registry/.keep", "")
+			s, c := r.serve()
+			if d := s.status().Drivers[0]; c.attach("a") != codes.OK || d.Registration == "" || !c.hears("the config file is bad") {
+				t.Errorf("status: %+v", s.status())
+			}
+		})
+	}
+}
+
+func TestASavedConfigThatIsNoLongerGoodStopsARolloutAndNoPod(t *testing.T) {
+	t.Parallel()
+	const dead = "policies: [{rules: [{methods: [ControllerPublishVolume], when: 'method == \"Typo\"', reject: {code: Aborted}}]}]\n"
+	r := newRig(t, dead)
+	saved := statedir.At(r.path("state"))
+	must(t, saved.Create())
+	must(t, saved.SaveLastGood(statedir.LastGood{File: r.path("config.yaml"), Text: []byte(dead)}))
+	s, c := r.serve()
+	s.awaitLog("BAD TOO")
+	if ready, _ := s.get("/readyz"); ready == 200 || c.attach("a") != codes.OK || !c.hears("the config file is bad") {
+		t.Errorf("/readyz is %d under %+v", ready, s.status())
 	}
 }

@@ -32,7 +32,10 @@ func (d *Driver) inheritModes() {
 	candidates := d.Candidates()
 	for i := range d.Policies {
 		p := &d.Policies[i]
-		if p.Use != "" && len(candidates) > 0 && !slices.ContainsFunc(candidates, func(c *profile.Profile) bool { _, ok := p.replaces(c); return !ok }) {
+		always := !slices.ContainsFunc(candidates, func(c *profile.Profile) bool { _, ok := p.replaces(c); return !ok })
+		// Whether a canary evicts on every node must not depend on which profile the driver turns out to have.
+		evicts := profile.Harm{Use: "health", With: map[string]string{"evict": profile.AnyValue}}.Applies(p.Use, p.SettingsJSON)
+		if p.Use != "" && len(candidates) > 0 && (always || evicts) {
 			p.inheritMode(&d.Profile.Entry)
 		}
 	}

@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"maps"
 	"path/filepath"
+	"regexp"
 	"slices"
 
 	"github.com/csiward/csiward/broker/internal/config"
@@ -79,7 +80,7 @@ func (in Inputs) StateDir(s Source) statedir.Dir {
 }
 
 // Fallback returns what to serve in place of a bad file: the last good config,
-// or else no policies on the flags' addresses. With neither, the error is the
+// or else no policies, if the flags have addresses. With neither, the error is the
 // file's own and why nothing can stand in for it.
 func (in Inputs) Fallback(dir statedir.Dir, bad Source, cause error) (Source, error) {
 	if in.File == "" {
@@ -99,6 +100,9 @@ func (in Inputs) Fallback(dir statedir.Dir, bad Source, cause error) (Source, er
 	if flags.Endpoint == "" || flags.CSIAddress == "" {
 		return Source{}, fmt.Errorf("%w\n%s, and without both --endpoint and --csi-address there is nothing to fall back on", cause, why)
 	}
+	if bad.Config != nil && in.onlyInPolicies(cause) {
+		return bad.withoutPolicies(), nil // It may have what the flags lack, such as a registration.
+	}
 	if bad.Config != nil && bad.Config.HTTPEndpoint != "" {
 		flags.HTTPEndpoint = bad.Config.HTTPEndpoint // so that the bad config still shows in the metrics
 	}
@@ -107,6 +111,25 @@ func (in Inputs) Fallback(dir statedir.Dir, bad Source, cause error) (Source, er
 		return Source{}, fmt.Errorf("%w\n%s, and the flags cannot be served either:\n%w", cause, why, err)
 	}
 	return Source{Kind: report.NoPolicies, Config: c, File: bad.File}, nil
+}
+
+var policiesKey = regexp.MustCompile(`^(drivers(\[\d+\])?\.)?policies\b|^profiles\b`)
+
+// onlyInPolicies reports whether all else in the file is sound.
+func (in Inputs) onlyInPolicies(cause error) bool {
+	return !slices.ContainsFunc(problemsOf(cause), func(p config.Problem) bool {
+		inProfile := p.File != "" && p.Key != "" && p.File != in.File
+		return !inProfile && !policiesKey.MatchString(p.Key)
+	})
+}
+
+func (s Source) withoutPolicies() Source {
+	c := *s.Config
+	c.Drivers = slices.Clone(c.Drivers)
+	for i := range c.Drivers {
+		c.Drivers[i].Policies, c.Drivers[i].Profile = nil, nil
+	}
+	return Source{Kind: report.NoPolicies, Config: &c, File: s.File}
 }
 
 func (in Inputs) lastGood(dir statedir.Dir) (Source, error) {

@@ -25,15 +25,19 @@ func (b *broker) start(ctx context.Context) error {
 	}
 	if s.Kind == report.FromLastGood {
 		b.logProblems("THE CONFIG FILE IS BAD; starting from the last good config", rejected)
-	} else {
-		b.logProblems("THE CONFIG FILE IS BAD and no good one is saved; serving WITHOUT POLICIES, and refusing creates, deletes and expansions", rejected)
+		// An earlier release may have taken what this one does not. As broken policies those would stop pods, on a broker that is ready.
+		if err = b.startWith(ctx, s, rejected); err == nil {
+			return nil
+		}
+		b.logProblems("THE LAST GOOD CONFIG IS BAD TOO", err)
+		s = s.withoutPolicies()
 	}
+	b.logProblems("THE CONFIG FILE IS BAD and no good one is saved; serving WITHOUT POLICIES, and refusing creates, deletes and expansions", rejected)
 	return b.startWith(ctx, s, rejected)
 }
 
 // startWith opens the fronts first and loads the modules then, since one can take many seconds to compile.
-// It returns the file's problems, unless s already stands in for a rejected one. A module
-// that does not load is none: it becomes a broken policy.
+// It returns the problems of s. A module that does not load is none: it becomes a broken policy.
 func (b *broker) startWith(ctx context.Context, s Source, rejected error) error {
 	for later := true; ; later = false {
 		c := b.load(ctx, s, later)
@@ -46,7 +50,7 @@ func (b *broker) startWith(ctx context.Context, s Source, rejected error) error 
 		case ctx.Err() != nil:
 			c.loaded.Release()
 			return nil //nolint:nilerr // the broker was told to stop
-		case rejected == nil && len(problems) > 0:
+		case len(problems) > 0:
 			c.loaded.Release()
 			return problems
 		}

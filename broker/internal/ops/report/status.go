@@ -83,7 +83,7 @@ const (
 	FromFile     Source = "file"
 	FromFlags    Source = "flags"
 	FromLastGood Source = "last-good"
-	// NoPolicies is the flags' addresses alone, for want of a usable file.
+	// NoPolicies is the drivers alone, for want of usable policies.
 	NoPolicies Source = "no-policies"
 )
 
@@ -228,7 +228,7 @@ func (c Config) print(p *page, now time.Time) {
 	case FromLastGood:
 		p.line("Config: THE LAST GOOD ONE, sha256 %.12s", c.Digest)
 	case NoPolicies:
-		p.line("Config: NO POLICIES, on the addresses given as flags. Creates, deletes and expansions are refused.")
+		p.line("Config: NO POLICIES. Creates, deletes and expansions are refused.")
 	}
 	if len(c.Problems) > 0 {
 		p.line("The file as it is now IS NOT IN FORCE:")
