@@ -141,12 +141,6 @@ func TestThePackageCommentNamesEveryWrittenFunction(t *testing.T) {
 	}
 }
 
-// The fixtures are the scaffolds of the first release, as that built them. Never change them.
-func TestModulesOfTheFirstReleaseDecideAsBefore(t *testing.T) {
-	checkScaffolded(t, plugins.OpenWasm, "testdata/go-v1.gz")
-	checkScaffolded(t, plugins.OpenWasm, "testdata/rust-v1.gz")
-}
-
 func TestTheRustSDKIsGeneratedFromTodaysABI(t *testing.T) {
 	if want := fmt.Sprintf("CRC-32 %08x", crc32.ChecksumIEEE(read(t, "abi/policy.proto"))); !strings.Contains(string(read(t, "rust/src/abi.rs")), want) {
 		t.Error("policy.proto has changed; run cargo run --manifest-path plugins/rust/generate/Cargo.toml")

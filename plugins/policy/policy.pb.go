@@ -1802,7 +1802,8 @@ type NoteChange struct {
 	// The number, which must not be negative, counts towards Notes.totals. Only
 	// for a volume's note.
 	Summed bool `protobuf:"varint,6,opt,name=summed,proto3" json:"summed,omitempty"`
-	// How long the note lasts. 0 means a day, and the most is ten years.
+	// How long the note lasts. 0 means a day, and the most is ten years. A summed
+	// note from a controller call lasts until its volume's delete, once that exists.
 	KeepMs int64 `protobuf:"varint,7,opt,name=keep_ms,json=keepMs,proto3" json:"keepMs,omitempty"`
 	// BEFORE only: take the change back if the call ends without reaching the
 	// driver, as when a later policy rejects it or its caller leaves.
@@ -2518,8 +2519,8 @@ func (x *Reported) GetFailed() bool {
 }
 
 // PersistentVolume is absent for a volume that has none. If it cannot be known,
-// as while the API server is away, it is absent too, and the broker then takes
-// any decision but a reject or a fail for a failure, which onError decides.
+// as while the API server is away, it is absent too. Before a delete or an
+// expansion, any decision but a reject is then a failure, which onError decides.
 type PersistentVolume struct {
 	unknownFields  []byte
 	Name           string            `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`

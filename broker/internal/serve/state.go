@@ -5,6 +5,7 @@ import (
 	"context"
 	"math"
 	"os"
+	"path/filepath"
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/config"
@@ -15,6 +16,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/registry"
 	"github.com/csiward/csiward/broker/internal/serve/modules"
 	"github.com/csiward/csiward/broker/internal/statedir"
+	"github.com/csiward/csiward/plugins"
 )
 
 const journalFile = "journal.db"
@@ -76,6 +78,10 @@ func (b *broker) want(c configuration) {
 		for _, p := range c.loaded.All() {
 			if _, pulled := p.Config.Reference(); p.Config.Wasm != "" && !pulled && p.Mode != config.Off {
 				wanted.lastGood.Wasm[p.Config.Wasm] = p.Digest
+				// A copy is named by its digest, as a part is, so the copy of a list finds its parts.
+				for _, part := range plugins.WasmParts(p.Config.Wasm) {
+					wanted.lastGood.Wasm[filepath.Join(filepath.Dir(p.Config.Wasm), part)] = part
+				}
 			}
 		}
 	}
