@@ -303,3 +303,63 @@ func TestASavedConfigThatIsNoLongerGoodStopsARolloutAndNoPod(t *testing.T) {
 		t.Errorf("/readyz is %d under %+v", ready, s.status())
 	}
 }
+
+func TestASavedConfigThatAnotherHasReplacedLetsNoCreateThrough(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, recode)
+	for _, text := range []string{recode, recode + "  - {wasm: absent.wasm, mode: observe}\n"} {
+		r.write("config.yaml", text)
+		s, _ := r.serve()
+		must(t, s.stop())
+	}
+	r.write("config.yaml", typo)
+	s, c := r.serve()
+	if !c.recodes() || !c.hears("the config file is bad") {
+		t.Errorf("a create hears %q under %+v", c.create(), s.status().Config)
+	}
+	r.write("config.yaml", recode)
+	eventually(t, "creates go on", func() bool { return c.create() == "" })
+	must(t, s.stop())
+	r.write("config.yaml", typo)
+	if _, c = r.serve(); c.create() != "" {
+		t.Errorf("a config that was saved again is still taken for outdated: %s", c.create())
+	}
+}
+
+func TestABrokerThatWouldTakeOverWithoutPoliciesIsNotReady(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, "policies: [{use: retry, settings: {attempts: many}}]\n")
+	r.serve()
+	second := r.launch()
+	second.awaitLog("waiting to take over")
+	if ready, why := second.get("/readyz"); ready == 200 || !strings.Contains(why, "attempts") {
+		t.Errorf("/readyz is %d: %s", ready, why)
+	}
+	r.write("config.yaml", none)
+	eventually(t, "it is ready", func() bool {
+		ready, _ := second.get("/readyz")
+		return ready == 200
+	})
+}
+
+func TestCoversThatLeavesOutACreateIsAFinding(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, wasm+"    covers: [NodePublishVolume]\n")
+	r.write("m.wasm", wasmSaying(t, "x"))
+	if s, _ := r.serve(); !strings.Contains(strings.Join(s.status().Drivers[0].Warnings, ""), "covers: lacks CreateVolume") {
+		t.Errorf("status: %+v", s.status())
+	}
+}
+
+func TestAModuleThatObservesHoldsUpNoneThatEnforces(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, wasm+"  - {exec: slow, mode: observe, timeout: 5m}\n")
+	r.write("m.wasm", wasmSaying(t, "loaded"))
+	r.write("slow", "#!/bin/sh\nuntil [ -e $DIR/gate ]; do sleep 0.05; done\n")
+	must(t, os.Chmod(r.path("slow"), 0o700))
+	s := r.launch()
+	if c := r.dial("front.sock"); !c.hears("loaded") || !s.status().Drivers[0].Policies[1].Loading {
+		t.Errorf("status: %+v", s.status())
+	}
+	r.write("gate", "")
+}

@@ -106,7 +106,7 @@ func TestTheQuotaExampleAdmitsExactlyItsLimit(t *testing.T) {
 	n.broker = nil
 	for range 2 {
 		n.serve(spec)
-		n.expectCreate(codes.Unavailable, "go on without them by deleting "+journal+".damaged")
+		n.expectCreate(codes.Unavailable, "go on without it by deleting "+journal+".damaged")
 	}
 	n.must(os.Remove(journal + ".damaged"))
 	n.wait("creates to go on", func() bool {

@@ -1803,7 +1803,8 @@ type NoteChange struct {
 	// for a volume's note.
 	Summed bool `protobuf:"varint,6,opt,name=summed,proto3" json:"summed,omitempty"`
 	// How long the note lasts. 0 means a day, and the most is ten years. A summed
-	// note from a controller call lasts until its volume's delete, once that exists.
+	// note from a controller call lasts until its volume's delete, once that exists,
+	// unless a call that can be taken back, such as an attach, sets this.
 	KeepMs int64 `protobuf:"varint,7,opt,name=keep_ms,json=keepMs,proto3" json:"keepMs,omitempty"`
 	// BEFORE only: take the change back if the call ends without reaching the
 	// driver, as when a later policy rejects it or its caller leaves.

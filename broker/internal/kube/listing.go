@@ -8,7 +8,7 @@ import (
 	"github.com/csiward/csiward/plugins/policy"
 )
 
-// firstReading is how long a listing waits for the copy that it has started (G11).
+// firstReading is how long a call waits for a copy that is being read for the first time (G11).
 const firstReading = time.Second
 
 // listing is all attachments, as of one version of each mirror. The pages of a

@@ -8,6 +8,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -105,6 +106,13 @@ func (c *Cluster) PersistentVolume(ctx context.Context, volumeID string, confirm
 	if !p.options.Volumes {
 		return nil, errors.New("kubernetes.volumes is off")
 	}
+	if !confirm {
+		select {
+		case <-p.volumes.tried:
+		case <-ctx.Done():
+		case <-time.After(firstReading):
+		}
+	}
 	var found []*volume
 	var usable bool
 	p.volumes.view(func(s freshness) { found, usable = slices.Clone(p.volumes.byKey[volumeID]), s.usable })
@@ -117,16 +125,19 @@ func (c *Cluster) PersistentVolume(ctx context.Context, volumeID string, confirm
 	switch {
 	case err != nil:
 		return nil, err
-	case len(found) > 1:
+	case len(found) > 1 && confirm:
 		return nil, fmt.Errorf("%s and %s both have this volume, and the labels of one could hide the other's; delete one", found[0].name, found[1].name)
-	case len(found) == 0:
-		return nil, nil //nolint:nilnil // it has none
+	case len(found) != 1:
+		return nil, nil //nolint:nilnil // it has none of its own
 	}
 	return found[0].fact(), nil
 }
 
 // readVolumes asks the API server for the PV that the copy has for a volume, and failing that for all.
 func readVolumes(ctx context.Context, m *mirror[volume], id string, copied []*volume) (found []*volume, err error) {
+	if m.api.throttle.asked() > 0 {
+		return nil, errThrottled
+	}
 	name := ""
 	if len(copied) == 1 {
 		name = copied[0].name

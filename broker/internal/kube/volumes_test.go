@@ -88,7 +88,7 @@ func TestAVolumeWithoutAPVIsToldFromOneThatCannotBeKnown(t *testing.T) {
 		r.use(config.Kubernetes{Volumes: true})
 		for _, confirm := range []bool{false, true} {
 			equal(t, []string{ask("v", confirm), ask("none", confirm)}, []string{"map[keep:yes] <nil>", "map[] <nil>"})
-			equal(t, strings.Contains(ask("w", confirm), "both have this volume"), true)
+			equal(t, strings.Contains(ask("w", confirm), "both have this volume"), confirm)
 		}
 
 		r.api.update(func() { r.api.frozen = true })
@@ -102,6 +102,22 @@ func TestAVolumeWithoutAPVIsToldFromOneThatCannotBeKnown(t *testing.T) {
 		equal(t, []string{ask("v", true), ask("none", true)}, []string{"map[] shutting down", "map[] shutting down"})
 		pass(2 * time.Minute)
 		equal(t, strings.Contains(ask("none", false), "shutting down"), true)
+	})
+}
+
+func TestAPVIsAwaitedAtTheStartAndNotAskedForWhileTheServerShedsLoad(t *testing.T) {
+	inBubble(t, func(t *testing.T, r rig) {
+		r.put(pv("v"))
+		r.Use(config.Kubernetes{Volumes: true})
+		equal(t, r.fact("v").GetName(), "pv-v")
+
+		r.api.update(func() { r.api.retryAfter = "120" })
+		r.api.refuse("fieldSelector", apierrors.NewTooManyRequests("busy", 120))
+		for range 5 {
+			_, err := r.PersistentVolume(t.Context(), "v", true)
+			equal(t, err != nil, true)
+		}
+		equal(t, r.api.asked("fieldSelector"), 1)
 	})
 }
 

@@ -25,7 +25,7 @@ func (b *broker) apply(c configuration, rejected error) {
 	b.mu.Unlock()
 	var added []setup
 	for _, loaded := range c.loaded {
-		s := setup{Driver: loaded, bypassAll: c.Config.Bypass, badConfig: c.Kind == report.NoPolicies, own: ownSockets(c.Config)}
+		s := setup{Driver: loaded, bypassAll: c.Config.Bypass, badConfig: c.lacksOrders, own: ownSockets(c.Config)}
 		if d := kept[loaded.Listen]; d != nil {
 			d.use(s)
 		} else {

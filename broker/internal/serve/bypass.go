@@ -15,7 +15,7 @@ import (
 func (b *broker) Bypass(_ context.Context, c bypass.Change) (report.Bypass, error) {
 	running, _ := b.snapshot()
 	names := b.policiesInForce()
-	if running.Kind == report.NoPolicies {
+	if running.lacksOrders {
 		names = append(names, modules.BadConfig)
 	}
 	if err := admin.CheckPolicy(c, names, b.switches); err != nil {

@@ -32,7 +32,7 @@ import (
 type setup struct {
 	*modules.Driver
 	bypassAll bool
-	// badConfig is set while the driver is served without the policies of a bad file.
+	// badConfig is set while the driver may be served without the orders of a bad file.
 	badConfig bool
 	own       []string
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/config/filewatch"
+	"github.com/csiward/csiward/broker/internal/ops/report"
 	"github.com/csiward/csiward/broker/internal/serve/modules"
 	"github.com/csiward/csiward/internal/wait"
 )
@@ -96,12 +97,18 @@ func (b *broker) read() (Source, error) {
 	return s, nil
 }
 
-// load loads the policies of s, and with later all but its modules.
-func (b *broker) load(ctx context.Context, s Source, later bool) configuration {
+// load loads the policies of s, but for the modules that have one of the later modes.
+func (b *broker) load(ctx context.Context, s Source, later ...config.Mode) configuration {
 	if b.SetThreads {
 		b.threads.fit(s.Config)
 	}
-	return configuration{Source: s, since: time.Now(), loaded: b.pool.Load(ctx, s.Config, modules.Options{NodeName: b.NodeName, Copies: s.Copies, Later: later})}
+	c := configuration{Source: s, since: time.Now(), lacksOrders: s.Kind == report.NoPolicies}
+	if s.Kind == report.FromLastGood {
+		saved, err := b.dir.LastGood()
+		c.lacksOrders = err != nil || saved.Outdated
+	}
+	c.loaded = b.pool.Load(ctx, s.Config, modules.Options{NodeName: b.NodeName, Copies: s.Copies, Later: later})
+	return c
 }
 
 // reload puts the file in force, or leaves what runs as it is.
@@ -150,7 +157,7 @@ func (b *broker) admit(ctx context.Context, s Source, running configuration) (co
 	if err := b.checkNames(s); err != nil {
 		return configuration{}, err
 	}
-	next := b.load(ctx, s, false)
+	next := b.load(ctx, s)
 	problems := next.loaded.Problems(func(d *modules.Driver, p *modules.Policy) bool {
 		_, pulled := p.Config.Reference()
 		if pulled && s.Config.Bypass {

@@ -44,7 +44,7 @@ func (b *broker) confirmNames(ctx context.Context) {
 		rejected := config.Problems{{File: running.File, Message: fmt.Sprintf("%s: %s", instances[at].Address, instances[at].Reason)}}
 		if s, err := b.Inputs.Fallback(b.dir, running.Source, rejected); err == nil {
 			b.logProblems("THE CONFIG FILE IS BAD; falling back on "+string(s.Kind), rejected)
-			b.apply(b.load(ctx, s, false), rejected)
+			b.apply(b.load(ctx, s), rejected)
 		}
 		return
 	}

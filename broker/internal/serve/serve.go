@@ -45,8 +45,6 @@ type broker struct {
 	background sync.WaitGroup
 	// wanted is nil until a config is in force.
 	wanted atomic.Pointer[wantedFiles]
-	// lostJournal is the path of one that was moved aside, while it is there.
-	lostJournal atomic.Pointer[string]
 
 	// These are set before any front opens.
 	dir          statedir.Dir
@@ -80,6 +78,8 @@ type configuration struct {
 	Source
 	loaded modules.Loaded
 	since  time.Time
+	// lacksOrders is set if it stands in for a bad file, and may lack orders that were in force.
+	lacksOrders bool
 }
 
 // Run serves until ctx ends, and returns an error only if it cannot start.

@@ -2,8 +2,10 @@ package serve
 
 import (
 	"context"
+	"log/slog"
 	"time"
 
+	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/ops/report"
 	"github.com/csiward/csiward/broker/internal/serve/modules"
 )
@@ -36,11 +38,11 @@ func (b *broker) start(ctx context.Context) error {
 	return b.startWith(ctx, s, rejected)
 }
 
-// startWith opens the fronts first and loads the modules then, since one can take many seconds to compile.
-// It returns the problems of s. A module that does not load is none: it becomes a broken policy.
+// startWith opens the fronts first. It then loads the modules that enforce, and last those that observe, since one can
+// take many seconds to compile. It returns the problems of s. A module that does not load is none: it becomes a broken policy.
 func (b *broker) startWith(ctx context.Context, s Source, rejected error) error {
-	for later := true; ; later = false {
-		c := b.load(ctx, s, later)
+	for later := []config.Mode{config.Enforce, config.Observe}; ; later = later[1:] {
+		c := b.load(ctx, s, later...)
 		problems := c.loaded.Problems(func(_ *modules.Driver, p *modules.Policy) bool {
 			awaited := rejected == nil && !s.Config.Bypass && b.awaitsReplacement(p)
 			b.reloadState.loadFailed = b.reloadState.loadFailed || awaited
@@ -59,4 +61,28 @@ func (b *broker) startWith(ctx context.Context, s Source, rejected error) error 
 			return nil
 		}
 	}
+}
+
+// foresee reports a file that would leave this broker without policies, while it waits for
+// another's state directory. It is then not ready, so that a rollout keeps the other, which has them.
+func (b *broker) foresee(ctx context.Context) {
+	pool := modules.NewPool("", slog.New(slog.DiscardHandler))
+	problems := func(s Source, err error) error {
+		if err != nil {
+			return err
+		}
+		loaded := pool.Load(ctx, s.Config, modules.Options{NodeName: b.NodeName, Later: []config.Mode{config.Enforce, config.Observe}})
+		defer loaded.Release()
+		if found := loaded.Problems(func(*modules.Driver, *modules.Policy) bool { return true }); len(found) > 0 {
+			return found
+		}
+		return nil
+	}
+	rejected := problems(b.Inputs.Read())
+	if rejected != nil && problems(b.Inputs.lastGood(b.dir)) == nil {
+		rejected = nil
+	}
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	b.rejected = rejected
 }

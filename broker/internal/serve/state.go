@@ -6,6 +6,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/config"
@@ -16,10 +17,14 @@ import (
 	"github.com/csiward/csiward/broker/internal/registry"
 	"github.com/csiward/csiward/broker/internal/serve/modules"
 	"github.com/csiward/csiward/broker/internal/statedir"
+	"github.com/csiward/csiward/internal/wait"
 	"github.com/csiward/csiward/plugins"
 )
 
-const journalFile = "journal.db"
+const (
+	journalFile  = "journal.db"
+	foreseeEvery = 2 * time.Second
+)
 
 // wantedFiles is what the running config wants in stateDir.
 type wantedFiles struct {
@@ -27,6 +32,8 @@ type wantedFiles struct {
 	pulled   []registry.Reference
 	// lastGood is nil if the config is not good enough to fall back on.
 	lastGood *statedir.LastGood
+	// unsaved is the text of a file that is in force with a module that did not load.
+	unsaved []byte
 	// lastGoodSaved belongs to the keeper's goroutine.
 	lastGoodSaved bool
 }
@@ -35,10 +42,20 @@ type wantedFiles struct {
 // broker serves without one, and writes nothing there until it has it.
 func (b *broker) lock(ctx context.Context) {
 	b.admin = admin.NewServer(b.dir, b, b.Log)
+	waiting, taken := context.WithCancel(ctx)
+	var watching sync.WaitGroup
 	keeper := b.dir.Keep(ctx, func() {
+		b.foresee(waiting)
 		b.enter(report.Waiting)
+		watching.Go(func() {
+			for wait.Sleep(waiting, foreseeEvery) == nil {
+				b.foresee(waiting)
+			}
+		})
 		b.Log.Info("another broker holds the state directory; waiting to take over", "stateDir", b.dir.Path())
 	}, b.saveState, b.Log)
+	taken()
+	watching.Wait()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	if b.keeper = keeper; ctx.Err() == nil {
@@ -85,6 +102,9 @@ func (b *broker) want(c configuration) {
 			}
 		}
 	}
+	if c.Kind == report.FromFile && c.loaded.Broken() > 0 && !c.loaded.Loading() {
+		wanted.unsaved = c.Text
+	}
 	b.wanted.Store(wanted)
 }
 
@@ -105,8 +125,11 @@ func (b *broker) saveState() error {
 	if _, err := os.Stat(b.dir.Path(journalFile)); err != nil {
 		b.journal.Check()
 	}
-	b.findLostJournal()
+	b.journal.CheckLost()
 	err := cmp.Or(b.admin.Listen(), b.switches.Save(), b.books.Save(), b.skippedCalls.Save(), b.dir.SavePolicyNames(wanted.policies))
+	if wanted.unsaved != nil {
+		err = cmp.Or(err, b.dir.OutdateLastGood(wanted.unsaved))
+	}
 	if pulledErr := b.pulled.Save(wanted.pulled); pulledErr != nil {
 		return cmp.Or(err, pulledErr) // A last good config must not lack its modules.
 	}

@@ -75,6 +75,9 @@ func (d *driver) status() report.Driver {
 	}
 	for _, p := range d.setup.Loaded {
 		s.Policies = append(s.Policies, d.policyStatus(p))
+		if len(p.Uncovered) > 0 && p.Mode == config.Enforce {
+			s.Warnings = append(s.Warnings, p.Uncovered[0].String())
+		}
 	}
 	s.Held = d.held(s.Policies)
 	d.describeProfile(&s)

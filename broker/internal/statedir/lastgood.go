@@ -1,6 +1,7 @@
 package statedir
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
@@ -24,6 +25,8 @@ type LastGood struct {
 	Profiles map[string][]byte `json:"profiles,omitempty"`
 	// Wasm maps the path of each Wasm module in use to the SHA-256 of its file.
 	Wasm map[string]string `json:"wasm,omitempty"`
+	// Outdated is set once another file has been in force that could not be saved, since it lacked a module.
+	Outdated bool `json:"outdated,omitempty"`
 }
 
 // LastGood returns the saved config, or fs.ErrNotExist.
@@ -48,6 +51,16 @@ func (d Dir) SaveLastGood(g LastGood) error {
 	}
 	d.sweep(modulesDir, func(e fs.DirEntry) bool { return !slices.Contains(names, e.Name()) })
 	return nil
+}
+
+// OutdateLastGood notes that a file with this text is in force, and will not be saved.
+func (d Dir) OutdateLastGood(text []byte) error {
+	g, err := d.LastGood()
+	if err != nil || g.Outdated || bytes.Equal(g.Text, text) {
+		return nil //nolint:nilerr // one that cannot be read is not used
+	}
+	g.Outdated = true
+	return Save(d, lastGoodFile, g)
 }
 
 // HasLastGood reports whether the saved config's file is there.

@@ -253,10 +253,10 @@ func (c *Chain) Bypassed(l *Link, volumeID string) bool { return c.Standing(l, v
 func (c *Chain) Select(m *method.Method, r *policy.Request) []*Link {
 	var selected []*Link
 	for _, l := range c.links[m] {
-		if l.refusal != nil && !matches(l.Match, r) {
+		if l.refusal != nil && !l.matches(r) {
 			l = l.refusal
 		}
-		if !matches(l.Match, r) {
+		if !l.matches(r) {
 			continue
 		}
 		if l = c.Standing(l, r.VolumeId, true); l != nil {

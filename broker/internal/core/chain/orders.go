@@ -39,7 +39,9 @@ func (l *Link) addRefusal() {
 		key.clear(&p.Match)
 	}
 	twin := &Link{Policy: &p, method: l.method, ProbeMs: l.ProbeMs}
-	twin.hooks[Before] = l.hooks[Before]
+	if twin.hooks[Before] = l.hooks[Before]; l.method.Creates != "" {
+		twin.hooks = l.hooks // for its notes
+	}
 	l.refusal, twin.refusal = twin, twin
 }
 
@@ -61,22 +63,39 @@ func (c *Chain) Standing(l *Link, volumeID string, hasTurn bool) *Link {
 	}
 }
 
+// matches takes what an expansion leaves out for unknown, if the link can only refuse.
+func (l *Link) matches(r *policy.Request) bool {
+	m := l.Match
+	if l.refusal == l && l.method.Creates == "" && r.AccessMode == policy.AccessMode_ACCESS_MODE_UNSPECIFIED {
+		m.AccessModes, m.FsTypes = nil, nil
+	}
+	return matches(m, r)
+}
+
 // ordered returns what counts of a well-formed decision.
 func (l *Link) ordered(ctx context.Context, d *policy.Decision, at Moment) (*policy.Decision, error) {
-	// A module cannot tell a PV that is unknown from none. If it refuses the call all the same, that stands.
-	if _, checks := l.Module.(ChecksFacts); !checks && d.Reject == nil && l.method.Irreversible() && at == Before {
+	// To answer a delete is another way to keep the volume.
+	retains := at == Before && l.method.Delete && d.Answer != nil && slices.Contains(l.Grants, policy.Grant_SUCCEED)
+	// A module cannot tell a PV that is unknown from none. If it stops the call all the same, that stands.
+	if _, checks := l.Module.(ChecksFacts); !checks && d.Reject == nil && !retains && l.method.Irreversible() && at == Before {
 		if m := call.MessagesFrom(ctx); m != nil && m.UnknownVolume != nil {
 			return nil, m.UnknownVolume
 		}
 	}
-	switch {
-	case l.refusal != l:
+	if l.refusal != l {
 		return d, nil
-	case d.Reject == nil || d.Ground != policy.Ground_ORDER:
-		return &policy.Decision{}, nil
-	default:
-		return &policy.Decision{Reason: d.Reason, Reject: d.Reject, Count: d.Count}, nil
 	}
+	kept := &policy.Decision{}
+	if l.method.Creates != "" {
+		kept.Notes = d.Notes // or a quota would never fill
+	}
+	switch {
+	case retains:
+		kept.Reason, kept.Reject = d.Reason, &policy.Error{Code: policy.Code_UNAVAILABLE}
+	case d.Reject != nil && d.Ground == policy.Ground_ORDER:
+		kept.Reason, kept.Reject, kept.Count = d.Reason, d.Reject, d.Count
+	}
+	return kept, nil
 }
 
 // GuardsDeletes reports whether the policy can refuse a delete as an order.

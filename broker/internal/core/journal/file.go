@@ -40,6 +40,8 @@ type file struct {
 	changed bool
 	// aside is where a file that could not be used must still be moved.
 	aside string
+	// lost is such a file, of this run or an earlier one, until the operator has deleted it.
+	lost atomic.Pointer[lostFile]
 	// copyDue is set until the file that was read has been copied to a new one. A large file is not copied.
 	copyDue bool
 	// cleaned has, by key, the records that the copy gets in place of ones with credentials. Any file
@@ -127,6 +129,7 @@ func (f *file) create(changes []Change) error {
 		if err := os.Rename(f.path, f.aside); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
+		f.lost.Store(&lostFile{path: f.aside, moved: true})
 		f.aside = ""
 	}
 	return f.replace(func(put func([]pair) error) error {

@@ -53,6 +53,8 @@ type Change struct {
 
 // Journal holds the records of all drivers.
 type Journal struct {
+	// file is the store, if that is a real one.
+	file *file
 	boot Boot
 	disk Store
 	log  *slog.Logger
@@ -111,6 +113,7 @@ func SimulatedBoot(id string) Boot {
 func Open(path string, locked func() error, log *slog.Logger) *Journal {
 	disk := &file{path: path, locked: locked, log: log}
 	j := newJournal(disk, thisBoot(), log)
+	j.file = disk
 	j.start(func() ([]*Change, error) { return disk.read(func() { j.piecesRead.Add(1) }) })
 	return j
 }

@@ -40,12 +40,14 @@ type Note struct {
 	Summed  bool      `json:"summed,omitempty"`
 	Set     time.Time `json:"set"`
 	Expires time.Time `json:"expires"`
+	// Timed is set if a call that can be taken back, such as an attach, gave the note a time of its own.
+	Timed bool `json:"timed,omitempty"`
 }
 
 // Lasts reports whether the note stays until its volume's delete, whatever Expires says: it is a share of a total,
 // the volume exists, and the broker gets the controller's calls. Only a create gives a note a name.
 func (n *Note) Lasts() bool {
-	return n.Summed && n.ID != "" && (n.Service == ControllerService || n.Name != "")
+	return n.Summed && n.ID != "" && !n.Timed && (n.Service == ControllerService || n.Name != "")
 }
 
 // RecordKey is the key of the note's record.

@@ -25,12 +25,6 @@ const (
 	maxReadFailures = 60
 )
 
-// A file that cannot be used is moved to its path with one of these added.
-const (
-	DamagedSuffix = ".damaged"
-	NewerSuffix   = ".newer"
-)
-
 var (
 	errNewer   = errors.New("written in another format")
 	errDamaged = errors.New("the file is damaged")
@@ -39,6 +33,7 @@ var (
 // read returns the stored records, and an error only if a later try may get them.
 // It writes nothing, so it works on a frozen, full or read-only disk.
 func (f *file) read(progress func()) (stored []*Change, err error) {
+	f.lost.Store(f.findLost())
 	found, err := os.Stat(f.path)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, fs.ErrPermission) {
 		return nil, nil
@@ -71,10 +66,11 @@ func (f *file) read(progress func()) (stored []*Change, err error) {
 	case fromSystem && !errors.Is(err, fs.ErrPermission) && !found.IsDir() && f.readFailures < maxReadFailures:
 		return nil, err
 	case errors.Is(err, errNewer):
-		f.aside = f.path + NewerSuffix
+		f.aside = f.path + newerSuffix
 	default:
-		f.aside = f.path + DamagedSuffix
+		f.aside = f.path + damagedSuffix
 	}
+	f.lost.Store(&lostFile{path: f.aside})
 	f.log.Error("cannot use the journal; starting an empty one, so no existing mount will be undone", "path", f.path, "movedTo", f.aside, "error", err)
 	return nil, nil
 }

@@ -32,11 +32,17 @@ type Change struct {
 // Apply makes all of the changes in the journal or, past a limit, none. It returns
 // the provisional ones, for TakeBack.
 func (s *Store) Apply(owner Owner, of Subject, asked []*policy.NoteChange) (provisional []Change, commit journal.Commit, err error) {
-	changes, commit, err := s.apply(owner, of, journal.ControllerService, asked)
+	changes, commit, err := s.apply(owner, of, origin{service: journal.ControllerService}, asked)
 	return onlyProvisional(changes), commit, err
 }
 
-func (s *Store) apply(owner Owner, of Subject, service string, asked []*policy.NoteChange) (made []Change, commit journal.Commit, err error) {
+// origin is the call that a decision is about.
+type origin struct {
+	service    string
+	reversible bool
+}
+
+func (s *Store) apply(owner Owner, of Subject, from origin, asked []*policy.NoteChange) (made []Change, commit journal.Commit, err error) {
 	if of == (Subject{}) && slices.ContainsFunc(asked, func(c *policy.NoteChange) bool { return !c.Shared }) {
 		return nil, commit, errors.New("it changes a volume's note, and this call names no volume; make the note shared")
 	}
@@ -45,7 +51,7 @@ func (s *Store) apply(owner Owner, of Subject, service string, asked []*policy.N
 		of = b.resolve(of)
 		changes := make([]Change, len(asked))
 		for i, c := range asked {
-			changes[i] = s.plan(owner, of, service, c)
+			changes[i] = s.plan(owner, of, from, c)
 			b.swap(changes[i].before, changes[i].after)
 		}
 		err = b.check(changes)
@@ -65,15 +71,15 @@ func (s *Store) apply(owner Owner, of Subject, service string, asked []*policy.N
 	return made, commit, err
 }
 
-func (s *Store) plan(owner Owner, of Subject, service string, c *policy.NoteChange) Change {
+func (s *Store) plan(owner Owner, of Subject, from origin, c *policy.NoteChange) Change {
 	if c.Shared {
 		of = Subject{}
 	}
 	change := Change{before: s.notebook(owner).sheets[of.key()][c.Key], provisional: c.Provisional, remote: s.book == nil}
 	if now := s.now(); !c.Clear {
 		change.after = &journal.Note{
-			Policy: owner.Policy, Observed: owner.Observed, Kind: of.Kind, ID: of.ID, Name: of.Name, Service: service,
-			Key: c.Key, Text: c.Text, Number: c.Number, Summed: c.Summed,
+			Policy: owner.Policy, Observed: owner.Observed, Kind: of.Kind, ID: of.ID, Name: of.Name, Service: from.service,
+			Key: c.Key, Text: c.Text, Number: c.Number, Summed: c.Summed, Timed: c.Summed && from.reversible && c.KeepMs > 0,
 			Set: now, Expires: now.Add(cmp.Or(time.Duration(c.KeepMs)*time.Millisecond, defaultKeep)),
 		}
 	}

@@ -52,8 +52,8 @@ func (s *Store) Decide(ctx context.Context, q Question) (provisional []Change, c
 	}
 	defer unlock()
 	if !remote {
-		if err := s.missing(); err != nil && q.Whole {
-			return nil, commit, err
+		if err := s.book.Incomplete(); err != nil && q.Whole {
+			return nil, commit, fmt.Errorf("its notes may be missing: %w", err)
 		}
 		changes, commit, err := s.decide(q)
 		return onlyProvisional(changes), commit, err
@@ -70,24 +70,12 @@ func (s *Store) Decide(ctx context.Context, q Question) (provisional []Change, c
 	return onlyProvisional(changes), commit, err
 }
 
-// missing says why the journal may lack notes that were stored.
-func (s *Store) missing() error {
-	switch {
-	case !s.book.Loaded():
-		return errors.New("its notes are in the journal, which cannot be read yet; csiward status says why")
-	case s.Lost != nil:
-		return s.Lost()
-	default:
-		return nil
-	}
-}
-
 func (s *Store) decide(q Question) ([]Change, journal.Commit, error) {
 	asked, err := q.Decide(s.Read(q.Owner, q.Subject, q.Totals))
 	if err != nil || len(asked) == 0 {
 		return nil, journal.Commit{}, err
 	}
-	changes, commit, err := s.apply(q.Owner, q.Subject, q.service(), asked)
+	changes, commit, err := s.apply(q.Owner, q.Subject, origin{q.service(), !q.Method.Irreversible()}, asked)
 	if err != nil && !errors.Is(err, ErrFull) {
 		err = fmt.Errorf("malformed decision: %w", err)
 	}

@@ -39,9 +39,6 @@ const (
 
 // Store holds the notes of one driver's policies.
 type Store struct {
-	// Lost, if set before the first decision, says why an earlier journal's notes are gone, until the operator has accepted that.
-	Lost func() error
-
 	// book is nil in a draft or a copy of the remote's notes.
 	book   *journal.Book
 	remote *rounds

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/core/journal"
+	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -93,12 +94,28 @@ func TestATotalFollowsItsVolumes(t *testing.T) {
 func TestAShareLastsOnlyWhereItsDeleteIsSeen(t *testing.T) {
 	r := newRig(t)
 	for i, row := range []struct{ service, name string }{{journal.ControllerService, ""}, {"", "created"}, {journal.NodeService, ""}, {"", ""}} {
-		if _, _, err := r.Store.apply(owner, Subject{Volume, fmt.Sprint(i), row.name}, row.service, []*policy.NoteChange{share(1<<i, 0)}); err != nil {
+		if _, _, err := r.Store.apply(owner, Subject{Volume, fmt.Sprint(i), row.name}, origin{service: row.service}, []*policy.NoteChange{share(1<<i, 0)}); err != nil {
 			t.Fatal(err)
 		}
 	}
 	r.now = r.now.AddDate(20, 0, 0)
 	r.wantTotal(1 + 2)
+}
+
+func TestAShareThatAnAttachHasTimedExpires(t *testing.T) {
+	r := newRig(t)
+	for i, keep := range []time.Duration{0, time.Second} {
+		if _, _, err := r.Decide(t.Context(), Question{
+			Owner: owner, Subject: id(fmt.Sprint(i)), Method: method.Find(policy.ControllerPublishVolume),
+			Decide: func(*policy.Notes) ([]*policy.NoteChange, error) { return []*policy.NoteChange{share(1<<i, keep)}, nil },
+		}); err != nil {
+			t.Fatal(err)
+		}
+	}
+	r.wantTotal(1 + 2)
+	r.reopen()
+	r.now = r.now.AddDate(1, 0, 0)
+	r.wantTotal(1)
 }
 
 func TestOnlyAnUnchangedNoteIsTakenBack(t *testing.T) {

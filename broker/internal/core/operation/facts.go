@@ -37,12 +37,12 @@ type facts struct {
 	past            lazy[*policy.Past]
 	target, staging pathFacts
 	// stage is gathered without probes, and probedStage with them.
-	stage, probedStage      lazy[*policy.Stage]
-	livePublishes           lazy[[]string]
-	attachments             lazy[*policy.Attachments]
-	reported                lazy[*policy.Reported]
-	disk, unprobedDisk      lazy[*policy.Disk]
-	volume, confirmedVolume lazy[volumeFact]
+	stage, probedStage    lazy[*policy.Stage]
+	livePublishes         lazy[[]string]
+	attachments           lazy[*policy.Attachments]
+	reported              lazy[*policy.Reported]
+	disk, unprobedDisk    lazy[*policy.Disk]
+	volume, awaitedVolume lazy[volumeFact]
 }
 
 type pathFacts struct {
@@ -152,18 +152,18 @@ type volumeFact struct {
 	unknown error
 }
 
-// volumeFor has the API server confirm the PV where an order may depend on it to stop a delete.
+// volumeFor has the API server confirm the PV where an order may depend on it to stop what cannot be taken back.
 func (f *facts) volumeFor(l *chain.Link, wanted chain.Facts) volumeFact {
 	o := f.o
 	if !wanted.Has(policy.Fact_PERSISTENT_VOLUME) || o.core.Cluster == nil || o.Request.VolumeId == "" {
 		return volumeFact{}
 	}
-	confirm, fact := o.Method.Delete && !l.Observe && f.result == nil, &f.volume
-	if confirm {
-		fact = &f.confirmedVolume
+	fact, limit := &f.awaitedVolume, volumeTimeout
+	if l.Observe || o.Method.Teardown() || f.result != nil {
+		fact, limit = &f.volume, 0
 	}
 	return fact.get(func() volumeFact {
-		limit := volumeTimeout
+		confirm := o.Method.Irreversible() && limit > 0
 		if left := time.Until(f.deadline); left > 0 {
 			limit = min(limit, left*3/4) // so that the caller hears why
 		}

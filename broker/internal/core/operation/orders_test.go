@@ -14,6 +14,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/core/chain"
 	"github.com/csiward/csiward/broker/internal/core/journal"
 	"github.com/csiward/csiward/broker/internal/core/operation"
+	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -58,6 +59,41 @@ func TestG14AModuleThatAsksForAPVThatCannotBeRead(t *testing.T) {
 	})
 }
 
+func TestG14WhatABypassLeavesOfAnOrder(t *testing.T) {
+	use := func(r *rig, p chain.Policy) {
+		p.Own, p.OutlastsBypass = true, func(*method.Method, string) bool { return true }
+		r.bypassed.Store(p.Name, true)
+		r.use(p)
+	}
+	test(t, "a delete that it would answer does not reach the driver", func(r *rig) {
+		use(r, r.deciding(policy.DeleteVolume, chain.Before, &policy.Decision{Answer: &policy.Answer{}}, policy.Grant_SUCCEED))
+		r.call(&csi.DeleteVolumeRequest{VolumeId: volume}, codes.Unavailable)
+		r.wantSent()
+	})
+	test(t, "a create is noted, and not edited", func(r *rig) {
+		use(r, r.load("quota", asking{
+			&policy.Hook{Methods: []string{policy.CreateVolume}, Before: true, Facts: []policy.Fact{policy.Fact_NOTES}},
+			&policy.Decision{Reason: "counted", Notes: []*policy.NoteChange{{Key: "n", Number: 1}}, Edit: &policy.Edits{Parameters: map[string]string{"a": "b"}}},
+		}, ""))
+		r.call(&csi.CreateVolumeRequest{Name: "new", VolumeCapabilities: []*csi.VolumeCapability{capability()}}, codes.OK)
+		if sent := r.wantSent(policy.CreateVolume)[0].(*csi.CreateVolumeRequest); len(sent.Parameters) > 0 || len(r.core.Notes.Find("new")) != 1 {
+			r.Errorf("the driver got %v, and the notes are %v", sent, r.core.Notes.All())
+		}
+	})
+}
+
+func TestG14AnExpansionThatNamesNoFilesystem(t *testing.T) {
+	test(t, "is held to a limit for one", func(r *rig) {
+		p := r.deciding(policy.ControllerExpandVolume, chain.Before, policy.Reject(policy.Code_OUT_OF_RANGE, "too large"))
+		p.Own, p.Match.FsTypes = true, []string{"xfs"}
+		r.use(p)
+		expand := &csi.ControllerExpandVolumeRequest{VolumeId: volume, CapacityRange: &csi.CapacityRange{RequiredBytes: 1}}
+		r.call(expand, codes.OutOfRange)
+		expand.VolumeCapability = capability()
+		r.call(expand, codes.OK)
+	})
+}
+
 func TestG14NotesThatCannotBeReadYet(t *testing.T) {
 	test(t, "keep a delete waiting, and no attach", func(r *rig) {
 		r.stop()
@@ -72,7 +108,7 @@ func TestG14NotesThatCannotBeReadYet(t *testing.T) {
 		}, nil}, "")
 		p.Own = true
 		r.use(p)
-		r.wantText(r.call(&csi.DeleteVolumeRequest{VolumeId: volume}, codes.Unavailable), "cannot be read yet")
+		r.wantText(r.call(&csi.DeleteVolumeRequest{VolumeId: volume}, codes.Unavailable), "has not been read yet")
 		r.call(attach("node"), codes.OK)
 		close(readable)
 		synctest.Wait()

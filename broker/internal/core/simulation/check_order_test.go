@@ -100,6 +100,12 @@ func (c *checker) checkAsked(r *rpc) {
 	case got.method.Changes() && !r.undo():
 		c.fail("G4", "the broker originated rpc %d, %s", r.rpc, got)
 	}
+	c.checkNode(r)
+}
+
+// checkNode is G7: which node an attach or a detach may name.
+func (c *checker) checkNode(r *rpc) {
+	asked, got := r.owner.request, r.request
 	if s := c.thing(asked.key()).success; got.is(detach) && len(r.owner.rpcs) == 0 && s != nil && !c.leases.unread {
 		r.owner.attachedAs = s.rpc.request.node
 	}

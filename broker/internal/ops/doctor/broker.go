@@ -62,7 +62,7 @@ func (e *exam) policies() {
 		}
 	}
 	for _, warning := range e.driver.Warnings {
-		e.find(report.HarmfulSetting, "A setting harms this driver.", "Remove the setting, or use profile: auto, which leaves it out.").saw("%s", warning)
+		e.find(report.HarmfulSetting, "A setting harms this driver.", "Change the setting as the warning says, or use profile: auto, which has no such setting.").saw("%s", warning)
 	}
 	for _, k := range e.driver.Kubernetes {
 		if k.Problem != "" {

@@ -122,8 +122,8 @@ func (e *exam) incidents() {
 		var f finding
 		switch {
 		case i.Kind == trace.Broke:
-			f = e.findBroken(report.ModuleFailing, i.Policy, fmt.Sprintf("The module of policy %s fails, so onError decides its calls.", i.Policy),
-				"Fix what the error names. A module may need a higher timeout or more memory.")
+			f = e.findBroken(report.ModuleFailing, i.Policy, fmt.Sprintf("Policy %s fails to decide, so onError decides its calls.", i.Policy),
+				"Fix what the error names.")
 		case i.Kind == trace.Hid && i.Call.Count >= hiddenOften:
 			f = e.find(report.ErrorsHidden, fmt.Sprintf("%s fails with %s, and policy %s answers OK.", i.Call.Method, i.Code, i.Policy),
 				"Pods keep what was mounted, which grows stale. Look for the cause in the driver's log.").explain(i.Volume)

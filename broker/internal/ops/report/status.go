@@ -48,6 +48,9 @@ func (s Status) Unready() string {
 	switch s.Phase {
 	case Waiting:
 		// A rolling update removes the old broker only once this one is ready.
+		if len(s.Config.Problems) > 0 {
+			return "it would take over without policies: " + s.Config.Problems[0]
+		}
 		return ""
 	case Serving, Lingering:
 		if s.Config.Source == NoPolicies {

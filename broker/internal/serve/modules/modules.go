@@ -27,8 +27,8 @@ type Options struct {
 	Copies map[string]string
 	// Off loads the policies with mode: off too.
 	Off bool
-	// Later leaves modules unloaded. The calls that they may enforce on then wait until the load's context ends.
-	Later bool
+	// Later leaves the modules with these modes unloaded. The calls that they may enforce on then wait until the load's context ends.
+	Later []config.Mode
 }
 
 // Loaded is a config's drivers, in its order, with their policies loaded.
@@ -54,6 +54,8 @@ type Policy struct {
 	Failure *config.Problem
 	// Problems are those that the loaded module found, or has, with its config.
 	Problems, Warnings config.Problems
+	// Uncovered are the warnings of calls that cannot be taken back, and that covers leaves out.
+	Uncovered config.Problems
 	// Fresh is set if the module was loaded for this config, and not reused.
 	Fresh bool
 
@@ -74,7 +76,7 @@ func (p *Pool) Load(ctx context.Context, c *config.Config, o Options) Loaded {
 		}
 	}
 	for _, p := range loaded.All() {
-		if o.Later && p.Mode != config.Off && p.Config.Wasm+p.Config.Exec != "" {
+		if slices.Contains(o.Later, p.Mode) && p.Config.Wasm+p.Config.Exec != "" {
 			p.standIn = whileLoading(p, ctx.Done())
 		}
 	}
@@ -118,7 +120,7 @@ func (l Loaded) load(ctx context.Context, wanted func(*Policy) bool) {
 
 func (d *Driver) load(ctx context.Context, p *Policy) {
 	c := p.Config
-	p.Failure, p.Problems, p.Warnings = nil, nil, nil
+	p.Failure, p.Problems, p.Warnings, p.Uncovered = nil, nil, nil, nil
 	key := moduleKey{
 		listen: d.Listen, name: c.Name, use: c.Use, pin: c.SHA256,
 		settings: c.SettingsJSON, seesMounts: d.SeesMounts, timeout: c.Timeout, memory: c.Memory,
@@ -164,7 +166,10 @@ func (d *Driver) load(ctx context.Context, p *Policy) {
 	}
 	for _, m := range chain.Methods(p.chainPolicy()) {
 		if len(c.Covers) > 0 && !slices.Contains(c.Covers, m.Name) {
-			p.Warnings = append(p.Warnings, c.Problem([]string{"covers"}, "lacks "+m.Name+", which would pass the module by while it is not loaded; add it", "", nil))
+			problem := c.Problem([]string{"covers"}, "lacks "+m.Name+", which would pass the module by while it is not loaded; add it", "", nil)
+			if p.Warnings = append(p.Warnings, problem); m.Irreversible() {
+				p.Uncovered = append(p.Uncovered, problem)
+			}
 		}
 	}
 	for _, warning := range p.module.Manifest().GetWarnings() {
