@@ -14,7 +14,10 @@ import (
 // explain adds the likely fix to one of CEL's errors.
 func (c *compiler) explain(env *cel.Env, text string, e *cel.Error) string {
 	message, _, _ := strings.Cut(e.Message, " (in container")
-	switch {
+	undeclared, _ := strings.CutPrefix(message, "undeclared reference to ")
+	switch name := strings.Trim(undeclared, "'"); {
+	case c.list.Variables[name] != nil:
+		return message + "; write " + variablePrefix + name
 	case message == "undeclared reference to 'reply'":
 		return "there is a reply only in a rule with after: success"
 	case message == "undeclared reference to 'outcome'":
@@ -30,6 +33,13 @@ func (c *compiler) explain(env *cel.Env, text string, e *cel.Error) string {
 		return message + `; write a size as quantity("1Ti"), an enum's value as Code.NOT_FOUND, and a number's text as string(…)`
 	}
 	return message
+}
+
+func explainSyntax(e *cel.Error) string {
+	if strings.Contains(e.Message, `\`) && (strings.Contains(e.Message, "token recognition") || strings.Contains(e.Message, "escape")) {
+		return e.Message + `; write a pattern with backslashes as a raw string, as in r"\d+"`
+	}
+	return e.Message
 }
 
 // fieldsAt finds the selection with this ID, and the fields that its operand has.

@@ -126,7 +126,7 @@ func parse(env *cel.Env, text string) (*cel.Ast, *mistake) {
 	}
 	parsed, issues := env.Parse(text)
 	if issues.Err() != nil {
-		return nil, firstMistake(text, issues, func(e *cel.Error) string { return e.Message })
+		return nil, firstMistake(text, issues, explainSyntax)
 	}
 	return parsed, nil
 }

@@ -13,120 +13,195 @@ import (
 // out many times, and a few characters can double one, as {a: a} does.
 const maxParts = 32
 
-func partsOf(t *types.Type) int {
-	parts := 1
-	for _, parameter := range t.Parameters() {
-		parts += partsOf(parameter)
-	}
-	return parts
+// shape is as much of a type as its size depends on. It is nil for a simple type, and for one that csiward declares.
+type shape struct {
+	// holds is set for a list, a map and an optional. Any other shape is open, as the item
+	// of [] is, and takes its type from its uses.
+	holds, keyed, optional bool
+	key, item              *shape
+	// became is what an open shape has turned out to be.
+	became *shape
 }
 
-// nesting finds, before an expression is checked, about how many parts its types can have.
+func listOf(item *shape) *shape     { return &shape{holds: true, item: item} }
+func optionalOf(item *shape) *shape { return &shape{holds: true, optional: true, item: item} }
+func mapOf(key, item *shape) *shape { return &shape{holds: true, keyed: true, key: key, item: item} }
+
+func shapeOf(t *types.Type) *shape {
+	switch parts := t.Parameters(); {
+	case len(parts) == 0:
+		return nil
+	case t.Kind() == types.MapKind:
+		return mapOf(shapeOf(parts[0]), shapeOf(parts[1]))
+	case t.Kind() == types.OpaqueKind:
+		return optionalOf(shapeOf(parts[0]))
+	default:
+		return listOf(shapeOf(parts[0]))
+	}
+}
+
+func (s *shape) now() *shape {
+	for s != nil && s.became != nil {
+		s = s.became
+	}
+	return s
+}
+
+// parts appends those of s, and stops once there are too many.
+func (s *shape) parts(found []*shape) []*shape {
+	s = s.now()
+	if found = append(found, s); s == nil || !s.holds || len(found) > maxParts {
+		return found
+	}
+	if s.keyed {
+		found = s.key.parts(found)
+	}
+	return s.item.parts(found)
+}
+
+func (s *shape) tooLarge() bool { return len(s.parts(nil)) > maxParts }
+
+// join makes shapes agree, as the checker does for the items of a list, and returns the largest.
+func join(all ...*shape) (largest *shape) {
+	for _, s := range all {
+		a, b := largest.now(), s.now()
+		if len(b.parts(nil)) > len(a.parts(nil)) || a == nil || b != nil && b.holds && !a.holds {
+			a, b = b, a
+		}
+		switch largest = a; {
+		case b == nil || a.tooLarge():
+		case b.holds:
+			join(a.key, b.key)
+			join(a.item, b.item)
+		case !slices.Contains(a.parts(nil), b):
+			b.became = a
+		}
+	}
+	return largest
+}
+
+// at is the shape of s[key], or with optional that of s[?key].
+func (s *shape) at(key *shape, optional bool) (item *shape) {
+	if s = s.now(); s != nil && s.optional {
+		s, optional = s.item.now(), true
+	}
+	if s != nil {
+		s = join(s, mapOf(key, &shape{}))
+		item = s.item
+	}
+	if optional {
+		return optionalOf(item)
+	}
+	return item
+}
+
+// held is the item of a list or an optional.
+func (s *shape) held() *shape {
+	item := &shape{}
+	join(listOf(item), s)
+	return item
+}
+
+// nesting finds, before an expression is checked, about how many parts its types will have.
 type nesting struct {
-	// named has the parts of variables, and of the names that loops and cel.bind declare.
-	named map[string]int
-	most  int
-	// An empty list, map or optional takes its type from its uses. Behind a name those can be anywhere,
-	// so it has the assumed parts. open counts such values.
-	assumed, open int
+	// named has variables, and the names that loops and cel.bind declare.
+	named map[string]*shape
+	seen  []*shape
 }
 
-// nestsTooDeep takes the parts of the variables that the expression uses.
-func nestsTooDeep(parsed *ast.AST, variables map[string]int) bool {
-	n := nesting{named: variables, assumed: 1}
-	// Each open value may take the type of one that holds another.
-	for round := 0; round <= n.open && n.most <= maxParts; round++ {
-		n.open = 0
-		n.parts(parsed.Expr(), false)
-		n.assumed = n.most
-	}
-	return n.most > maxParts
+// nestsTooDeep takes the variables that the expression uses.
+func nestsTooDeep(parsed *ast.AST, variables map[string]*shape) bool {
+	n := nesting{named: variables}
+	n.of(parsed.Expr())
+	return slices.ContainsFunc(n.seen, (*shape).tooLarge)
 }
 
-func (n *nesting) parts(e ast.Expr, named bool) int {
-	largest := func(all ...ast.Expr) int {
-		if len(all) == 0 && named {
-			n.open++
-			return n.assumed
-		}
-		parts := 1
-		for _, part := range all {
-			parts = max(parts, n.parts(part, named))
-		}
-		return parts
+func (n *nesting) each(all []ast.Expr) (shapes []*shape) {
+	for _, e := range all {
+		shapes = append(shapes, n.of(e))
 	}
-	parts := 1
-	switch e.Kind() { //nolint:exhaustive // a literal has one
+	return shapes
+}
+
+func (n *nesting) of(e ast.Expr) (s *shape) {
+	switch e.Kind() { //nolint:exhaustive // a literal is simple
 	case ast.IdentKind:
-		parts = n.named[e.AsIdent()]
+		s = n.named[e.AsIdent()]
 	case ast.SelectKind:
-		parts = max(largest(e.AsSelect().Operand()), n.named[variableAt(e)])
+		s = join(n.of(e.AsSelect().Operand()).at(nil, false), n.named[variableAt(e)])
 	case ast.ListKind:
-		parts += largest(e.AsList().Elements()...)
+		s = listOf(join(append(n.each(e.AsList().Elements()), &shape{})...))
 	case ast.MapKind:
-		var keys, values []ast.Expr
+		s = mapOf(&shape{}, &shape{})
 		for _, entry := range e.AsMap().Entries() {
-			keys, values = append(keys, entry.AsMapEntry().Key()), append(values, entry.AsMapEntry().Value())
+			s = mapOf(join(s.key, n.of(entry.AsMapEntry().Key())), join(s.item, n.of(entry.AsMapEntry().Value())))
 		}
-		parts += largest(keys...) + largest(values...)
 	case ast.StructKind:
 		for _, field := range e.AsStruct().Fields() {
-			largest(field.AsStructField().Value())
+			n.of(field.AsStructField().Value())
 		}
 	case ast.CallKind:
-		call := e.AsCall()
-		if args := call.Args(); call.FunctionName() == "orValue" && n.declared(call.Target()) ||
-			call.FunctionName() == operators.Conditional && slices.ContainsFunc(args[1:], n.declared) {
-			named = false // an empty default takes the type of what it stands in for
-		}
-		parts = callParts(call, largest)
+		s = n.call(e.AsCall())
 	case ast.ComprehensionKind:
-		parts = n.loopParts(e.AsComprehension(), named)
+		s = n.loop(e.AsComprehension())
 	}
-	parts = min(max(parts, 1), maxParts+1)
-	n.most = max(n.most, parts)
-	return parts
+	n.seen = append(n.seen, s)
+	return s
 }
 
-// declared reports whether e is a part of something like request, whose type is settled.
-func (n *nesting) declared(e ast.Expr) bool {
-	if operand, _, ok := selection(e); ok {
-		return n.declared(operand)
+func (n *nesting) call(call ast.CallExpr) *shape {
+	args := n.each(call.Args())
+	if call.IsMemberFunction() {
+		args = slices.Insert(args, 0, n.of(call.Target()))
 	}
-	if name := e.AsCall().FunctionName(); name == operators.Index || name == operators.OptIndex {
-		return n.declared(e.AsCall().Args()[0])
-	}
-	return e.Kind() == ast.IdentKind && n.named[e.AsIdent()] == 0
-}
-
-func callParts(call ast.CallExpr, largest func(...ast.Expr) int) int {
-	switch name, args := call.FunctionName(), call.Args(); {
-	case slices.Contains([]string{"of", "ofNonZeroValue", "none", "type"}, name[strings.LastIndex(name, ".")+1:]):
-		return 1 + largest(args...)
-	case name == "value" && call.IsMemberFunction():
-		return largest(call.Target()) - 1
-	case name == operators.Conditional && args[2].AsCall().FunctionName() == "optional.none": // as optMap writes it
-		return largest(args[:2]...)
-	case name == "cel.@mapInsert" && len(args) == 3:
-		return 1 + largest(args[1]) + largest(args[2])
-	case call.IsMemberFunction():
-		return largest(append(slices.Clone(args), call.Target())...)
+	args = append(args, nil, nil, nil) // The call may have too few.
+	switch name := call.FunctionName(); strings.TrimPrefix(name, "optional.") {
+	case "of", "ofNonZeroValue", "none", "type":
+		return optionalOf(join(append(args, &shape{})...))
+	case "first", "last":
+		return optionalOf(args[0].held())
+	case "value", "orValue":
+		return join(args[0].held(), args[1])
+	case operators.Index, operators.OptIndex, operators.OptSelect:
+		return args[0].at(args[1], name != operators.Index)
+	case operators.In:
+		if among := args[1].now(); among != nil && among.keyed {
+			join(args[0], among.key)
+		} else {
+			join(args[0], among.held())
+		}
+	case operators.Equals, operators.NotEquals:
+		join(args...)
+	case "size", "hasValue", "join", "format", operators.LogicalAnd, operators.LogicalOr, operators.LogicalNot:
+	case operators.Conditional:
+		return join(args[1:]...)
+	case "cel.@mapInsert":
+		if len(call.Args()) == 3 {
+			return join(args[0], mapOf(args[1], args[2]))
+		}
+		fallthrough
 	default:
-		return largest(args...)
+		return join(args...)
 	}
+	return nil
 }
 
-func (n *nesting) loopParts(loop ast.ComprehensionExpr, named bool) int {
-	// A loop's own accumulator is out of reach of what is written, and cel.bind has no range.
-	accumulator, item := n.parts(loop.AccuInit(), !strings.HasPrefix(loop.AccuVar(), "@result")), 1
-	if loop.IterVar() != "#unused" {
-		item = n.parts(loop.IterRange(), true) - 1
+func (n *nesting) loop(loop ast.ComprehensionExpr) *shape {
+	over, accumulator := n.of(loop.IterRange()).now(), n.of(loop.AccuInit())
+	var first, second *shape
+	switch {
+	case over == nil:
+	case over.keyed || loop.HasIterVar2():
+		first, second = over.key, over.item
+	default:
+		first = over.item
 	}
-	// A name that hides another keeps the larger count, which holds for both.
-	for name, parts := range map[string]int{loop.AccuVar(): accumulator, loop.IterVar(): item, loop.IterVar2(): item} {
-		defer func(outer int) { n.named[name] = outer }(n.named[name])
-		n.named[name] = max(n.named[name], parts)
+	for name, s := range map[string]*shape{loop.AccuVar(): accumulator, loop.IterVar(): first, loop.IterVar2(): second} {
+		defer func(outer *shape) { n.named[name] = outer }(n.named[name])
+		if name != "" {
+			n.named[name] = s
+		}
 	}
-	n.named[loop.AccuVar()] = max(accumulator, n.parts(loop.LoopStep(), named))
-	return n.parts(loop.Result(), named)
+	n.named[loop.AccuVar()] = join(accumulator, n.of(loop.LoopStep()))
+	return n.of(loop.Result())
 }

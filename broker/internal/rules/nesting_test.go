@@ -19,10 +19,11 @@ func nested(count int, first, next, last string) string {
 func TestCheckingEndsForEveryShape(t *testing.T) {
 	const deep, costly = "too deeply", "nest fewer loops"
 	times := strings.Repeat
-	opened, unified := "", "true"
+	opened, unified, indexed := "", "true", "true"
 	for i := range 60 {
 		opened += fmt.Sprintf("cel.bind(e%d,[],", i)
 		unified += fmt.Sprintf("&&e%d==[{e%d:e%[2]d}]", i, (i+1)%60)
+		indexed += fmt.Sprintf("&&e%d[e%d]==e%[2]d", i, (i+1)%60)
 	}
 	for name, test := range map[string]struct{ when, variables, problem string }{
 		"binds":               {when: nested(30, "1", "@+1", "@>0")},
@@ -33,6 +34,7 @@ func TestCheckingEndsForEveryShape(t *testing.T) {
 		"binds of maps":       {when: nested(100, "1", "{@:@}", "@==@"), problem: deep},
 		"binds of dyn":        {when: nested(100, "1", "dyn({@:@})", "(true?@:@)==@"), problem: deep},
 		"binds of empties":    {when: opened + unified + times(")", 60), problem: deep},
+		"keys of empties":     {when: strings.ReplaceAll(opened, "[]", "{}") + indexed + times(")", 60), problem: deep},
 		"nested loops":        {when: times("[1].all(a,", 100) + "true" + times(")", 100)},
 		"nested wide loops":   {when: times("[1,2].all(a,", 100) + "true" + times(")", 100), problem: costly},
 		"loops in a row":      {when: "[1]" + times(".map(a,a+1).filter(a,a>0)", 100) + "!=[]"},
@@ -65,6 +67,28 @@ func TestCheckingEndsForEveryShape(t *testing.T) {
 		_, err := load(t, policyOf("methods: CreateVolume, report: x, when: '"+test.when+"'")+test.variables, false)
 		if (err == nil) != (test.problem == "") || err != nil && !strings.Contains(err.Error(), test.problem) {
 			t.Errorf("%s: got %.300v, want %q", name, err, test.problem)
+		}
+	}
+}
+
+func TestEmptyValuesDoNotCountAsNesting(t *testing.T) {
+	dozens := func(each string) string {
+		text, sum := `cel.bind(t,{"a":{"x":["1"]},"b":{}},`, "0"
+		for i := range 36 {
+			text, sum = text+fmt.Sprintf("cel.bind(v%d,%s,", i, each), sum+fmt.Sprintf("+size(v%d)", i)
+		}
+		return text + sum + ">0" + strings.Repeat(")", 37)
+	}
+	for _, when := range []string{
+		`cel.bind(tiers, {"gold": {"iops": "9000"}, "silver": {}, "bronze": {}}, "iops" in tiers[request.name])`,
+		`[{"a":"x"}` + strings.Repeat(",{}", 50) + `].exists(m, "a" in m)`,
+		strings.Repeat(`[{},{}].all(m, m == {}) && `, 40) + "true",
+		dozens(`t[?"a"].orValue({})`), dozens(`t.?a.?x.orValue([])`), dozens(`request.?parameters.orValue({})`),
+		dozens(`{}`), dozens(`[]`), dozens(`"a" in t ? t.a : {}`), dozens(`{"a": [], "b": []}`),
+		nested(36, `{"a": "b"}`, `size(@) > 0 ? @ : {}`, `@ != {}`),
+	} {
+		if _, err := load(t, policyOf("methods: CreateVolume, report: x, when: '"+when+"'"), false); err != nil {
+			t.Errorf("%.100s: %.300v", when, err)
 		}
 	}
 }

@@ -31,10 +31,10 @@ const reported = ""
 // useVariables compiles those that an expression names, and returns an environment that has them.
 func (c *compiler) useVariables(x *expression, parsed *ast.AST) (*cel.Env, *mistake) {
 	var declared []cel.EnvOption
-	parts := map[string]int{}
+	shapes := map[string]*shape{}
 	for _, e := range nodes(parsed) {
 		name := variableAt(e)
-		if name == "" || parts[name] > 0 {
+		if _, done := shapes[name]; name == "" || done {
 			continue
 		}
 		v, m := c.variable(name, indexOf(parsed, e))
@@ -44,9 +44,9 @@ func (c *compiler) useVariables(x *expression, parsed *ast.AST) (*cel.Env, *mist
 		for field := range v.fields {
 			x.names(field, indexOf(parsed, e))
 		}
-		declared, parts[name] = append(declared, cel.Variable(name, v.output)), partsOf(v.output)
+		declared, shapes[name] = append(declared, cel.Variable(name, v.output)), shapeOf(v.output)
 	}
-	if nestsTooDeep(parsed, parts) {
+	if nestsTooDeep(parsed, shapes) {
 		return nil, &mistake{0, "the expression nests lists, maps or optional values too deeply; flatten them, or move parts to variables"}
 	}
 	if len(declared) == 0 {
