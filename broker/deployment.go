@@ -85,7 +85,8 @@ func LoadOutline(ctx context.Context, c Config) (Outline, error) {
 	loaded := modules.NewPool("", slog.New(slog.DiscardHandler)).Load(ctx, s.Config, modules.Options{Off: true})
 	defer loaded.Release()
 	o := Outline{Text: yamldoc.Decode(s.Text), StateDir: s.Config.StateDir, HTTPEndpoint: s.Config.HTTPEndpoint}
-	var problems, warnings config.Problems
+	var problems config.Problems
+	warnings := s.Config.Warnings
 	for _, d := range loaded {
 		for _, p := range d.Loaded {
 			warnings = append(warnings, p.Warnings...)
@@ -115,6 +116,22 @@ func LoadOutline(ctx context.Context, c Config) (Outline, error) {
 		return Outline{}, problems
 	}
 	return o, ctx.Err()
+}
+
+// Programs returns the go-plugin programs that [LoadOutline] would start.
+func Programs(c Config) (paths []string) {
+	s, err := c.inputs().Read()
+	if err != nil {
+		return nil
+	}
+	for _, d := range s.Config.Drivers {
+		for _, p := range d.Policies {
+			if p.Exec != "" {
+				paths = append(paths, p.Exec)
+			}
+		}
+	}
+	return paths
 }
 
 // isMissing reports whether the module's file could be neither read nor pulled.

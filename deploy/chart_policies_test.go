@@ -4,6 +4,7 @@ package deploy_test
 
 import (
 	"os"
+	"os/exec"
 	"strings"
 	"testing"
 
@@ -53,6 +54,15 @@ func TestTheChartTakesOwnProfiles(t *testing.T) {
 	}
 	pod := func(values string) string { return renderChart(t, values, "--show-only=templates/daemonset.yaml") }
 	same(t, "the pod", pod("{}"), pod("profiles: {acme: {title: Acme, drivers: [disk.example], node: [{use: retry}]}}"))
+}
+
+func TestTheChartRefusesAProfileThatIsNone(t *testing.T) {
+	contains(t, renderChart(t, "profiles: {acme: {TITLE: Acme, drivers: [disk.example]}}"), "TITLE: Acme")
+	helm := exec.CommandContext(t.Context(), tool(t, "helm3", "helm", "kubernetes-helm=3.19.0"),
+		"template", "./chart", "--kubeconfig="+os.DevNull, "--set=driverName=disk.example", "--set-file=profiles.acme.yaml="+config(t, ownProfile))
+	if out, err := helm.CombinedOutput(); err == nil || !strings.Contains(string(out), "title") {
+		t.Errorf("got %v:\n%s", err, out)
+	}
 }
 
 func TestTheChartMountsEveryConfigMapOfPackedModules(t *testing.T) {

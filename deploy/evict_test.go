@@ -34,7 +34,7 @@ func TestANewImageBringsTheRightsThatItsEvictionsNeed(t *testing.T) {
 		current, _ := inject(t, fixture(t, "node.yaml"), deploy.Options{NodeConfig: config(t, text), Namespace: "storage", Image: "example.com/csiward:1"})
 		earlier := strings.NewReplacer("csinodes", "others", "persistentvolumeclaims", "others").Replace(current)
 		out, notes := inject(t, earlier, deploy.Options{Image: "example.com/csiward:2"})
-		if !allOrNone(out, want.evict) || strings.Contains(notes, "CSINodes") != want.evict {
+		if !allOrNone(out, want.evict) || strings.Contains(out, "others") {
 			t.Errorf("%s: want %+v, got:\n%s\n%s", text, want, out, notes)
 		}
 		if again, _ := inject(t, out, deploy.Options{Image: "example.com/csiward:2"}); again != out {

@@ -53,7 +53,7 @@ func TestTheMethodsThatAModuleCoversAreRecorded(t *testing.T) {
 		{"controller.yaml", "wasm: m.wasm, Covers: [CreateSnapshot]", "CreateVolume DeleteVolume"},
 		{"controller.yaml", "wasm: m.wasm, match: {methods: Delete*}", "DeleteVolume"},
 		{"controller.yaml", "wasm: /opt/csiward/absent.wasm", ""},
-		{"node.yaml", "wasm: /opt/csiward/absent.wasm", "NodeStageVolume NodePublishVolume Create* Delete*"},
+		{"node.yaml", "wasm: /opt/csiward/absent.wasm", "NodeStageVolume NodePublishVolume Create* Delete* ControllerExpandVolume"},
 		{"node.yaml", "exec: /opt/csiward/absent, covers: [NodeExpand*]", "NodeExpand*"},
 		{"node.yaml", "exec: /opt/csiward/absent, match: {methods: NodeExpandVolume}", "NodeExpandVolume"},
 	} {

@@ -17,7 +17,7 @@ func injectCommand() *cobra.Command {
 		Long: `Add the sidecar to the CSI drivers in the manifests on standard input, and print them.
 A workload that it cannot be sure of is left unchanged and reported on standard error.
 On one that has the sidecar, only what the flags name changes, and callers that pass
-the broker by are pointed at it again.
+the broker by are pointed at it again. A new --image also brings what the config needs.
 It also runs as a Helm post-renderer and as a Kustomize function.`,
 		Example: `  csiward inject --image registry.example/csiward:1.0 < driver.yaml | kubectl apply -f -
   csiward inject --node-config policies.yaml < driver.yaml > injected.yaml

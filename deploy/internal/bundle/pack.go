@@ -132,8 +132,8 @@ func (b *Bundle) packProfiles(documents *yamledit.Node) (size int, err error) {
 func (b *Bundle) recordCovers(p broker.PolicyOutline, entry *yamledit.Node) {
 	covers, given := p.Covers, field(entry, "covers")
 	if p.Missing != "" && len(covers) == 0 && b.node && !p.Off {
-		// The broker's own guess is creates and deletes, which a node's pod with a provisioner gets too.
-		covers = []string{"NodeStageVolume", "NodePublishVolume", "Create*", "Delete*"}
+		// The broker's own guess is creates, deletes and expansions, which a node's pod with a provisioner gets too.
+		covers = []string{"NodeStageVolume", "NodePublishVolume", "Create*", "Delete*", "ControllerExpandVolume"}
 	}
 	switch {
 	case len(covers) == 0:

@@ -193,11 +193,6 @@ func (r *run) add(ctx context.Context, w *sidecar.Workload, p listItem) error {
 func (r *run) change(ctx context.Context, w *sidecar.Workload, p listItem, config *bundle.Bundle) error {
 	if r.Image != "" {
 		w.SetImage(r.Image)
-		for _, owned := range r.owned(w) {
-			if sidecar.CompleteRole(owned.object) {
-				r.note("%s: its service account may now read CSINodes and claims, which an eviction needs", w)
-			}
-		}
 	}
 	// An earlier release mounted one key of the Secret. Its broker reads no other, so that changes only with these options.
 	if secret := cmp.Or(r.PullSecret, w.PullSecret()); secret != "" && r.PullSecret+r.Image != "" {
@@ -208,10 +203,13 @@ func (r *run) change(ctx context.Context, w *sidecar.Workload, p listItem, confi
 			return err
 		}
 	}
-	if config == nil {
-		return nil
+	switch {
+	case config != nil:
+		return r.configure(ctx, w, p, config)
+	case r.Image != "":
+		return r.reconfigure(ctx, w, p)
 	}
-	return r.configure(ctx, w, p, config)
+	return nil
 }
 
 func (r *run) remove(w *sidecar.Workload) {

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"regexp"
 	"slices"
+	"strings"
 
 	"github.com/csiward/csiward/deploy/internal/bundle"
 	"github.com/csiward/csiward/deploy/internal/yamledit"
@@ -14,7 +15,6 @@ const (
 	// ownerKey is the annotation by which an object names its workload's record.
 	ownerKey  = "csiward/workload"
 	rbacGroup = "rbac.authorization.k8s.io"
-	evictions = "pods/eviction"
 )
 
 // Configure returns the ConfigMaps and the RBAC for a config, and gives the
@@ -70,31 +70,10 @@ func rules(a bundle.Access, controller bool) (granted []rule) {
 		granted = append(granted, allow("", "pods", "list"))
 	}
 	if a.Evictions {
-		granted = append(granted, allow("", evictions, "create"))
-		granted = append(granted, evictionReads()...)
+		// The reads tell whether the driver is registered, and which of a pod's claims a mount belongs to.
+		granted = append(granted, allow("", "pods/eviction", "create"), allow("storage.k8s.io", "csinodes", "get"), allow("", "persistentvolumeclaims", "get"))
 	}
 	return granted
-}
-
-// evictionReads tell whether the driver is registered, and which of a pod's claims a mount belongs to.
-func evictionReads() []rule {
-	return []rule{allow("storage.k8s.io", "csinodes", "get"), allow("", "persistentvolumeclaims", "get")}
-}
-
-// CompleteRole gives a generated ClusterRole that allows evictions the reads that they need, and reports whether it lacked any.
-func CompleteRole(role *yamledit.Node) (added bool) {
-	has := func(resource string) bool {
-		return slices.ContainsFunc(role.Items("rules"), func(r *yamledit.Node) bool {
-			return slices.ContainsFunc(r.Items("resources"), func(name *yamledit.Node) bool { return name.Text() == resource })
-		})
-	}
-	for _, read := range evictionReads() {
-		if has(evictions) && !has(read.Resources[0]) {
-			role.Get("rules").Append(yamledit.From(read))
-			added = true
-		}
-	}
-	return added
 }
 
 func owned(id, name, namespace string) metadata {
@@ -135,8 +114,17 @@ func (w *Workload) DeleteConfigMap(namespace string) string {
 	return deleteCommand(namespace, w.configMaps(), "configmap")
 }
 
+// GetWithConfig returns the command that prints an injected workload, its config and its modules.
+func (w *Workload) GetWithConfig(namespace string) string {
+	workload := shellWord(strings.ToLower(w.object.Text("kind")) + "/" + w.object.Text("metadata", "name"))
+	return withObjects("kubectl get -o yaml --ignore-not-found "+workload, namespace, w.configMaps(), "configmap")
+}
+
 func deleteCommand(namespace string, names []string, kinds ...string) string {
-	command := "kubectl delete --ignore-not-found"
+	return withObjects("kubectl delete --ignore-not-found", namespace, names, kinds...)
+}
+
+func withObjects(command, namespace string, names []string, kinds ...string) string {
 	for _, kind := range kinds {
 		for _, name := range names {
 			command += " " + shellWord(kind+"/"+name)
