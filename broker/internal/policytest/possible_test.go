@@ -44,6 +44,8 @@ func TestAFactThatTheBrokerWouldNeverHaveIsAnError(t *testing.T) {
 		{blind, "call: CreateVolume, facts: {attachments: [a]}", "is a fact of ListVolumes or a call with a volume ID"},
 		{blind, "call: CreateSnapshot, facts: {persistentVolume: {name: a}}", ""},
 		{blind, "call: DeleteVolume, facts: {oldRecords: {staging: mounted}}", "is a fact of a stage, a publish or their opposites"},
+		{blind, "request: {volumeContext: {csi.storage.k8s.io/ephemeral: 'true'}}, facts: {persistentVolume: {name: a}}", "an inline volume never has one"},
+		{blind, "request: {volumeContext: {csi.storage.k8s.io/ephemeral: 'false'}}, facts: {persistentVolume: {name: a}}", ""},
 		{blind, "facts: {persistentVolume: {unconfirmed: true}}", "only before a delete"},
 		{"policies: [health]", "request: {targetPath: null}, watch: [dead]", "has no mount to look at"},
 		{"policies: [health]", "request: {volumeCapability: null}, watch: [dead]", "has no mount to look at"},

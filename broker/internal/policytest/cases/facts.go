@@ -262,6 +262,9 @@ func (c *Case) readPersistentVolume(f *Facts, n *yamldoc.Node) {
 	if f.VolumeUnconfirmed = boolOr(keys["unconfirmed"], false); f.VolumeUnconfirmed && !c.Method.Delete {
 		keys["unconfirmed"].Problem("the broker confirms a PV only before a delete; write persistentVolume: unknown")
 	}
+	if r, ok := c.Request.(interface{ GetVolumeContext() map[string]string }); ok && r.GetVolumeContext()["csi.storage.k8s.io/ephemeral"] == "true" {
+		n.Problem("an inline volume never has one; remove this, or csi.storage.k8s.io/ephemeral from the request")
+	}
 	pv := &policy.PersistentVolume{
 		Name: textOr(keys["name"], "pv-1"), Labels: map[string]string{}, StorageClass: textOr(keys["storageClass"], ""),
 		ClaimNamespace: textOr(keys["claimNamespace"], ""), ClaimName: textOr(keys["claimName"], ""),
