@@ -2,11 +2,15 @@ package broker_test
 
 import (
 	"fmt"
+	"log/slog"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/csiward/csiward/broker/internal/config"
+	"github.com/csiward/csiward/broker/internal/serve"
 	"github.com/csiward/csiward/broker/internal/serve/modules"
 	"github.com/csiward/csiward/policies"
 )
@@ -43,6 +47,9 @@ func TestAPolicyThatReplacesOneOfAProfilesInherits(t *testing.T) {
 		{unknown, evict, canary, `observe {"evict":true}`},
 		{unknown, evict, "mode: observe", `observe {"evict":true}`},
 		{unknown, evict, "enforceOn: {nodes: node}", `enforce {"evict":true}`},
+		{unknown, evict, "match: {volumeIds: a}", `enforce {"evict":true} a`},
+		{unknown, evict, "match: {methods: CreateVolume}", `off {"evict":true} controllers`},
+		{unknown, "{use: health, match: {fsTypes: xfs}, settings: {evict: true}}", "match: {volumeIds: a}", `enforce {"evict":true} xfs`},
 		{unknown, "{use: health, mode: enforce, settings: {evict: true}}", "mode: observe", `enforce {"evict":true}`},
 		{unknown, "{use: health, settings: {evict: false}}", canary, `enforce {"evict":false}`},
 		{ebs, "{use: health, name: mine}", canary, "enforce"},
@@ -108,6 +115,17 @@ func TestTheModeIsInheritedBeforeTheDriverAnswersWhereTheConfigTells(t *testing.
 		}
 		if !slices.Equal(got, want) {
 			t.Errorf("%s: got %v, want %v", text, got, want)
+		}
+	}
+}
+
+func TestValidateSaysWhatAnEvictingPolicyTakes(t *testing.T) {
+	for _, name := range []string{"auto", "generic", "nfs"} {
+		file := filepath.Join(t.TempDir(), "config.yaml")
+		must(t, os.WriteFile(file, []byte("policies: [{profile: "+name+", mode: observe, match: {volumeIds: a}}, {use: health, settings: {evict: true}}]"), 0o600))
+		v := serve.Validate(t.Context(), serve.Inputs{File: file, Flags: config.Flags{SeesMounts: true}}, slog.New(slog.DiscardHandler))
+		if notes := strings.Join(v.Notes, "\n"); strings.Count(notes, "takes mode: observe, match: {volumeIds: a}") != 1 {
+			t.Errorf("under %s it says:\n%s", name, notes)
 		}
 	}
 }

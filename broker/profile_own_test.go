@@ -1,6 +1,7 @@
 package broker_test
 
 import (
+	"crypto/sha256"
 	"fmt"
 	"os"
 	"strings"
@@ -36,6 +37,11 @@ func TestAnOwnProfileReloadsAndIsSavedWithTheLastGoodConfig(t *testing.T) {
 		if text := s.status().Text(); !strings.Contains(text, want) {
 			t.Errorf("status lacks %q:\n%s", want, text)
 		}
+	}
+	text, err := os.ReadFile(r.options.File)
+	must(t, err)
+	if got, want := s.status().Config.Digest, fmt.Sprintf("%x", sha256.Sum256(append(text, ownProfile(2)...))); got != want {
+		t.Errorf("the digest is %s, and that of the config and its profile is %s", got, want)
 	}
 	diagnosis, _, err := s.admin.Doctor(t.Context())
 	if text := decode[report.Diagnosis](t, diagnosis, err).SuggestedConfig; !strings.Contains(text, fmt.Sprintf("profiles: [%q]", r.path("own/test.yaml"))) {

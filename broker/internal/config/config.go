@@ -23,7 +23,7 @@ type Config struct {
 	Drivers      []Driver
 	// ProfileFiles are the operator's own profiles, as absolute paths in the order written.
 	ProfileFiles []string
-	// Warnings name the flags that have no effect beside this file.
+	// Warnings name the flags and profiles that have no effect.
 	Warnings Problems
 }
 

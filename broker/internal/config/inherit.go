@@ -27,15 +27,19 @@ func (p *Policy) replaces(from *profile.Profile) (replaced profile.Policy, ok bo
 	return replaced, false
 }
 
+// evicts reports whether the policy inherits under any profile: where a canary
+// evicts must not depend on which one the driver turns out to have.
+func (p *Policy) evicts() bool {
+	return profile.Harm{Use: "health", With: map[string]string{"evict": profile.AnyValue}}.Applies(p.Use, p.SettingsJSON)
+}
+
 // inheritModes does what does not have to wait for the driver's name, nor for a module to say what it can refuse.
 func (d *Driver) inheritModes() {
 	candidates := d.Candidates()
 	for i := range d.Policies {
 		p := &d.Policies[i]
 		always := !slices.ContainsFunc(candidates, func(c *profile.Profile) bool { _, ok := p.replaces(c); return !ok })
-		// Whether a canary evicts on every node must not depend on which profile the driver turns out to have.
-		evicts := profile.Harm{Use: "health", With: map[string]string{"evict": profile.AnyValue}}.Applies(p.Use, p.SettingsJSON)
-		if p.Use != "" && len(candidates) > 0 && (always || evicts) {
+		if p.Use != "" && len(candidates) > 0 && (always || p.evicts()) {
 			p.inheritMode(&d.Profile.Entry)
 		}
 	}
@@ -51,11 +55,11 @@ func (p *Policy) inheritMode(entry *Policy) (taken []string) {
 	return taken
 }
 
-// Inherit returns what p becomes under this profile, or nil if it replaces none of its policies.
+// Inherit returns what p becomes under this profile, or nil if it neither replaces one of its policies nor evicts.
 // With ownSettings it takes none of the profile's, for where the two do not go together.
 func (d *Driver) Inherit(p Policy, from *profile.Profile, ownSettings bool) *Heir {
 	old, ok := p.replaces(from)
-	if !ok {
+	if !ok && !p.evicts() {
 		return nil
 	}
 	h, entry := &Heir{Policy: p, Retuned: p.Use == old.Use}, &d.Profile.Entry

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -153,6 +154,10 @@ func (r reader) config() *Config {
 		d.WithOwn = r.own.all
 		r.requireAddresses(d, len(file.drivers) == 1)
 		file.Drivers = append(file.Drivers, d.finish())
+	}
+	if len(file.ProfileFiles) > 0 && !slices.ContainsFunc(file.Drivers, func(d Driver) bool { return d.Profile != nil }) {
+		list := Policy{node: found[profilesKey]}
+		file.Warnings = append(file.Warnings, list.Problem(nil, "no entry uses these, so they bring no policies; add - profile: auto under policies", "", nil))
 	}
 	checkEndpoints(file.drivers, file.StateDir)
 	return &file.Config

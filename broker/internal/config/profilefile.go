@@ -36,10 +36,21 @@ func parseProfile(path string, data []byte, own bool) (*profile.Profile, error) 
 		root.Problem("the file is empty; a profile has a title, its drivers, and policies under both, node or controller")
 	case r.Name == "" || yamldoc.Fold(r.Name) == profile.Auto:
 		root.Problem("a profile has its file's name, and this one cannot be used; rename the file after the driver, as in acme.yaml")
+	case looksLikeConfig(root):
+		root.Problem("this is a config, and no profile; a profile has a title, its drivers, and policies under both, node or controller")
 	default:
 		readKeys(root, r.keys(), r.unknownKey)
 	}
 	return r.Profile, doc.Err()
+}
+
+// looksLikeConfig knows what profile show prints. A config that lists profiles gets other advice.
+func looksLikeConfig(root *yamldoc.Node) bool {
+	if root.Get("title") != nil || root.Get(profilesKey) != nil {
+		return false
+	}
+	drivers := root.Get("drivers")
+	return drivers == nil && root.Get("policies") != nil || drivers.IsList() && slices.ContainsFunc(drivers.Items(), (*yamldoc.Node).IsMapping)
 }
 
 func (r profileReader) keys() []key {

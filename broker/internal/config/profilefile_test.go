@@ -44,11 +44,13 @@ func TestOwnProfilesBeatTheShippedOnes(t *testing.T) {
 	equal(t, c.ProfileFiles, []string{"/etc/ward/acme.yaml", "/etc/ward/sub/nfs.YML", "/abs/My EBS.json", "/etc/ward/Generic.yaml"})
 	d := c.Drivers[0]
 	for driver, want := range map[string]string{
-		"ACME.example": "Acme", "a.acme.example": "Acme", "nfs.example": "Our NFS", "nfs.csi.k8s.io": "Others",
+		"ACME.example": "Acme", "a.acme.example": "Acme", "nfs.example": "Our NFS", "nfs.csi.k8s.io": "NFS",
 		"ebs.csi.aws.com": "Our EBS", "unknown.example": "Others", "smb.csi.k8s.io": "SMB",
 	} {
 		equal(t, d.ProfileFor(driver).Title, want)
 	}
+	equal(t, d.Profiles().Find("nfs").Title, "Our NFS")
+	equal(t, d.Profiles().Find("nfs.csi.k8s.io").Name, "shipped-nfs")
 	equal(t, d.Profiles().Find("my-ebs").Title, "Our EBS")
 	equal(t, d.Profiles().Find("aws-ebs").Title, "Amazon EBS")
 
@@ -165,4 +167,22 @@ func FuzzProfile(f *testing.F) {
 			equal(t, shown.SettingsJSON, p.Policies()[i].Settings.JSON())
 		}
 	})
+}
+
+func TestProfilesThatNoEntryUsesAreWarnedOf(t *testing.T) {
+	for policies, want := range map[string]bool{"": true, "policies: [retry]": true, "policies: [{profile: auto}]": false} {
+		c, err := withProfiles("profiles: [acme.yaml]\n"+policies, map[string]string{"acme.yaml": acme})
+		if err != nil || strings.Contains(c.Warnings.Error(), "c.yaml:1: profiles: no entry uses these") != want {
+			t.Errorf("%q: got %v and %v", policies, c.Warnings, err)
+		}
+	}
+}
+
+func TestAShownProfileIsAConfig(t *testing.T) {
+	for _, shown := range []*profile.Profile{config.Shipped().Find("nfs"), config.Shipped().Find("nfs").Only(false)} {
+		_, err := withProfiles("profiles: [a.yaml]", map[string]string{"a.yaml": shown.Text()})
+		if err == nil || !strings.Contains(err.Error(), "this is a config, and no profile") || strings.Contains(err.Error(), "\n") {
+			t.Errorf("got %v", err)
+		}
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/csiward/csiward/broker/internal/config"
@@ -25,6 +26,9 @@ func (d *driver) resolve() {
 	}
 	for _, left := range r.LeftOut {
 		d.log.Info("a policy of the profile is left out", "policy", left.Policy, "why", left.Text())
+	}
+	for _, heir := range r.Heirs {
+		d.log.Info("a policy inherits", "what", heir)
 	}
 	for _, harm := range r.Harms {
 		d.log.Warn("a setting harms this driver", "warning", harm.String())
@@ -87,7 +91,7 @@ func validateProfiles(ctx context.Context, loaded modules.Loaded, v *report.Vali
 		for _, left := range r.LeftOut {
 			v.Notes = append(v.Notes, fmt.Sprintf("the profile's %s is left out: %s", left.Policy, left.Text()))
 		}
-		v.Notes = append(v.Notes, unlimitedNotes(loaded[i])...)
+		v.Notes = slices.Concat(v.Notes, r.Heirs, unlimitedNotes(loaded[i]))
 	}
 	return warnings
 }

@@ -39,13 +39,19 @@ type Source struct {
 	Copies map[string]string
 }
 
-// Digest is the SHA-256 of the file, or empty without one.
+// Digest is the SHA-256 of the file followed by its own profiles, or empty without a file.
 func (s Source) Digest() string {
 	if s.Text == nil {
 		return ""
 	}
-	sum := sha256.Sum256(s.Text)
-	return hex.EncodeToString(sum[:])
+	sum := sha256.New()
+	sum.Write(s.Text)
+	if s.Config != nil {
+		for _, path := range s.Config.ProfileFiles {
+			sum.Write(s.Profiles[path])
+		}
+	}
+	return hex.EncodeToString(sum.Sum(nil))
 }
 
 // Read reads the file, or without one the flags.

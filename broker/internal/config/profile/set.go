@@ -13,15 +13,19 @@ import (
 // Set is the profiles to choose from. Of two for one driver the first wins. They are shared, and must not be changed.
 type Set []*Profile
 
-// NewSet takes profiles as their files have them, and keeps the first of each name. Each gets the
-// policies that a generic one has for everywhere, also one that is not kept: no file drops those by saying nothing.
+// NewSet takes profiles as their files have them, with the shipped ones last. One whose name is taken is
+// kept under another, if a driver would lose it. Each gets the policies that a generic one has for
+// everywhere, also one that is not kept: no file drops those by saying nothing.
 func NewSet(files []*Profile) Set {
 	var set Set
 	for _, file := range files {
-		if set.Named(file.Name) != nil {
-			continue
-		}
 		p := *file
+		if set.Named(p.Name) != nil {
+			if !slices.ContainsFunc(p.Drivers, func(driver string) bool { return set.Of(driver) == nil }) {
+				continue
+			}
+			p.Name = "shipped-" + p.Name
+		}
 		for _, generic := range files {
 			if generic.Name == Generic {
 				p.Both = slices.Concat(p.Both, p.lacks(generic.Both))

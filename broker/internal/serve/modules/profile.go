@@ -17,6 +17,8 @@ type Resolved struct {
 	// Brought names the profile's policies that are loaded.
 	Brought []string
 	LeftOut []config.LeftOut
+	// Heirs are sentences on the policies that inherit, and replace none.
+	Heirs []string
 	// Harms are the configured settings that are bad for this driver.
 	Harms config.Problems
 }
@@ -81,6 +83,8 @@ func (d *Driver) inherit(ctx context.Context, p *Policy, nodeName string) *Polic
 	defer func() {
 		if i := slices.IndexFunc(r.LeftOut, func(l config.LeftOut) bool { return l.Policy == heir.Name }); i >= 0 {
 			r.LeftOut[i].Inherited = heir.Inherited
+		} else if heir.Inherited != "" {
+			r.Heirs = append(r.Heirs, heir.Name+" evicts, so it keeps to the profile's entry: it "+heir.Inherited)
 		}
 	}()
 	// A rule may be called hold by chance, and that must not cost a volume.
