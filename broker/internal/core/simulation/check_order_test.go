@@ -112,14 +112,16 @@ func (c *checker) checkNode(r *rpc) {
 	if got.method.Subject != method.Attach || got.node == asked.node {
 		return
 	}
-	r.pinnedNode = slices.ContainsFunc(slices.Collect(maps.Values(c.rpcs)), func(earlier *rpc) bool {
-		return earlier != r && earlier.request.is(attach) && earlier.owner.request.key() == asked.key() && earlier.request.node == got.node
-	})
 	c.reached["another node ID"] = true
 	names := func(d *policy.Decision) bool {
 		return d.GetEdit().GetNodeId() == got.node || d.GetRetry().GetEdit().GetNodeId() == got.node ||
 			slices.Contains(d.GetSendEach().GetNodeIds(), got.node) || slices.Contains(d.GetRetry().GetSendEach().GetNodeIds(), got.node)
 	}
+	// The broker cannot tell whether an attach that it was killed in had been sent.
+	r.pinnedNode = slices.ContainsFunc(slices.Collect(maps.Values(c.ops)), func(earlier *op) bool {
+		went := slices.ContainsFunc(earlier.rpcs, func(sent *rpc) bool { return sent.request.node == got.node })
+		return earlier.request.is(attach) && earlier.request.key() == asked.key() && (went || earlier.endedAt == 0 && earlier.asked(names, policy.Grant_NODE_ID))
+	})
 	switch {
 	case got.node == "":
 		c.fail("G7", "rpc %d has an empty node ID, which means every node", r.rpc)

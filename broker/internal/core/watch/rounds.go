@@ -31,7 +31,7 @@ func (w *Watcher) evict(ctx context.Context, pod guard.Pod, round guard.Round) e
 	// The round is noted first, so that no crash can hide it from the next run.
 	noted, commit, err := w.Notes.Apply(roundsOwner, notes.Subject{}, []*policy.NoteChange{{
 		Key: pod.ControllerUID, Shared: true, Provisional: true, KeepMs: guard.RoundsKept.Milliseconds(),
-		Number: round.Number, Text: strconv.FormatInt(round.Began.UnixMilli(), 10),
+		Number: round.Number, Text: strconv.FormatInt(round.Began.Add(time.Millisecond-1).UnixMilli(), 10), // rounded up, so that no wait is cut short
 	}})
 	if err != nil {
 		return fmt.Errorf("too many controllers have had pods evicted today: %w", err)
