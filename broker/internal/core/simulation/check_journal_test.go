@@ -154,6 +154,7 @@ func (c *checker) crashed(e crashed) {
 	}
 	for _, o := range c.running {
 		t := c.thing(o.request.key())
+		o.cutOff = true
 		o.endedAt, t.mark, t.softened = c.index, nil, t.softened || o.endedFinally()
 	}
 	c.open, c.running = nil, nil

@@ -120,7 +120,7 @@ func (c *checker) checkNode(r *rpc) {
 	// The broker cannot tell whether an attach that it was killed in had been sent.
 	r.pinnedNode = slices.ContainsFunc(slices.Collect(maps.Values(c.ops)), func(earlier *op) bool {
 		went := slices.ContainsFunc(earlier.rpcs, func(sent *rpc) bool { return sent.request.node == got.node })
-		return earlier.request.is(attach) && earlier.request.key() == asked.key() && (went || earlier.endedAt == 0 && earlier.asked(names, policy.Grant_NODE_ID))
+		return earlier.request.is(attach) && earlier.request.key() == asked.key() && (went || earlier.cutOff && earlier.asked(names, policy.Grant_NODE_ID))
 	})
 	switch {
 	case got.node == "":

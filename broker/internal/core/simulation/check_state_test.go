@@ -47,6 +47,8 @@ type op struct {
 	reconfigured bool
 	// endedDoubt is set for a teardown whose final answer has ended a doubt.
 	endedDoubt bool
+	// cutOff is set if the broker ended before it did.
+	cutOff bool
 	// attachedAs is the node that the volume was known to be attached to when a detach was first sent.
 	attachedAs string
 }
