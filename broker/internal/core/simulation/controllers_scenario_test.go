@@ -46,6 +46,10 @@ func drawControllerScenario(t *rapid.T) controllerScenario {
 	usual := pick(t, []string{attach, detach}, []string{attach, detach, policy.DeleteVolume}, []string{policy.CreateVolume},
 		[]string{policy.CreateSnapshot, policy.CreateVolumeGroupSnapshot},
 		[]string{policy.NodeGetInfo, policy.GetPluginInfo}, []string{policy.NodeGetInfo, policy.ControllerGetCapabilities}, []string{detach}, method.Names())
+	if create := method.Find(usual[0]); create.Creates != "" && oneIn(t, 8) { // It ends after its caller has gone, which is rare by chance.
+		s.uses = append([]use{{builtin: "deadline"}}, s.uses...)
+		s.steps = []controllerStep{{action: sendCall, method: create, outcomes: []outcome{{takes: 17 * time.Second}}}, {after: 20 * time.Second, action: sendCall, method: create}}
+	}
 	for range 2 {
 		s.steps = append(s.steps, several(t, 8, func(t *rapid.T) controllerStep { return drawControllerStep(t, usual) })...)
 	}
