@@ -144,7 +144,11 @@ func (s *site) serve(config string) {
 		}})
 	}()
 	s.t.Cleanup(func() { must(s.t, <-exited) })
-	s.await("the front opens", func() bool { return s.log.count("front open") > 0 })
+	// The front opens before the modules have loaded.
+	s.await("the broker is ready", func() bool {
+		_, err := broker.Admin{StateDir: s.path("state")}.Health(s.t.Context(), true)
+		return err == nil
+	})
 	var err error
 	s.conn, err = grpc.NewClient("unix://"+s.path("front.sock"), grpc.WithTransportCredentials(insecure.NewCredentials()))
 	must(s.t, err)
