@@ -90,7 +90,8 @@ func TestCallsAreServedWhileAStuckProbeKeepsTheContainerFromEnding(t *testing.T)
 				})
 				n.expectPodsStart()
 				if b.takes(0); crash {
-					n.wait("the answer", func() bool { return b.open.Load() == 0 })
+					// The new serve does not know of that probe, so no teardown waits for it.
+					n.wait("the first serve's process group to end", func() bool { return errors.Is(unix.Kill(-first, 0), unix.ESRCH) })
 					n.must(n.kubelet.Delete(n.ctx, b.pod(0)))
 					n.must(unix.Kill(pid1, unix.SIGTERM))
 				}
