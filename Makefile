@@ -1,6 +1,6 @@
 # `make help` lists the targets. build, test and conformance need only Go.
 
-simulation = ./broker/internal/core/simulation
+simulation = ./broker/internal/simulation
 
 .PHONY: build test test-all test-histories test-rust test-alerts test-planted conformance bench bench-recovery lint generate help
 

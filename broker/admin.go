@@ -8,8 +8,8 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/ops/admin"
-	"github.com/csiward/csiward/broker/internal/statedir"
-	"github.com/csiward/csiward/broker/internal/statedir/bypass"
+	"github.com/csiward/csiward/broker/internal/state/bypass"
+	"github.com/csiward/csiward/broker/internal/state/statedir"
 	"github.com/csiward/csiward/internal/printable"
 )
 

@@ -12,10 +12,10 @@ import (
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/config"
-	"github.com/csiward/csiward/broker/internal/core/mounts/prober"
+	"github.com/csiward/csiward/broker/internal/modules"
+	"github.com/csiward/csiward/broker/internal/node/prober"
 	"github.com/csiward/csiward/broker/internal/ops/telemetry"
 	"github.com/csiward/csiward/broker/internal/serve"
-	"github.com/csiward/csiward/broker/internal/serve/modules"
 )
 
 // Config names a configuration: a file, flags, or both. The flags fill in what

@@ -10,8 +10,8 @@ import (
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 	"github.com/csiward/csiward/broker/internal/core/chain"
 	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/broker/internal/modules"
 	"github.com/csiward/csiward/broker/internal/ops/admin"
-	"github.com/csiward/csiward/broker/internal/serve/modules"
 	"github.com/csiward/csiward/plugins/policy"
 )
 

@@ -12,7 +12,7 @@ import (
 	"testing"
 
 	"github.com/csiward/csiward/broker/internal/config"
-	"github.com/csiward/csiward/broker/internal/serve/modules"
+	"github.com/csiward/csiward/broker/internal/modules"
 	"github.com/csiward/csiward/policies"
 )
 

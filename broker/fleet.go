@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/csiward/csiward/broker/internal/ops/fleet"
+	"github.com/csiward/csiward/broker/internal/fleet"
 )
 
 // Fleet reaches the brokers of a Kubernetes cluster, through the kubectl on PATH.

@@ -8,8 +8,8 @@ import (
 	"strings"
 
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
+	"github.com/csiward/csiward/broker/internal/modules/catalog"
 	"github.com/csiward/csiward/broker/internal/policytest"
-	"github.com/csiward/csiward/broker/internal/policytest/catalog"
 	"github.com/csiward/csiward/broker/internal/registry"
 	"github.com/csiward/csiward/plugins"
 )

@@ -16,7 +16,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/config/profile"
 	"github.com/csiward/csiward/broker/internal/csi/method"
-	"github.com/csiward/csiward/broker/internal/serve/modules"
+	"github.com/csiward/csiward/broker/internal/modules"
 	"github.com/csiward/csiward/plugins/policy"
 	"github.com/csiward/csiward/policies"
 )

@@ -12,7 +12,7 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/csiward/csiward/broker/internal/ops/report"
-	"github.com/csiward/csiward/broker/internal/statedir"
+	"github.com/csiward/csiward/broker/internal/state/statedir"
 )
 
 func TestABadFileAtStartGivesTheLastGoodConfigWithItsModules(t *testing.T) {

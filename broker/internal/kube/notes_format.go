@@ -8,7 +8,7 @@ import (
 	"io"
 	"slices"
 
-	"github.com/csiward/csiward/broker/internal/core/journal"
+	"github.com/csiward/csiward/broker/internal/state/journal"
 )
 
 const (

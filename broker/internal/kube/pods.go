@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/csiward/csiward/broker/internal/core/guard"
-	"github.com/csiward/csiward/broker/internal/core/watch"
+	"github.com/csiward/csiward/broker/internal/watch"
 )
 
 // listingLife is the least time between two listings of the node's pods for one purpose.

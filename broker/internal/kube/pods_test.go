@@ -20,8 +20,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/csiward/csiward/broker/internal/core/guard"
-	"github.com/csiward/csiward/broker/internal/core/watch"
 	"github.com/csiward/csiward/broker/internal/kube"
+	"github.com/csiward/csiward/broker/internal/watch"
 )
 
 func clusterAt(t *testing.T, nodeName string, answer http.HandlerFunc) *kube.Cluster {

@@ -9,12 +9,12 @@ import (
 	"google.golang.org/protobuf/proto"
 
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
-	"github.com/csiward/csiward/broker/internal/core/journal"
 	"github.com/csiward/csiward/broker/internal/core/trace"
 	"github.com/csiward/csiward/broker/internal/csi/call"
 	"github.com/csiward/csiward/broker/internal/csi/wire"
 	"github.com/csiward/csiward/broker/internal/policytest/cases"
 	"github.com/csiward/csiward/broker/internal/policytest/csiyaml"
+	"github.com/csiward/csiward/broker/internal/state/journal"
 	"github.com/csiward/csiward/plugins/policy"
 )
 

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"context"
 
-	"github.com/csiward/csiward/broker/internal/core/mounts"
+	"github.com/csiward/csiward/broker/internal/node/mounts"
 	"github.com/csiward/csiward/plugins/policy"
 )
 

@@ -7,8 +7,8 @@ import (
 	"slices"
 	"syscall"
 
-	"github.com/csiward/csiward/broker/internal/core/mounts"
-	"github.com/csiward/csiward/broker/internal/core/mounts/prober"
+	"github.com/csiward/csiward/broker/internal/node/mounts"
+	"github.com/csiward/csiward/broker/internal/node/prober"
 	"github.com/csiward/csiward/broker/internal/policytest/cases"
 	"github.com/csiward/csiward/plugins/policy"
 )

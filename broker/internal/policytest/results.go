@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"strings"
 
-	"github.com/csiward/csiward/broker/internal/policytest/catalog"
+	"github.com/csiward/csiward/broker/internal/modules/catalog"
 	"github.com/csiward/csiward/internal/printable"
 )
 

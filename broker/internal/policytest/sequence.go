@@ -5,8 +5,8 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/csiward/csiward/broker/internal/core/journal"
 	"github.com/csiward/csiward/broker/internal/policytest/cases"
+	"github.com/csiward/csiward/broker/internal/state/journal"
 )
 
 // runCalls makes the case's calls in order, and checks each. A call that fails

@@ -3,9 +3,9 @@ package policytest
 import (
 	"context"
 
-	"github.com/csiward/csiward/broker/internal/core/mounts"
-	"github.com/csiward/csiward/broker/internal/core/watch"
 	"github.com/csiward/csiward/broker/internal/csi/call"
+	"github.com/csiward/csiward/broker/internal/node/mounts"
+	"github.com/csiward/csiward/broker/internal/watch"
 )
 
 // watch gives the target each of the case's later states, and lets the real watch look at it.

@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	"github.com/csiward/csiward/broker/internal/config"
+	"github.com/csiward/csiward/broker/internal/modules"
 	"github.com/csiward/csiward/broker/internal/ops/report"
-	"github.com/csiward/csiward/broker/internal/serve/modules"
 )
 
 // apply puts c in force, and hands each of its loaded drivers to the driver

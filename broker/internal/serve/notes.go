@@ -4,7 +4,7 @@ import (
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/config"
-	"github.com/csiward/csiward/broker/internal/core/notes"
+	"github.com/csiward/csiward/broker/internal/state/notes"
 )
 
 // openNotes returns the notes of the driver's policies. The caller holds mu.

@@ -9,8 +9,8 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/config/profile"
+	"github.com/csiward/csiward/broker/internal/modules"
 	"github.com/csiward/csiward/broker/internal/ops/report"
-	"github.com/csiward/csiward/broker/internal/serve/modules"
 )
 
 // resolve adds the profile's policies to the setup, now that the driver's name is known. They

@@ -4,8 +4,8 @@ import (
 	"slices"
 
 	"github.com/csiward/csiward/broker/internal/config"
+	"github.com/csiward/csiward/broker/internal/modules"
 	"github.com/csiward/csiward/broker/internal/registry"
-	"github.com/csiward/csiward/broker/internal/serve/modules"
 )
 
 // references returns the modules that the config takes from registries.

@@ -8,7 +8,7 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/ops/admin"
 	"github.com/csiward/csiward/broker/internal/ops/report"
-	"github.com/csiward/csiward/broker/internal/statedir/bypass"
+	"github.com/csiward/csiward/broker/internal/state/bypass"
 )
 
 const releaseWriteTimeout = 2 * time.Second

@@ -11,15 +11,15 @@ import (
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/config/filewatch"
-	"github.com/csiward/csiward/broker/internal/core/journal"
-	"github.com/csiward/csiward/broker/internal/core/mounts"
+	"github.com/csiward/csiward/broker/internal/modules"
+	"github.com/csiward/csiward/broker/internal/node/mounts"
 	"github.com/csiward/csiward/broker/internal/ops/admin"
 	"github.com/csiward/csiward/broker/internal/ops/report"
 	"github.com/csiward/csiward/broker/internal/ops/telemetry"
 	"github.com/csiward/csiward/broker/internal/registry"
-	"github.com/csiward/csiward/broker/internal/serve/modules"
-	"github.com/csiward/csiward/broker/internal/statedir"
-	"github.com/csiward/csiward/broker/internal/statedir/bypass"
+	"github.com/csiward/csiward/broker/internal/state/bypass"
+	"github.com/csiward/csiward/broker/internal/state/journal"
+	"github.com/csiward/csiward/broker/internal/state/statedir"
 	"github.com/csiward/csiward/internal/wait"
 )
 

@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/config"
+	"github.com/csiward/csiward/broker/internal/modules"
 	"github.com/csiward/csiward/broker/internal/ops/report"
-	"github.com/csiward/csiward/broker/internal/serve/modules"
 )
 
 // start puts the file in force, or else what can stand in for it. It fails if there is nothing to serve.

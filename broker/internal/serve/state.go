@@ -10,13 +10,13 @@ import (
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/config"
-	"github.com/csiward/csiward/broker/internal/core/journal"
-	"github.com/csiward/csiward/broker/internal/core/mounts"
+	"github.com/csiward/csiward/broker/internal/modules"
+	"github.com/csiward/csiward/broker/internal/node/mounts"
 	"github.com/csiward/csiward/broker/internal/ops/admin"
 	"github.com/csiward/csiward/broker/internal/ops/report"
 	"github.com/csiward/csiward/broker/internal/registry"
-	"github.com/csiward/csiward/broker/internal/serve/modules"
-	"github.com/csiward/csiward/broker/internal/statedir"
+	"github.com/csiward/csiward/broker/internal/state/journal"
+	"github.com/csiward/csiward/broker/internal/state/statedir"
 	"github.com/csiward/csiward/internal/wait"
 	"github.com/csiward/csiward/plugins"
 )

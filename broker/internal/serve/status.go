@@ -6,8 +6,8 @@ import (
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/config"
+	"github.com/csiward/csiward/broker/internal/modules"
 	"github.com/csiward/csiward/broker/internal/ops/report"
-	"github.com/csiward/csiward/broker/internal/serve/modules"
 	"github.com/csiward/csiward/broker/internal/transport/instance"
 	"github.com/csiward/csiward/broker/internal/transport/register"
 )

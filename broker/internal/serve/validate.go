@@ -8,8 +8,8 @@ import (
 	"slices"
 
 	"github.com/csiward/csiward/broker/internal/config"
+	"github.com/csiward/csiward/broker/internal/modules"
 	"github.com/csiward/csiward/broker/internal/ops/report"
-	"github.com/csiward/csiward/broker/internal/serve/modules"
 )
 
 // Validate reads the file or the flags, and loads each module with its settings.

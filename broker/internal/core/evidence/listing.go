@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/csiward/csiward/broker/internal/core/journal"
+	"github.com/csiward/csiward/broker/internal/state/journal"
 	"github.com/csiward/csiward/plugins/policy"
 )
 

@@ -3,7 +3,7 @@ package evidence
 import (
 	"testing"
 
-	"github.com/csiward/csiward/broker/internal/core/mounts"
+	"github.com/csiward/csiward/broker/internal/node/mounts"
 )
 
 type hungTable struct {

@@ -7,10 +7,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/csiward/csiward/broker/internal/core/journal"
-	"github.com/csiward/csiward/broker/internal/core/mounts"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/csi/wire"
+	"github.com/csiward/csiward/broker/internal/node/mounts"
+	"github.com/csiward/csiward/broker/internal/state/journal"
 )
 
 // Mounts is the mount table; see [mounts.Table].

@@ -3,8 +3,8 @@ package guard
 import (
 	"regexp"
 
-	"github.com/csiward/csiward/broker/internal/core/mounts"
 	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/broker/internal/node/mounts"
 	"github.com/csiward/csiward/plugins/policy"
 )
 

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/csiward/csiward/broker/internal/core/journal"
+	"github.com/csiward/csiward/broker/internal/state/journal"
 	"github.com/csiward/csiward/plugins/policy"
 )
 

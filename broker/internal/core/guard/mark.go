@@ -5,8 +5,8 @@ import (
 	"hash/crc32"
 	"slices"
 
-	"github.com/csiward/csiward/broker/internal/core/journal"
-	"github.com/csiward/csiward/broker/internal/core/mounts"
+	"github.com/csiward/csiward/broker/internal/node/mounts"
+	"github.com/csiward/csiward/broker/internal/state/journal"
 )
 
 // Calls can pass the broker by, so a record speaks for its path only while the path still

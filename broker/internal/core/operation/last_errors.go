@@ -3,8 +3,8 @@ package operation
 import (
 	"sync"
 
-	"github.com/csiward/csiward/broker/internal/core/journal"
 	"github.com/csiward/csiward/broker/internal/csi/wire"
+	"github.com/csiward/csiward/broker/internal/state/journal"
 	"github.com/csiward/csiward/internal/printable"
 	"github.com/csiward/csiward/plugins/policy"
 )

@@ -12,9 +12,9 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 
-	"github.com/csiward/csiward/broker/internal/core/journal"
-	"github.com/csiward/csiward/broker/internal/core/notes"
 	"github.com/csiward/csiward/broker/internal/core/trace"
+	"github.com/csiward/csiward/broker/internal/state/journal"
+	"github.com/csiward/csiward/broker/internal/state/notes"
 	"github.com/csiward/csiward/plugins/policy"
 )
 

@@ -3,9 +3,9 @@ package operation
 import (
 	"time"
 
-	"github.com/csiward/csiward/broker/internal/core/journal"
 	"github.com/csiward/csiward/broker/internal/core/queue"
 	"github.com/csiward/csiward/broker/internal/csi/call"
+	"github.com/csiward/csiward/broker/internal/state/journal"
 )
 
 // RefillBudget is for a scripted clock, on which no time would refill the retry

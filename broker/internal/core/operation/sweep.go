@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/core/evidence"
-	"github.com/csiward/csiward/broker/internal/core/journal"
+	"github.com/csiward/csiward/broker/internal/state/journal"
 )
 
 const sweepEvery = time.Hour

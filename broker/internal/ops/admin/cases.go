@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 
-	"github.com/csiward/csiward/broker/internal/statedir"
+	"github.com/csiward/csiward/broker/internal/state/statedir"
 )
 
 const casesPath = "/v1/cases"

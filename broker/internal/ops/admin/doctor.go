@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/csiward/csiward/broker/internal/ops/report"
-	"github.com/csiward/csiward/broker/internal/statedir"
+	"github.com/csiward/csiward/broker/internal/state/statedir"
 )
 
 const doctorPath = "/v1/doctor"

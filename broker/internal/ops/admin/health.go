@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/csiward/csiward/broker/internal/statedir"
+	"github.com/csiward/csiward/broker/internal/state/statedir"
 	"github.com/csiward/csiward/internal/wait"
 )
 

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/csiward/csiward/broker/internal/statedir"
+	"github.com/csiward/csiward/broker/internal/state/statedir"
 )
 
 // A broker has its lock, but no admin socket, until its modules are loaded.

@@ -5,7 +5,7 @@ import (
 	"errors"
 
 	"github.com/csiward/csiward/broker/internal/ops/report"
-	"github.com/csiward/csiward/broker/internal/statedir"
+	"github.com/csiward/csiward/broker/internal/state/statedir"
 )
 
 const releasePath = "/v1/release"

@@ -15,8 +15,8 @@ import (
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/ops/report"
-	"github.com/csiward/csiward/broker/internal/statedir"
-	"github.com/csiward/csiward/broker/internal/statedir/bypass"
+	"github.com/csiward/csiward/broker/internal/state/bypass"
+	"github.com/csiward/csiward/broker/internal/state/statedir"
 	"github.com/csiward/csiward/broker/internal/transport/socket"
 	"github.com/csiward/csiward/internal/wait"
 )

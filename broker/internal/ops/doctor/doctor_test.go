@@ -13,14 +13,14 @@ import (
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/core/evidence"
 	"github.com/csiward/csiward/broker/internal/core/trace"
-	"github.com/csiward/csiward/broker/internal/core/watch"
 	"github.com/csiward/csiward/broker/internal/kube"
 	"github.com/csiward/csiward/broker/internal/ops/doctor"
 	"github.com/csiward/csiward/broker/internal/ops/history"
 	"github.com/csiward/csiward/broker/internal/ops/report"
 	"github.com/csiward/csiward/broker/internal/serve"
-	"github.com/csiward/csiward/broker/internal/statedir/bypass"
+	"github.com/csiward/csiward/broker/internal/state/bypass"
 	"github.com/csiward/csiward/broker/internal/transport/instance"
+	"github.com/csiward/csiward/broker/internal/watch"
 	"github.com/csiward/csiward/plugins/policy"
 )
 

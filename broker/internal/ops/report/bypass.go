@@ -3,7 +3,7 @@ package report
 import (
 	"time"
 
-	"github.com/csiward/csiward/broker/internal/statedir/bypass"
+	"github.com/csiward/csiward/broker/internal/state/bypass"
 )
 
 // Bypass is the outcome of a bypass command.

@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/core/evidence"
-	"github.com/csiward/csiward/broker/internal/core/journal"
 	"github.com/csiward/csiward/broker/internal/core/trace"
 	"github.com/csiward/csiward/broker/internal/ops/history"
-	"github.com/csiward/csiward/broker/internal/statedir/bypass"
+	"github.com/csiward/csiward/broker/internal/state/bypass"
+	"github.com/csiward/csiward/broker/internal/state/journal"
 	"github.com/csiward/csiward/internal/printable"
 	"github.com/csiward/csiward/plugins/policy"
 )

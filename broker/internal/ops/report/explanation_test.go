@@ -12,7 +12,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/core/trace"
 	"github.com/csiward/csiward/broker/internal/ops/history"
 	"github.com/csiward/csiward/broker/internal/ops/report"
-	"github.com/csiward/csiward/broker/internal/statedir/bypass"
+	"github.com/csiward/csiward/broker/internal/state/bypass"
 )
 
 func troubled(now time.Time) report.Volume {

@@ -4,7 +4,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/csiward/csiward/broker/internal/statedir/bypass"
+	"github.com/csiward/csiward/broker/internal/state/bypass"
 )
 
 // Outcome is what one broker says of a change.

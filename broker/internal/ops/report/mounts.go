@@ -4,7 +4,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/csiward/csiward/broker/internal/core/watch"
+	"github.com/csiward/csiward/broker/internal/watch"
 )
 
 func printSickMounts(p *page, sick []watch.Mount, now time.Time) {

@@ -6,7 +6,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/csiward/csiward/broker/internal/core/journal"
+	"github.com/csiward/csiward/broker/internal/state/journal"
 	"github.com/csiward/csiward/internal/printable"
 )
 

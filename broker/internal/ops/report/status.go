@@ -9,11 +9,11 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/core/evidence"
-	"github.com/csiward/csiward/broker/internal/core/watch"
 	"github.com/csiward/csiward/broker/internal/kube"
 	"github.com/csiward/csiward/broker/internal/ops/history"
-	"github.com/csiward/csiward/broker/internal/statedir/bypass"
+	"github.com/csiward/csiward/broker/internal/state/bypass"
 	"github.com/csiward/csiward/broker/internal/transport/instance"
+	"github.com/csiward/csiward/broker/internal/watch"
 )
 
 // Status is the broker at one moment. Its gauges are read from it too.

@@ -6,9 +6,9 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/csiward/csiward/broker/internal/core/watch"
 	"github.com/csiward/csiward/broker/internal/ops/report"
 	"github.com/csiward/csiward/broker/internal/transport/instance"
+	"github.com/csiward/csiward/broker/internal/watch"
 )
 
 // gauges reads metrics off a status, so that the two never disagree.

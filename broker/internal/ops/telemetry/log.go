@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/core/trace"
-	"github.com/csiward/csiward/broker/internal/core/watch"
 	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/broker/internal/watch"
 	"github.com/csiward/csiward/internal/printable"
 	"github.com/csiward/csiward/plugins/policy"
 )

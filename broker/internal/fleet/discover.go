@@ -1,0 +1,237 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"path"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/csiward/csiward/broker/internal/fleet/kubectl"
+	"github.com/csiward/csiward/broker/internal/ops/report"
+)
+
+const (
+	programName = "csiward"
+	// injectedKey is the annotation in which inject records its changes.
+	injectedKey = "csiward/injected"
+)
+
+// workload is a DaemonSet, Deployment or StatefulSet whose pods have a broker.
+type workload struct {
+	kubectl.Workload
+	injected injection
+	brokers  []*broker
+	// drivers is empty until a broker has named them.
+	drivers []string
+}
+
+// injection is empty for a workload that inject did not make.
+type injection struct {
+	Role, Socket, Front string
+	Callers             []string
+}
+
+// broker is one pod of a workload.
+type broker struct {
+	report.Broker
+	workload *workload
+	pod      kubectl.Pod
+	// program and flags run a command of csiward in the container.
+	container, program string
+	flags              []string
+	// down says why no command can run in it.
+	down string
+}
+
+// discover finds the brokers by way of their workloads. No label marks a broker's pod,
+// since adding one would restart the driver, and a large cluster has too many pods to read them all.
+func (f Fleet) discover(ctx context.Context, namespace string) ([]*workload, error) {
+	all, err := kubectl.List[kubectl.Workload](ctx, f.kubectl(), "daemonsets,deployments,statefulsets", namespace)
+	if err != nil && namespace == "" && strings.Contains(err.Error(), "forbidden") {
+		return nil, fmt.Errorf("%w; if your rights end at the driver's namespace, give that to --broker-namespace", err)
+	}
+	if err != nil {
+		return nil, err
+	}
+	var found []*workload
+	for _, w := range all {
+		if _, has := brokerContainer(w.Spec.Template.Spec); has {
+			found = append(found, &workload{Workload: w})
+		}
+	}
+	if len(found) == 0 {
+		where := "any namespace"
+		if namespace != "" {
+			where = "the namespace " + namespace
+		}
+		return nil, fmt.Errorf("no DaemonSet, Deployment or StatefulSet in %s has a csiward container; check --context, or add the broker with csiward inject", where)
+	}
+	errs := make([]error, len(found))
+	f.inParallel(len(found), func(i int) { errs[i] = f.findPods(ctx, found[i]) })
+	return found, cmp.Or(errs...)
+}
+
+func (f Fleet) findPods(ctx context.Context, w *workload) error {
+	_ = json.Unmarshal([]byte(w.Metadata.Annotations[injectedKey]), &w.injected) // the chart has none
+	selector, err := metav1.LabelSelectorAsSelector(w.Spec.Selector)
+	if err != nil {
+		return fmt.Errorf("the selector of %s: %w", w.name(), err)
+	}
+	pods, err := kubectl.List[kubectl.Pod](ctx, f.kubectl(), "pods", w.Metadata.Namespace, "--selector="+selector.String())
+	for _, pod := range pods {
+		// An evicted pod stays listed beside the one that replaced it.
+		if w.owns(pod) && pod.Status.Phase != "Failed" && pod.Status.Phase != "Succeeded" {
+			w.brokers = append(w.brokers, newBroker(w, pod))
+		}
+	}
+	slices.SortFunc(w.brokers, func(a, b *broker) int { return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.Pod, b.Pod)) })
+	return err
+}
+
+func (w *workload) name() string { return strings.ToLower(w.Kind) + "/" + w.Metadata.Name }
+
+// owns tells apart the pods of workloads whose selectors overlap.
+func (w *workload) owns(pod kubectl.Pod) bool {
+	for _, owner := range pod.Metadata.OwnerReferences {
+		kind, name := owner.Kind, owner.Name
+		if i := strings.LastIndex(name, "-"); kind == "ReplicaSet" && i > 0 {
+			kind, name = "Deployment", name[:i]
+		}
+		if kind == w.Kind && name == w.Metadata.Name {
+			return true
+		}
+	}
+	return false
+}
+
+func (w *workload) role() report.Role {
+	if w.injected.Role == string(report.NodeRole) || w.injected.Role == "" && w.Kind == "DaemonSet" {
+		return report.NodeRole
+	}
+	return report.ControllerRole
+}
+
+func brokerContainer(spec kubectl.PodSpec) (kubectl.Container, bool) {
+	for _, c := range slices.Concat(spec.Containers, spec.InitContainers) {
+		if c.Name == programName || len(c.Command) > 0 && path.Base(c.Command[0]) == programName && slices.Contains(words(c), "serve") {
+			return c, true
+		}
+	}
+	return kubectl.Container{}, false
+}
+
+func words(c kubectl.Container) []string { return slices.Concat(c.Command, c.Args) }
+
+// flagValue finds a flag on a container's command line, with one dash or two.
+func flagValue(c kubectl.Container, name string) string {
+	words := words(c)
+	for i, word := range words {
+		flag, value, joined := strings.Cut(word, "=")
+		switch {
+		case flag != "-"+name && flag != "--"+name:
+		case joined:
+			return value
+		case i+1 < len(words):
+			return words[i+1]
+		}
+	}
+	return ""
+}
+
+func newBroker(w *workload, pod kubectl.Pod) *broker {
+	c, has := brokerContainer(pod.Spec)
+	b := &broker{
+		Broker:   report.Broker{Namespace: w.Metadata.Namespace, Workload: w.name(), Pod: pod.Metadata.Name, Node: pod.Spec.NodeName, Role: w.role()},
+		workload: w, pod: pod, container: c.Name, program: programName,
+	}
+	if len(c.Command) > 0 && path.Base(c.Command[0]) == programName {
+		b.program = c.Command[0]
+	}
+	// kubelet expands $(NAME) for the container's own command, but not for an exec.
+	if dir := flagValue(c, "state-dir"); dir != "" && !strings.Contains(dir, "$(") {
+		b.flags = []string{"--state-dir=" + dir}
+	}
+	switch {
+	case !has:
+		b.down = "its pod is older than the injection, and has no broker; replace the pod"
+	case b.Node == "":
+		b.down = "its pod is not scheduled"
+	}
+	for _, s := range slices.Concat(pod.Status.ContainerStatuses, pod.Status.InitContainerStatuses) {
+		if stopped := cmp.Or(s.State.Waiting, s.State.Terminated); s.Name == c.Name && stopped != nil {
+			b.down = "its container is not running: " + stopped.Reason
+		}
+	}
+	return b
+}
+
+func (b *broker) ready() bool {
+	return slices.Contains(b.pod.Status.Conditions, struct{ Type, Status string }{"Ready", "True"})
+}
+
+// learnDrivers asks a broker of each workload for its drivers' names, which a controller's manifest does not have.
+func (f Fleet) learnDrivers(ctx context.Context, workloads []*workload) {
+	const tries = 3
+	f.inParallel(len(workloads), func(i int) {
+		w := workloads[i]
+		ready := slices.DeleteFunc(slices.Clone(w.brokers), func(b *broker) bool { return !b.ready() })
+		others := slices.DeleteFunc(slices.Clone(w.brokers), func(b *broker) bool { return b.ready() || b.down != "" })
+		for _, b := range slices.Concat(ready, others)[:min(tries, len(ready)+len(others))] {
+			status, _ := read[report.Status](ctx, f, b, "status")
+			if len(status.Drivers) == 0 || slices.ContainsFunc(status.Drivers, func(d report.Driver) bool { return d.Name == "" }) {
+				continue
+			}
+			for _, d := range status.Drivers {
+				w.drivers = append(w.drivers, d.Name)
+			}
+			return
+		}
+	})
+}
+
+// mayServe is also true while the workload's drivers are unknown: a sick broker must not drop out of a report.
+func (w *workload) mayServe(driver string) bool {
+	return len(w.drivers) == 0 || slices.Contains(w.drivers, driver)
+}
+
+// chosen returns the brokers that the flags choose, for a command that names no pod or claim.
+func (f Fleet) chosen(ctx context.Context) ([]*broker, error) {
+	workloads, err := f.discover(ctx, cmp.Or(f.BrokerNamespace, f.Namespace))
+	if err != nil {
+		return nil, err
+	}
+	if f.Driver != "" {
+		f.learnDrivers(ctx, workloads)
+	}
+	return f.narrow(workloads)
+}
+
+// narrow applies --driver and --node.
+func (f Fleet) narrow(workloads []*workload) (brokers []*broker, err error) {
+	var others []string
+	for _, w := range workloads {
+		if f.Driver == "" || w.mayServe(f.Driver) {
+			brokers = append(brokers, w.brokers...)
+		} else {
+			others = append(others, w.drivers...)
+		}
+	}
+	if slices.Sort(others); len(brokers) == 0 && len(others) > 0 {
+		return nil, fmt.Errorf("no broker serves the driver %q; there are brokers for %s", f.Driver, strings.Join(slices.Compact(others), ", "))
+	}
+	if len(brokers) == 0 {
+		return nil, errors.New("the workloads with a csiward container have no pods")
+	}
+	for _, node := range f.Nodes {
+		if !slices.ContainsFunc(brokers, func(b *broker) bool { return b.Node == node }) {
+			return nil, fmt.Errorf("no such broker runs on the node %q; kubectl csiward status -o json lists the nodes", node)
+		}
+	}
+	return slices.DeleteFunc(brokers, func(b *broker) bool { return len(f.Nodes) > 0 && !slices.Contains(f.Nodes, b.Node) }), nil
+}

@@ -1,0 +1,255 @@
+package fleet
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/csiward/csiward/broker/internal/fleet/kubectl"
+	"github.com/csiward/csiward/broker/internal/ops/report"
+)
+
+// subject is the pod, claim or PersistentVolume that a command names, as Kubernetes has it.
+type subject struct {
+	report.Subject
+	volumes  []*volume
+	warnings []string
+}
+
+// volume is one CSI volume of a subject.
+type volume struct {
+	report.ClusterVolume
+	claimUID string
+	// nodes are where it is in use, attached, or to be provisioned.
+	nodes []string
+}
+
+// parseSubject splits pod/NAME and the like. Any other text has no kind, and is the driver's
+// own ID of a volume, which may well hold a slash.
+func parseSubject(text string) (kind, name string, err error) {
+	kind, name, found := strings.Cut(text, "/")
+	switch strings.ToLower(kind) {
+	case "pod", "pods", "po":
+		kind = "pod"
+	case "pvc", "persistentvolumeclaim", "persistentvolumeclaims":
+		kind = "pvc"
+	case "pv", "persistentvolume", "persistentvolumes":
+		kind = "pv"
+	default:
+		found = false
+	}
+	switch {
+	case text == "":
+		return "", "", errors.New("the argument is empty; give pod/NAME, pvc/NAME, pv/NAME or a volume's ID")
+	case !found:
+		return "", text, nil
+	case len(validation.IsDNS1123Subdomain(name)) > 0:
+		return "", "", fmt.Errorf("%q is not the name of a %s; write %[2]s/NAME, and give its namespace to -n", name, kind)
+	}
+	return kind, name, nil
+}
+
+// resolve follows a subject to its volumes, and those to their nodes.
+func (f Fleet) resolve(ctx context.Context, kind, name string) (*subject, error) {
+	s := &subject{Subject: report.Subject{Kind: kind, Name: name}}
+	var err error
+	switch kind {
+	case "pod":
+		err = f.resolvePod(ctx, s)
+	case "pvc":
+		err = f.resolveClaim(ctx, s)
+	default:
+		err = f.resolvePersistentVolume(ctx, s)
+	}
+	if errors.Is(err, kubectl.ErrNotFound) {
+		where := " in the namespace " + cmp.Or(f.Namespace, "of the context") + "; give its namespace to -n"
+		if kind == "pv" {
+			where = ""
+		}
+		return nil, fmt.Errorf("there is no %s %s%s. If it is gone, give its volume's ID", kind, name, where)
+	}
+	if err != nil {
+		return nil, err
+	}
+	if kind != "pod" {
+		f.addPods(ctx, s)
+	}
+	f.addAttachments(ctx, s)
+	for _, v := range s.volumes {
+		// The user may know of a node on which the volume was before.
+		v.nodes = append(v.nodes, f.Nodes...)
+	}
+	return s, nil
+}
+
+func (f Fleet) resolvePod(ctx context.Context, s *subject) error {
+	pod, err := kubectl.Get[kubectl.Pod](ctx, f.kubectl(), "pod", f.Namespace, s.Name)
+	if err != nil {
+		return err
+	}
+	s.Namespace, s.UID, s.Node, s.Phase = pod.Metadata.Namespace, pod.Metadata.UID, pod.Spec.NodeName, phase(pod.Metadata, pod.Status.Phase)
+	for _, source := range pod.Spec.Volumes {
+		v := &volume{ClusterVolume: report.ClusterVolume{Name: source.Name, Claim: claimOf(pod, source)}, nodes: []string{s.Node}}
+		switch {
+		case source.CSI != nil:
+			// This is how kubelet makes up the ID of an inline volume.
+			v.Driver, v.VolumeID = source.CSI.Driver, fmt.Sprintf("csi-%x", sha256.Sum256([]byte(s.UID+source.Name)))
+		case v.Claim == "":
+			continue
+		default:
+			claim, err := kubectl.Get[kubectl.Claim](ctx, f.kubectl(), "persistentvolumeclaim", s.Namespace, v.Claim)
+			if errors.Is(err, kubectl.ErrNotFound) {
+				v.Note = "The claim does not exist."
+			} else if err != nil {
+				return err
+			} else if err := f.followClaim(ctx, v, claim); err != nil {
+				return err
+			}
+		}
+		s.volumes = append(s.volumes, v)
+	}
+	return nil
+}
+
+func claimOf(pod kubectl.Pod, source kubectl.PodVolume) string {
+	switch {
+	case source.PersistentVolumeClaim != nil:
+		return source.PersistentVolumeClaim.ClaimName
+	case source.Ephemeral != nil:
+		return pod.Metadata.Name + "-" + source.Name
+	default:
+		return ""
+	}
+}
+
+func phase(m kubectl.Metadata, phase string) string {
+	if m.DeletionTimestamp != nil {
+		return "Terminating"
+	}
+	return phase
+}
+
+func (f Fleet) resolveClaim(ctx context.Context, s *subject) error {
+	claim, err := kubectl.Get[kubectl.Claim](ctx, f.kubectl(), "persistentvolumeclaim", f.Namespace, s.Name)
+	if err != nil {
+		return err
+	}
+	s.Namespace, s.UID, s.Phase = claim.Metadata.Namespace, claim.Metadata.UID, phase(claim.Metadata, claim.Status.Phase)
+	s.volumes = []*volume{{ClusterVolume: report.ClusterVolume{Claim: s.Name}}}
+	return f.followClaim(ctx, s.volumes[0], claim)
+}
+
+func (f Fleet) followClaim(ctx context.Context, v *volume, claim kubectl.Claim) error {
+	annotations := claim.Metadata.Annotations
+	v.claimUID, v.PersistentVolume = claim.Metadata.UID, claim.Spec.VolumeName
+	if v.PersistentVolume == "" {
+		v.Driver = cmp.Or(annotations["volume.kubernetes.io/storage-provisioner"], annotations["volume.beta.kubernetes.io/storage-provisioner"])
+		v.nodes = append(v.nodes, annotations["volume.kubernetes.io/selected-node"])
+		if v.Note = "The claim is not bound yet."; v.Driver == "" {
+			v.Note = "The claim is not bound, and no driver has been asked for a volume yet."
+		}
+		return nil
+	}
+	pv, err := kubectl.Get[kubectl.PersistentVolume](ctx, f.kubectl(), "persistentvolume", "", v.PersistentVolume)
+	if errors.Is(err, kubectl.ErrNotFound) {
+		v.Note = "Its PersistentVolume does not exist."
+		return nil
+	}
+	v.take(pv)
+	return err
+}
+
+func (v *volume) take(pv kubectl.PersistentVolume) {
+	v.Driver, v.VolumeID = cmp.Or(pv.Spec.CSI.Driver, pv.Metadata.Annotations["pv.kubernetes.io/migrated-to"]), pv.Spec.CSI.VolumeHandle
+	switch {
+	case v.Driver == "":
+		v.Note = "It is not a CSI volume."
+	case v.VolumeID == "":
+		v.Note = "It is an in-tree volume, whose ID only the driver has. If its calls are missing here, give that ID."
+	}
+}
+
+func (f Fleet) resolvePersistentVolume(ctx context.Context, s *subject) error {
+	pv, err := kubectl.Get[kubectl.PersistentVolume](ctx, f.kubectl(), "persistentvolume", "", s.Name)
+	s.Namespace, s.UID, s.Phase = pv.Spec.ClaimRef.Namespace, pv.Metadata.UID, phase(pv.Metadata, pv.Status.Phase)
+	s.volumes = []*volume{{ClusterVolume: report.ClusterVolume{Claim: pv.Spec.ClaimRef.Name, PersistentVolume: s.Name}}}
+	s.volumes[0].take(pv)
+	return err
+}
+
+// addPods finds the pods that use the subject's claim.
+func (f Fleet) addPods(ctx context.Context, s *subject) {
+	v := s.volumes[0]
+	if v.Claim == "" {
+		return
+	}
+	pods, err := kubectl.List[kubectl.Pod](ctx, f.kubectl(), "pods", s.Namespace)
+	s.warn("the claim's pods", err)
+	for _, pod := range pods {
+		if slices.ContainsFunc(pod.Spec.Volumes, func(source kubectl.PodVolume) bool { return claimOf(pod, source) == v.Claim }) {
+			v.Pods = append(v.Pods, report.PodUse{Name: pod.Metadata.Name, Node: pod.Spec.NodeName, Phase: phase(pod.Metadata, pod.Status.Phase)})
+			v.nodes = append(v.nodes, pod.Spec.NodeName)
+		}
+	}
+}
+
+// addAttachments also brings in the nodes that hold a volume, which is often why a pod on another node waits.
+func (f Fleet) addAttachments(ctx context.Context, s *subject) {
+	if !slices.ContainsFunc(s.volumes, func(v *volume) bool { return v.PersistentVolume != "" }) {
+		return
+	}
+	attachments, err := kubectl.List[kubectl.Attachment](ctx, f.kubectl(), "volumeattachments", "")
+	s.warn("the VolumeAttachments", err)
+	for _, v := range s.volumes {
+		attachedHere := false
+		for _, a := range attachments {
+			if v.PersistentVolume == "" || a.Spec.Source.PersistentVolumeName != v.PersistentVolume {
+				continue
+			}
+			attachedHere = attachedHere || a.Spec.NodeName == s.Node && a.Status.Attached
+			v.Attachments = append(v.Attachments, report.Attachment{
+				Node: a.Spec.NodeName, Attached: a.Status.Attached, Detaching: a.Metadata.DeletionTimestamp != nil,
+				Error: cmp.Or(a.Status.DetachError.Message, a.Status.AttachError.Message),
+			})
+		}
+		for _, a := range v.Attachments {
+			// Once a pod's own node has the volume, the others that share it do not concern the pod.
+			if !attachedHere {
+				v.nodes = append(v.nodes, a.Node)
+			}
+		}
+	}
+}
+
+func (s *subject) warn(what string, err error) {
+	if err != nil {
+		s.warnings = append(s.warnings, fmt.Sprintf("%s could not be read: %v", what, err))
+	}
+}
+
+// concerns reports whether a broker may have had calls for the volume where it is now.
+// A node's broker outside a DaemonSet tends to be the controller as well.
+func (v *volume) concerns(b *broker) bool {
+	return v.servedBy(b) && (b.Role == report.ControllerRole || b.workload.Kind != "DaemonSet" || b.Node != "" && slices.Contains(v.nodes, b.Node))
+}
+
+func (v *volume) servedBy(b *broker) bool { return v.Driver != "" && b.workload.mayServe(v.Driver) }
+
+// brokersOf returns the brokers that the flags choose, and that match one of the subject's volumes.
+func (f Fleet) brokersOf(ctx context.Context, s *subject, matches func(*volume, *broker) bool) ([]*broker, error) {
+	workloads, err := f.discover(ctx, f.BrokerNamespace)
+	if err != nil {
+		return nil, err
+	}
+	f.learnDrivers(ctx, workloads)
+	brokers, err := f.narrow(workloads)
+	return slices.DeleteFunc(brokers, func(b *broker) bool {
+		return !slices.ContainsFunc(s.volumes, func(v *volume) bool { return matches(v, b) })
+	}), err
+}
