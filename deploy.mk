@@ -1,4 +1,4 @@
-# The image, the release archives and the tests on a real Kubernetes and Nomad. See docs/deployment.md and docs/cluster-tests.md.
+# The image, the release archives and the tests on a real Kubernetes and Nomad. See docs/deploying.md and docs/development.md.
 
 VERSION ?= dev
 IMAGE ?= csiward:$(VERSION)

@@ -45,7 +45,7 @@ modulesPullSecret: ""
 httpPort: 9810
 logLevel: 0
 
-# See docs/monitoring.md. The rules and the dashboard cover all of a cluster's brokers, so turn them on in one release only.
+# See docs/operating.md. The rules and the dashboard cover all of a cluster's brokers, so turn them on in one release only.
 monitoring:
   podMonitor: false   # needs the Prometheus operator
   rules: false        # a PrometheusRule; needs the Prometheus operator

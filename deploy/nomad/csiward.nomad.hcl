@@ -1,4 +1,4 @@
-# Runs a CSI driver behind csiward, as the job csiward-TYPE-ID. docs/nomad.md explains the layout.
+# Runs a CSI driver behind csiward, as the job csiward-TYPE-ID. docs/deploying.md explains the layout.
 
 variable "plugin_id" {
   type        = string

@@ -101,7 +101,7 @@ func (p *replica) create(i int) {
 	_, err := p.admit(i, 1e9)
 	must(p.t, err)
 	p.Created(volume(i))
-	p.Settle(p.t.Context(), volume(i))
+	p.AwaitShared(p.t.Context(), volume(i))
 }
 
 func (p *replica) delete(i int) { p.Deleted(notes.Subject{Kind: notes.Volume, ID: volume(i).ID}) }

@@ -20,7 +20,7 @@ import (
 	"github.com/csiward/csiward/plugins/policy"
 )
 
-// driver is a scripted driver, and the lease on its one instance. A call that
+// driver is a scripted driver, and the reservation on its one instance. A call that
 // has no scripted answer succeeds.
 type driver struct {
 	of          *cases.Case
@@ -57,11 +57,11 @@ func (d *driver) Instance() wire.InstanceID {
 
 func (d *driver) Gone(id wire.InstanceID) bool { return id != d.Instance() }
 
-func (*driver) Settle(context.Context, wire.InstanceID) {}
+func (*driver) AwaitConnectedOrGone(context.Context, wire.InstanceID) {}
 
 func (*driver) Release() {}
 
-func (d *driver) Acquire(context.Context, wire.Route) (wire.Lease, error) {
+func (d *driver) Acquire(context.Context, wire.Route) (wire.Reservation, error) {
 	if err := d.acquireErr; err != nil {
 		d.acquireErr = nil
 		return nil, err

@@ -20,12 +20,12 @@ const driverName = "model"
 // backend is the driver of both controller pods. It is always there, and gives up work that is cancelled.
 type backend struct{ *controllers }
 
-func (backend) Driver() *policy.Driver                                    { return &policy.Driver{Name: driverName} }
-func (backend) Gone(instanceID) bool                                      { return false }
-func (backend) Settle(context.Context, instanceID)                        {}
-func (backend) Instance() instanceID                                      { return "instance" }
-func (backend) Release()                                                  {}
-func (b backend) Acquire(context.Context, wire.Route) (wire.Lease, error) { return b, nil }
+func (backend) Driver() *policy.Driver                                          { return &policy.Driver{Name: driverName} }
+func (backend) Gone(instanceID) bool                                            { return false }
+func (backend) AwaitConnectedOrGone(context.Context, instanceID)                {}
+func (backend) Instance() instanceID                                            { return "instance" }
+func (backend) Release()                                                        {}
+func (b backend) Acquire(context.Context, wire.Route) (wire.Reservation, error) { return b, nil }
 
 func (b backend) Forward(ctx context.Context, m *method.Method, body []byte, _ wire.Forwarding) wire.Result {
 	return b.Call(ctx, m, body)

@@ -134,12 +134,12 @@ func (d nodeDriver) current() instanceID {
 	return instanceID(fmt.Sprint("instance-", d.instance))
 }
 
-func (d nodeDriver) Gone(id instanceID) bool          { return id != d.current() }
-func (nodeDriver) Settle(context.Context, instanceID) {}
-func (d nodeDriver) Instance() instanceID             { return d.id }
-func (nodeDriver) Release()                           {}
+func (d nodeDriver) Gone(id instanceID) bool                        { return id != d.current() }
+func (nodeDriver) AwaitConnectedOrGone(context.Context, instanceID) {}
+func (d nodeDriver) Instance() instanceID                           { return d.id }
+func (nodeDriver) Release()                                         {}
 
-func (d nodeDriver) Acquire(context.Context, wire.Route) (wire.Lease, error) {
+func (d nodeDriver) Acquire(context.Context, wire.Route) (wire.Reservation, error) {
 	return nodeDriver{d.watchedNode, d.current()}, nil
 }
 

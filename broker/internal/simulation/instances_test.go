@@ -27,9 +27,9 @@ type routes struct {
 
 // hold keeps a volume with one instance.
 type hold struct {
-	in     *instance
-	leases int
-	lost   bool
+	in           *instance
+	reservations int
+	lost         bool
 }
 
 func newRoutes(b *broker) *routes {
@@ -48,7 +48,7 @@ func (s *routes) Gone(id instanceID) bool {
 	return s.instance(id).gone
 }
 
-func (s *routes) Settle(ctx context.Context, id instanceID) {
+func (s *routes) AwaitConnectedOrGone(ctx context.Context, id instanceID) {
 	for {
 		s.mu.Lock()
 		in := s.instance(id)
@@ -72,7 +72,7 @@ func (s *routes) Forward(ctx context.Context, m *method.Method, body []byte, f w
 	return l.Call(ctx, m, body)
 }
 
-func (s *routes) Acquire(ctx context.Context, r wire.Route) (wire.Lease, error) {
+func (s *routes) Acquire(ctx context.Context, r wire.Route) (wire.Reservation, error) {
 	for began := time.Now(); ctx.Err() == nil && time.Since(began) < waitForDriver && !s.isDead(); sleep(ctx, pollEvery) {
 		if l := s.tryAcquire(r); l != nil {
 			s.note(routed{callOf(ctx).id})
@@ -86,14 +86,14 @@ func (s *routes) Acquire(ctx context.Context, r wire.Route) (wire.Lease, error) 
 	return nil, status.Error(codes.Unavailable, "no instance is ready")
 }
 
-func (s *routes) tryAcquire(r wire.Route) *lease {
+func (s *routes) tryAcquire(r wire.Route) *reservation {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	in, h := s.newest(), s.holds[r.Volume]
-	held := h != nil && (h.leases > 0 || h.lost) && !h.in.gone
+	held := h != nil && (h.reservations > 0 || h.lost) && !h.in.gone
 	doubts := slices.DeleteFunc(slices.Clone(r.Doubts), func(id instanceID) bool { return s.instance(id).gone })
 	switch preferred := s.instance(r.Prefer); {
-	case held && (len(doubts) == 0 || slices.Contains(doubts, h.in.id) || h.leases > 0):
+	case held && (len(doubts) == 0 || slices.Contains(doubts, h.in.id) || h.reservations > 0):
 		in = h.in
 	case len(doubts) > 0:
 		in = s.instance(doubts[0])
@@ -106,26 +106,26 @@ func (s *routes) tryAcquire(r wire.Route) *lease {
 	if !held || h.in != in {
 		h = &hold{in: in}
 	}
-	if h.leases++; r.Volume != "" {
+	if h.reservations++; r.Volume != "" {
 		s.holds[r.Volume] = h
 	}
-	return &lease{s.broker, h}
+	return &reservation{s.broker, h}
 }
 
-type lease struct {
+type reservation struct {
 	*broker
 	hold *hold
 }
 
-func (l *lease) Instance() instanceID { return l.hold.in.id }
+func (l *reservation) Instance() instanceID { return l.hold.in.id }
 
-func (l *lease) Release() {
+func (l *reservation) Release() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.hold.leases--
+	l.hold.reservations--
 }
 
-func (l *lease) Call(ctx context.Context, m *method.Method, body []byte) wire.Result {
+func (l *reservation) Call(ctx context.Context, m *method.Method, body []byte) wire.Result {
 	job, f := l.send(ctx, m, body)
 	if job == nil {
 		l.note(unsent{callOf(ctx).id})
@@ -156,7 +156,7 @@ func (l *lease) Call(ctx context.Context, m *method.Method, body []byte) wire.Re
 }
 
 // stall keeps the broker from an answer that has come, whatever its deadline says.
-func (l *lease) stall(d time.Duration) {
+func (l *reservation) stall(d time.Duration) {
 	if d > 0 {
 		l.stalls.Add(1)
 		defer l.stalls.Add(-1)
@@ -168,7 +168,7 @@ func (l *lease) stall(d time.Duration) {
 }
 
 // send hands the RPC to the instance. It returns no work if the RPC never got there.
-func (l *lease) send(ctx context.Context, m *method.Method, body []byte) (*work, fault) {
+func (l *reservation) send(ctx context.Context, m *method.Method, body []byte) (*work, fault) {
 	c := callOf(ctx)
 	r, err := decode(m, body)
 	l.mu.Lock()

@@ -92,12 +92,12 @@ func (w *Watcher) serving(ctx context.Context) (_ wire.InstanceID, problem strin
 	if !ready(known.Instances.Forward(ctx, method.Find(policy.Probe), nil, wire.Forwarding{})) {
 		return "", away
 	}
-	lease, err := known.Instances.Acquire(ctx, wire.Route{})
+	reservation, err := known.Instances.Acquire(ctx, wire.Route{})
 	if err != nil {
 		return "", away
 	}
-	defer lease.Release()
-	return lease.Instance(), ""
+	defer reservation.Release()
+	return reservation.Instance(), ""
 }
 
 func ready(probe wire.Result) bool {

@@ -126,7 +126,7 @@ func (e *examination) judge(known evidence.Source, answer mounts.Answer) *policy
 	if vanished {
 		_ = wait.Sleep(e.idle, goneFor) // idle is checked below
 		if r := known.Book.Get(e.Key()); r.Fuse {
-			known.Instances.Settle(e.idle, r.Success.Instance) // or only the next round would know that it has died
+			known.Instances.AwaitConnectedOrGone(e.idle, r.Success.Instance) // or only the next round would know that it has died
 		}
 		again := known.Look(e.Path)
 		if f = known.Finding(e.Published, again, mounts.Answer{}); !again.Evidence || again.Mounted || f.Condition == policy.Condition_WELL {

@@ -116,12 +116,14 @@ func (n *node) Forward(context.Context, *method.Method, []byte, wire.Forwarding)
 	return wire.Result{Status: status.New(codes.FailedPrecondition, "starting")}
 }
 
-func (n *node) Acquire(context.Context, wire.Route) (wire.Lease, error) { return lease{}, nil }
+func (n *node) Acquire(context.Context, wire.Route) (wire.Reservation, error) {
+	return reservation{}, nil
+}
 
-type lease struct{ wire.Lease }
+type reservation struct{ wire.Reservation }
 
-func (lease) Instance() wire.InstanceID { return "only" }
-func (lease) Release()                  {}
+func (reservation) Instance() wire.InstanceID { return "only" }
+func (reservation) Release()                  {}
 
 func (n *node) Pods(context.Context) (map[string]guard.Pod, error) {
 	pods := map[string]guard.Pod{}

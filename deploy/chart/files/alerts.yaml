@@ -1,4 +1,4 @@
-# Prometheus alert rules for csiward. docs/monitoring.md lists them, and docs/troubleshooting.md says what to do.
+# Prometheus alert rules for csiward. docs/operating.md says what each means and what to do.
 # `go generate ./deploy` copies this file into the chart.
 #
 # A counter's series begins at its first event, where increase() sees nothing.

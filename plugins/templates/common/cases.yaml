@@ -6,7 +6,7 @@
 #   facts     how things stand, as in {history: repeat, target: stale}
 #   answers   the driver's, attempt by attempt, as in [Unavailable, OK]; OK if unset
 #   expect    requests (each as it differs from the caller's), code, message, reply, refused
-# csiward's docs/cases.md has every key.
+# csiward's docs/testing-policies.md has every key.
 call: NodePublishVolume
 cases:
   - name: adds the flag

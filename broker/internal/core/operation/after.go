@@ -40,7 +40,7 @@ func (o *operation) after(ctx context.Context, result wire.Result) (v verdict) {
 	}
 	if result.Delivery == policy.Delivery_LOST && o.ordered && (o.Method.SetsUp() || o.readsDeaths(asked)) {
 		o.traced.Enter(trace.AwaitingDriver)
-		o.core.Instances.Settle(ctx, o.instance) // has it died, or may it still be working?
+		o.core.Instances.AwaitConnectedOrGone(ctx, o.instance) // has it died, or may it still be working?
 	}
 	o.traced.Enter(trace.Deciding)
 	q.deadline, _ = ctx.Deadline()

@@ -75,17 +75,17 @@ func (o *operation) sendOnce(ctx context.Context) wire.Result {
 		}
 		return result
 	}
-	return o.core.send(ctx, rpc{traced: o.traced, route: o.route, leased: func(lease wire.Lease) wire.Result {
+	return o.core.send(ctx, rpc{traced: o.traced, route: o.route, reserved: func(reservation wire.Reservation) wire.Result {
 		if o.Method.SetsUp() {
-			return o.setUp(ctx, lease)
+			return o.setUp(ctx, reservation)
 		}
-		return o.change(ctx, lease, o.edits)
+		return o.change(ctx, reservation, o.edits)
 	}})
 }
 
 // setUp sends a stage, a publish or an attach. Its history and edits are
 // settled here, at the last moment, since any wait may have changed them.
-func (o *operation) setUp(ctx context.Context, lease wire.Lease) wire.Result {
+func (o *operation) setUp(ctx context.Context, reservation wire.Reservation) wire.Result {
 	if err := o.awaitUndo(ctx); err != nil {
 		return unsent(err)
 	}
@@ -97,12 +97,12 @@ func (o *operation) setUp(ctx context.Context, lease wire.Lease) wire.Result {
 		return result
 	}
 	o.sent = o.withPinnedNode(o.pinned(s))
-	settle := o.recordIntent(s, lease.Instance())
+	settle := o.recordIntent(s, reservation.Instance())
 	// From here on no undo starts, but one may have since the first wait. If ctx
 	// ends meanwhile, nothing is sent.
 	_ = o.awaitUndo(ctx)
 	o.traced.Enter(trace.AtDriver)
-	result := o.call(ctx, lease, o.purpose, o.Method, o.Edited(o.sent))
+	result := o.call(ctx, reservation, o.purpose, o.Method, o.Edited(o.sent))
 	settle(result)
 	return result
 }
@@ -134,17 +134,17 @@ func (o *operation) historyOf(s guard.State) policy.History {
 }
 
 // change sends any other call that changes state.
-func (o *operation) change(ctx context.Context, lease wire.Lease, edits *policy.Edits) wire.Result {
+func (o *operation) change(ctx context.Context, reservation wire.Reservation, edits *policy.Edits) wire.Result {
 	o.sent = edits
 	o.stopProbes()
 	var settle func(wire.Result)
 	if o.Method.Creates != "" {
 		settle = o.recordCreate()
 	} else {
-		settle = o.recordTeardown(lease.Instance(), edits.GetNodeId())
+		settle = o.recordTeardown(reservation.Instance(), edits.GetNodeId())
 	}
 	o.traced.Enter(trace.AtDriver)
-	result := o.call(ctx, lease, o.purpose, o.Method, o.Edited(edits))
+	result := o.call(ctx, reservation, o.purpose, o.Method, o.Edited(edits))
 	settle(result)
 	return result
 }

@@ -245,10 +245,10 @@ func (c *Core) forward(ctx context.Context, m *method.Method, body []byte) wire.
 	traced := c.Observer.Begin(trace.Call{Method: m.Name})
 	var result wire.Result
 	if m.Changes() {
-		result = c.send(ctx, rpc{traced: traced, route: func() wire.Route { return wire.Route{} }, leased: func(lease wire.Lease) wire.Result {
+		result = c.send(ctx, rpc{traced: traced, route: func() wire.Route { return wire.Route{} }, reserved: func(reservation wire.Reservation) wire.Result {
 			traced.Enter(trace.AtDriver)
-			result := lease.Call(ctx, m, body)
-			c.Deaths.Ended(lease.Instance(), m, "", result)
+			result := reservation.Call(ctx, m, body)
+			c.Deaths.Ended(reservation.Instance(), m, "", result)
 			return result
 		}})
 	} else {

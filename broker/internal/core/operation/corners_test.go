@@ -138,7 +138,7 @@ func (away) Driver() *policy.Driver {
 	return &policy.Driver{ControllerCapabilities: []string{"GET_VOLUME", "LIST_VOLUMES_PUBLISHED_NODES"}}
 }
 
-func (away) Acquire(context.Context, wire.Route) (wire.Lease, error) {
+func (away) Acquire(context.Context, wire.Route) (wire.Reservation, error) {
 	return nil, status.Error(codes.Unavailable, "no instance is ready")
 }
 

@@ -128,7 +128,7 @@ func (n *node) Forward(ctx context.Context, m *method.Method, body []byte, _ wir
 	return n.Call(ctx, m, body)
 }
 
-func (n *node) Acquire(_ context.Context, route wire.Route) (wire.Lease, error) {
+func (n *node) Acquire(_ context.Context, route wire.Route) (wire.Reservation, error) {
 	n.lock.Lock()
 	defer n.lock.Unlock()
 	n.routes = append(slices.Clone(n.routes), route)
@@ -164,11 +164,11 @@ func (n *node) Driver() *policy.Driver {
 	return &policy.Driver{ControllerCapabilities: []string{"PUBLISH_UNPUBLISH_VOLUME"}}
 }
 
-func (n *node) Gone(id wire.InstanceID) bool            { return id != n.Instance() }
-func (n *node) BoundElsewhere(mounts.PathState) bool    { return n.bound }
-func (n *node) PodOf(string) mounts.Pod                 { return n.pod }
-func (n *node) StageUsed(_, _ string) bool              { return n.stageUsed }
-func (n *node) Settle(context.Context, wire.InstanceID) {}
-func (n *node) Release()                                {}
-func (n *node) StopProbes(string) bool                  { return false }
-func (n *node) Refresh()                                {}
+func (n *node) Gone(id wire.InstanceID) bool                          { return id != n.Instance() }
+func (n *node) BoundElsewhere(mounts.PathState) bool                  { return n.bound }
+func (n *node) PodOf(string) mounts.Pod                               { return n.pod }
+func (n *node) StageUsed(_, _ string) bool                            { return n.stageUsed }
+func (n *node) AwaitConnectedOrGone(context.Context, wire.InstanceID) {}
+func (n *node) Release()                                              {}
+func (n *node) StopProbes(string) bool                                { return false }
+func (n *node) Refresh()                                              {}

@@ -47,8 +47,8 @@ func (o *operation) detachEach(ctx context.Context, nodes []string, pinned strin
 	onlyPinned := pinned != "" && o.sendEach == nil && !o.known.Recorded().InDoubt
 	var done, failed, tolerated []wire.Result
 	for _, node := range nodes {
-		result := o.core.send(ctx, rpc{traced: o.traced, route: o.route, leased: func(lease wire.Lease) wire.Result {
-			return o.change(ctx, lease, call.Merge(o.edits, &policy.Edits{NodeId: node}))
+		result := o.core.send(ctx, rpc{traced: o.traced, route: o.route, reserved: func(reservation wire.Reservation) wire.Result {
+			return o.change(ctx, reservation, call.Merge(o.edits, &policy.Edits{NodeId: node}))
 		}})
 		o.nodes = append(o.nodes, &policy.NodeOutcome{NodeId: node, Code: result.Code(), Message: result.Status.Message()})
 		switch code := result.Code(); {

@@ -120,6 +120,6 @@ func (o *operation) endNotes(result wire.Result) {
 		o.awaitNotes(o.core.Notes.Deleted(o.noteSubject()))
 	}
 	if o.ordered && (deleted || o.noting.createdID != "") {
-		o.core.Notes.Settle(o.core.stopped, o.noteSubject())
+		o.core.Notes.AwaitShared(o.core.stopped, o.noteSubject())
 	}
 }

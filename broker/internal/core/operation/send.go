@@ -20,8 +20,8 @@ type rpc struct {
 	route func() wire.Route
 	// traced, if set, is told of each wait for an instance.
 	traced trace.Operation
-	// leased makes the call once the instance is known.
-	leased func(lease wire.Lease) wire.Result
+	// reserved makes the call once the instance is known.
+	reserved func(reservation wire.Reservation) wire.Result
 }
 
 // send moves a call on to another instance only while it was provably never sent,
@@ -31,13 +31,13 @@ func (c *Core) send(ctx context.Context, r rpc) wire.Result {
 		if r.traced != nil {
 			r.traced.Enter(trace.AwaitingDriver)
 		}
-		lease, err := c.Instances.Acquire(ctx, r.route())
+		reservation, err := c.Instances.Acquire(ctx, r.route())
 		if err != nil {
 			return unsent(err)
 		}
 		result := func() wire.Result {
-			defer lease.Release()
-			return r.leased(lease)
+			defer reservation.Release()
+			return r.reserved(reservation)
 		}()
 		if result.Delivery != policy.Delivery_UNSENT && !result.Left || ctx.Err() != nil || moves == maxMoves {
 			return result
@@ -56,15 +56,15 @@ func forwarding(traced trace.Operation, prefer wire.InstanceID) wire.Forwarding 
 	}}
 }
 
-// call sends one RPC on a lease, and traces it.
-func (o *operation) call(ctx context.Context, lease wire.Lease, purpose string, m *method.Method, body []byte) wire.Result {
+// call sends one RPC on a reservation, and traces it.
+func (o *operation) call(ctx context.Context, reservation wire.Reservation, purpose string, m *method.Method, body []byte) wire.Result {
 	o.cancelIfUnattended()
 	if err := ctx.Err(); err != nil {
 		return unsent(err)
 	}
 	began := time.Now()
-	o.instance = lease.Instance()
-	result := lease.Call(ctx, m, body)
+	o.instance = reservation.Instance()
+	result := reservation.Call(ctx, m, body)
 	o.traceSent(purpose, m, o.instance, result, began)
 	o.tapeSent(ctx, body, result)
 	o.core.Deaths.Ended(o.instance, m, o.VolumeOrName(), result)
@@ -78,9 +78,9 @@ func (o *operation) awaitDriver(ctx context.Context) error {
 	if !o.Method.Changes() {
 		route = wire.Route{}
 	}
-	lease, err := o.core.Instances.Acquire(ctx, route)
+	reservation, err := o.core.Instances.Acquire(ctx, route)
 	if err == nil {
-		lease.Release()
+		reservation.Release()
 	}
 	return err
 }

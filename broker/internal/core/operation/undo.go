@@ -86,8 +86,8 @@ func (o *operation) runUndo(ctx context.Context, asked decided) {
 		route.Undo = true
 		return route
 	}
-	result := o.core.send(ctx, rpc{route: route, leased: func(lease wire.Lease) (result wire.Result) {
-		result, refusal = o.sendUndo(ctx, lease)
+	result := o.core.send(ctx, rpc{route: route, reserved: func(reservation wire.Reservation) (result wire.Result) {
+		result, refusal = o.sendUndo(ctx, reservation)
 		return result
 	}})
 	if refusal != nil {
@@ -98,13 +98,13 @@ func (o *operation) runUndo(ctx context.Context, asked decided) {
 	o.noteUndo(asked, began)
 }
 
-func (o *operation) sendUndo(ctx context.Context, lease wire.Lease) (wire.Result, *guard.Refusal) {
+func (o *operation) sendUndo(ctx context.Context, reservation wire.Reservation) (wire.Result, *guard.Refusal) {
 	o.waitedForDisk = 0
 	records := o.known.Records()
-	err := o.await(o.applyToAll(records, journal.RemovalSent{Instance: lease.Instance()}))
+	err := o.await(o.applyToAll(records, journal.RemovalSent{Instance: reservation.Instance()}))
 	o.unjournaled = o.unjournaled || err != nil
 	settle := func(result wire.Result) {
-		o.applyToAll(records, journal.RemovalEnded{Instance: lease.Instance(), Code: result.Code(), Delivery: result.Delivery})
+		o.applyToAll(records, journal.RemovalEnded{Instance: reservation.Instance(), Code: result.Code(), Delivery: result.Delivery})
 	}
 	// The waits for an instance and for the disk take time, so the guard is asked again.
 	o.core.Mounts.Refresh()
@@ -114,7 +114,7 @@ func (o *operation) sendUndo(ctx context.Context, lease wire.Lease) (wire.Result
 		return withMessage(wire.Result{}, policy.Code_UNAVAILABLE, "it was not sent, since the journal cannot be written"), refusal
 	}
 	o.core.Mounts.StopProbes(o.known.Key.Location)
-	result := o.call(ctx, lease, "undo", o.Method.Opposite, o.Teardown())
+	result := o.call(ctx, reservation, "undo", o.Method.Opposite, o.Teardown())
 	settle(result)
 	return result, nil
 }

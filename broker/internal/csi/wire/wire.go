@@ -79,18 +79,18 @@ type Instances interface {
 	Forward(ctx context.Context, m *method.Method, body []byte, f Forwarding) Result
 	// Acquire waits, for at most waitForDriver, until an instance may take the
 	// call. Its error is a gRPC status: UNAVAILABLE, or that of ctx.
-	Acquire(ctx context.Context, r Route) (Lease, error)
+	Acquire(ctx context.Context, r Route) (Reservation, error)
 	// Gone reports whether the instance can no longer be working: no open
 	// connection, its socket refusing or replaced, and the grace past. It also
 	// answers for an instance known only from the journal of an earlier run.
 	Gone(id InstanceID) bool
-	// Settle waits until the instance is connected or gone, until ctx ends, or
+	// AwaitConnectedOrGone waits until the instance is connected or gone, until ctx ends, or
 	// for little more than the grace, whichever is first.
-	Settle(ctx context.Context, id InstanceID)
+	AwaitConnectedOrGone(ctx context.Context, id InstanceID)
 }
 
-// Lease is the right to send calls to one instance.
-type Lease interface {
+// Reservation is the right to send calls to one instance.
+type Reservation interface {
 	Instance() InstanceID
 	// Call sends one call with the deadline and the incoming metadata of ctx.
 	// After an UNSENT result with ctx still live, a new Acquire picks another

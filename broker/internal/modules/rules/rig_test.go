@@ -74,11 +74,11 @@ func newRig(tb testing.TB, chained []chain.Policy) *rig {
 func (r *rig) Driver() *policy.Driver {
 	return &policy.Driver{Name: "test.csi", Version: "1.2", NodeCapabilities: []string{"GET_VOLUME_STATS"}, ControllerCapabilities: r.capabilities}
 }
-func (*rig) Instance() wire.InstanceID                                 { return "only" }
-func (*rig) Gone(wire.InstanceID) bool                                 { return false }
-func (*rig) Settle(context.Context, wire.InstanceID)                   {}
-func (*rig) Release()                                                  {}
-func (r *rig) Acquire(context.Context, wire.Route) (wire.Lease, error) { return r, nil }
+func (*rig) Instance() wire.InstanceID                                       { return "only" }
+func (*rig) Gone(wire.InstanceID) bool                                       { return false }
+func (*rig) AwaitConnectedOrGone(context.Context, wire.InstanceID)           {}
+func (*rig) Release()                                                        {}
+func (r *rig) Acquire(context.Context, wire.Route) (wire.Reservation, error) { return r, nil }
 
 func (r *rig) Forward(ctx context.Context, m *method.Method, body []byte, _ wire.Forwarding) wire.Result {
 	return r.Call(ctx, m, body)

@@ -83,9 +83,9 @@ func (s *Store) Sync(ctx context.Context) error {
 	return s.remote.inRound(ctx, func(*Store) error { return nil })
 }
 
-// Settle lets what Created or Deleted did reach a sound remote before the caller hears of it. The caller then
+// AwaitShared lets what Created or Deleted did reach a sound remote before the caller hears of it. The caller then
 // repeats the call if this pod ends first, with its journal.
-func (s *Store) Settle(ctx context.Context, of Subject) {
+func (s *Store) AwaitShared(ctx context.Context, of Subject) {
 	if len(s.remoteOwners()) > 0 && !s.remote.failing.Load() && s.remote.amends(of.ID) {
 		_ = s.Sync(ctx) // the remote reports its own failures
 	}

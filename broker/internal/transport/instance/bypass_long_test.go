@@ -20,17 +20,17 @@ func TestG11UnderBypassOnlyASilentInstanceLosesItsVolumes(t *testing.T) {
 		policy.Probe: until(stuck, fail(codes.Internal), after(cured, say(""))),
 	})
 	r.serve(Config{})
-	earlier := r.begin(r.ctx, r.lease(volume("v"), old), old, policy.NodePublishVolume)
+	earlier := r.begin(r.ctx, r.reservation(volume("v"), old), old, policy.NodePublishVolume)
 	next := r.driver("b", nil)
 	r.awaitState(next, Serving)
 	doubted := wire.Route{Doubts: []wire.InstanceID{old.id}}
-	diverted := r.begin(r.ctx, r.lease(volume("v"), old), old, policy.NodePublishVolume)
+	diverted := r.begin(r.ctx, r.reservation(volume("v"), old), old, policy.NodePublishVolume)
 	undoRoute := wire.Route{Volume: "w", Doubts: doubted.Doubts, Undo: true}
-	undo := r.begin(r.ctx, r.lease(undoRoute, old), old, policy.NodeUnpublishVolume)
+	undo := r.begin(r.ctx, r.reservation(undoRoute, old), old, policy.NodeUnpublishVolume)
 
 	r.SetBypass(true)
 	r.eventually("it has answered for longer than the limit", func() bool { return old.count(policy.Probe) > int(silentAfter/probeEvery)+1 })
-	r.lease(doubted, old).Release()
+	r.reservation(doubted, old).Release()
 
 	close(stuck)
 	result := <-diverted
@@ -38,15 +38,15 @@ func TestG11UnderBypassOnlyASilentInstanceLosesItsVolumes(t *testing.T) {
 		t.Error("the call is not marked to go on")
 	}
 	for _, route := range []wire.Route{volume("v"), doubted, {Prefer: old.id}} {
-		r.lease(route, next).Release()
+		r.reservation(route, next).Release()
 	}
-	r.lease(undoRoute, old).Release()
+	r.reservation(undoRoute, old).Release()
 	if len(earlier) > 0 || r.Gone(old.id) {
 		t.Error("a call that would have waited without the broker has ended, or the instance counts as gone")
 	}
 
 	r.SetBypass(false)
-	r.lease(doubted, old).Release()
+	r.reservation(doubted, old).Release()
 	close(cured)
 	wantBody(t, <-undo, "undone")
 }
@@ -55,12 +55,12 @@ func TestG11UnderBypassACallStopsWaitingForAnInstanceThatNeverFinishesDraining(t
 	r := newRig(t)
 	old := r.driver("a", handlers{policy.NodePublishVolume: hang})
 	r.serve(Config{})
-	r.begin(r.ctx, r.lease(volume("v"), old), old, policy.NodePublishVolume)
+	r.begin(r.ctx, r.reservation(volume("v"), old), old, policy.NodePublishVolume)
 	go old.GracefulStop()
 	r.awaitState(old, Draining)
 	next := r.driver("b", nil)
 	r.awaitState(next, Serving)
-	var l wire.Lease
+	var l wire.Reservation
 	var err error
 	w := r.startWaiter(func(ctx context.Context) { l, err = r.Acquire(ctx, volume("v")) })
 	r.SetBypass(true)

@@ -27,7 +27,7 @@ const (
 	lost     = policy.Delivery_LOST
 )
 
-func publish(ctx context.Context, l wire.Lease, body []byte) wire.Result {
+func publish(ctx context.Context, l wire.Reservation, body []byte) wire.Result {
 	return l.Call(ctx, method.Find(policy.NodePublishVolume), body)
 }
 
@@ -37,7 +37,7 @@ func TestADriversOwnErrorsAreAnswered(t *testing.T) {
 			r := newRig(t)
 			d := r.driver("a", handlers{policy.NodePublishVolume: fail(code)})
 			r.serve(Config{})
-			got := publish(r.ctx, r.lease(wire.Route{}, d), nil)
+			got := publish(r.ctx, r.reservation(wire.Route{}, d), nil)
 			wantEnd(t, got, answered, code, "from the driver")
 			if got.Header != nil || got.Trailer != nil {
 				t.Errorf("transport metadata is left: %v, %v", got.Header, got.Trailer)
@@ -56,7 +56,7 @@ func TestDeliveryAtTheSizeLimits(t *testing.T) {
 		return ss.SendMsg(&wire.Message{Body: large})
 	}}, grpc.MaxRecvMsgSize(100))
 	r.serve(Config{})
-	l := r.lease(wire.Route{}, d)
+	l := r.reservation(wire.Route{}, d)
 	wantEnd(t, publish(r.ctx, l, large[:101]), answered, codes.ResourceExhausted, "101 vs. 100")
 	wantEnd(t, publish(r.ctx, l, large), unsent, codes.Unavailable, "64 MiB")
 	wantEnd(t, publish(r.ctx, l, nil), lost, codes.Unavailable, "64 MiB")
@@ -66,7 +66,7 @@ func TestDeliveryWhenTheCallEndsFirst(t *testing.T) {
 	r := newRig(t)
 	d := r.driver("a", handlers{policy.NodePublishVolume: hang})
 	r.serve(Config{})
-	l := r.lease(wire.Route{}, d)
+	l := r.reservation(wire.Route{}, d)
 
 	ctx, cancel := context.WithCancel(r.ctx)
 	done := r.begin(ctx, l, d, policy.NodePublishVolume)
@@ -100,7 +100,7 @@ func TestMetadataThatGRPCForbidsDoesNotFailTheCall(t *testing.T) {
 	}})
 	r.serve(Config{})
 	ctx := metadata.NewIncomingContext(r.ctx, metadata.Pairs("good", "yes", "bad", "ü", "b@d", "x"))
-	wantBody(t, publish(ctx, r.lease(wire.Route{}, d), nil), "yes")
+	wantBody(t, publish(ctx, r.reservation(wire.Route{}, d), nil), "yes")
 }
 
 // frameScript answers a stream with bare HTTP/2 frames.

@@ -114,7 +114,7 @@ func TestAStaleSocketIsGone(t *testing.T) {
 	must(t, listener.Close())
 	r.start(Config{})
 	r.eventually("gone", func() bool {
-		r.Settle(r.ctx, idAt(t, r.at("stale")))
+		r.AwaitConnectedOrGone(r.ctx, idAt(t, r.at("stale")))
 		return r.Gone(idAt(t, r.at("stale")))
 	})
 	r.eventually("it says why it waits", func() bool {
@@ -255,11 +255,11 @@ func TestReconfigureKeepsConnectionsAndCalls(t *testing.T) {
 	r.start(Config{Name: "typo", Addresses: []string{a.path}})
 	r.awaitState(a, Refused)
 	r.Reconfigure(Config{Name: "test.csi", Addresses: []string{a.path}})
-	done := r.begin(r.ctx, r.lease(volume("v"), a), a, policy.NodePublishVolume)
+	done := r.begin(r.ctx, r.reservation(volume("v"), a), a, policy.NodePublishVolume)
 
 	r.Reconfigure(Config{Name: "typo", Addresses: []string{b.path}})
 	r.wantServedBy("b")
-	r.lease(volume("v"), a).Release()
+	r.reservation(volume("v"), a).Release()
 	close(finish)
 	wantBody(t, <-done, "a")
 	if n := a.count(policy.GetPluginInfo); n != 1 {

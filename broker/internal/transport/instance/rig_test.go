@@ -255,7 +255,7 @@ func (r *rig) wantServedBy(label string) {
 	wantBody(r.t, r.forward(policy.NodeGetVolumeStats), label)
 }
 
-func (r *rig) lease(route wire.Route, want *driver) wire.Lease {
+func (r *rig) reservation(route wire.Route, want *driver) wire.Reservation {
 	r.t.Helper()
 	l, err := r.Acquire(r.ctx, route)
 	must(r.t, err)
@@ -324,8 +324,8 @@ func (r *rig) wantWaiting(w *waiter) {
 	})
 }
 
-// begin sends a call on the lease, and returns once the driver has it.
-func (r *rig) begin(ctx context.Context, l wire.Lease, d *driver, name string) <-chan wire.Result {
+// begin sends a call on the reservation, and returns once the driver has it.
+func (r *rig) begin(ctx context.Context, l wire.Reservation, d *driver, name string) <-chan wire.Result {
 	r.t.Helper()
 	before, done := d.count(name), make(chan wire.Result, 1)
 	go func() { done <- l.Call(ctx, method.Find(name), nil) }()

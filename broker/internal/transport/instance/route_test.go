@@ -27,7 +27,7 @@ func TestTheNewestServesAndAnOlderOneTakesOver(t *testing.T) {
 	newer := r.driver("a", nil)
 	r.awaitState(newer, Serving)
 	r.wantServedBy("a")
-	r.lease(wire.Route{Prefer: older.id}, older).Release()
+	r.reservation(wire.Route{Prefer: older.id}, older).Release()
 	wantBody(t, r.Forward(r.ctx, method.Find(policy.NodeGetVolumeStats), nil, wire.Forwarding{Prefer: older.id}), "z")
 
 	must(t, os.Chmod(older.path, 0o666))
@@ -37,7 +37,7 @@ func TestTheNewestServesAndAnOlderOneTakesOver(t *testing.T) {
 
 	newer.Stop()
 	r.wantServedBy("z")
-	r.lease(wire.Route{Prefer: newer.id}, older).Release()
+	r.reservation(wire.Route{Prefer: newer.id}, older).Release()
 	if r.Driver().GetVersion() != "z" || r.SocketMode() != 0o666 {
 		t.Errorf("driver %v, mode %v", r.Driver(), r.SocketMode())
 	}
@@ -48,15 +48,15 @@ func TestADrainingInstanceKeepsItsVolumes(t *testing.T) {
 	finish := make(chan struct{})
 	old := r.driver("a", handlers{policy.NodePublishVolume: after(finish, say("a"))})
 	r.serve(Config{})
-	l := r.lease(volume("v"), old)
+	l := r.reservation(volume("v"), old)
 	done := r.begin(r.ctx, l, old, policy.NodePublishVolume)
 	next := r.driver("b", nil)
 	r.awaitState(next, Serving)
-	r.lease(volume("v"), old).Release()
+	r.reservation(volume("v"), old).Release()
 
 	go old.GracefulStop()
 	r.awaitState(old, Draining)
-	r.lease(volume("other"), next).Release()
+	r.reservation(volume("other"), next).Release()
 	r.wantBlocked(volume("v")) // for longer than the grace
 	if r.Gone(old.id) || r.statusOf(old.id).Calls != 1 {
 		t.Fatalf("with a call running: %+v", r.statusOf(old.id))
@@ -65,7 +65,7 @@ func TestADrainingInstanceKeepsItsVolumes(t *testing.T) {
 	wantBody(t, <-done, "a")
 	l.Release()
 	l.Release()
-	r.lease(volume("v"), next).Release()
+	r.reservation(volume("v"), next).Release()
 }
 
 func TestALostCallTiesItsVolumeUntilAnOK(t *testing.T) {
@@ -75,7 +75,7 @@ func TestALostCallTiesItsVolumeUntilAnOK(t *testing.T) {
 		policy.NodePublishVolume: hang, policy.NodeExpandVolume: fail(codes.Internal), policy.NodeStageVolume: after(finish, say("")),
 	})
 	r.serve(Config{})
-	l := r.lease(volume("v"), old)
+	l := r.reservation(volume("v"), old)
 	beside := r.begin(r.ctx, l, old, policy.NodeStageVolume)
 	ctx, cancel := context.WithCancel(r.ctx)
 	done := r.begin(ctx, l, old, policy.NodePublishVolume)
@@ -89,31 +89,31 @@ func TestALostCallTiesItsVolumeUntilAnOK(t *testing.T) {
 
 	// Neither an error nor a read settles it.
 	for _, name := range []string{policy.NodeExpandVolume, policy.NodeGetVolumeStats, policy.NodeUnpublishVolume} {
-		l := r.lease(volume("v"), old)
+		l := r.reservation(volume("v"), old)
 		l.Call(r.ctx, method.Find(name), nil)
 		l.Release()
 	}
-	r.lease(volume("v"), next).Release()
+	r.reservation(volume("v"), next).Release()
 }
 
 func TestADeadInstanceKeepsItsVolumesForTheGrace(t *testing.T) {
 	r := newRig(t)
 	old := r.driver("a", handlers{policy.NodePublishVolume: hang})
 	r.serve(Config{Grace: time.Hour})
-	l := r.lease(volume("v"), old)
+	l := r.reservation(volume("v"), old)
 	done := r.begin(r.ctx, l, old, policy.NodePublishVolume)
 	old.Stop()
 	wantEnd(t, <-done, lost, codes.Unavailable, "")
 	l.Release()
 
 	next := startDriver(t, old.path, "b", nil)
-	r.lease(volume("other"), next).Release()
+	r.reservation(volume("other"), next).Release()
 	r.wantBlocked(volume("v"))
 	r.wantBlocked(wire.Route{Volume: "w", Doubts: []wire.InstanceID{old.id, next.id}})
 	wantEnd(t, publish(r.ctx, l, nil), unsent, codes.Unavailable, "") // never to the socket that took its place
 
 	r.Reconfigure(Config{Addresses: []string{old.path}, Grace: grace})
-	r.lease(wire.Route{Volume: "v", Doubts: []wire.InstanceID{old.id}}, next).Release()
+	r.reservation(wire.Route{Volume: "v", Doubts: []wire.InstanceID{old.id}}, next).Release()
 	if !r.Gone(old.id) {
 		t.Error("the volume moved before its instance was gone")
 	}
@@ -129,15 +129,15 @@ func TestDoubtsFromAnEarlierRun(t *testing.T) {
 	if r.Gone(dead.id) {
 		t.Error("gone before any grace")
 	}
-	r.lease(wire.Route{Volume: "v", Doubts: []wire.InstanceID{dead.id}}, newest).Release()
+	r.reservation(wire.Route{Volume: "v", Doubts: []wire.InstanceID{dead.id}}, newest).Release()
 	if !r.Gone(dead.id) || time.Since(began) < grace {
 		t.Errorf("gone: %v, after %s", r.Gone(dead.id), time.Since(began))
 	}
 
 	// No address names it any more, yet it may be working.
-	r.lease(wire.Route{Volume: "v", Doubts: []wire.InstanceID{living.id}}, living).Release()
+	r.reservation(wire.Route{Volume: "v", Doubts: []wire.InstanceID{living.id}}, living).Release()
 	newest.Stop()
-	r.Settle(r.ctx, living.id)
+	r.AwaitConnectedOrGone(r.ctx, living.id)
 	r.awaitState(newest, Gone)
 	r.wantBlocked(volume("other"))
 	if r.Gone(living.id) || !r.Gone("not an ID") {

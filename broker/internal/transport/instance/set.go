@@ -212,8 +212,8 @@ func (s *Set) Gone(id wire.InstanceID) bool {
 	return s.findOrFollow(id) == nil
 }
 
-// Settle implements wire.Instances.
-func (s *Set) Settle(ctx context.Context, id wire.InstanceID) {
+// AwaitConnectedOrGone implements wire.Instances.
+func (s *Set) AwaitConnectedOrGone(ctx context.Context, id wire.InstanceID) {
 	s.mu.Lock()
 	in, limit := s.findOrFollow(id), time.Now().Add(s.config.Grace+time.Second)
 	s.mu.Unlock()

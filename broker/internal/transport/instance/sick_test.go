@@ -75,7 +75,7 @@ func TestG11HungCallsLeaveRoomOnALimitedDriver(t *testing.T) {
 			}
 			d := r.driver("a", handlers{policy.NodePublishVolume: deaf}, grpc.MaxConcurrentStreams(limit))
 			r.serve(Config{})
-			l := r.lease(wire.Route{}, d)
+			l := r.reservation(wire.Route{}, d)
 			var running []<-chan wire.Result
 			for range calls {
 				ctx, cancel := context.WithCancel(r.ctx)

@@ -73,7 +73,7 @@ func TestSlowWorkIsNotSilence(t *testing.T) {
 	r.eventually("an idle driver owes nothing", func() bool { return r.countSilence(in, time.Hour) == 0 })
 
 	ctx, cancel := context.WithCancel(r.ctx)
-	done := r.begin(ctx, r.lease(wire.Route{}, d), d, policy.NodeStageVolume)
+	done := r.begin(ctx, r.reservation(wire.Route{}, d), d, policy.NodeStageVolume)
 	for range 2 * unresponsiveAfter {
 		if r.countSilence(in, time.Hour) == askAfter {
 			r.askName(r.ctx, in, c)

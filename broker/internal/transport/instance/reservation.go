@@ -19,10 +19,10 @@ import (
 // refusedPause is the wait after a connected instance refuses a call, so that retries do not spin.
 const refusedPause = 20 * time.Millisecond
 
-// hold ties a volume to an instance while it has leases.
+// hold ties a volume to an instance while it has reservations.
 type hold struct {
-	on     *instance
-	leases int
+	on           *instance
+	reservations int
 }
 
 // lostCall ties a volume to the instance that left a call for it unanswered.
@@ -32,7 +32,7 @@ type lostCall struct {
 	loss uint64
 }
 
-type lease struct {
+type reservation struct {
 	set    *Set
 	on     *instance
 	volume digest
@@ -41,8 +41,8 @@ type lease struct {
 }
 
 // Acquire implements wire.Instances.
-func (s *Set) Acquire(ctx context.Context, r wire.Route) (wire.Lease, error) {
-	l := &lease{set: s, undo: r.Undo}
+func (s *Set) Acquire(ctx context.Context, r wire.Route) (wire.Reservation, error) {
+	l := &reservation{set: s, undo: r.Undo}
 	if r.Volume != "" {
 		l.volume = digestOf(r.Volume)
 	}
@@ -141,18 +141,18 @@ func (s *Set) unavailable(ctx context.Context, waitFor *instance) wire.Result {
 }
 
 // take holds the volume. It needs s.mu.
-func (l *lease) take() {
+func (l *reservation) take() {
 	l.hold = l.set.held[l.volume]
 	if l.hold == nil || l.hold.on != l.on {
 		l.hold = &hold{on: l.on}
 		l.set.held[l.volume] = l.hold
 	}
-	l.hold.leases++
+	l.hold.reservations++
 }
 
-func (l *lease) Instance() wire.InstanceID { return l.on.id }
+func (l *reservation) Instance() wire.InstanceID { return l.on.id }
 
-func (l *lease) Call(ctx context.Context, m *method.Method, body []byte) wire.Result {
+func (l *reservation) Call(ctx context.Context, m *method.Method, body []byte) wire.Result {
 	s := l.set
 	s.mu.Lock()
 	lossesBefore := s.losses
@@ -174,14 +174,14 @@ func (l *lease) Call(ctx context.Context, m *method.Method, body []byte) wire.Re
 	return result
 }
 
-func (l *lease) Release() {
+func (l *reservation) Release() {
 	s := l.set
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if l.hold == nil {
 		return
 	}
-	if l.hold.leases--; l.hold.leases == 0 && s.held[l.volume] == l.hold {
+	if l.hold.reservations--; l.hold.reservations == 0 && s.held[l.volume] == l.hold {
 		delete(s.held, l.volume)
 		s.wake()
 	}
