@@ -19,7 +19,6 @@ import (
 	"github.com/csiward/csiward/broker/internal/core/trace"
 	"github.com/csiward/csiward/broker/internal/core/turn"
 	"github.com/csiward/csiward/broker/internal/csi/call"
-	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/csi/wire"
 	"github.com/csiward/csiward/broker/internal/state/journal"
 	"github.com/csiward/csiward/broker/internal/state/notes"
@@ -209,59 +208,6 @@ func (c *Core) evidence(s Setup) evidence.Source {
 	return evidence.Source{Book: c.Book, Instances: c.Instances, Mounts: c.Mounts, SeesMounts: s.SeesMounts, VolumeAttachments: c.VolumeAttachments}
 }
 
-// Unary runs one call. It returns when the operation ends, which for an undo or
-// under a schedule can be well after ctx has.
-func (c *Core) Unary(ctx context.Context, m *method.Method, body []byte) wire.Result {
-	setup := c.enter()
-	defer c.leave(setup)
-	if m.Kind != policy.Kind_IDENTITY {
-		c.budget.Count()
-	}
-	if m.Name == policy.NodeGetInfo {
-		if err := c.admitCaller(ctx); err != nil {
-			return unsent(err)
-		}
-	}
-	if result, broken := c.brokenPromise(ctx, setup.Setup, m); broken {
-		return result
-	}
-	if setup.decodes(m) {
-		if decoded := call.Decode(m, body); decoded != nil {
-			result := c.newOperation(setup.Setup, decoded).serve(ctx)
-			c.notePromise(ctx, setup.Setup, m, result)
-			return result
-		}
-	}
-	return c.forward(ctx, m, body)
-}
-
-// decodes reports whether anything depends on what a request of m says.
-func (s Setup) decodes(m *method.Method) bool {
-	return m.Changes() || s.Chain.Asks(m) || m.Has("volume_id") && (s.Sticky || !m.Node)
-}
-
-// forward carries a call as bytes, untracked.
-func (c *Core) forward(ctx context.Context, m *method.Method, body []byte) wire.Result {
-	traced := c.Observer.Begin(trace.Call{Method: m.Name})
-	var result wire.Result
-	if m.Changes() {
-		result = c.send(ctx, rpc{traced: traced, route: func() wire.Route { return wire.Route{} }, reserved: func(reservation wire.Reservation) wire.Result {
-			traced.Enter(trace.AtDriver)
-			result := reservation.Call(ctx, m, body)
-			c.Deaths.Ended(reservation.Instance(), m, "", result)
-			return result
-		}})
-	} else {
-		result = c.Instances.Forward(ctx, m, body, forwarding(traced, ""))
-	}
-	message := ""
-	if !result.OK() {
-		message = reporter{secrets: call.SecretsOf(m, body)}.scrub(result.Status.Message())
-	}
-	traced.End(result.Code(), message)
-	return result
-}
-
 // detach returns a context with ctx's values that ends only with the Core or
 // by its own cancel.
 func (c *Core) detach(ctx context.Context) (context.Context, context.CancelFunc) {
@@ -271,4 +217,11 @@ func (c *Core) detach(ctx context.Context) (context.Context, context.CancelFunc)
 		stop()
 		cancel()
 	}
+}
+
+// serve runs a decoded call as an operation.
+func (c *Core) serve(ctx context.Context, setup Setup, decoded *call.Call) wire.Result {
+	result := c.newOperation(setup, decoded).serve(ctx)
+	c.notePromise(ctx, setup, decoded.Method, result)
+	return result
 }

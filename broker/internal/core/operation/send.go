@@ -45,17 +45,6 @@ func (c *Core) send(ctx context.Context, r rpc) wire.Result {
 	}
 }
 
-// forwarding keeps the state of a call that changes nothing true while its driver is away.
-func forwarding(traced trace.Operation, prefer wire.InstanceID) wire.Forwarding {
-	return wire.Forwarding{Prefer: prefer, Waiting: func(waiting bool) {
-		if waiting {
-			traced.Enter(trace.AwaitingDriver)
-		} else {
-			traced.Enter(trace.AtDriver)
-		}
-	}}
-}
-
 // call sends one RPC on a reservation, and traces it.
 func (o *operation) call(ctx context.Context, reservation wire.Reservation, purpose string, m *method.Method, body []byte) wire.Result {
 	o.cancelIfUnattended()
