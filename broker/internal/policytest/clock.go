@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/core/chain"
+	"github.com/csiward/csiward/broker/internal/csi/call"
 	"github.com/csiward/csiward/broker/internal/policytest/cases"
 	"github.com/csiward/csiward/plugins"
 	"github.com/csiward/csiward/plugins/policy"
@@ -18,14 +19,15 @@ type scriptedModule struct {
 	*caseRun
 }
 
-// checkingModule is a scripted one that is a [chain.ChecksFacts].
-type checkingModule struct{ scriptedModule }
-
-func (checkingModule) ChecksFacts() {}
+// scriptedRules is a scripted module that reads the messages.
+type scriptedRules struct {
+	scriptedModule
+	rules chain.ReadsMessages
+}
 
 func (s *caseRun) script(m plugins.Module) plugins.Module {
-	if _, checks := m.(chain.ChecksFacts); checks {
-		return checkingModule{scriptedModule{m, s}}
+	if rules, reads := m.(chain.ReadsMessages); reads {
+		return scriptedRules{scriptedModule{m, s}, rules}
 	}
 	return scriptedModule{m, s}
 }
@@ -47,7 +49,17 @@ type asked struct {
 	pause    *policy.Pause
 }
 
+func (p scriptedRules) DecideOn(ctx context.Context, e *policy.Event, messages call.Messages) (*policy.Decision, error) {
+	return p.ask(ctx, e, func(ctx context.Context, e *policy.Event) (*policy.Decision, error) {
+		return p.rules.DecideOn(ctx, e, messages)
+	})
+}
+
 func (p scriptedModule) Decide(ctx context.Context, e *policy.Event) (*policy.Decision, error) {
+	return p.ask(ctx, e, p.Module.Decide)
+}
+
+func (p scriptedModule) ask(ctx context.Context, e *policy.Event, decide func(context.Context, *policy.Event) (*policy.Decision, error)) (*policy.Decision, error) {
 	if !p.enabled {
 		return &policy.Decision{}, nil
 	}
@@ -57,7 +69,7 @@ func (p scriptedModule) Decide(ctx context.Context, e *policy.Event) (*policy.De
 		e.Facts.Deaths = p.allDeaths
 	}
 	// The caller's deadline is scripted too, and must not replace the module's real timeout.
-	d, err := p.Module.Decide(context.WithoutCancel(ctx), e)
+	d, err := decide(context.WithoutCancel(ctx), e)
 	if err != nil {
 		return nil, err
 	}

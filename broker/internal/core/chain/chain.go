@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/csiward/csiward/broker/internal/config"
+	"github.com/csiward/csiward/broker/internal/csi/call"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/plugins"
 	"github.com/csiward/csiward/plugins/policy"
@@ -86,12 +87,32 @@ func (l *Link) Wants(at Moment, mode policy.AccessMode) (facts Facts, asked bool
 	return facts, asked
 }
 
-// Decide asks the policy. A malformed decision is an error like any other.
+// ReadsMessages is a module in this process that reads the CSI messages behind an event.
+// It fails by itself when it reads a fact that cannot be known.
+type ReadsMessages interface {
+	DecideOn(ctx context.Context, e *policy.Event, messages call.Messages) (*policy.Decision, error)
+}
+
+// Decide asks the policy between calls, where there are no messages.
 func (l *Link) Decide(ctx context.Context, at Moment, e *policy.Event) (*policy.Decision, error) {
+	if messages := call.MessagesFrom(ctx); messages != nil {
+		return l.DecideOn(ctx, at, e, *messages)
+	}
+	return l.DecideOn(ctx, at, e, call.Messages{})
+}
+
+// DecideOn asks the policy about a call. A malformed decision is an error like any other.
+func (l *Link) DecideOn(ctx context.Context, at Moment, e *policy.Event, messages call.Messages) (d *policy.Decision, err error) {
 	if l.Module == nil {
 		return nil, fmt.Errorf("it could not be loaded: %w", l.Broken)
 	}
-	d, err := l.Module.Decide(ctx, e)
+	var unknownVolume error
+	if reader, reads := l.Module.(ReadsMessages); reads {
+		d, err = reader.DecideOn(ctx, e, messages)
+	} else {
+		d, err = l.Module.Decide(ctx, e)
+		unknownVolume = messages.UnknownVolume
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -101,7 +122,7 @@ func (l *Link) Decide(ctx context.Context, at Moment, e *policy.Event) (*policy.
 	if err := l.wellFormedMemory(d, at, e.GetRequest().GetAccessMode()); err != nil {
 		return nil, fmt.Errorf("malformed decision: %w", err)
 	}
-	return l.ordered(ctx, d, at)
+	return l.ordered(d, at, unknownVolume)
 }
 
 // Verifier returns the link that checks a publish which the policy has made read-only, or nil.
@@ -264,4 +285,14 @@ func (c *Chain) Select(m *method.Method, r *policy.Request) []*Link {
 		}
 	}
 	return selected
+}
+
+// BypassedFor names the policies that are bypassed for the volume at this moment.
+func (c *Chain) BypassedFor(volumeID string) (names []string) {
+	for _, name := range c.names {
+		if c.bypassed(name, volumeID) {
+			names = append(names, name)
+		}
+	}
+	return names
 }

@@ -1,18 +1,13 @@
 package chain
 
 import (
-	"context"
 	"slices"
 
-	"github.com/csiward/csiward/broker/internal/csi/call"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
 // This file keeps an operator's order in force where a call cannot be taken back (G14).
-
-// ChecksFacts marks a module that fails by itself when it reads a fact that cannot be known.
-type ChecksFacts interface{ ChecksFacts() }
 
 // unloadedCovers reports whether a policy without its module is taken to be for the method.
 func (p *Policy) unloadedCovers(m *method.Method) bool {
@@ -72,15 +67,13 @@ func (l *Link) matches(r *policy.Request) bool {
 	return matches(m, r)
 }
 
-// ordered returns what counts of a well-formed decision.
-func (l *Link) ordered(ctx context.Context, d *policy.Decision, at Moment) (*policy.Decision, error) {
+// ordered returns what counts of a well-formed decision. unknownVolume is set if the module was told of no PV since none could be read.
+func (l *Link) ordered(d *policy.Decision, at Moment, unknownVolume error) (*policy.Decision, error) {
 	// To answer a delete is another way to keep the volume.
 	retains := at == Before && l.method.Delete && d.Answer != nil && slices.Contains(l.Grants, policy.Grant_SUCCEED)
 	// A module cannot tell a PV that is unknown from none. If it stops the call all the same, that stands.
-	if _, checks := l.Module.(ChecksFacts); !checks && d.Reject == nil && !retains && l.method.Irreversible() && at == Before {
-		if m := call.MessagesFrom(ctx); m != nil && m.UnknownVolume != nil {
-			return nil, m.UnknownVolume
-		}
+	if unknownVolume != nil && d.Reject == nil && !retains && l.method.Irreversible() && at == Before {
+		return nil, unknownVolume
 	}
 	if l.refusal != l {
 		return d, nil

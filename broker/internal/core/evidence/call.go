@@ -43,7 +43,8 @@ func (c *Call) Look(path string) mounts.PathState {
 // For returns the evidence on a call.
 func (s Source) For(decoded *call.Call) Call {
 	if decoded.Method.Creates != "" {
-		return Call{Source: s, Call: decoded, Key: createKey(decoded.Method, decoded.Request.Name)}
+		// The key has no volume ID, so the records of all creates are found together.
+		return Call{Source: s, Call: decoded, Key: journal.Key{Subject: decoded.Method.Creates, Location: decoded.Request.Name}}
 	}
 	return Call{Source: s, Call: decoded, Key: KeyOf(decoded.Method.Subject, decoded.Request)}
 }

@@ -1,8 +1,6 @@
 package guard
 
-import (
-	"github.com/csiward/csiward/plugins/policy"
-)
+import "github.com/csiward/csiward/plugins/policy"
 
 // Replace says whether a policy may change the driver's error code (G3, G5).
 func Replace(s State, grants Grants, from, to policy.Code) *Refusal {
@@ -84,4 +82,14 @@ func Final(s State, code policy.Code, undoUnconfirmed bool) *Refusal {
 	default:
 		return nil
 	}
+}
+
+// AbandonsCreate says whether a rejection may end the call at all (G3). After a
+// final code the caller forgets the name, and whatever the driver has made or is
+// making under it would be left for good.
+func AbandonsCreate(s State, code policy.Code) *Refusal {
+	if s.Method.Creates != "" && s.Record.Exists() && s.Final(code) {
+		return refuse("G3", "an earlier call for this name reached the driver, and no caller has heard how it ended")
+	}
+	return nil
 }

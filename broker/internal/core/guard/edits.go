@@ -5,6 +5,9 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/protobuf/proto"
+
 	"github.com/csiward/csiward/broker/internal/csi/call"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/csi/redact"
@@ -187,4 +190,49 @@ func LostPins(s State) journal.Pins {
 	default:
 		return journal.Pins{AddFlags: []string{"ro"}}
 	}
+}
+
+// Identity is what the driver itself has said of who and where it is.
+type Identity struct {
+	// NodeID is empty until the driver has answered NodeGetInfo.
+	Name, NodeID string
+}
+
+// KeepsIdentity says whether a policy's own reply may reach the caller (G6). Under
+// another node ID, disks would be attached to and detached from another machine.
+func KeepsIdentity(m *method.Method, reply []byte, driver Identity) *Refusal {
+	switch m.Name {
+	case policy.GetPluginInfo:
+		var info csi.GetPluginInfoResponse
+		if proto.Unmarshal(reply, &info) != nil || info.GetName() != driver.Name {
+			return refuse("G6", "an answer must keep the driver's name, "+strconv.Quote(driver.Name))
+		}
+	case policy.NodeGetInfo:
+		if driver.NodeID == "" {
+			return refuse("G6", "an answer must keep the node's ID, which the driver has not told yet")
+		}
+		if call.Reply(m, reply).GetNodeId() != driver.NodeID {
+			return refuse("G6", "an answer must keep the node's ID, "+strconv.Quote(driver.NodeID))
+		}
+	}
+	return nil
+}
+
+// Notes returns the changes without the call's secrets (G8). A note acts only
+// through a later decision, which passes the guards like any other.
+//
+// Keys are scrubbed only for a policy that is shown secrets. Another's key can
+// equal one only by chance, as when a user name is also a namespace, and the
+// policy would never find its note again.
+func Notes(secrets redact.Secrets, grants Grants, asked []*policy.NoteChange) []*policy.NoteChange {
+	scrub := func(text string) string { return strings.ToValidUTF8(secrets.Scrub(text), "\uFFFD") }
+	scrubbed := make([]*policy.NoteChange, len(asked))
+	for i, c := range asked {
+		c = c.CloneVT()
+		if c.Text = scrub(c.Text); grants.Has(policy.Grant_SECRETS) {
+			c.Key = scrub(c.Key)
+		}
+		scrubbed[i] = c
+	}
+	return scrubbed
 }

@@ -101,11 +101,11 @@ func (r Round) For(pod Pod, now time.Time) Round {
 }
 
 // EvictAfter returns how long the mount must have been dead, and the driver back.
-func EvictAfter(wish *policy.Evict) time.Duration { return capped(wish.GetAfterMs(), RoundsKept) }
+func EvictAfter(asked *policy.Evict) time.Duration { return capped(asked.GetAfterMs(), RoundsKept) }
 
 // EvictAt returns the earliest time of an eviction. Until then there is nothing to refuse.
-func EvictAt(e Eviction, wish *policy.Evict) time.Time {
-	after := EvictAfter(wish)
+func EvictAt(e Eviction, asked *policy.Evict) time.Time {
+	after := EvictAfter(asked)
 	due := []time.Time{e.Since.Add(after), e.Driver.Since.Add(after), e.Last.Add(EvictionGap)}
 	if e.LastLeaving {
 		due = append(due, e.Last.Add(leavingLimit))
@@ -128,13 +128,13 @@ func EvictMount(e Eviction) *Refusal {
 }
 
 // EvictNow is the part of [Evict] that needs no word on the pod.
-func EvictNow(e Eviction, wish *policy.Evict) *Refusal {
+func EvictNow(e Eviction, asked *policy.Evict) *Refusal {
 	switch refusal := EvictMount(e); {
 	case refusal != nil:
 		return refusal
 	case e.Driver.Since.IsZero():
 		return refuse("G12", "a replacement might not get the volume: "+cmp.Or(e.Driver.Problem, "the driver has not been asked yet"))
-	case e.Now.Before(EvictAt(e, wish)):
+	case e.Now.Before(EvictAt(e, asked)):
 		return refuse("G12", "the mount has not been dead or the driver back for long enough, or another eviction is under way")
 	default:
 		return nil
@@ -142,8 +142,8 @@ func EvictNow(e Eviction, wish *policy.Evict) *Refusal {
 }
 
 // Evict says whether the pod may be evicted (G12), once [EvictStage] allows it too.
-func Evict(e Eviction, wish *policy.Evict, node string, c Candidate) *Refusal {
-	if refusal := EvictNow(e, wish); refusal != nil {
+func Evict(e Eviction, asked *policy.Evict, node string, c Candidate) *Refusal {
+	if refusal := EvictNow(e, asked); refusal != nil {
 		return refusal
 	}
 	switch pod := c.Pod; {
@@ -173,9 +173,9 @@ func Evict(e Eviction, wish *policy.Evict, node string, c Candidate) *Refusal {
 }
 
 // AwaitsReplacement reports whether a refusal of [Evict] is only for a replacement that may simply be starting.
-func AwaitsReplacement(e Eviction, wish *policy.Evict, node string, c Candidate) bool {
+func AwaitsReplacement(e Eviction, asked *policy.Evict, node string, c Candidate) bool {
 	c.Waiting = ""
-	return e.Now.Before(e.Last.Add(leavingLimit)) && Evict(e, wish, node, c) == nil
+	return e.Now.Before(e.Last.Add(leavingLimit)) && Evict(e, asked, node, c) == nil
 }
 
 // EvictStage refuses an eviction while the stage of one of the pod's volumes has a problem, since kubelet would hand the replacement that stage (G12).

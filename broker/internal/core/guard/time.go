@@ -2,6 +2,9 @@ package guard
 
 import (
 	"fmt"
+	"math"
+	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/csi/method"
@@ -11,12 +14,13 @@ import (
 
 // These caps end an operation however a policy loops or waits (G9).
 const (
-	maxAttempts = 32
-	maxDelay    = 10 * time.Minute
-	maxPause    = time.Hour
-	maxOutlive  = 24 * time.Hour
-	maxAwait    = 2 * time.Minute
-	maxProbe    = time.Minute
+	maxAttempts  = 32
+	maxDelay     = 10 * time.Minute
+	maxPause     = time.Hour
+	maxOutlive   = 24 * time.Hour
+	maxAwait     = 2 * time.Minute
+	maxProbe     = time.Minute
+	maxKeepReply = 10 * time.Minute
 )
 
 // Limit stands in for a guarantee where one of the core's own caps refuses.
@@ -101,4 +105,21 @@ func mayWait(m *method.Method) *Refusal {
 
 func capped(ms int64, most time.Duration) time.Duration {
 	return time.Duration(min(ms, most.Milliseconds())) * time.Millisecond
+}
+
+// AwaitDevice returns how long a call waits for its device. Only a stage and a publish
+// do, and only for a path under /dev, so a policy cannot send the broker to a hung mount.
+func AwaitDevice(m *method.Method, s *policy.Schedule) time.Duration {
+	if !m.SetsUp() || !m.Node || !strings.HasPrefix(filepath.Clean(s.AwaitDevice), "/dev/") {
+		return 0
+	}
+	return capped(max(s.AwaitDeviceMs, 0), maxAwait)
+}
+
+// KeepReply returns how long a list's reply is kept, and the size of its pages.
+func KeepReply(m *method.Method, s *policy.Schedule) (keep time.Duration, pageBytes int) {
+	if m.Name != policy.ListVolumes && m.Name != policy.ListSnapshots {
+		return 0, 0
+	}
+	return capped(max(s.KeepReplyMs, 0), maxKeepReply), int(min(max(s.PageBytes, 0), math.MaxInt32))
 }

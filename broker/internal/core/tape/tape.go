@@ -1,9 +1,10 @@
 package tape
 
 import (
-	"container/list"
 	"slices"
 	"sync"
+
+	"github.com/csiward/csiward/internal/lru"
 )
 
 // The bounds of one driver's tape.
@@ -19,16 +20,12 @@ const (
 // Tape holds the calls of the volumes that had one most recently. The zero value is empty.
 type Tape struct {
 	mu      sync.Mutex
-	volumes map[string]*volume
-	byUse   list.List // of *volume, least recently used first
-	bytes   int
+	volumes lru.Map[string, *volume]
 }
 
 type volume struct {
-	id string
 	// other is the name under which this ID was created, or the ID that this name got.
 	other   string
-	use     *list.Element
 	calls   []*Call
 	missing int
 	bytes   int
@@ -36,34 +33,26 @@ type volume struct {
 
 // add keeps a call under a volume's ID or name. A nil call is one that was too large to keep.
 func (t *Tape) add(id, createdID string, c *Call) {
-	const volumeOverhead = 256
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	v := t.volume(id, volumeOverhead)
+	t.volumes.MaxBytes = maxBytes
+	v := t.volume(id, 0)
 	if createdID != "" && createdID != id {
-		v.other, t.volume(createdID, volumeOverhead+len(id)+len(createdID)).other = createdID, id
+		created := t.volume(createdID, len(id)+len(createdID))
+		v.other, created.other = createdID, id
+		t.volumes.Put(createdID, created, created.bytes)
 	}
-	before := v.bytes
 	v.add(c)
-	for t.bytes += v.bytes - before; t.bytes > maxBytes; {
-		oldest := t.byUse.Remove(t.byUse.Front()).(*volume) //nolint:errcheck // the list holds nothing else
-		t.bytes -= oldest.bytes
-		delete(t.volumes, oldest.id)
-	}
+	t.volumes.Put(id, v, v.bytes)
 }
 
-func (t *Tape) volume(id string, overhead int) *volume {
-	v := t.volumes[id]
-	if v == nil {
-		if t.volumes == nil {
-			t.volumes = map[string]*volume{}
-		}
-		v = &volume{id: id, bytes: overhead + len(id)}
-		v.use, t.volumes[id] = t.byUse.PushBack(v), v
-		t.bytes += v.bytes
+// volume returns the one that is kept, or else a new one that counts as so many bytes more.
+func (t *Tape) volume(id string, more int) *volume {
+	const overhead = 256
+	if v, found := t.volumes.Get(id); found {
+		return v
 	}
-	t.byUse.MoveToBack(v.use)
-	return v
+	return &volume{bytes: overhead + len(id) + more}
 }
 
 func (v *volume) add(c *Call) {
@@ -90,17 +79,12 @@ func (v *volume) add(c *Call) {
 func (t *Tape) Calls(id string) (calls []Call, missing int) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	v := t.volumes[id]
-	if v == nil {
-		return nil, 0
-	}
-	for _, v := range []*volume{v, t.volumes[v.other]} {
-		if v != nil {
-			for _, c := range v.calls {
-				calls = append(calls, *c)
-			}
-			missing += v.missing
+	own := t.volume(id, 0)
+	for _, v := range []*volume{own, t.volume(own.other, 0)} {
+		for _, c := range v.calls {
+			calls = append(calls, *c)
 		}
+		missing += v.missing
 	}
 	slices.SortStableFunc(calls, func(a, b Call) int { return a.Began.Compare(b.Began) })
 	return calls, missing

@@ -34,13 +34,13 @@ func TestTheTapeIsBounded(t *testing.T) {
 		tape.add(fmt.Sprint(i%5000), fmt.Sprint("id", i), taped(policy.CreateVolume, fmt.Sprintf("%*d", i%3000, i)))
 	}
 	held := 0
-	for _, v := range tape.volumes {
+	for _, v := range tape.volumes.All() {
 		for _, c := range v.calls {
 			held += c.size()
 		}
 	}
-	if held > maxBytes || held < maxBytes/2 || len(tape.volumes) != tape.byUse.Len() {
-		t.Errorf("it holds %d bytes in %d volumes", held, len(tape.volumes))
+	if held > maxBytes || held < maxBytes/2 {
+		t.Errorf("it holds %d bytes in %d volumes", held, tape.volumes.Len())
 	}
 	if calls, _ := tape.Calls("4999"); len(calls) != 1 {
 		t.Errorf("the latest volume has %d calls", len(calls))

@@ -22,6 +22,11 @@ type Messages struct {
 // VolumeUnreadable starts the text of UnknownVolume, and so is in the reason of each decision that depended on it.
 const VolumeUnreadable = "the volume's PV cannot be read"
 
+// Messages returns those of the call. The reply is nil before the driver has answered.
+func (c *Call) Messages(reply []byte, unknownVolume error) Messages {
+	return Messages{c, reply, unknownVolume}
+}
+
 type messagesKey struct{}
 
 // WithMessages returns a context that carries the request, and the reply if there is one.
@@ -36,10 +41,10 @@ func MessagesFrom(ctx context.Context) *Messages {
 }
 
 // Request is shared, and must not be changed.
-func (m *Messages) Request() proto.Message { return m.call.redacted }
+func (m Messages) Request() proto.Message { return m.call.redacted }
 
 // Reply decodes the driver's reply.
-func (m *Messages) Reply() (proto.Message, error) {
+func (m Messages) Reply() (proto.Message, error) {
 	reply := m.call.Method.NewReply()
 	if err := proto.Unmarshal(m.reply, reply); err != nil {
 		return nil, err

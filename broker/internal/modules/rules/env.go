@@ -63,7 +63,7 @@ func notASize(text string) string {
 // input gives the variables of one decision their values, and keeps its first error.
 type input struct {
 	event    *policy.Event
-	messages *call.Messages
+	messages call.Messages
 	reply    proto.Message
 	// variables are the policy's own, and values has those that were read.
 	variables map[string]*expression

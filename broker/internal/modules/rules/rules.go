@@ -106,20 +106,19 @@ func (m *module) Manifest() *policy.Manifest { return m.manifest }
 
 func (m *module) Close() error { return nil }
 
-// ChecksFacts makes the module a [chain.ChecksFacts].
-func (m *module) ChecksFacts() {}
+// Decide is never called by a chain, which has the messages for a [chain.ReadsMessages].
+func (m *module) Decide(context.Context, *policy.Event) (*policy.Decision, error) {
+	return nil, errors.New("the event came without its CSI messages")
+}
 
-// Decide runs the rules in order, up to the first that ends the call. That one counts whatever has
+// DecideOn runs the rules in order, up to the first that ends the call. That one counts whatever has
 // failed before it, or else onError: skip would let an error anywhere lift an order.
-func (m *module) Decide(ctx context.Context, e *policy.Event) (*policy.Decision, error) {
+func (m *module) DecideOn(_ context.Context, e *policy.Event, messages call.Messages) (*policy.Decision, error) {
 	d, s := &policy.Decision{}, m.scopes[event{e.Method, momentOf(e)}]
 	if s == nil {
 		return d, nil
 	}
-	in := &input{event: e, messages: call.MessagesFrom(ctx), variables: s.variables}
-	if in.messages == nil {
-		return nil, errors.New("the event came without its CSI messages")
-	}
+	in := &input{event: e, messages: messages, variables: s.variables}
 	var reasons []string
 	for _, r := range s.rules {
 		if reason := r.apply(in, d); reason != "" {
