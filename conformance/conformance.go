@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 
+	"github.com/csiward/csiward/conformance/internal/call"
 	"github.com/csiward/csiward/conformance/internal/demo"
 	"github.com/csiward/csiward/conformance/internal/driver"
 	"github.com/csiward/csiward/conformance/internal/harness"
@@ -27,4 +28,10 @@ func Demo(ctx context.Context, args []string, stdout, stderr io.Writer) error {
 // or SIGTERM or SIGINT arrives, it finishes its running calls and returns nil.
 func FaultDriver(ctx context.Context, args []string, stderr io.Writer) error {
 	return driver.Main(ctx, args, stderr)
+}
+
+// Call is `faultdriver call`, given the arguments after that word. It makes one CSI call and prints
+// the reply. It returns an error if the call does not end in OK.
+func Call(ctx context.Context, args []string, stdout io.Writer) error {
+	return call.Main(ctx, args, stdout)
 }

@@ -1,4 +1,5 @@
 // Command faultdriver is a CSI driver with real mounts that misbehaves on cue.
+// As `faultdriver call` it is the other side, and makes one CSI call.
 package main
 
 import (
@@ -10,8 +11,15 @@ import (
 )
 
 func main() {
-	if err := conformance.FaultDriver(context.Background(), os.Args[1:], os.Stderr); err != nil {
+	if err := run(context.Background(), os.Args[1:]); err != nil {
 		fmt.Fprintln(os.Stderr, "faultdriver:", err)
 		os.Exit(1)
 	}
+}
+
+func run(ctx context.Context, args []string) error {
+	if len(args) > 0 && args[0] == "call" {
+		return conformance.Call(ctx, args[1:], os.Stdout)
+	}
+	return conformance.FaultDriver(ctx, args, os.Stderr)
 }
