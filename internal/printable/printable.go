@@ -5,6 +5,7 @@ package printable
 import (
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -63,4 +64,35 @@ func (w jsonWriter) Write(encoded []byte) (int, error) {
 		return 0, err
 	}
 	return len(encoded), nil
+}
+
+const safeInShell = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-_./:@"
+
+// Shell returns text as one word of a shell command that can be printed and pasted.
+// What cannot be printed is written in $'…' quotes, which bash, zsh and busybox read.
+func Shell(text string) string {
+	switch {
+	case text != "" && strings.Trim(text, safeInShell) == "":
+		return text
+	case Line(text) == text:
+		return "'" + strings.ReplaceAll(text, "'", `'\''`) + "'"
+	}
+	word := []byte("$'")
+	for _, b := range []byte(text) {
+		if strings.IndexByte(safeInShell, b) >= 0 {
+			word = append(word, b)
+		} else {
+			word = fmt.Appendf(word, `\%03o`, b)
+		}
+	}
+	return string(word) + "'"
+}
+
+// Alike reports whether two texts differ only in words that hold a digit, such
+// as times, delays and request IDs.
+func Alike(a, b string) bool {
+	const digits = "0123456789"
+	return a == b || slices.EqualFunc(strings.Fields(a), strings.Fields(b), func(x, y string) bool {
+		return x == y || strings.ContainsAny(x, digits) && strings.ContainsAny(y, digits)
+	})
 }

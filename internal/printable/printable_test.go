@@ -3,6 +3,7 @@ package printable_test
 import (
 	"bytes"
 	"encoding/json"
+	"os/exec"
 	"strings"
 	"testing"
 	"unicode/utf8"
@@ -51,6 +52,18 @@ func TestClipMendsInvalidText(t *testing.T) {
 	for text, want := range map[string]string{"a\xffb": "a\uFFFDb", "\xffabcdefghij\xff": "\uFFFD…\uFFFD"} {
 		if got := printable.Clip(text, 9); got != want {
 			t.Errorf("Clip(%q) = %q, want %q", text, got, want)
+		}
+	}
+}
+
+func TestAShellReadsBackWhatWasQuoted(t *testing.T) {
+	for _, text := range []string{
+		"/var/lib/kubelet", "", "a b", "kubernetes.io~csi", "it's", "$(echo no); `echo no` *", "a\nb\x1b[2J'7", "\xff\\n", "a\u202eb",
+	} {
+		word := printable.Shell(text)
+		got, err := exec.CommandContext(t.Context(), "bash", "-c", "printf '[%s]' "+word).Output() //nolint:gosec // the quoting is under test
+		if err != nil || string(got) != "["+text+"]" || printable.Line(word) != word {
+			t.Errorf("%q is quoted as %q, and read as %q (%v)", text, word, got, err)
 		}
 	}
 }

@@ -30,3 +30,25 @@ func TestBackoffDoublesUpToItsLimit(t *testing.T) {
 		}
 	}
 }
+
+func TestHungWorkKeepsOnlyItsOwnKeyFromBeingTried(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		g, disk := NewGuard(), make(chan struct{})
+		hang := func() (int, error) { <-disk; return 1, nil }
+		if _, err := Guarded(g, "a", time.Second, hang); !errors.Is(err, ErrNoAnswer) || errors.Is(err, ErrOverdue) {
+			t.Errorf("the first try gives %v", err)
+		}
+		began := time.Now()
+		if _, err := Guarded(g, "a", time.Second, hang); !errors.Is(err, ErrOverdue) || !errors.Is(err, ErrNoAnswer) || time.Since(began) > 0 {
+			t.Errorf("the second try gives %v after %s", err, time.Since(began))
+		}
+		if got, err := Guarded(g, "b", time.Second, func() (int, error) { return 2, nil }); got != 2 || err != nil {
+			t.Errorf("another key gives %d, %v", got, err)
+		}
+		close(disk)
+		synctest.Wait()
+		if got, err := Guarded(g, "a", time.Second, hang); got != 1 || err != nil {
+			t.Errorf("once the work has ended, the key gives %d, %v", got, err)
+		}
+	})
+}

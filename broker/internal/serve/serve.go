@@ -108,9 +108,7 @@ func Run(ctx context.Context, o Options) error {
 	}
 
 	defer b.stop()
-	if err := b.openState(); err != nil {
-		return err
-	}
+	b.openState()
 	b.refreshBypass()
 	ctx, giveUp := context.WithCancel(ctx)
 	defer giveUp() // before stop, which waits for the calls that wait for a module

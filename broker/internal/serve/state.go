@@ -64,7 +64,7 @@ func (b *broker) lock(ctx context.Context) {
 }
 
 // openState waits for no read of stateDir for more than a second, and for none after one has hung.
-func (b *broker) openState() (err error) {
+func (b *broker) openState() {
 	b.fitCollector(math.MaxInt) // until the journal's size is known
 	j := journal.Open(b.dir.Path(journalFile), b.keeper.Locked, b.Log)
 	b.books, b.skippedCalls = b.dir.Books(), b.dir.SkippedCalls()
@@ -81,8 +81,7 @@ func (b *broker) openState() (err error) {
 	b.mu.Lock()
 	b.journal = j
 	b.mu.Unlock()
-	b.mounts, err = mounts.Open(b.Log)
-	return err
+	b.mounts = mounts.Open(b.Log)
 }
 
 // want has the keeper save what belongs to c, from its next round on.

@@ -289,8 +289,7 @@ func TestAMalformedDecisionIsReportedAndTheMountStillShown(t *testing.T) {
 }
 
 func TestKubeletsFileIsFoundForBothKindsOfTarget(t *testing.T) {
-	table, err := mounts.Open(slog.New(slog.DiscardHandler))
-	equal(t, err, nil)
+	table := mounts.Open(slog.New(slog.DiscardHandler))
 	defer table.Close()
 	dir := t.TempDir()
 	for file, target := range map[string]mounts.Target{

@@ -60,7 +60,7 @@ func (s *Source) At(ctx context.Context, volume, path string, state mounts.PathS
 	} else if d.Device = in.nodeDevice(state); d.Device == "" {
 		return nil, !in.missed
 	}
-	d.SizeBytes, d.NodePath = sys.size(d.Device), s.nodePath(d.Device, state)
+	d.SizeBytes, d.NodePath = int64(mounts.Sys.Device(d.Device).Bytes), s.nodePath(d.Device, state) //nolint:gosec // no disk has 8 EiB
 	if top != nil {
 		path = top.Point
 	}
@@ -73,7 +73,9 @@ func (s *Source) At(ctx context.Context, volume, path string, state mounts.PathS
 }
 
 // Ready reports whether the path is a block device with a size.
-func (s *Source) Ready(device string) bool { return sys.size(s.Table.DeviceUnderDev(device)) > 0 }
+func (s *Source) Ready(device string) bool {
+	return mounts.Sys.Device(s.Table.DeviceUnderDev(device)).Bytes > 0
+}
 
 // filesystemBytes adds the tables of inodes, which statfs leaves out on ext4. They can be a quarter of the disk.
 func filesystemBytes(fsType string, u prober.Usage) int64 {
@@ -100,9 +102,9 @@ func (in *inquiry) nodeDevice(at mounts.PathState) string {
 // nodePath names the node's own directory that is on the device, or on a partition or a mapping of it.
 func (s *Source) nodePath(device string, state mounts.PathState) string {
 	for _, own := range []struct{ name, device string }{
-		{"kubelet directory", state.ParentDevice}, {"/", s.Table.Holder("/")}, {s.StateDir, s.Table.Holder(s.StateDir)},
+		{"kubelet directory", state.ParentDevice}, {"/", s.Table.DeviceOf("/")}, {s.StateDir, s.Table.DeviceOf(s.StateDir)},
 	} {
-		if own.device != "" && sys.restsOn(own.device, device) {
+		if own.device != "" && mounts.Sys.RestsOn(own.device, device) {
 			return own.name
 		}
 	}

@@ -2,7 +2,6 @@ package mounts
 
 import (
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -11,12 +10,13 @@ import (
 	"strings"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/csiward/csiward/broker/internal/node/prober"
+	"github.com/csiward/csiward/internal/wait"
 )
 
-const blockDevices = "/sys/dev/block"
-
-// Device is the block device of a raw block target.
+// Device is what the kernel says of a block device.
 type Device struct {
 	// Bytes is 0 if it is lost, or if the broker has no /sys.
 	Bytes uint64
@@ -26,7 +26,6 @@ type Device struct {
 
 // DeviceAt returns the zero Device unless the path is the node of a block device. It opens no device.
 func DeviceAt(at PathState, answer Answer) Device {
-	const sectorBytes = 512
 	node, known := at.Node()
 	if !known {
 		node = answer.Node
@@ -34,13 +33,7 @@ func DeviceAt(at PathState, answer Answer) Device {
 	if node.Device == "" || node.Removed {
 		return Device{Lost: node.Removed}
 	}
-	size, err := os.ReadFile(fmt.Sprintf("%s/%s/size", blockDevices, node.Device))
-	sectors, _ := strconv.ParseUint(strings.TrimSpace(string(size)), 10, 64)
-	_, noSysfs := os.Stat(blockDevices)
-	if err == nil && sectors == 0 || errors.Is(err, fs.ErrNotExist) && noSysfs == nil {
-		return Device{Lost: true}
-	}
-	return Device{Bytes: sectors * sectorBytes}
+	return Sys.Device(node.Device)
 }
 
 // Node returns the node of a block device that is at the path, if there is one. It
@@ -48,8 +41,8 @@ func DeviceAt(at PathState, answer Answer) Device {
 func (p PathState) Node() (node prober.Node, known bool) {
 	switch top := p.Top; {
 	case p.Content == DeviceNode:
-		return unmountedNode(p.resolved), true
-	case top == nil || !top.MayBeDeviceNode():
+		return p.node, true
+	case top == nil || !mayBeDeviceNode(top.FsType, top.root):
 		return node, true
 	default:
 		node = kernelNode(top.FsType, top.root)
@@ -71,15 +64,16 @@ func kernelNode(fsType, root string) prober.Node {
 
 // DeviceUnderDev returns the block device that a path under /dev leads to, or "".
 func (t *Table) DeviceUnderDev(path string) string {
-	if t.lookers.hung(path) {
-		return ""
-	}
-	node, _ := bounded(&t.lookers, path, time.Now().Add(lookTimeout), func() (prober.Node, error) { return linkedNode(path), nil })
+	node, _ := wait.Guarded(t.guard, path, lookTimeout, func() (prober.Node, error) {
+		var stat unix.Stat_t
+		err := unix.Stat(path, &stat)
+		return prober.NodeOf(&stat), err
+	})
 	return node.Device
 }
 
-// Holder returns the device of the filesystem that a directory is on, or "".
-func (t *Table) Holder(dir string) (device string) {
+// DeviceOf returns the device of the filesystem that a directory is on, or "".
+func (t *Table) DeviceOf(dir string) (device string) {
 	deadline := time.Now().Add(lookTimeout)
 	dir, err := filepath.Abs(dir)
 	if err != nil {
@@ -138,4 +132,43 @@ func (l *line) kernelNode() prober.Node {
 		l.node.Store(new(kernelNode(l.fsType, l.root)))
 	}
 	return *l.node.Load()
+}
+
+// Sysfs is a directory with an entry for each block device, under its major:minor.
+type Sysfs string
+
+// Sys is the kernel's.
+const Sys Sysfs = "/sys/dev/block"
+
+// read does not clean the path, since ".." must follow the device's link.
+func (s Sysfs) read(device, file string) string {
+	text, _ := os.ReadFile(string(s) + "/" + device + "/" + file) // a device that has gone reads as empty
+	return strings.TrimSpace(string(text))
+}
+
+// Device returns the device with this number.
+func (s Sysfs) Device(number string) Device {
+	const sectorBytes = 512
+	size, err := os.ReadFile(filepath.Join(string(s), number, "size"))
+	sectors, _ := strconv.ParseUint(strings.TrimSpace(string(size)), 10, 64)
+	_, noSysfs := os.Stat(string(s))
+	return Device{Bytes: sectors * sectorBytes, Lost: err == nil && sectors == 0 || errors.Is(err, fs.ErrNotExist) && noSysfs == nil}
+}
+
+// RestsOn reports whether upper is the device lower, or is made from it by partitions, LVM, RAID or encryption.
+func (s Sysfs) RestsOn(upper, lower string) bool {
+	if upper == lower {
+		return true
+	}
+	if s.read(upper, "partition") != "" {
+		disk := s.read(upper, "../dev")
+		return disk != "" && s.RestsOn(disk, lower)
+	}
+	parts, _ := os.ReadDir(filepath.Join(string(s), upper, "slaves"))
+	for _, part := range parts {
+		if device := s.read(upper, "slaves/"+part.Name()+"/dev"); device != "" && s.RestsOn(device, lower) {
+			return true
+		}
+	}
+	return false
 }

@@ -17,8 +17,8 @@ type daemon struct {
 	die func()
 }
 
-// silentFUSE mounts a filesystem whose users wait until they are killed.
-func (d dir) silentFUSE(name string) daemon {
+// hungFUSE mounts a filesystem whose users wait until they are killed.
+func (d dir) hungFUSE(name string) daemon {
 	fd, err := unix.Open("/dev/fuse", unix.O_RDWR|unix.O_CLOEXEC, 0)
 	if err != nil && os.Getenv("CI") == "" {
 		d.Skip("this test needs /dev/fuse:", err)
@@ -30,9 +30,9 @@ func (d dir) silentFUSE(name string) daemon {
 	return daemon{d, fd, die}
 }
 
-// startedFUSE is silentFUSE after the kernel's greeting, so that requests can be taken.
+// startedFUSE is hungFUSE after the kernel's greeting, so that requests can be taken.
 func (d dir) startedFUSE(name string) daemon {
-	f := d.silentFUSE(name)
+	f := d.hungFUSE(name)
 	version := make([]byte, 24)
 	binary.NativeEndian.PutUint32(version, 7)
 	binary.NativeEndian.PutUint32(version[4:], 22)

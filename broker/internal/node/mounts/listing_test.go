@@ -68,7 +68,7 @@ func canList() bool {
 
 // fromMountInfo returns a new table that knows only what mountinfo says now.
 func fromMountInfo() *Table {
-	table, _ := Open(slog.New(slog.DiscardHandler))
+	table := Open(slog.New(slog.DiscardHandler))
 	table.listing = nil
 	return table
 }
@@ -274,9 +274,9 @@ func BenchmarkLook(b *testing.B) {
 	for pod := range 2000 {
 		mount(target(pod))
 	}
-	listed, _ := Open(slog.New(slog.DiscardHandler))
+	listed := Open(slog.New(slog.DiscardHandler))
 	for way, table := range map[string]*Table{"listed": listed, "mountinfo": fromMountInfo()} {
-		for name, d := range map[string]doubt{"unchanged": nothing, "refreshed": allOptions, "changed": allMounts} {
+		for name, d := range map[string]staleness{"unchanged": nothing, "refreshed": allOptions, "changed": allMounts} {
 			b.Run(way+"/"+name, func(b *testing.B) {
 				for path := target(7); b.Loop(); {
 					if table.outdate(d); !table.Look(path).Mounted {

@@ -1,5 +1,7 @@
 package mounts
 
+import "strings"
+
 // Mount is one mount of the table. Its options may hold credentials. Looks share it, so never change one.
 type Mount struct {
 	// ID tells it from every other mount of this boot where the table is listed. Elsewhere a
@@ -24,9 +26,18 @@ type Filesystem struct {
 // Filesystem returns what the mount shows.
 func (m *Mount) Filesystem() Filesystem { return Filesystem{m.Device, m.root, m.source} }
 
-// MayBeDeviceNode is true for a bind out of /dev, which is a tmpfs in some containers.
-func (m *Mount) MayBeDeviceNode() bool { return mayBeDeviceNode(m.FsType, m.root) }
-
+// mayBeDeviceNode is true for a bind out of /dev, which is a tmpfs in some containers.
 func mayBeDeviceNode(fsType, root string) bool {
 	return (fsType == "devtmpfs" || fsType == "tmpfs") && root != "/"
+}
+
+// FUSE reports whether a daemon serves the mount. No signal ends a request that the daemon has read.
+func (m *Mount) FUSE() bool { return strings.HasPrefix(m.FsType, "fuse") }
+
+// Local reports whether the kernel itself serves the mount from a block device. Others have major 0.
+func (m *Mount) Local() bool { return !strings.HasPrefix(m.Device, "0:") && !m.FUSE() }
+
+// InMemory reports whether the mount is the whole of a filesystem that no disk or server backs.
+func (m *Mount) InMemory() bool {
+	return (m.FsType == "tmpfs" || m.FsType == "ramfs") && strings.Trim(m.root, "/") == ""
 }

@@ -56,7 +56,7 @@ func newDir(t *testing.T) dir {
 	d.tmpfs("")
 	d.must(unix.Mount("", d.root, "", unix.MS_SHARED, ""))
 	t.Cleanup(func() { d.must(unix.Unmount(d.root, unix.MNT_DETACH)) })
-	d.table, _ = Open(slog.New(slog.DiscardHandler))
+	d.table = Open(slog.New(slog.DiscardHandler))
 	t.Cleanup(d.table.Close)
 	d.refusedIfAsked()
 	return d

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/csiward/csiward/internal/wait"
 )
 
 // maxPlaces bounds what is remembered of a table that never changes.
@@ -33,7 +35,7 @@ func (t *Table) inTable(resolved string, deadline time.Time) PathState {
 		switch place, err := t.place(resolved, deadline); {
 		case err == nil:
 			return place
-		case errors.Is(err, errSlow), errors.Is(err, errUnread):
+		case errors.Is(err, wait.ErrNoAnswer), errors.Is(err, errUnread):
 			return unseen("the mount table", err)
 		case errors.Is(err, unix.ENOENT): // it has just been unmounted
 			t.outdate(allMounts)
@@ -60,7 +62,7 @@ func (t *Table) place(resolved string, deadline time.Time) (place PathState, err
 	}
 	switch {
 	case parent != nil && parent.row == "":
-		place.Top, err = bounded(&t.lookers, resolved, deadline, func() (*Mount, error) { return from.confirm(parent, top) })
+		place.Top, err = wait.Guarded(t.guard, resolved, time.Until(deadline), func() (*Mount, error) { return from.confirm(parent, top) })
 	case top != nil:
 		place.Top = top.mount()
 	}

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
 
@@ -57,14 +56,8 @@ func stale(err error) bool {
 	return mountutils.IsCorruptedMnt(err) && !errors.Is(err, unix.EACCES) || errors.Is(err, unix.ECONNABORTED)
 }
 
-// FUSE reports whether a daemon serves the mount. No signal ends a request that the daemon has read.
-func (m *Mount) FUSE() bool { return strings.HasPrefix(m.FsType, "fuse") }
-
-// Local reports whether the kernel itself serves the mount from a block device. Others have major 0.
-func (m *Mount) Local() bool { return !strings.HasPrefix(m.Device, "0:") && !m.FUSE() }
-
 // Probe asks the mount at the path whether it still answers. It is HUNG once it
-// has been silent for the limit, counted from when it was touched, so that a busy
+// has not answered for the limit, counted from when it was touched, so that a busy
 // machine is not taken for a hung mount. Probes of one [Filesystem] that overlap
 // share one touch, and one that rests gives its last answer. The answer is NOT_PROBED
 // if ctx ends, if the mount has gone, or if [Table.StopProbes] ends the probe.
@@ -91,7 +84,7 @@ func (t *Table) Probe(ctx context.Context, p PathState, ask Ask) Answer {
 		}
 		answer, again := q.await(ctx, p.Top, ask.Limit)
 		if answer.Health == policy.Health_HUNG && !p.Top.Local() {
-			t.probes.rests.silent(about, q.since, ask.Limit, time.Now())
+			t.probes.rests.hung(about, q.since, ask.Limit, time.Now())
 		}
 		t.probes.leave(q)
 		if !again {

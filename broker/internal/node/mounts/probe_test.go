@@ -127,7 +127,7 @@ func TestG11HungMountsShareOneProcessAndHideNoOther(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	var results []func() Answer
 	for i := range 100 {
-		d.silentFUSE(fmt.Sprint(i))
+		d.hungFUSE(fmt.Sprint(i))
 		results = append(results, d.beginProbe(ctx, fmt.Sprint(i), never))
 	}
 	d.tmpfs("healthy")
@@ -149,7 +149,7 @@ func TestAHungMountDoesNotCutASlowOneShort(t *testing.T) {
 	result := d.beginProbe(t.Context(), "slow", never)
 	request := slow.take()
 	for i := range 2 * maxProbers {
-		d.silentFUSE(fmt.Sprint(i))
+		d.hungFUSE(fmt.Sprint(i))
 		d.expect(d.probe(fmt.Sprint(i), soon), policy.Health_HUNG, 0)
 	}
 	slow.reply(request, unix.EIO, nil)
@@ -159,7 +159,7 @@ func TestAHungMountDoesNotCutASlowOneShort(t *testing.T) {
 
 func TestATeardownEndsOnlyItsOwnProbes(t *testing.T) {
 	d := newDir(t)
-	f := d.silentFUSE("stage")
+	f := d.hungFUSE("stage")
 	d.must(unix.Mount(d.at("stage"), d.mkdir("target"), "", unix.MS_BIND, ""))
 	ofTarget, ofStage := d.beginProbe(t.Context(), "target", never), d.beginProbe(t.Context(), "stage", never)
 	if n := d.touches(); n != 1 {
@@ -174,7 +174,7 @@ func TestATeardownEndsOnlyItsOwnProbes(t *testing.T) {
 
 func TestG11AProbeThatCannotBeKilledIsNotRepeated(t *testing.T) {
 	d := newDir(t)
-	stuck, freed := d.startedFUSE("stuck"), d.silentFUSE("freed")
+	stuck, freed := d.startedFUSE("stuck"), d.hungFUSE("freed")
 	ctx, cancel := context.WithCancel(t.Context())
 	first, second := d.beginProbe(ctx, "stuck", never), d.beginProbe(ctx, "freed", never)
 	request, killed := stuck.take(), d.probers()[0]
@@ -217,7 +217,7 @@ func TestG11CloseDoesNotWaitForAHungMount(t *testing.T) {
 
 func TestAProberThatDiesIsReplaced(t *testing.T) {
 	d := newDir(t)
-	d.silentFUSE("hung")
+	d.hungFUSE("hung")
 	result := d.beginProbe(t.Context(), "hung", never)
 	d.must(d.probers()[0].process.Kill())
 	d.expect(result(), policy.Health_NOT_PROBED, 0)

@@ -12,6 +12,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/csiward/csiward/broker/internal/node/prober"
 	"github.com/csiward/csiward/plugins/policy"
 )
@@ -291,3 +293,7 @@ func (ps *probes) note(p *child, r prober.Response) {
 	delete(ps.questions, q.topic)
 	ps.review(p)
 }
+
+// releaseMemory frees a killed process's memory, which it would otherwise keep
+// until its last thread has left the kernel. Linux before 5.15 cannot.
+func releaseMemory(pidfd uintptr) { _, _, _ = unix.Syscall(unix.SYS_PROCESS_MRELEASE, pidfd, 0, 0) }

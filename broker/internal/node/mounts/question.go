@@ -4,7 +4,10 @@ import (
 	"context"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/csiward/csiward/broker/internal/node/prober"
+	"github.com/csiward/csiward/internal/wait"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -47,9 +50,9 @@ type question struct {
 // await waits for the answer on behalf of a mount, or says to ask again. A
 // question that had ended before the probe joined it can only be stuck.
 func (q *question) await(ctx context.Context, m *Mount, limit time.Duration) (answer Answer, again bool) {
-	late := isClosed(q.ended)
+	late := wait.Closed(q.ended)
 	if !q.endsInTime(ctx, limit) {
-		if ctx.Err() == nil && isClosed(q.touched) {
+		if ctx.Err() == nil && wait.Closed(q.touched) {
 			answer.Health = policy.Health_HUNG
 		}
 		return answer, false
@@ -78,7 +81,7 @@ func (q *question) endsInTime(ctx context.Context, limit time.Duration) bool {
 		case <-q.ended:
 			return true
 		case <-timeout.C:
-			return isClosed(q.ended)
+			return wait.Closed(q.ended)
 		case <-ctx.Done():
 			return false
 		}
@@ -105,14 +108,5 @@ func (q *question) letsGo(ctx context.Context, deadline time.Time) bool {
 // stuck reports whether the thread of a killed question is still in its mount.
 // No signal ends a request that a FUSE daemon has read and not answered.
 func (q *question) stuck() bool {
-	return q.thread != 0 && !isClosed(q.prober.exited) && threadExists(q.prober.pid, q.thread)
-}
-
-func isClosed(c chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
+	return q.thread != 0 && !wait.Closed(q.prober.exited) && unix.Tgkill(q.prober.pid, q.thread, 0) == nil
 }

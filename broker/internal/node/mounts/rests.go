@@ -10,7 +10,7 @@ import (
 )
 
 const (
-	// slow is the time from which an answer, or a silence, shows that the question is a burden.
+	// slow is the time from which an answer, or the wait for one, shows that the question is a burden.
 	slow = time.Second
 	// longRest is how long a filesystem is then left alone.
 	longRest = 5 * time.Minute
@@ -26,12 +26,12 @@ type rests struct {
 type rest struct {
 	answer       Answer
 	began, until time.Time
-	// For a silence: when the first of a row of silent touches was made, when the latest was, and how long that was waited for.
+	// For a hung filesystem: when the first of a row of unanswered touches was made, when the latest was, and how long that was waited for.
 	firstTouch, lastTouch time.Time
 	waited                time.Duration
 }
 
-// last returns the last answer of a filesystem that rests. Whoever would wait longer for a silent one may ask it.
+// last returns the last answer of a filesystem that rests. Whoever would wait longer for a hung one may ask it.
 func (rs *rests) last(about topic, ask Ask, now time.Time) (_ Answer, resting bool) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
@@ -47,9 +47,9 @@ func (rs *rests) answered(about topic, answer Answer, took time.Duration, now ti
 	}
 }
 
-// silent notes a touch that was not answered. That may be an outage, whose end should be
-// seen soon. So the filesystem rests only for as long as it has been silent so far.
-func (rs *rests) silent(about topic, touched time.Time, waited time.Duration, now time.Time) {
+// hung notes a touch that was not answered. That may be an outage, whose end should be
+// seen soon. So the filesystem rests only for as long as it has hung so far.
+func (rs *rests) hung(about topic, touched time.Time, waited time.Duration, now time.Time) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
 	earlier := rs.all[about]

@@ -34,14 +34,14 @@ func TestASlowAnswerIsKeptAndAnErrorNever(t *testing.T) {
 	}
 }
 
-func TestASilentFilesystemIsAskedLessAndLess(t *testing.T) {
+func TestAHungFilesystemIsAskedLessAndLess(t *testing.T) {
 	for kind, most := range map[prober.Kind]int{prober.Stat: 17, prober.Statfs: 12} {
 		var rs rests
 		began, about, touches := time.Now(), topic{kind: kind}, 0
 		for now := began; now.Sub(began) < time.Hour; now = now.Add(10 * time.Second) {
 			if _, resting := rs.last(about, Ask{Limit: ProbeLimit}, now); !resting {
 				touches++
-				rs.silent(about, now, ProbeLimit, now.Add(ProbeLimit))
+				rs.hung(about, now, ProbeLimit, now.Add(ProbeLimit))
 			}
 			if _, resting := rs.last(about, Ask{Limit: time.Minute}, now); resting {
 				t.Fatal("a probe that would wait longer is not made")
@@ -58,7 +58,7 @@ func TestAShortOutageOrAStuckTouchHidesNothingForLong(t *testing.T) {
 	touched := time.Now()
 	for _, after := range []time.Duration{ProbeLimit, time.Minute, time.Hour} { // each finds the same touch still there
 		now := touched.Add(after)
-		rs.silent(topic{}, touched, ProbeLimit, now)
+		rs.hung(topic{}, touched, ProbeLimit, now)
 		if _, resting := rs.last(topic{}, Ask{Limit: ProbeLimit}, now.Add(ProbeLimit)); resting {
 			t.Errorf("it rests on after %s", after)
 		}

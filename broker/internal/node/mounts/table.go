@@ -10,20 +10,20 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/csiward/csiward/internal/wait"
 )
 
-var (
-	// errSlow is the end of a wait for the table or for a directory.
-	errSlow   = errors.New("did not answer in time")
-	errUnread = errors.New("the mount table cannot be read")
-)
+var errUnread = errors.New("the mount table cannot be read")
 
 // Table is this process's mount table. It is read again only after a change, and once for
 // all who wait. It is listed where the kernel allows that, and else taken from mountinfo.
 type Table struct {
-	log     *slog.Logger
-	lookers lookers
-	probes  probes
+	log *slog.Logger
+	// guard runs what touches unmounted directories, by path. That hangs only if they lie
+	// on a dead filesystem themselves, and then nothing can end it.
+	guard  *wait.Guard
+	probes probes
 
 	// Only the running reading uses these. listing is nil once the kernel has refused it.
 	listing *listing
@@ -39,16 +39,16 @@ type Table struct {
 	// latest is the reading that began last. It serves until it is outdated, by a
 	// change that is known to have come after its beginning.
 	latest   *reading
-	outdated doubt
+	outdated staleness
 	// next begins when latest has ended.
 	next *reading
 }
 
-// doubt is how much of what is known may be out of date. Each includes those before it.
-type doubt int
+// staleness is how much of what is known may be out of date. Each includes those before it.
+type staleness int
 
 const (
-	nothing doubt = iota
+	nothing staleness = iota
 	allOptions
 	allMounts
 	allPlaces
@@ -69,7 +69,7 @@ type reading struct {
 
 // Open starts watching the mount table. Where there is none to read, the Table
 // gives no evidence.
-func Open(log *slog.Logger) (*Table, error) {
+func Open(log *slog.Logger) *Table {
 	watch, err := unix.Open(mountInfo, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
 		log.Warn("cannot watch the mount table", "error", err)
@@ -79,9 +79,8 @@ func Open(log *slog.Logger) (*Table, error) {
 	close(none.done)
 	return &Table{
 		log: log, listing: &listing{}, text: readMountInfo, index: newIndex(), watch: watch, latest: none, outdated: allPlaces,
-		lookers: lookers{slots: make(chan struct{}, maxLookers), overdue: map[string]int{}},
-		probes:  probes{log: log, questions: map[topic]*question{}},
-	}, nil
+		guard: wait.NewGuard(), probes: probes{log: log, questions: map[topic]*question{}},
+	}
 }
 
 // Close ends the probes.
@@ -99,7 +98,7 @@ func (t *Table) Close() {
 // mounts and unmounts, but not a superblock that another namespace remounts.
 func (t *Table) Refresh() { t.outdate(allOptions) }
 
-func (t *Table) outdate(d doubt) {
+func (t *Table) outdate(d staleness) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	t.outdated = max(t.outdated, d)
@@ -108,8 +107,8 @@ func (t *Table) outdate(d doubt) {
 // search runs find under the lock, on an index with every change that was made before the call.
 func (t *Table) search(deadline time.Time, find func(*reading, *index)) error {
 	r := t.current()
-	if r == nil || !closesBy(r.done, deadline) {
-		return errSlow
+	if r == nil || !wait.ClosesWithin(r.done, time.Until(deadline)) {
+		return wait.ErrNoAnswer
 	}
 	if r.err == nil {
 		t.mu.Lock()
@@ -124,7 +123,7 @@ func (t *Table) search(deadline time.Time, find func(*reading, *index)) error {
 func (t *Table) current() *reading {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if !isClosed(t.latest.done) && time.Since(t.latest.began) > lookTimeout {
+	if !wait.Closed(t.latest.done) && time.Since(t.latest.began) > lookTimeout {
 		return nil
 	}
 	if t.upToDate() {
@@ -176,7 +175,7 @@ func (t *Table) readAfter(previous, r *reading) {
 	}
 }
 
-func (t *Table) changes(outdated doubt) (change, error) {
+func (t *Table) changes(outdated staleness) (change, error) {
 	if t.listing != nil {
 		if outdated == allOptions {
 			return change{}, nil // each look asks for those of its own mount
@@ -207,17 +206,4 @@ func changed(fd int) bool {
 			return n != 0 || err != nil
 		}
 	}
-}
-
-func closesBy(done chan struct{}, deadline time.Time) bool {
-	if isClosed(done) {
-		return true
-	}
-	timeout := time.NewTimer(time.Until(deadline))
-	defer timeout.Stop()
-	select {
-	case <-done:
-	case <-timeout.C:
-	}
-	return isClosed(done)
 }

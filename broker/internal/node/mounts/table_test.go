@@ -28,7 +28,7 @@ func indexOf(text string) (_ *index, skipped int) {
 
 // fedTable is a table whose every reading waits for a text, and that only Refresh outdates.
 func fedTable(t *testing.T) (table *Table, texts chan<- string) {
-	table, _ = Open(slog.New(slog.DiscardHandler))
+	table = Open(slog.New(slog.DiscardHandler))
 	table.Close()
 	quiet, err := unix.Open(os.DevNull, unix.O_RDONLY|unix.O_CLOEXEC, 0)
 	if err != nil {
@@ -166,11 +166,11 @@ func TestOldKernelsAreKnown(t *testing.T) {
 
 func TestG11AHungDirectoryHoldsOneThreadAndNoOtherPath(t *testing.T) {
 	d := newDir(t)
-	f := d.silentFUSE("hung")
+	f := d.hungFUSE("hung")
 	if p := d.table.look(d.at("hung/pod/t"), time.Now().Add(soon)); p.Evidence || !p.TimedOut {
 		t.Errorf("got %+v", p)
 	}
-	for range 2 * maxLookers {
+	for range 512 { // more than the guard has threads
 		if p := d.table.Look(d.at("hung/pod/t")); p.Evidence || p.TimedOut {
 			t.Fatalf("a later look got %+v", p)
 		}
@@ -186,11 +186,11 @@ func TestG11AHungDirectoryHoldsOneThreadAndNoOtherPath(t *testing.T) {
 
 func TestAMountThatHasJustAppearedIsNotTouched(t *testing.T) {
 	d := newDir(t)
-	if !linkFree(d.root) {
+	if fd, err := unix.Openat2(unix.AT_FDCWD, d.root, &unix.OpenHow{Flags: unix.O_PATH | unix.O_CLOEXEC}); err != nil || unix.Close(fd) != nil {
 		t.Skip("this kernel has no openat2")
 	}
-	d.silentFUSE("t")
-	if content, err := readContent(d.at("t")); content != mountPoint || err != nil {
+	d.hungFUSE("t")
+	if content, err := readContent(d.at("t")); !content.Mounted || err != nil {
 		t.Errorf("got %v, %v", content, err)
 	}
 }

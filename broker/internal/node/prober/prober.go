@@ -98,7 +98,7 @@ func (r Request) serve() {
 		defer runtime.UnlockOSThread()
 	}
 	responses := json.NewEncoder(os.Stdout)
-	if responses.Encode(Response{Serial: r.Serial, Thread: threadID()}) == nil {
+	if responses.Encode(Response{Serial: r.Serial, Thread: syscall.Gettid()}) == nil {
 		_ = responses.Encode(r.touch()) // it fails only if the broker has gone
 	}
 }

@@ -16,21 +16,24 @@ import (
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/config/filewatch"
+	"github.com/csiward/csiward/internal/wait"
 )
 
 const (
 	formatVersion = 1
 	partPrefix    = ".part-"
+	// answerWithin is how long anything waits for the disk.
+	answerWithin = time.Second
 )
 
 // Dir is a state directory. It need not exist.
 type Dir struct {
 	path  string
-	reads *gate
+	reads *wait.Guard
 }
 
 // At returns the state directory at path.
-func At(path string) Dir { return Dir{path: path, reads: &gate{}} }
+func At(path string) Dir { return Dir{path: path, reads: wait.NewGuard()} }
 
 // Path returns the path of a file in d, or with no names that of d itself.
 func (d Dir) Path(names ...string) string {
@@ -49,6 +52,24 @@ func (d Dir) probe() error {
 	removed := os.Remove(f.Name())
 	_, err = f.WriteString("probe")
 	return cmp.Or(removed, err, f.Sync(), f.Close())
+}
+
+// bounded returns what read does, or wait.ErrNoAnswer. While one read is overdue, the others fail at once.
+func bounded[T any](d Dir, read func() (T, error)) (T, error) {
+	value, err := wait.Guarded(d.reads, d.path, answerWithin, read)
+	if errors.Is(err, wait.ErrNoAnswer) {
+		err = fmt.Errorf("the disk of %s hangs: %w", d.path, err)
+	}
+	return value, err
+}
+
+func (d Dir) read(names ...string) ([]byte, error) {
+	return bounded(d, func() ([]byte, error) { return os.ReadFile(d.Path(names...)) })
+}
+
+func (d Dir) has(names ...string) bool {
+	_, err := os.Stat(d.Path(names...))
+	return err == nil
 }
 
 // Stamp identifies the content of the named file, and is the zero one if there is none.
@@ -78,7 +99,7 @@ func Save[T any](d Dir, name string, value T) error {
 // Load reads what Save wrote. A missing file is fs.ErrNotExist, and a disk
 // that hangs wait.ErrNoAnswer.
 func Load[T any](d Dir, name string) (value T, err error) {
-	data, err := bounded(d, func() ([]byte, error) { return os.ReadFile(d.Path(name)) })
+	data, err := d.read(name)
 	if err != nil {
 		return value, err
 	}
@@ -110,7 +131,11 @@ func (d Dir) write(name string, data []byte) error {
 		_ = os.Remove(part.Name()) // or else removeUnfinished does
 		return err
 	}
-	return syncDir(filepath.Dir(d.Path(name)))
+	dir, err := os.Open(filepath.Dir(d.Path(name)))
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
 }
 
 // chownToDirOwner lets a broker that is not root read what root wrote for it.
@@ -124,14 +149,6 @@ func (d Dir) chownToDirOwner(f *os.File) {
 	if owner, ok := info.Sys().(*syscall.Stat_t); ok && owner.Uid != 0 {
 		_ = f.Chown(int(owner.Uid), int(owner.Gid))
 	}
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
 }
 
 // removeUnfinished removes the unfinished files of writers that were killed. A young

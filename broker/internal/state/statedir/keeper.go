@@ -25,11 +25,12 @@ var errHung = fmt.Errorf("the disk did not answer within %s", hungAfter)
 // Keeper holds a state directory for a running broker. Its one goroutine keeps the
 // lock, tries the disk and saves the broker's files, so nothing else need wait on them.
 type Keeper struct {
-	dir        Dir
-	log        *slog.Logger
-	save       func() error
-	kick, done chan struct{}
-	stop       context.CancelFunc
+	dir  Dir
+	log  *slog.Logger
+	save func() error
+	kick wait.Signal
+	done chan struct{}
+	stop context.CancelFunc
 
 	mu sync.Mutex
 	// lock is nil while notLocked says why.
@@ -44,7 +45,7 @@ type Keeper struct {
 // Keep takes the directory's lock as Lock does. If there can be no lock, or the disk
 // hangs, the keeper goes on trying. It calls save every few seconds while it has the lock.
 func (d Dir) Keep(ctx context.Context, waiting func(), save func() error, log *slog.Logger) *Keeper {
-	k := &Keeper{dir: d, log: log.With("stateDir", d.path), save: save, kick: make(chan struct{}, 1), done: make(chan struct{}), saved: make(chan struct{})}
+	k := &Keeper{dir: d, log: log.With("stateDir", d.path), save: save, kick: wait.NewSignal(), done: make(chan struct{}), saved: make(chan struct{})}
 	k.lock, k.notLocked = d.Lock(ctx, waiting)
 	if ctx.Err() == nil {
 		k.report(k.notLocked)
@@ -77,25 +78,14 @@ func (k *Keeper) Save() (answered bool) {
 		left -= time.Since(k.began)
 	}
 	k.mu.Unlock()
-	select {
-	case k.kick <- struct{}{}:
-	default:
-	}
-	select {
-	case <-saved:
-		return k.dir.reads.overdue.Load() == 0
-	case <-time.After(left):
-		return false
-	}
+	k.kick.Send()
+	return wait.ClosesWithin(saved, left) && !k.dir.reads.Hung(k.dir.path)
 }
 
 // Stop ends the saving, and waits a second at most for what is under way.
 func (k *Keeper) Stop() {
 	k.stop()
-	select {
-	case <-k.done:
-	case <-time.After(answerWithin):
-	}
+	wait.ClosesWithin(k.done, answerWithin)
 }
 
 // Unlock lets the next broker in, also while a write that hangs keeps this process from ending.

@@ -1,4 +1,4 @@
-package disks
+package mounts
 
 import (
 	"os"
@@ -27,14 +27,14 @@ func TestTheNodesDiskIsFoundBelowAPartitionAndAMapping(t *testing.T) {
 	} {
 		must(os.Symlink(filepath.Join(dir, to), filepath.Join(dir, link)))
 	}
-	s := sysfs(filepath.Join(dir, "block"))
+	s := Sysfs(filepath.Join(dir, "block"))
 	// 253:1 is another logical volume of the node's volume group, as an LVM driver hands out.
 	for lower, want := range map[string]bool{"253:0": true, "8:2": true, "8:0": true, "253:1": false, "8:16": false, "9:9": false} {
-		if got := s.restsOn("253:0", lower); got != want {
+		if got := s.RestsOn("253:0", lower); got != want {
 			t.Errorf("the root rests on %s: got %t", lower, got)
 		}
 	}
-	if got, gone := s.size("8:0"), s.size("9:9"); got != 1<<20 || gone != 0 {
-		t.Errorf("got the sizes %d and %d", got, gone)
+	if got, gone := s.Device("8:0"), s.Device("9:9"); got != (Device{Bytes: 1 << 20}) || gone != (Device{Lost: true}) {
+		t.Errorf("got %+v and %+v", got, gone)
 	}
 }

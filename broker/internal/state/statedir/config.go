@@ -13,7 +13,11 @@ import (
 
 const (
 	lastGoodFile = "last-good.json"
-	modulesDir   = "modules"
+	policiesFile = "policies.json"
+	// modulesDir has the last good config's modules, each under its SHA-256.
+	modulesDir = "modules"
+	// pulledDir has the modules that came from registries, each under the digest in its reference.
+	pulledDir = "pulled"
 )
 
 // LastGood is the last config file that loaded whole.
@@ -49,7 +53,7 @@ func (d Dir) SaveLastGood(g LastGood) error {
 	if err := Save(d, lastGoodFile, g); err != nil {
 		return err
 	}
-	d.sweep(modulesDir, func(e fs.DirEntry) bool { return !slices.Contains(names, e.Name()) })
+	d.keepModules(modulesDir, names)
 	return nil
 }
 
@@ -64,10 +68,7 @@ func (d Dir) OutdateLastGood(text []byte) error {
 }
 
 // HasLastGood reports whether the saved config's file is there.
-func (d Dir) HasLastGood() bool {
-	_, err := os.Stat(d.Path(lastGoodFile))
-	return err == nil
-}
+func (d Dir) HasLastGood() bool { return d.has(lastGoodFile) }
 
 func (d Dir) copyWasm(path, digest string) error {
 	if _, err := readDigest(d.SavedWasm(digest), digest); err == nil {
@@ -77,10 +78,7 @@ func (d Dir) copyWasm(path, digest string) error {
 	if err != nil {
 		return err
 	}
-	if err := os.MkdirAll(d.Path(modulesDir), 0o700); err != nil {
-		return err
-	}
-	return d.write(filepath.Join(modulesDir, digest), data)
+	return d.saveModule(modulesDir, digest, data)
 }
 
 func readDigest(path, digest string) ([]byte, error) {
@@ -93,3 +91,33 @@ func readDigest(path, digest string) ([]byte, error) {
 	}
 	return data, nil
 }
+
+// ReadPulled returns a pulled module's file.
+func (d Dir) ReadPulled(sum string) ([]byte, error) { return d.read(pulledDir, sum) }
+
+// HasPulled reports whether the file is there.
+func (d Dir) HasPulled(sum string) bool { return d.has(pulledDir, sum) }
+
+// SavePulled writes the file.
+func (d Dir) SavePulled(sum string, file []byte) error { return d.saveModule(pulledDir, sum, file) }
+
+// SweepPulled removes the files of all other modules.
+func (d Dir) SweepPulled(keep []string) { d.keepModules(pulledDir, keep) }
+
+func (d Dir) saveModule(subdir, name string, file []byte) error {
+	if err := os.MkdirAll(d.Path(subdir), 0o700); err != nil {
+		return err
+	}
+	return d.write(filepath.Join(subdir, name), file)
+}
+
+func (d Dir) keepModules(subdir string, names []string) {
+	d.sweep(subdir, func(e fs.DirEntry) bool { return !slices.Contains(names, e.Name()) })
+}
+
+// PolicyNames returns the names of the policies that the last broker ran with,
+// so that bypass can tell a mistyped one while no broker runs.
+func (d Dir) PolicyNames() ([]string, error) { return Load[[]string](d, policiesFile) }
+
+// SavePolicyNames records the names.
+func (d Dir) SavePolicyNames(names []string) error { return Save(d, policiesFile, names) }

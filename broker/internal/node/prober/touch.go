@@ -10,8 +10,6 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-func threadID() int { return unix.Gettid() }
-
 func (r Request) touch() Response {
 	path, began := string(r.Point), time.Now()
 	found, err := r.ask(path)

@@ -2,13 +2,17 @@ package statedir
 
 import (
 	"errors"
+	"maps"
 	"slices"
 	"sync"
 
 	"github.com/csiward/csiward/internal/wait"
 )
 
-const booksFile = "books.json"
+const (
+	booksFile        = "books.json"
+	skippedCallsFile = "spared.json"
+)
 
 // Books remembers which of the journal's books belongs to which driver. The
 // key of a book is the driver's name. Two configured drivers can share a name,
@@ -103,3 +107,49 @@ func (b *Books) freeKey(name, listen string) string {
 }
 
 func (b *Books) find(match func(book) bool) int { return slices.IndexFunc(b.entries, match) }
+
+// SkippedCalls remembers, by front socket, the methods that crashed a driver
+// when the broker called them, so that a restart does not crash it again.
+type SkippedCalls struct {
+	dir Dir
+
+	mu sync.Mutex
+	// methods is nil until there is something to save.
+	methods map[string][]string
+}
+
+// SkippedCalls reads the methods. Without them, each is tried once more.
+func (d Dir) SkippedCalls() *SkippedCalls {
+	methods, _ := Load[map[string][]string](d, skippedCallsFile)
+	return &SkippedCalls{dir: d, methods: methods}
+}
+
+// Of returns the methods of the driver behind a front socket.
+func (s *SkippedCalls) Of(listen string) []string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.methods[listen]
+}
+
+// Set replaces the methods of the driver behind a front socket.
+func (s *SkippedCalls) Set(listen string, methods []string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.methods == nil {
+		s.methods = map[string][]string{}
+	}
+	if s.methods[listen] = methods; len(methods) == 0 {
+		delete(s.methods, listen)
+	}
+}
+
+// Save stores the methods.
+func (s *SkippedCalls) Save() error {
+	s.mu.Lock()
+	methods := maps.Clone(s.methods)
+	s.mu.Unlock()
+	if methods == nil {
+		return nil
+	}
+	return Save(s.dir, skippedCallsFile, methods)
+}
