@@ -2,6 +2,7 @@ package broker_test
 
 import (
 	"bytes"
+	"cmp"
 	"flag"
 	"fmt"
 	"log/slog"
@@ -232,9 +233,19 @@ func TestTheDriversPageHasEveryProfileAsItIs(t *testing.T) {
 	if !found {
 		t.Fatalf("%s has lost the comments around its table", path)
 	}
-	table := "\n| Driver | What its profile does | What harms it | Evidence |\n|---|---|---|---|\n"
+	table := "\n| Driver | Policies | Known harms | Evidence |\n|---|---|---|---|\n"
+	read, ran := 0, 0
 	for _, p := range config.Shipped() {
 		table += tableRow(p)
+		if p.Source != nil {
+			read++
+		}
+		if p.Ran != "" {
+			ran++
+		}
+	}
+	if count := fmt.Sprintf("%d of the %d drivers' profiles have been run", ran, read); !strings.Contains(before, count) {
+		t.Errorf("%s must say that %s", path, count)
 	}
 	switch want := before + start + table + "\n" + end + after; {
 	case *update:
@@ -244,8 +255,9 @@ func TestTheDriversPageHasEveryProfileAsItIs(t *testing.T) {
 	}
 }
 
+// tableRow leaves the settings, the reasons and the source to csiward profile show.
 func tableRow(p *profile.Profile) string {
-	driver := []string{fmt.Sprintf("**%s**", p.Title), fmt.Sprintf("profile [%s](../policies/profiles/%[1]s.yaml)", p.Name)}
+	driver := []string{fmt.Sprintf("[%s](../policies/profiles/%s.yaml)", p.Title, p.Name)}
 	for _, name := range p.Drivers {
 		driver = append(driver, "`"+name+"`")
 	}
@@ -256,38 +268,26 @@ func tableRow(p *profile.Profile) string {
 			if wanted.Everywhere && p.Name != profile.Generic {
 				continue // the page says so once
 			}
-			names = append(names, "`"+wanted.Name+"`"+settingsOf(wanted))
+			name := "`" + wanted.Name + "`"
+			if wanted.Observe {
+				name += " (observes)"
+			}
+			names = append(names, name)
 		}
 		if names != nil {
 			does = append(does, []string{"", "Nodes: ", "Controllers: "}[i]+strings.Join(names, ", "))
 		}
 	}
 	for _, harm := range p.Harms {
-		harms = append(harms, harm.Subject()+". "+harm.Why)
-	}
-	if harms == nil {
-		harms = []string{"Nothing known."}
+		harms = append(harms, harm.Subject())
 	}
 	evidence := []string{"Tested on every habit."}
 	if s := p.Source; s != nil {
-		evidence = []string{fmt.Sprintf("%s %s (%s)", s.Repository, s.Version, s.Commit), strings.TrimSpace(p.Evidence() + ". " + p.Ran)}
+		evidence = []string{s.Version, cmp.Or(p.Ran, "Not run.")}
 	}
 	row := "|"
 	for _, cell := range [][]string{driver, does, harms, evidence} {
 		row += " " + strings.ReplaceAll(strings.Join(cell, "<br>"), "|", `\|`) + " |"
 	}
 	return row + "\n"
-}
-
-// settingsOf names what sets a policy apart from the built-in's default, short enough for a table.
-func settingsOf(p profile.Policy) string {
-	switch {
-	case p.Observe:
-		return " (observes)"
-	case p.Settings == "" || p.Name != p.Use:
-		return ""
-	case strings.HasPrefix(string(p.Settings), "{except:"):
-		return " (with `except`)"
-	}
-	return " (" + strings.Trim(string(p.Settings), "{}") + ")"
 }
