@@ -97,7 +97,7 @@ func TestEveryAlertIsDocumentedAndTestedBothWays(t *testing.T) {
 			firing[c.Alertname] = firing[c.Alertname] || len(c.Alerts) > 0
 		}
 	}
-	page := fixture(t, "../../docs/monitoring.md")
+	page := fixture(t, "../../docs/operating.md")
 	for _, group := range parsed[ruleFile](t, "alerts.yaml").Groups {
 		for _, rule := range group.Rules {
 			if rule.Alert == "" {
@@ -106,8 +106,9 @@ func TestEveryAlertIsDocumentedAndTestedBothWays(t *testing.T) {
 			if !quiet[rule.Alert] || !firing[rule.Alert] {
 				t.Errorf("alerts_test.yaml must show %s both quiet and firing", rule.Alert)
 			}
-			if row := "| `" + rule.Alert + "` | " + rule.Labels["severity"] + " | " + rule.For; !strings.Contains(page, row) {
-				t.Errorf("docs/monitoring.md has no row that starts with %s", row)
+			terms := strings.TrimSuffix(rule.Labels["severity"]+", "+rule.For, ", ")
+			if entry := "`" + rule.Alert + "` (" + terms + ")"; !strings.Contains(page, entry) {
+				t.Errorf("docs/operating.md lacks %s", entry)
 			}
 		}
 	}

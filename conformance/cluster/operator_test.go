@@ -11,9 +11,9 @@ import (
 	"time"
 )
 
-// firstSteps returns the commands that the troubleshooting page opens with.
+// firstSteps returns the commands that docs/operating.md opens with.
 func (t *trial) firstSteps() []string {
-	page, err := os.ReadFile("../../docs/troubleshooting.md")
+	page, err := os.ReadFile("../../docs/operating.md")
 	t.must(err)
 	_, block, _ := strings.Cut(string(page), "```sh\n")
 	block, _, _ = strings.Cut(block, "```")

@@ -200,13 +200,13 @@ func TestEachFindingAndItsAbsence(t *testing.T) {
 			}
 		}
 	}
-	page, err := os.ReadFile("../../../../docs/troubleshooting.md")
+	page, err := os.ReadFile("../../../../docs/operating.md")
 	if err != nil {
 		t.Fatal(err)
 	}
 	for _, kind := range report.Kinds() {
 		if documented := strings.Contains(string(page), "`"+string(kind)+"`"); !covered[kind] || !documented {
-			t.Errorf("%s: tested %t, on the troubleshooting page %t", kind, covered[kind], documented)
+			t.Errorf("%s: tested %t, in docs/operating.md %t", kind, covered[kind], documented)
 		}
 	}
 }

@@ -140,7 +140,7 @@ func TestDocsAndAlertsAgreeWithTheMetrics(t *testing.T) {
 				t.Errorf("%s names %s, which does not exist", file, metric)
 			}
 		}
-		if filepath.Base(file) == "monitoring.md" {
+		if filepath.Base(file) == "operating.md" {
 			for _, family := range regexp.MustCompile(`# TYPE (csiward_\w+)`).FindAllStringSubmatch(text, -1) {
 				if !slices.Contains(named, family[1]) {
 					t.Errorf("%s lacks %s", file, family[1])
