@@ -2,6 +2,7 @@ package rules
 
 import (
 	"fmt"
+	"strings"
 	"sync"
 	_ "time/tzdata" // the image has no time zones
 
@@ -14,6 +15,7 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
+	"github.com/csiward/csiward/broker/internal/core/facts"
 	"github.com/csiward/csiward/broker/internal/csi/call"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/plugins/policy"
@@ -99,14 +101,11 @@ func (in *input) ResolveName(name string) (any, bool) {
 		return types.Int(e.Attempt), true
 	case "now":
 		return types.Timestamp{Time: e.Now().UTC()}, true
-	case known + volumeField:
-		if err := in.messages.UnknownVolume; err != nil {
+	}
+	if name, asked := strings.CutPrefix(name, known); asked {
+		_, field := facts.Find(name)
+		if err := field.Unknown(in.event, in.messages); err != nil {
 			return types.WrapErr(err), true
-		}
-		return types.True, true
-	case known + reportedField:
-		if e.Facts.GetReported().GetFailed() {
-			return types.NewErrFromString("the driver failed to report the volume's nodes; test facts.reported.failed to decide without them"), true
 		}
 		return types.True, true
 	}

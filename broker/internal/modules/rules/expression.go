@@ -43,8 +43,8 @@ type loader struct {
 	problems    config.Problems
 	// compiling has the variables that wait for others.
 	compiling map[string]bool
-	// livePublishes is set once an expression has named that fact.
-	livePublishes bool
+	// These are set once an expression has named a fact that needs seesMounts, or the live publishes.
+	needsMounts, livePublishes bool
 }
 
 // compiler checks one rule for one of its methods.
@@ -67,7 +67,7 @@ func (c *compiler) need(fact policy.Fact) {
 type expression struct {
 	program cel.Program
 	output  *cel.Type
-	// fields has those of abiFields that it names, also through variables, each with the index of its first use.
+	// fields has those that it names and that only some events have, also through variables, each with the index of its first use.
 	fields map[string]int
 }
 
@@ -94,11 +94,13 @@ func (c *compiler) program(e *config.Expression, want ...*cel.Type) cel.Program 
 		return nil
 	}
 	for _, name := range slices.Sorted(maps.Keys(x.fields)) {
-		if message := neverSet(name, c.written); message != "" {
+		declared, field := fieldNamed(name)
+		if message := neverSet(declared.Fact, field, c.written); message != "" {
 			c.problems = append(c.problems, e.Problem(x.fields[name], message))
 			return nil
 		}
-		c.need(abiFields[name].fact)
+		c.need(declared.Fact)
+		c.needsMounts = c.needsMounts || declared.NeedsMounts
 		c.livePublishes = c.livePublishes || name == "Facts.live_publishes"
 	}
 	return x.program

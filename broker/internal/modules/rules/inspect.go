@@ -26,7 +26,7 @@ func indexOf(tree *ast.AST, e ast.Expr) int {
 // inspect notes the fields that an expression names, and checks its literals.
 func (x *expression) inspect(checked *ast.AST) *mistake {
 	for _, e := range nodes(checked) {
-		if name := selectedField(checked, e); name != "" {
+		if name := selectedField(checked, e).Name; name != "" {
 			x.names(name, indexOf(checked, e))
 		}
 		if isFacts(e.Type()) && !selectedFrom(e) {
@@ -105,9 +105,9 @@ func addConditions(checked *ast.AST) {
 		checked.SetReference(e.ID(), ast.NewFunctionReference(overloads.Conditional))
 	}
 	ast.PostOrderVisit(checked.Expr(), ast.NewExprVisitor(func(e ast.Expr) {
-		if name := selectedField(checked, e); name == volumeField || name == reportedField {
+		if field := selectedField(checked, e); field.Unknown != nil {
 			operand, _, _ := selection(e)
-			wrap(operand, factory.NewIdent(next(types.BoolType), known+name))
+			wrap(operand, factory.NewIdent(next(types.BoolType), known+field.Name))
 		}
 		if e.Kind() == ast.ComprehensionKind && e.AsComprehension().Result().Kind() != ast.IdentKind {
 			wrap(e.AsComprehension().Result(), factory.NewLiteral(next(types.BoolType), types.True))

@@ -77,7 +77,7 @@ func Open(list *config.Rules) (plugins.Module, error) {
 	if len(l.problems) > 0 {
 		return nil, l.problems
 	}
-	m.manifest.SkipsLivePublishes = !l.livePublishes
+	m.manifest.NeedsMounts, m.manifest.SkipsLivePublishes = l.needsMounts, !l.livePublishes
 	return m, nil
 }
 
@@ -99,7 +99,6 @@ func (m *module) ask(at event, facts []policy.Fact) {
 		Methods: []string{at.method}, Facts: facts, NoRestage: true, // no rule can ask for one
 		Before: at.after == config.BeforeCall, AfterSuccess: at.after == config.AfterSuccess, AfterFailure: at.after == config.AfterFailure,
 	})
-	m.manifest.NeedsMounts = m.manifest.NeedsMounts || needsMounts(facts)
 }
 
 func (m *module) Manifest() *policy.Manifest { return m.manifest }
