@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -293,14 +294,13 @@ func newHabitRig(t *testing.T, habits habit.Set) *habitRig {
 	return r
 }
 
-func TestTheDocsDescribeEachHabit(t *testing.T) {
-	text, err := os.ReadFile("../docs/fault-driver.md")
+// The manual sends its reader to these comments.
+func TestACommentDescribesEachHabit(t *testing.T) {
+	source, err := os.ReadFile("internal/habit/habit.go")
 	must(t, err)
-	_, section, _ := strings.Cut(string(text), "\n## Habits\n")
-	section, _, _ = strings.Cut(section, "\n#")
 	for _, h := range habit.All() {
-		if !strings.Contains(section, "`"+string(h)+"`") {
-			t.Errorf("docs/fault-driver.md does not describe %s", h)
+		if !regexp.MustCompile(`// .+\n\t\w+ Habit = "` + string(h) + `"`).Match(source) {
+			t.Errorf("habit.go does not describe %s", h)
 		}
 	}
 }

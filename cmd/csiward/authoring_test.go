@@ -85,7 +85,9 @@ const examples = "../../plugins/examples/"
 
 func TestAuthoring(t *testing.T) {
 	d := install(t)
-	t.Run("the tutorial", func(t *testing.T) { followTutorial(t, d.in(t.TempDir())) })
+	for _, heading := range []string{"Rules", "Modules"} {
+		t.Run("the tutorial on "+heading, func(t *testing.T) { followTutorial(t, d.in(t.TempDir()), heading) })
+	}
 	t.Run("a new Go policy", func(t *testing.T) { newGoPolicy(t, d.in(t.TempDir())) })
 	testNotes(t, d)
 	for name, flags := range map[string][]string{"allow-namespaces": nil, "protect-volumes": nil, "mount-flags": nil, "quota": nil, "list-backend": {"--exec"}} {
@@ -150,9 +152,10 @@ func newGoPolicy(t *testing.T, d workstation) {
 	goTestFails(offPath.in(d.dir, "CSIWARD="+d.csiward), "cases.yaml:1", "has no cases")
 }
 
-// followTutorial does what each of its code blocks says.
-func followTutorial(t *testing.T, d workstation) {
-	page := readText(t, "../../docs/tutorial.md")
+// followTutorial does what each code block says, from this heading of the page to the next.
+func followTutorial(t *testing.T, d workstation, heading string) {
+	_, page, _ := strings.Cut(readText(t, "../../docs/writing-policies.md"), "\n## "+heading+"\n")
+	page, _, _ = strings.Cut(page, "\n##")
 	blocks := fenced.FindAllStringSubmatch(page, -1)
 	if len(blocks) == 0 || 2*len(blocks) != strings.Count(page, "```") {
 		t.Fatalf("only %d of the page's blocks can be read", len(blocks))

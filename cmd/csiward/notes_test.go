@@ -5,17 +5,43 @@ package main
 import (
 	"os"
 	"path/filepath"
-	"strings"
 	"testing"
 )
 
-// notesBlock returns the first block of code in this language on the page about notes.
-func notesBlock(t *testing.T, language string) string {
-	t.Helper()
-	_, rest, _ := strings.Cut(readText(t, "../../docs/notes.md"), "```"+language+"\n")
-	block, _, _ := strings.Cut(rest, "```")
-	return block
+// strikesInGo refuses a volume for an hour after its third failed publish in a row.
+const strikesInGo = `func (strikes) Configure(*policy.Setup) *policy.Manifest {
+	return &policy.Manifest{Name: "strikes", Hooks: []*policy.Hook{{
+		Methods: []string{policy.NodePublishVolume}, Before: true, AfterSuccess: true, AfterFailure: true,
+		Facts:   []policy.Fact{policy.Fact_NOTES},
+	}}}
 }
+
+func (strikes) Decide(e *policy.Event) *policy.Decision {
+	failures := e.VolumeNote("failures").GetNumber()
+	switch {
+	case e.Phase == policy.Phase_BEFORE && failures >= 3:
+		return policy.Reject(policy.Code_UNAVAILABLE, "it failed three times; csiward release lets it try again")
+	case e.Phase == policy.Phase_BEFORE:
+		return nil
+	case e.Outcome.Code == policy.Code_OK:
+		return policy.Remember(policy.ClearNote("failures"))
+	default:
+		return policy.Remember(&policy.NoteChange{Key: "failures", Number: failures + 1, KeepMs: time.Hour.Milliseconds()})
+	}
+}
+`
+
+const strikesCases = `call: NodePublishVolume
+cases:
+  - name: refuses a volume for an hour after three failures
+    calls:
+      - {answers: [Internal], times: 3}
+      - {after: 59m, expect: {requests: [], code: Unavailable, notes: [{key: failures, number: 3}]}}
+      - {after: 1m, expect: {code: OK}}
+  - name: forgets the failures at a success
+    facts: {notes: [{key: failures, number: 2}]}
+    expect: {code: OK, notes: []}
+`
 
 // newPolicyPasses makes a new policy with this source file, and runs the cases.
 func (d workstation) newPolicyPasses(t *testing.T, language, file, source, cases string, flags ...string) {
@@ -51,7 +77,7 @@ func main() { module.Serve() }
 }
 
 func testNotes(t *testing.T, d workstation) {
-	t.Run("the page on notes", func(t *testing.T) { d.goModule(t, notesBlock(t, "go"), notesBlock(t, "yaml")) })
+	t.Run("notes", func(t *testing.T) { d.goModule(t, strikesInGo, strikesCases) })
 	t.Run("each case gets a fresh module", func(t *testing.T) {
 		d.goModule(t, `var calls time.Duration
 

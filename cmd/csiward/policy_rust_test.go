@@ -22,8 +22,8 @@ func TestAuthoringInRust(t *testing.T) {
 		d.policy(t, "test", "in-rust/policy.wasm", "in-go/cases.yaml")
 	})
 
-	t.Run("notes pass the cases of their page", func(t *testing.T) {
-		d.newPolicyPasses(t, "rust", "src/lib.rs", readText(t, "testdata/strikes.rs"), notesBlock(t, "yaml"))
+	t.Run("notes pass the Go policy's cases", func(t *testing.T) {
+		d.newPolicyPasses(t, "rust", "src/lib.rs", readText(t, "testdata/strikes.rs"), strikesCases)
 	})
 
 	t.Run("the example does all that the Go one does", func(t *testing.T) {

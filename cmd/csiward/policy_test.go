@@ -53,11 +53,15 @@ func TestEveryBuiltinPassesItsCases(t *testing.T) {
 	}
 }
 
-func TestTheCasesPagesExamplePasses(t *testing.T) {
+func TestTheCasesPagesExamplesPass(t *testing.T) {
 	file := filepath.Join(t.TempDir(), "cases.yaml")
-	writeText(t, file, fenced.FindStringSubmatch(readText(t, "../../docs/cases.md"))[4])
+	blocks := fenced.FindAllStringSubmatch(readText(t, "../../docs/testing-policies.md"), -1)
+	writeText(t, file, blocks[0][4])
 	output, _ := runPolicy(t, "test", "rollback", file, "-v")
 	wantText(t, output, "the driver gets NodeUnpublishVolume (undo) and answers OK", "1 passed, 0 failed")
+	writeText(t, file, blocks[1][4])
+	output, _ = runPolicy(t, "test", "republish", file)
+	wantText(t, output, "1 passed, 0 failed")
 }
 
 func TestPolicyListAndInspect(t *testing.T) {

@@ -35,10 +35,10 @@ func (d *lateZone) NodeGetInfo(context.Context, *csi.NodeGetInfoRequest) (*csi.N
 	return &csi.NodeGetInfoResponse{NodeId: nodeID, AccessibleTopology: &csi.Topology{Segments: map[string]string{"example.com/zone": *d.zone.Load()}}}, nil
 }
 
-// documentedRules returns an example of docs/rules.md on one line.
+// documentedRules returns an example of docs/writing-policies.md on one line.
 func (n *node) documentedRules(name string) string {
 	n.t.Helper()
-	page, err := os.ReadFile("../../docs/rules.md")
+	page, err := os.ReadFile("../../docs/writing-policies.md")
 	n.must(err)
 	var list yaml.Node
 	n.must(yaml.Unmarshal(regexp.MustCompile("- name: "+name+"\n[^`]*").Find(page), &list))

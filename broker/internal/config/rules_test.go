@@ -7,13 +7,16 @@ import (
 )
 
 func TestSchemaAndParserAgreeOnRules(t *testing.T) {
-	page, err := os.ReadFile("../../../docs/rules.md")
+	page, err := os.ReadFile("../../../docs/writing-policies.md")
 	if err != nil {
 		t.Fatal(err)
 	}
 	good := map[string]bool{}
-	for _, block := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(string(page), -1) {
+	for _, block := range regexp.MustCompile("(?s)```yaml[^\n]*\n(?:policies:\n)?(- name: .*?)```").FindAllStringSubmatch(string(page), -1) {
 		good["policies:\n"+block[1]] = true
+	}
+	if len(good) == 0 {
+		t.Fatal("the page has no rules")
 	}
 	for rule, valid := range map[string]bool{
 		"methods: Node*, after: failure, retry: true":                                                        true,

@@ -1,4 +1,4 @@
-//! The policy of docs/writing-policies.md, in Rust.
+//! The policy of notes_test.go, in Rust.
 
 use csiward::{Code, Decision, Event, Fact, Hook, Manifest, NoteChange, Policy, Setup, method};
 use std::time::Duration;

@@ -11,7 +11,7 @@ import (
 
 func page(tb testing.TB) string {
 	tb.Helper()
-	text, err := os.ReadFile("../../../../docs/rules.md")
+	text, err := os.ReadFile("../../../../docs/writing-policies.md")
 	if err != nil {
 		tb.Fatal(err)
 	}
@@ -22,7 +22,7 @@ func page(tb testing.TB) string {
 func examples(tb testing.TB) map[string]string {
 	tb.Helper()
 	found := map[string]string{}
-	for _, block := range regexp.MustCompile("(?s)```yaml\n(- name: (\\S+).*?)```").FindAllStringSubmatch(page(tb), -1) {
+	for _, block := range regexp.MustCompile("(?s)```yaml[^\n]*\n(?:policies:\n)?(- name: (\\S+).*?)```").FindAllStringSubmatch(page(tb), -1) {
 		found[block[2]] = block[1]
 	}
 	return found
