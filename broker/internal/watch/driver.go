@@ -35,31 +35,27 @@ type steadiness struct {
 func (w *Watcher) followDriver(ctx context.Context) {
 	for ctx.Err() == nil {
 		var next <-chan time.Time
-		wishes, wanted := w.wishes(), w.driverWanted
-		if len(wishes) > 0 {
+		requests, wanted := w.evictionRequests(), w.driverWanted
+		if len(requests) > 0 {
 			next = time.After(askEvery)
 		}
-		if slices.ContainsFunc(wishes, w.near) {
+		if slices.ContainsFunc(requests, w.near) {
 			w.askDriver(ctx)
-			wanted = nil // a hundred new wishes need no hundred answers
+			wanted = nil // a hundred new requests need no hundred answers
 		} else {
 			w.mu.Lock()
 			w.driver.Driver = guard.Driver{}
 			w.mu.Unlock()
 		}
-		select {
-		case <-next:
-		case <-wanted:
-		case <-ctx.Done():
-		}
+		wanted.Await(ctx, next)
 	}
 }
 
-// near reports whether the driver must be followed from now on, for the wish's next try.
-func (w *Watcher) near(wish wish) bool {
+// near reports whether the driver must be followed from now on, for the request's next try.
+func (w *Watcher) near(request evictionRequest) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return wish.wish != nil && guard.EvictMount(w.eviction(wish)) == nil && time.Until(wish.retry) <= guard.EvictAfter(wish.wish)+askEvery
+	return request.evict != nil && guard.EvictMount(w.eviction(request)) == nil && time.Until(request.retry) <= guard.EvictAfter(request.evict)+askEvery
 }
 
 func (w *Watcher) askDriver(ctx context.Context) {

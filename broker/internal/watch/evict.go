@@ -33,99 +33,95 @@ var (
 )
 
 const (
-	// pollEvery is how often the wishes are gone through while there are any.
+	// pollEvery is how often the eviction requests are gone through while there are any.
 	pollEvery = time.Second
-	// A wish that the API server has been asked about is tried again after a wait that doubles between these.
+	// A request that the API server has been asked about is tried again after a wait that doubles between these.
 	firstRetry, lastRetry = 10 * time.Second, 2 * time.Minute
 )
 
-// wish is one policy's wish for one mount.
-type wish struct {
+// evictionRequest is one policy's request to evict the pod of one mount.
+type evictionRequest struct {
 	mount *watched
-	*told
+	*reported
 }
 
 // runEvictions has a goroutine of its own, so that a slow API server delays no report.
 func (w *Watcher) runEvictions(ctx context.Context) {
 	for ctx.Err() == nil {
 		var next <-chan time.Time
-		standing := w.wishes()
+		standing := w.evictionRequests()
 		w.forgetRenewals(standing)
-		for _, wish := range standing {
-			w.pursue(ctx, wish)
+		for _, request := range standing {
+			w.tryEviction(ctx, request)
 			next = time.After(pollEvery)
 		}
-		select {
-		case <-next:
-		case <-w.wished:
-		case <-ctx.Done():
-		}
+		w.requested.Await(ctx, next)
 	}
 }
 
-// wishes returns the standing ones, those for the longest dead mount first. One that has come to nothing goes to the back.
-func (w *Watcher) wishes() (all []wish) {
+// evictionRequests returns the standing ones, those for the longest dead mount first. One that has come to nothing goes to the back.
+func (w *Watcher) evictionRequests() (all []evictionRequest) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, m := range w.watched {
-		for _, t := range m.told {
-			if t.wish != nil {
-				all = append(all, wish{m, t})
+		for _, t := range m.reported {
+			if t.evict != nil {
+				all = append(all, evictionRequest{m, t})
 			}
 		}
 	}
-	slices.SortFunc(all, func(a, b wish) int { return cmp.Or(a.tried.Compare(b.tried), a.mount.since.Compare(b.mount.since)) })
+	slices.SortFunc(all, func(a, b evictionRequest) int { return cmp.Or(a.tried.Compare(b.tried), a.mount.since.Compare(b.mount.since)) })
 	return all
 }
 
-// eviction returns what is known of the wish's own mount. Its Condition is WELL if the wish no longer stands. The caller holds mu.
-func (w *Watcher) eviction(wish wish) guard.Eviction {
-	m := wish.mount
-	e := guard.Eviction{Now: time.Now(), Grants: wish.link.Grants, Since: m.since, PodUID: m.podUID, Driver: w.driver.Driver, Last: w.latest.at}
-	if w.watched[m.Path] == m && m.told[wish.link.Name] == wish.told {
+// eviction returns what is known of the request's own mount. Its Condition is WELL if the request no longer stands. The caller holds mu.
+func (w *Watcher) eviction(request evictionRequest) guard.Eviction {
+	m := request.mount
+	e := guard.Eviction{Now: time.Now(), Grants: request.link.Grants, Since: m.since, PodUID: m.podUID, Driver: w.driver.Driver, Last: w.latest.at}
+	if w.watched[m.Path] == m && m.reported[request.link.Name] == request.reported {
 		e.Condition = m.finding.Condition
 	}
 	return e
 }
 
 // state returns what is known without asking anyone.
-func (w *Watcher) state(wish wish) (published, guard.Eviction) {
+func (w *Watcher) state(request evictionRequest) (published, guard.Eviction) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	e := w.eviction(wish)
+	e := w.eviction(request)
 	if w.latest.pod != "" && w.latest.unsure == nil {
 		for _, other := range w.watched {
 			e.LastLeaving = e.LastLeaving || other.podUID == w.latest.pod
 		}
 	}
-	return wish.mount.published, e
+	return request.mount.published, e
 }
 
-// pursue evicts the wish's pod if it is due and G12 allows it.
-func (w *Watcher) pursue(ctx context.Context, wish wish) {
+// tryEviction evicts the request's pod if it is due and G12 allows it.
+func (w *Watcher) tryEviction(ctx context.Context, request evictionRequest) {
 	current, known, release := w.Core.Borrow()
 	defer release()
-	p, e := w.state(wish)
-	if e.Condition == policy.Condition_WELL || e.Now.Before(wish.retry) || e.Now.Before(guard.EvictAt(e, wish.wish)) ||
-		!slices.Contains(current.Watching(p.request), wish.link) {
+	p, e := w.state(request)
+	if e.Condition == policy.Condition_WELL || e.Now.Before(request.retry) || e.Now.Before(guard.EvictAt(e, request.evict)) ||
+		!slices.Contains(current.Watching(p.request), request.link) {
 		return
 	}
-	t := try{Watcher: w, wish: wish, chain: current, known: known, published: p, how: watchedBy(current, p), about: p.call()}
+	t := try{Watcher: w, request: request, chain: current, known: known, published: p, how: watchedBy(current, p), about: p.call()}
 	// A bypass or a reload ends the try.
 	ctx, done := w.Core.WhileIdle(ctx, p.Volume, p.Path, t.how.stands)
 	defer done()
-	switch refusal := guard.EvictNow(e, wish.wish); {
+	switch refusal := guard.EvictNow(e, request.evict); {
 	case refusal == nil:
 		t.run(ctx)
 	case guard.EvictMount(e) != nil || e.Driver.Problem != "": // or else the driver is about to be asked
-		t.settle(ctx, t.refused(refusal), pollEvery)
+		t.record(ctx, t.refused(refusal), pollEvery)
 	}
 }
 
-// try is one try at a wish that is due.
+// try is one try at a request that is due.
 type try struct {
 	*Watcher
-	wish      wish
+	request   evictionRequest
 	chain     *chain.Chain
 	known     evidence.Source
 	published published
@@ -149,7 +145,7 @@ func (t *try) run(ctx context.Context) {
 		t.putOff(ctx, t.attempted(err))
 		return
 	}
-	_, e := t.state(t.wish)
+	_, e := t.state(t.request)
 	if e.LastLeaving = e.LastLeaving || listed; !t.allowed(ctx, e, c) {
 		return
 	}
@@ -164,34 +160,34 @@ func (t *try) run(ctx context.Context) {
 	// All of that took time, so the driver and the pod's own mount are asked last.
 	t.askDriver(ctx)
 	answered := t.examineAgain(ctx, e.Condition)
-	if _, e = t.state(t.wish); e.Condition == policy.Condition_WELL || ctx.Err() != nil {
+	if _, e = t.state(t.request); e.Condition == policy.Condition_WELL || ctx.Err() != nil {
 		return
 	}
 	if e.Condition = answered; !t.allowed(ctx, e, c) {
 		return
 	}
-	if !t.wish.link.Observe {
+	if !t.request.link.Observe {
 		err = t.evict(ctx, *c.Pod, c.Last.For(*c.Pod, e.Now))
 	}
 	t.putOff(context.WithoutCancel(ctx), t.attempted(err))
 	if err == nil {
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		t.wish.wish = nil
+		t.request.evict = nil
 	}
 }
 
-// allowed asks the guard. What is only a matter of moments is no refusal, and leaves the wish its place.
+// allowed asks the guard. What is only a matter of moments is no refusal, and leaves the request its place.
 func (t *try) allowed(ctx context.Context, e guard.Eviction, c guard.Candidate) bool {
-	refusal := guard.Evict(e, t.wish.wish, t.NodeName, c)
+	refusal := guard.Evict(e, t.request.evict, t.NodeName, c)
 	switch {
 	case refusal == nil:
 		return true
-	case guard.EvictNow(e, t.wish.wish) != nil:
-	case guard.AwaitsReplacement(e, t.wish.wish, t.NodeName, c):
+	case guard.EvictNow(e, t.request.evict) != nil:
+	case guard.AwaitsReplacement(e, t.request.evict, t.NodeName, c):
 		t.mu.Lock()
 		defer t.mu.Unlock()
-		t.wish.outcome = "it waits until " + c.Waiting + " has got its volumes"
+		t.request.outcome = "it waits until " + c.Waiting + " has got its volumes"
 	default:
 		t.putOff(ctx, t.refused(refusal))
 	}
@@ -204,7 +200,7 @@ func (t *try) examineAgain(ctx context.Context, was policy.Condition) (answered 
 		if answered = f.Condition; answered != was {
 			t.mu.Lock()
 			defer t.mu.Unlock()
-			t.wish.mount.since = time.Now() // the next round may not see that it has not been dead all along
+			t.request.mount.since = time.Now() // the next round may not see that it has not been dead all along
 		}
 	})
 	return answered
@@ -222,14 +218,14 @@ func (w *Watcher) name(pods map[string]guard.Pod) {
 }
 
 func (t *try) refused(r *guard.Refusal) trace.Step {
-	if t.wish.link.Observe {
+	if t.request.link.Observe {
 		return with(trace.Step{}, trace.Evicted, trace.EvictionObserved, "the pod would not be evicted: "+r.Reason())
 	}
 	return with(trace.Step{Guarantee: r.Guarantee()}, trace.Refused, chain.Evict, r.Reason())
 }
 
 func (t *try) attempted(err error) trace.Step {
-	switch observes := t.wish.link.Observe; {
+	switch observes := t.request.link.Observe; {
 	case observes && err == nil:
 		return with(trace.Step{}, trace.Evicted, trace.EvictionObserved, "the pod "+t.about.PodNamespace+"/"+t.about.PodName+" would be evicted")
 	case observes:
@@ -243,22 +239,22 @@ func (t *try) attempted(err error) trace.Step {
 	}
 }
 
-// putOff settles a try that has asked the API server.
+// putOff records a try that has asked the API server.
 func (t *try) putOff(ctx context.Context, s trace.Step) {
-	t.settle(ctx, s, t.wish.backoff.Next(firstRetry, lastRetry))
+	t.record(ctx, s, t.request.backoff.Next(firstRetry, lastRetry))
 }
 
-// settle notes what became of the wish, and traces that unless it is the same as last time.
-func (t *try) settle(ctx context.Context, s trace.Step, retry time.Duration) {
+// record notes what became of the request, and traces that unless it is the same as last time.
+func (t *try) record(ctx context.Context, s trace.Step, retry time.Duration) {
 	if ctx.Err() != nil {
 		return // a call, a bypass or a reload has cut it short
 	}
-	wish, now := t.wish, time.Now()
+	request, now := t.request, time.Now()
 	t.mu.Lock()
-	news := wish.outcome != s.Reason
-	wish.outcome, wish.tried, wish.retry = s.Reason, now, now.Add(retry)
+	news := request.outcome != s.Reason
+	request.outcome, request.tried, request.retry = s.Reason, now, now.Add(retry)
 	t.mu.Unlock()
-	if s.Policy, s.Observed, s.Condition = wish.link.Name, wish.link.Observe, wish.condition; news {
+	if s.Policy, s.Observed, s.Condition = request.link.Name, request.link.Observe, request.condition; news {
 		t.trace(t.about, s)
 	}
 }

@@ -16,7 +16,7 @@ import (
 )
 
 const (
-	// A round starts the next filesystem when one has answered, or has been silent for patience.
+	// A round starts the next filesystem when one has answered, or has given no answer for patience.
 	// So sound mounts need one thread between them, and hung ones do not wait for each other.
 	patience = 20 * time.Millisecond
 	// goneFor is how long a mount must stay away. A driver that repairs one unmounts it first.

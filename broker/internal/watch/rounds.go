@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
 	"time"
 
@@ -74,24 +75,13 @@ func (w *Watcher) candidate(ctx context.Context, p published, pods map[string]gu
 	c.Pod, c.Last = &pod, guard.Round{Number: last.GetNumber(), Began: time.UnixMilli(began)}
 	for _, other := range pods {
 		// A container cannot be made on a dead mount, so such a pod stays Pending too.
-		stuck := other.Phase == "Pending" && !other.Deleting && (other.Mounting || w.hasSickMount(other.UID))
+		stuck := other.Phase == "Pending" && !other.Deleting && (other.Mounting || slices.ContainsFunc(w.mountsOf(other.UID), watched.sick))
 		if name := podName(other); stuck && other.Node == w.NodeName && rounds[other.ControllerUID] != nil && (c.Waiting == "" || name < c.Waiting) {
 			c.Waiting = name
 		}
 	}
 	c.Used, err = w.Cluster.Uses(ctx, pod, p.kubeletName())
 	return c, err
-}
-
-func (w *Watcher) hasSickMount(podUID string) bool {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, m := range w.watched {
-		if m.podUID == podUID && m.finding.Condition != policy.Condition_WELL {
-			return true
-		}
-	}
-	return false
 }
 
 func podName(p guard.Pod) string { return p.Namespace + "/" + p.Name }

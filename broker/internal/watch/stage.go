@@ -19,10 +19,10 @@ import (
 // renewStages has each stage made fit that the pod's replacement would get. It needs those of its init containers too.
 func (t *try) renewStages(ctx context.Context) (renewed bool, _ *guard.Refusal) {
 	for _, p := range t.mountsOf(t.published.podUID) {
-		if !slices.Contains(t.chain.Watching(p.request), t.wish.link) {
+		if !slices.Contains(t.chain.Watching(p.request), t.request.link) {
 			continue
 		}
-		done, problem := t.renewStage(ctx, p)
+		done, problem := t.renewStage(ctx, p.published)
 		if ctx.Err() != nil {
 			break
 		}
@@ -38,20 +38,8 @@ func (t *try) renewStages(ctx context.Context) (renewed bool, _ *guard.Refusal) 
 	return false, nil
 }
 
-func (w *Watcher) mountsOf(podUID string) (found []published) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	for _, m := range w.watched {
-		if m.podUID == podUID {
-			found = append(found, m.published)
-		}
-	}
-	slices.SortFunc(found, func(a, b published) int { return strings.Compare(a.Path, b.Path) })
-	return found
-}
-
 func (t *try) renewStage(ctx context.Context, p published) (renewed bool, problem string) {
-	r := operation.Renewal{By: t.wish.link, About: t.about, Publish: p.request.CloneVT()}
+	r := operation.Renewal{By: t.request.link, About: t.about, Publish: p.request.CloneVT()}
 	if r.Publish.StagingPath = stagingPath(t.known, p); r.Publish.StagingPath == "" {
 		return false, ""
 	}
@@ -88,12 +76,12 @@ func stagingPath(known evidence.Source, p published) string {
 }
 
 // forgetRenewals keeps what was tried only for the volumes of pods that are still to be evicted.
-func (w *Watcher) forgetRenewals(standing []wish) {
+func (w *Watcher) forgetRenewals(standing []evictionRequest) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	pods, volumes := map[string]bool{}, map[string]bool{}
-	for _, wish := range standing {
-		pods[wish.mount.podUID] = true
+	for _, request := range standing {
+		pods[request.mount.podUID] = true
 	}
 	for _, m := range w.watched {
 		volumes[m.Volume] = volumes[m.Volume] || pods[m.podUID]

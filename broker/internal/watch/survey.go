@@ -29,7 +29,7 @@ type Mount struct {
 	Recorded bool `json:"recorded"`
 	// TearingDown is set, in a survey, once a teardown has been sent that has not succeeded.
 	TearingDown bool `json:"tearingDown,omitempty"`
-	// Eviction says what became of a policy's wish to evict its pod.
+	// Eviction says what became of a policy's request to evict its pod.
 	Eviction string `json:"eviction,omitempty"`
 	// StageBroken is set if the pod stays because the volume's stage cannot be renewed.
 	StageBroken bool `json:"stageBroken,omitempty"`

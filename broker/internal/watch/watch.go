@@ -16,6 +16,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/core/trace"
 	"github.com/csiward/csiward/broker/internal/node/mounts"
 	"github.com/csiward/csiward/broker/internal/state/notes"
+	"github.com/csiward/csiward/internal/wait"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -49,7 +50,7 @@ type Watcher struct {
 	Config
 	finder finder
 	// These wake the three loops.
-	reloaded, wished, driverWanted chan struct{}
+	reloaded, requested, driverWanted wait.Signal
 	// renewals, by volume, belongs to the goroutine that evicts.
 	renewals map[string]*operation.Renewals
 
@@ -68,15 +69,17 @@ type watched struct {
 	pod string
 	// stageBroken is set while the pod stays because this volume's stage cannot be renewed.
 	stageBroken bool
-	// told is what each policy last heard, by its name.
-	told map[string]*told
+	// reported is what each policy last heard, by its name.
+	reported map[string]*reported
 }
+
+func (m watched) sick() bool { return m.finding.Condition != policy.Condition_WELL }
 
 // New returns a Watcher that does nothing until it runs.
 func New(c Config) *Watcher {
 	return &Watcher{
 		Config: c, finder: finder{kubelet: c.Kubelet}, watched: map[string]*watched{}, renewals: map[string]*operation.Renewals{},
-		reloaded: make(chan struct{}, 1), wished: make(chan struct{}, 1), driverWanted: make(chan struct{}, 1),
+		reloaded: wait.NewSignal(), requested: wait.NewSignal(), driverWanted: wait.NewSignal(),
 	}
 }
 
@@ -92,23 +95,12 @@ func (w *Watcher) Run(ctx context.Context) {
 		if every := w.Round(ctx); every > 0 {
 			next = time.After(time.Until(began.Add(every)))
 		}
-		select {
-		case <-next:
-		case <-w.reloaded:
-		case <-ctx.Done():
-		}
+		w.reloaded.Await(ctx, next)
 	}
 }
 
 // Reconsider starts the next round now. Call it after a reload or a change of bypass.
-func (w *Watcher) Reconsider() { wake(w.reloaded) }
-
-func wake(c chan struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
+func (w *Watcher) Reconsider() { w.reloaded.Send() }
 
 // Round looks at each mount that a policy watches, and returns the time until the next round. Only one may run at a time.
 func (w *Watcher) Round(ctx context.Context) (every time.Duration) {
@@ -120,7 +112,7 @@ func (w *Watcher) Round(ctx context.Context) (every time.Duration) {
 	}
 	w.keepOnly(due)
 	w.examineAll(ctx, known, due, func(p published) wanted { return watchedBy(current, p) }, func(p published, f *policy.Finding) {
-		w.tell(ctx, current, known, w.note(p, f))
+		w.report(ctx, current, known, w.note(p, f))
 	})
 	return every
 }
@@ -133,7 +125,7 @@ func (w *Watcher) keepOnly(due []published) {
 	for i, p := range due {
 		m := w.watched[p.Path]
 		if m == nil || m.Volume != p.Volume {
-			m = &watched{finding: &policy.Finding{}, told: map[string]*told{}}
+			m = &watched{finding: &policy.Finding{}, reported: map[string]*reported{}}
 		}
 		due[i].Seen = m.Seen
 		m.published, kept[p.Path] = due[i], m
@@ -158,10 +150,10 @@ func (w *Watcher) Sick() (sick []Mount) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	for _, m := range w.watched {
-		if m.finding.Condition != policy.Condition_WELL {
+		if m.sick() {
 			shown := m.describe(m.finding)
 			shown.Since, shown.Pod, shown.StageBroken = m.since, m.pod, m.stageBroken
-			for _, t := range m.told {
+			for _, t := range m.reported {
 				shown.Eviction = cmp.Or(shown.Eviction, t.outcome)
 			}
 			sick = append(sick, shown)
@@ -169,4 +161,17 @@ func (w *Watcher) Sick() (sick []Mount) {
 	}
 	slices.SortFunc(sick, func(a, b Mount) int { return cmp.Or(a.Since.Compare(b.Since), cmp.Compare(a.Path, b.Path)) })
 	return sick
+}
+
+// mountsOf returns copies of a pod's watched mounts, by path.
+func (w *Watcher) mountsOf(podUID string) (found []watched) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, m := range w.watched {
+		if m.podUID == podUID {
+			found = append(found, *m)
+		}
+	}
+	slices.SortFunc(found, func(a, b watched) int { return cmp.Compare(a.Path, b.Path) })
+	return found
 }

@@ -47,8 +47,8 @@ type node struct {
 	stale string
 	// wellAt is the second in which it does not.
 	wellAt time.Time
-	// wish is what the policy makes of a sick mount.
-	wish *policy.Evict
+	// request is what the policy makes of a sick mount.
+	request *policy.Evict
 
 	mu     sync.Mutex
 	probed []string
@@ -158,7 +158,7 @@ func (n *node) Decide(_ context.Context, e *policy.Event) (*policy.Decision, err
 	if n.broken {
 		return policy.Reject(policy.Code_INTERNAL, "there is no call to reject"), nil
 	}
-	return &policy.Decision{Reason: "heard", Evict: n.wish}, nil
+	return &policy.Decision{Reason: "heard", Evict: n.request}, nil
 }
 
 func (n *node) Begin(trace.Call) trace.Operation { return n }
@@ -213,7 +213,7 @@ func TestG12AMountThatWasWellAtTheLastLookStartsItsTimeAnew(t *testing.T) {
 		n := newNode(t, config.Match{})
 		n.mount("/k", "a", "ours", "well")
 		n.stale, n.wellAt = "/k/pods/a/volumes/kubernetes.io~csi/data/mount", time.Now().Add(time.Minute)
-		n.wish, n.ready = &policy.Evict{AfterMs: time.Minute.Milliseconds()}, true
+		n.request, n.ready = &policy.Evict{AfterMs: time.Minute.Milliseconds()}, true
 		ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 		defer cancel()
 		n.Run(ctx)
@@ -224,7 +224,7 @@ func TestG12AMountThatWasWellAtTheLastLookStartsItsTimeAnew(t *testing.T) {
 func TestG12PodsThatCannotBeEvictedHoldUpNoOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		n := newNode(t, config.Match{})
-		n.wish, n.ready = &policy.Evict{}, true
+		n.request, n.ready = &policy.Evict{}, true
 		const unevictable = 30
 		for pod := range unevictable {
 			n.mount("/k", "unevictable-"+strconv.Itoa(pod), "ours", "dead")
@@ -244,7 +244,7 @@ func TestManyWishesSendADriverThatIsStartingOneProbeInTwoSeconds(t *testing.T) {
 	for volume, want := range map[string]int{"dead": 5, "hung": 0} {
 		synctest.Test(t, func(t *testing.T) {
 			n := newNode(t, config.Match{})
-			n.wish = &policy.Evict{}
+			n.request = &policy.Evict{}
 			for pod := range 100 {
 				n.mount("/k", strconv.Itoa(pod), "ours", volume)
 			}

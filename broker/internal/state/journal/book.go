@@ -2,10 +2,13 @@ package journal
 
 import (
 	"cmp"
+	"iter"
+	"maps"
 	"slices"
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/plugins/policy"
 )
 
 // Book is one driver's records. Reads come from memory, and see a change at
@@ -114,7 +117,7 @@ func (b *Book) All() []Record {
 // that record is on disk, earlier changes included.
 func (b *Book) Apply(key Key, t Transition) Commit {
 	if !key.fits() {
-		return refused(errKeyTooLong)
+		return Unsaved(errKeyTooLong)
 	}
 	b.journal.mu.Lock()
 	defer b.journal.mu.Unlock()
@@ -177,3 +180,99 @@ func (b *Book) add(r *Record) {
 	b.file(r, &Record{}, r)
 	b.journal.leases.track(entry{b, r.Key}, r)
 }
+
+// VolumesAfter returns the first count volumes whose IDs sort after the given
+// one, in order. Some may have lost their records. The caller must not change
+// the slice. The IDs are sorted again only after a volume has been added.
+func (b *Book) VolumesAfter(id string, count int) []string {
+	b.journal.mu.Lock()
+	defer b.journal.mu.Unlock()
+	if b.ordered == nil {
+		b.ordered = slices.Sorted(maps.Keys(b.byVolume))
+	}
+	from, found := slices.BinarySearch(b.ordered, id)
+	if found {
+		from++
+	}
+	return slices.Clip(b.ordered[from:min(from+count, len(b.ordered))])
+}
+
+// Trait marks the few records that a call needs of a volume, however many pods share it.
+type Trait int
+
+// The traits.
+const (
+	// Staged records are those of stages.
+	Staged Trait = iota
+	// Unanswered records have Doubts or Removing.
+	Unanswered
+	// Writable records have a WritableDevice.
+	Writable
+	// BareBlock records are of raw block publishes that succeeded, and were not seen to mount. Those of all volumes are filed under "".
+	BareBlock
+	traits
+
+	// Unsettled is the earlier name of Unanswered.
+	Unsettled = Unanswered
+)
+
+func (t Trait) of(r *Record) bool {
+	switch t {
+	case Staged:
+		return r.Subject == method.Stage
+	case Unanswered:
+		return len(r.Doubts) > 0 || len(r.Removing) > 0
+	case Writable:
+		return r.Success.WritableDevice != ""
+	default:
+		return r.Subject == method.Publish && r.AccessType == policy.AccessType_BLOCK && !r.Success.IsZero() && !r.Seen.Mounted
+	}
+}
+
+func (t Trait) under(r *Record) string {
+	if t == BareBlock {
+		return ""
+	}
+	return r.Volume
+}
+
+// file moves r among the traits, as its content goes from before to after.
+func (b *Book) file(r, before, after *Record) {
+	for t := range traits {
+		switch had, has, name := t.of(before), t.of(after), t.under(r); {
+		case had && !has:
+			b.byTrait[t].remove(name, r)
+		case has && !had:
+			if b.byTrait[t] == nil {
+				b.byTrait[t] = index{}
+			}
+			b.byTrait[t][name] = append(b.byTrait[t][name], r)
+		}
+	}
+}
+
+// Each yields the records of a volume, oldest first, and copies only those that are taken.
+// The loop's body runs without the journal's lock. No record that stays meanwhile is missed.
+func (b *Book) Each(volume string) iter.Seq[Record] { return b.walk(&b.byVolume, volume) }
+
+// With is Each for the records that had the trait when the loop began.
+func (b *Book) With(t Trait, volume string) iter.Seq[Record] { return b.walk(&b.byTrait[t], volume) }
+
+func (b *Book) walk(x *index, volume string) iter.Seq[Record] {
+	return func(yield func(Record) bool) {
+		b.journal.mu.Lock()
+		records := (*x)[volume]
+		b.journal.mu.Unlock()
+		for _, kept := range records {
+			b.journal.mu.Lock()
+			r := b.get(kept.Key)
+			b.journal.mu.Unlock()
+			if r.Exists() && !yield(r) {
+				return
+			}
+		}
+	}
+}
+
+// Suspicions returns the book that holds the suspicions of this book's driver.
+func (b *Book) Suspicions() *Book { return b.journal.Book(b.driver + "#suspicions") }

@@ -14,18 +14,16 @@ import (
 	"github.com/csiward/csiward/broker/internal/csi/wire"
 )
 
-func TestAReleasedFirstIntentHasALeaseFromItsRenewal(t *testing.T) {
-	for age, want := range map[time.Duration]bool{time.Second: true, time.Minute: false, -time.Hour: false} {
-		stored := Record{Key: key(0), Boot: "boot", Intent: Intent{Renewed: time.Now().Add(-age), First: true}}
-		j := New(Discard{}, []Change{{Driver: "d", Record: stored}}, "boot", quiet)
-		if got := j.Book("d").Get(key(0)).Intent.First; got != want {
-			t.Errorf("%s old: first is %t", age, got)
-		}
-		must(t, j.Close())
+func TestG10AStoredIntentWithoutALeaseIsNotFirst(t *testing.T) {
+	stored := Record{Key: key(0), Boot: "boot", Intent: Intent{Renewed: time.Now(), First: true}}
+	j := New(Discard{}, []Change{{Driver: "d", Record: stored}}, "boot", quiet)
+	if j.Book("d").Get(key(0)).Intent.First {
+		t.Error("it is first")
 	}
+	must(t, j.Close())
 }
 
-func TestAReleaseWithoutLeasesReadsNoFirstIntent(t *testing.T) {
+func TestOnlyTheLeaseStoresThatAnIntentIsFirst(t *testing.T) {
 	var read Change
 	must(t, json.Unmarshal(encode(Change{Lease: time.Hour, Record: Record{Intent: Intent{Renewed: time.Now(), First: true}}})[crc32.Size:], &read))
 	if read.Record.Intent.First || read.Lease != time.Hour {

@@ -2,8 +2,12 @@ package journal
 
 import (
 	"bytes"
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"io/fs"
 	"log/slog"
 	"os"
@@ -12,6 +16,7 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
+	"unique"
 
 	bolt "go.etcd.io/bbolt"
 )
@@ -49,6 +54,8 @@ type file struct {
 	cleaned      map[string][]byte
 	warmed       time.Time
 	readFailures int
+	// piecesRead shows that a reading makes progress.
+	piecesRead atomic.Int64
 	// written counts the changes since db was opened.
 	written int
 }
@@ -93,7 +100,7 @@ func (f *file) commit(changes []Change) error {
 		}
 		f.cleaned = nil
 	}
-	err := f.write(pairsOf(sorted(changes)))
+	err := f.write(pairsOf(changes))
 	if errors.Is(err, errDamaged) {
 		// After a panic bbolt may still hold its locks, so it is let go and not closed.
 		f.abandon()
@@ -133,8 +140,8 @@ func (f *file) create(changes []Change) error {
 		f.aside = ""
 	}
 	return f.replace(func(put func([]pair) error) error {
-		for some := range slices.Chunk(sorted(changes), piece) {
-			if err := put(pairsOf(some)); err != nil {
+		for some := range slices.Chunk(pairsOf(changes), piece) {
+			if err := put(some); err != nil {
 				return err
 			}
 		}
@@ -226,28 +233,15 @@ func (f *file) Close() error {
 	return f.db.Close()
 }
 
-type keyedChange struct {
-	key []byte
-	*Change
-}
-
-// sorted puts changes in bbolt's order. In any other, a large commit takes quadratic time.
-func sorted(changes []Change) []keyedChange {
-	keyed := make([]keyedChange, len(changes))
-	for i := range changes {
-		keyed[i] = keyedChange{storedKey(&changes[i]), &changes[i]}
-	}
-	slices.SortFunc(keyed, func(a, b keyedChange) int { return bytes.Compare(a.key, b.key) })
-	return keyed
-}
-
-func pairsOf(changes []keyedChange) []pair {
+// pairsOf puts the changes in bbolt's order. In any other, a large commit takes quadratic time.
+func pairsOf(changes []Change) []pair {
 	pairs := make([]pair, len(changes))
 	for i, c := range changes {
-		if pairs[i].key = c.key; !c.Deleted {
-			pairs[i].value = encode(*c.Change)
+		if pairs[i].key = storedKey(&c); !c.Deleted {
+			pairs[i].value = encode(c)
 		}
 	}
+	slices.SortFunc(pairs, func(a, b pair) int { return bytes.Compare(a.key, b.key) })
 	return pairs
 }
 
@@ -287,3 +281,41 @@ func prepare(tx *bolt.Tx) (*bolt.Bucket, error) {
 	}
 	return tx.CreateBucket([]byte(recordsBucket))
 }
+
+// The file is a bbolt database. Bucket "meta" holds "version". In bucket
+// "records" a value is a big-endian CRC-32 and then a Change as JSON, under the
+// SHA-256 of its driver and key.
+const (
+	formatVersion = "1"
+	metaBucket    = "meta"
+	versionKey    = "version"
+	recordsBucket = "records"
+)
+
+// storedKey is a hash because bbolt limits a key's length and CSI does not.
+func storedKey(c *Change) []byte {
+	sum := sha256.Sum256(fmt.Appendf(make([]byte, 0, 512), "%s\x00%s\x00%d\x00%s%s",
+		c.Driver, c.Record.Subject, len(c.Record.Volume), c.Record.Volume, c.Record.Location))
+	return sum[:]
+}
+
+func encode(c Change) []byte {
+	text, _ := json.Marshal(c) // plain fields always encode
+	return append(binary.BigEndian.AppendUint32(nil, crc32.ChecksumIEEE(text)), text...)
+}
+
+// decode checks each record, since bbolt keeps no checksum of its data pages.
+func decode(key, value []byte) (*Change, error) {
+	c := &Change{}
+	if len(value) < crc32.Size || binary.BigEndian.Uint32(value) != crc32.ChecksumIEEE(value[crc32.Size:]) ||
+		json.Unmarshal(value[crc32.Size:], c) != nil || !bytes.Equal(key, storedKey(c)) {
+		return nil, errors.New("a record fails its checksum")
+	}
+	r := &c.Record
+	c.Driver, r.Boot, r.Subject = shared(c.Driver), shared(r.Boot), shared(r.Subject)
+	r.FsType, r.Success.Instance = shared(r.FsType), shared(r.Success.Instance)
+	return c, nil
+}
+
+// shared lets the many records that have one text hold one copy of it.
+func shared[T ~string](text T) T { return unique.Make(text).Value() }

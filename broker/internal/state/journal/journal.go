@@ -53,15 +53,15 @@ type Change struct {
 
 // Journal holds the records of all drivers.
 type Journal struct {
-	// file is the store, if that is a real one.
+	// file is the store if that is a real one, and is otherwise empty.
 	file *file
 	boot Boot
 	disk Store
 	log  *slog.Logger
+	wake wait.Signal
 	// opened closes once the file has been read, and the first commit has ended or is overdue.
-	wake, stop, done, opened chan struct{}
-	commits, failures        atomic.Uint64
-	piecesRead               atomic.Int64
+	stop, done, opened chan struct{}
+	commits, failures  atomic.Uint64
 
 	mu    sync.Mutex
 	books map[string]*Book
@@ -112,20 +112,15 @@ func SimulatedBoot(id string) Boot {
 // returns an error, which says that another process may be using it.
 func Open(path string, locked func() error, log *slog.Logger) *Journal {
 	disk := &file{path: path, locked: locked, log: log}
-	j := newJournal(disk, thisBoot(), log)
-	j.file = disk
-	j.start(func() ([]*Change, error) { return disk.read(func() { j.piecesRead.Add(1) }) })
-	return j
+	return Start(disk, disk.read, thisBoot(), log)
 }
 
 // Start is Open for any store. It calls read until that succeeds.
 func Start(disk Store, read func() ([]*Change, error), boot Boot, log *slog.Logger) *Journal {
 	j := newJournal(disk, boot, log)
-	j.start(read)
-	return j
-}
-
-func (j *Journal) start(read func() ([]*Change, error)) {
+	if f, ok := disk.(*file); ok {
+		j.file = f
+	}
 	j.unread = &unread{superseded: map[entry]bool{}}
 	j.health.fail(errUnread)
 	go func() {
@@ -134,6 +129,7 @@ func (j *Journal) start(read func() ([]*Change, error)) {
 			j.writeLoop()
 		}
 	}()
+	return j
 }
 
 // New returns a journal on any store, holding the records given.
@@ -152,8 +148,8 @@ func New(disk Store, stored []Change, boot string, log *slog.Logger) *Journal {
 
 func newJournal(disk Store, boot Boot, log *slog.Logger) *Journal {
 	return &Journal{
-		boot: boot, disk: disk, log: log,
-		wake: make(chan struct{}, 1), stop: make(chan struct{}), done: make(chan struct{}), opened: make(chan struct{}),
+		file: &file{}, boot: boot, disk: disk, log: log,
+		wake: wait.NewSignal(), stop: make(chan struct{}), done: make(chan struct{}), opened: make(chan struct{}),
 		books: map[string]*Book{}, dirty: map[entry]bool{}, next: &batch{done: make(chan struct{})},
 		health: health{failed: make(chan struct{})},
 		leases: leases{firsts: map[entry]bool{}, onDisk: map[entry]time.Duration{}, offered: map[entry]time.Duration{}},
@@ -206,8 +202,8 @@ func (j *Journal) Close() error {
 		}
 		return errors.Join(err, j.disk.Close())
 	})
-	if f, ok := j.disk.(*file); ok && errors.Is(err, wait.ErrNoAnswer) {
-		f.abandon()
+	if errors.Is(err, wait.ErrNoAnswer) {
+		j.file.abandon()
 	}
 	return err
 }

@@ -42,7 +42,7 @@ func unshared() error { return nil }
 
 func readFile(t *testing.T, path string) (stored []Change) {
 	t.Helper()
-	read, err := (&file{path: path, locked: unshared, log: quiet}).read(func() {})
+	read, err := (&file{path: path, locked: unshared, log: quiet}).read()
 	must(t, err)
 	for _, c := range read {
 		stored = append(stored, *c)
@@ -158,7 +158,7 @@ func TestG10NewerFormatIsMovedAside(t *testing.T) {
 	db, err := bolt.Open(path, 0o600, nil)
 	must(t, err)
 	must(t, db.Update(func(tx *bolt.Tx) error { return tx.Bucket([]byte(metaBucket)).Put([]byte(versionKey), []byte("2")) }))
-	if _, err := (&file{path: path, locked: unshared}).read(func() {}); err == nil {
+	if _, err := (&file{path: path, locked: unshared}).read(); err == nil {
 		t.Error("a locked journal was opened, or taken for damaged")
 	}
 	must(t, db.Close())

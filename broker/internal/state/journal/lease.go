@@ -69,8 +69,8 @@ func (j *Journal) leaseDue() bool {
 	return false
 }
 
-// settleLeases notes what a commit that ended in err has left on disk.
-func (j *Journal) settleLeases(changes []Change, err error) {
+// recordLeases notes what a commit that ended in err has left on disk.
+func (j *Journal) recordLeases(changes []Change, err error) {
 	if !errors.Is(err, ErrNotStored) {
 		maps.Copy(j.leases.onDisk, j.leases.offered)
 	}
@@ -101,10 +101,6 @@ func (j *Journal) renewLeases() {
 // leaseOf returns the end of a stored change's lease, or 0 if it has none left.
 func (j *Journal) leaseOf(c *Change) time.Duration {
 	now, end := j.boot.Uptime(), c.Lease
-	if end == 0 && c.Record.Intent.First {
-		// A release without leases wrote this, some time after it renewed the intent.
-		end = now + time.Until(c.Record.Intent.Renewed.Add(leaseTime))
-	}
 	if c.Record.Boot != j.boot.ID || end <= now || end > now+leaseTime {
 		return 0
 	}

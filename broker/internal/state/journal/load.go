@@ -8,6 +8,7 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/csi/wire"
+	"github.com/csiward/csiward/internal/wait"
 )
 
 var errUnread = errors.New("the journal has not been read yet")
@@ -24,20 +25,16 @@ type unread struct {
 // AwaitOpen waits until the file has been read and tried for writing. It gives
 // up once the reading has got no further for patience.
 func (j *Journal) AwaitOpen(patience time.Duration) {
-	for before := int64(-1); j.piecesRead.Load() > before; {
-		before = j.piecesRead.Load()
-		select {
-		case <-j.opened:
+	for before := int64(-1); j.file.piecesRead.Load() > before; {
+		before = j.file.piecesRead.Load()
+		if wait.ClosesWithin(j.opened, patience) {
 			return
-		case <-time.After(patience):
 		}
 	}
 }
 
 func (j *Journal) markOpened() {
-	select {
-	case <-j.opened:
-	default:
+	if !wait.Closed(j.opened) {
 		close(j.opened)
 	}
 }
@@ -76,12 +73,8 @@ func (b *Book) Supersede(key Key) {
 func (j *Journal) load(read func() ([]*Change, error)) bool {
 	stored, err := read()
 	for ; err != nil; stored, err = read() {
-		j.mu.Lock()
-		j.fail(errors.Join(errUnread, err))
-		j.mu.Unlock()
-		select {
-		case <-time.After(rewriteAfter):
-		case <-j.stop:
+		j.lockAndFail(errors.Join(errUnread, err))
+		if wait.ClosesWithin(j.stop, rewriteAfter) {
 			return false
 		}
 	}
@@ -100,7 +93,7 @@ func (j *Journal) load(read func() ([]*Change, error)) bool {
 	}
 	j.unread, j.checkDue = nil, true
 	j.health.mend()
-	j.wakeWriter()
+	j.wake.Send()
 	return true
 }
 
@@ -114,9 +107,9 @@ func (j *Journal) adopt(c *Change) {
 	// Once calls have been served without the record, it no longer shows all that happened at its path.
 	late := j.unread != nil && j.unread.leasesEnd != 0
 	r.Intent.First = lease != 0 && !late
-	if c.Lease != 0 || c.Record.Intent.First {
+	if c.Lease != 0 {
 		j.dirty[e] = true // to renew its lease, or to end it
-		j.wakeWriter()
+		j.wake.Send()
 	}
 	newer, known := book.records[e.key]
 	switch {

@@ -7,8 +7,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/csi/method"
 )
 
-// Notes are records in a book of their own. A release that knows no notes never
-// opens that book, so it reads the rest of the journal as it always has.
+// Notes are records in a book of their own, and so are the amendments that wait for their ConfigMap.
 const (
 	notesSuffix                     = "#notes"
 	amendmentsSuffix                = "#amendments"
@@ -64,9 +63,6 @@ func (b *Book) Notes() *Book { return b.journal.Book(b.driver + notesSuffix) }
 
 // Amendments returns the book of the changes to these notes' ConfigMap that have yet to be made.
 func (b *Book) Amendments() *Book { return b.journal.Book(b.driver + amendmentsSuffix) }
-
-// Unsaved returns the commit of notes that could not be stored elsewhere than in the journal.
-func Unsaved(why error) Commit { return refused(why) }
 
 // PutNotes stores the notes, and removes those that are nil, all in one commit.
 func (b *Book) PutNotes(notes map[Key]*Note) (commit Commit) {

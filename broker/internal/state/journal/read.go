@@ -2,8 +2,10 @@ package journal
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/fnv"
 	"io"
 	"io/fs"
 	"os"
@@ -32,7 +34,7 @@ var (
 
 // read returns the stored records, and an error only if a later try may get them.
 // It writes nothing, so it works on a frozen, full or read-only disk.
-func (f *file) read(progress func()) (stored []*Change, err error) {
+func (f *file) read() (stored []*Change, err error) {
 	f.lost.Store(f.findLost())
 	found, err := os.Stat(f.path)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ENOTDIR) || errors.Is(err, fs.ErrPermission) {
@@ -53,7 +55,7 @@ func (f *file) read(progress func()) (stored []*Change, err error) {
 			}
 			stored = append(stored, c)
 		}
-		progress()
+		f.piecesRead.Add(1)
 		return nil
 	})
 	_, fromSystem := errors.AsType[syscall.Errno](err)
@@ -158,4 +160,87 @@ func survive(err *error) func() {
 			*err = fmt.Errorf("%w: %v", errDamaged, r)
 		}
 	}
+}
+
+// Offsets in a bbolt meta page.
+const (
+	metaStart     = 16
+	metaPageSize  = 24
+	metaPageCount = 56
+	metaChecksum  = 72
+	metaEnd       = 80
+)
+
+// checkMetaPages insists that both of bbolt's meta pages are whole, and that
+// the file has all the pages they count.
+//
+// With one damaged, bbolt would quietly open the commit before the last. That
+// can bring back an intent whose success a caller has heard, and the live mount
+// would then pass for a leftover.
+func checkMetaPages(path string) error {
+	f, err := os.Open(path) //nolint:gosec // the configured journal
+	if err != nil {
+		return err
+	}
+	defer f.Close() //nolint:errcheck // nothing was written
+	info, err := f.Stat()
+	if err != nil {
+		return err
+	}
+	var page [metaEnd]byte
+	var pageSize int64
+	for i := range int64(2) {
+		if _, err := f.ReadAt(page[:], i*pageSize); err != nil {
+			return fmt.Errorf("reading meta page %d: %w", i, err)
+		}
+		sum := fnv.New64a()
+		sum.Write(page[metaStart:metaChecksum])
+		if sum.Sum64() != binary.NativeEndian.Uint64(page[metaChecksum:]) {
+			return fmt.Errorf("meta page %d fails its checksum", i)
+		}
+		pageSize = int64(binary.NativeEndian.Uint32(page[metaPageSize:]))
+		if pages := binary.NativeEndian.Uint64(page[metaPageCount:]); float64(pages)*float64(pageSize) > float64(info.Size()) {
+			return errors.New("the file is cut short")
+		}
+	}
+	return nil
+}
+
+// A file that cannot be used is moved to its path with one of these added.
+const (
+	damagedSuffix = ".damaged"
+	newerSuffix   = ".newer"
+)
+
+// lostFile is at its path, or will be once it has been moved.
+type lostFile struct {
+	path  string
+	moved bool
+}
+
+func (f *file) findLost() *lostFile {
+	for _, suffix := range []string{damagedSuffix, newerSuffix} {
+		if _, err := os.Lstat(f.path + suffix); err == nil {
+			return &lostFile{f.path + suffix, true}
+		}
+	}
+	return nil
+}
+
+// CheckLost notices that the operator has deleted a file that was moved aside. It can hang with the disk.
+func (j *Journal) CheckLost() {
+	if lost := j.file.lost.Load(); lost != nil && lost.moved {
+		j.file.lost.CompareAndSwap(lost, j.file.findLost())
+	}
+}
+
+// Incomplete says why the book may lack records that were stored, unless the operator has accepted that.
+func (b *Book) Incomplete() error {
+	if !b.Loaded() {
+		return fmt.Errorf("%w; csiward status says why", errUnread)
+	}
+	if lost := b.journal.file.lost.Load(); lost != nil {
+		return fmt.Errorf("an earlier journal could not be used; restore it from a backup, or go on without it by deleting %s", lost.path)
+	}
+	return nil
 }

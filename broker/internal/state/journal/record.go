@@ -95,8 +95,8 @@ type Details struct {
 // Intent says that an attempt was begun and that no caller has heard OK since.
 type Intent struct {
 	Renewed time.Time `json:"renewed"`
-	// First is set if all that the attempt may have left at the path is its own.
-	First bool `json:"first,omitempty"`
+	// First is set if all that the attempt may have left at the path is its own. On disk the lease alone says so.
+	First bool `json:"-"`
 	// MemoryOnly is set if First holds for this run alone, and is stored as unknown.
 	MemoryOnly bool `json:"-"`
 	// TargetExisted is set if the target was there, empty, before the attempt.
@@ -167,3 +167,23 @@ func (p Pins) Equal(q Pins) bool {
 
 // Exists tells a record from the zero one that stands for none.
 func (r Record) Exists() bool { return r.Subject != "" }
+
+// Suspicion is the count of G13 for one method at one path. It is a record in a book of
+// its own, since a stage's or a publish's record ends with each undo.
+type Suspicion struct {
+	// Policy and Reason are those of the latest decision that counted. Reason holds no secret.
+	Policy string `json:"policy"`
+	Reason string `json:"reason"`
+	// Calls were kept from the driver's outcome, the first at Since. Last is when the record last mattered.
+	Calls int       `json:"calls"`
+	Since time.Time `json:"since,omitzero"`
+	Last  time.Time `json:"last"`
+	// LetGo is when the core first dropped a decision for it.
+	LetGo time.Time `json:"letGo,omitzero"`
+	// UndoFailed is set if the latest undo did not clear the path.
+	UndoFailed bool `json:"undoFailed,omitempty"`
+	// OnlyUndos is set if each of the calls had proof, and counts only because its undo failed.
+	OnlyUndos bool `json:"onlyUndos,omitempty"`
+	// Succeeded is set once a call has.
+	Succeeded bool `json:"succeeded,omitempty"`
+}

@@ -36,7 +36,7 @@ func openKilled(t *testing.T, uptime time.Duration) (j *Journal, path string) {
 	must(t, err)
 	disk := &file{path: filepath.Join(t.TempDir(), "journal.db"), locked: unshared, log: quiet}
 	must(t, os.WriteFile(disk.path, content, 0o600))
-	j = Start(disk, func() ([]*Change, error) { return disk.read(func() {}) }, Boot{killedBoot, func() time.Duration { return uptime }}, quiet)
+	j = Start(disk, disk.read, Boot{killedBoot, func() time.Duration { return uptime }}, quiet)
 	j.AwaitOpen(time.Minute)
 	return j, disk.path
 }

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"runtime"
 	"time"
+
+	"github.com/csiward/csiward/internal/wait"
 )
 
 const (
@@ -53,44 +55,43 @@ func (j *Journal) Check() {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	j.checkDue = true
-	j.wakeWriter()
+	j.wake.Send()
 }
 
 type batch struct {
-	done  chan struct{}
-	err   error
-	ended bool
+	done chan struct{}
+	err  error
 }
 
 // Commit is a write on its way to disk. The zero value has nothing to wait for.
 type Commit struct {
 	batch   *batch
 	journal *Journal
+	// refused is why the write was not even begun.
+	refused error
 }
 
 // Wait returns nil once the write is on disk. It does not wait for a disk that is
 // known to be sick. After an error the write stays in memory, and is tried again.
 func (c Commit) Wait(limit time.Duration) error {
 	if c.batch == nil {
-		return nil
+		return c.refused
 	}
 	j := c.journal
-	if j != nil {
-		j.mu.Lock()
-		failed := j.health.failed
-		j.mu.Unlock()
-		timer := time.NewTimer(limit)
-		defer timer.Stop()
-		select {
-		case <-c.batch.done:
-		case <-failed:
-		case <-timer.C:
-		}
-		j.mu.Lock()
-		defer j.mu.Unlock()
+	j.mu.Lock()
+	failed := j.health.failed
+	j.mu.Unlock()
+	timer := time.NewTimer(limit)
+	defer timer.Stop()
+	select {
+	case <-c.batch.done:
+	case <-failed:
+	case <-timer.C:
 	}
+	j.mu.Lock()
+	defer j.mu.Unlock()
 	switch {
-	case c.batch.ended:
+	case wait.Closed(c.batch.done):
 		return c.batch.err
 	case j.health.problem != nil:
 		return j.health.problem
@@ -99,25 +100,18 @@ func (c Commit) Wait(limit time.Duration) error {
 	}
 }
 
-// refused returns a commit that has failed already.
-func refused(why error) Commit { return Commit{batch: &batch{err: why, ended: true}} }
+// Unsaved returns a commit that has failed already.
+func Unsaved(why error) Commit { return Commit{refused: why} }
 
 func (j *Journal) flush(e entry) Commit {
 	switch {
 	case j.dirty[e]:
-		j.wakeWriter()
-		return Commit{j.next, j}
+		j.wake.Send()
+		return Commit{batch: j.next, journal: j}
 	case j.writing[e]:
-		return Commit{j.current, j}
+		return Commit{batch: j.current, journal: j}
 	default:
 		return Commit{}
-	}
-}
-
-func (j *Journal) wakeWriter() {
-	select {
-	case j.wake <- struct{}{}:
-	default:
 	}
 }
 
@@ -156,9 +150,7 @@ func (j *Journal) commit() error {
 	// So no lease is sent to a disk that had failed before the call began.
 	if prober, ok := j.disk.(Prober); ok && j.leaseDue() {
 		if _, err := j.watched(prober.Probe); err != nil {
-			j.mu.Lock()
-			j.fail(err)
-			j.mu.Unlock()
+			j.lockAndFail(err)
 		}
 	}
 	changes, due := j.beginBatch()
@@ -175,9 +167,7 @@ func (j *Journal) watched(write func() error) (slow bool, err error) {
 	reported := make(chan struct{})
 	watchdog := time.AfterFunc(slowAfter, func() {
 		defer close(reported)
-		j.mu.Lock()
-		defer j.mu.Unlock()
-		j.fail(errSlow)
+		j.lockAndFail(errSlow)
 	})
 	err = write()
 	if slow = !watchdog.Stop(); slow {
@@ -209,7 +199,6 @@ func (j *Journal) beginBatch() (changes []Change, due bool) {
 func (j *Journal) endBatch(changes []Change, slow bool, err error) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	b := j.current
 	if err != nil {
 		j.fail(err)
 		for e := range j.writing {
@@ -223,12 +212,12 @@ func (j *Journal) endBatch(changes []Change, slow bool, err error) {
 			j.log.Info("the journal can be written again")
 		}
 	}
-	j.settleLeases(changes, err)
+	j.recordLeases(changes, err)
 	if startsAnew(err) {
 		j.storeAll()
 	}
-	j.writing, b.err, b.ended = nil, err, true
-	close(b.done)
+	j.writing, j.current.err = nil, err
+	close(j.current.done)
 	j.markOpened()
 }
 
@@ -238,6 +227,12 @@ func (j *Journal) fail(problem error) {
 		j.log.Error("cannot write the journal; it goes on in memory, and nothing is undone until it can be written", "error", problem)
 	}
 	j.markOpened()
+}
+
+func (j *Journal) lockAndFail(problem error) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.fail(problem)
 }
 
 func (j *Journal) storeAll() {

@@ -95,14 +95,6 @@ func (b *notebook) swap(before, after *journal.Note) {
 	}
 }
 
-func (s *Store) replace(before, after *journal.Note) {
-	if after != nil {
-		s.put(after)
-	} else if before != nil {
-		s.remove(before)
-	}
-}
-
 // check holds the notebook to its limits. A decision that only clears always passes.
 func (b *notebook) check(changes []Change) error {
 	const fix = "; clear some, or keep them for less long"
@@ -166,7 +158,7 @@ func same(a, b *journal.Note) bool {
 func (s *Store) Forget(owner Owner) {
 	s.update(func() {
 		for n := range s.notebook(owner).all {
-			s.remove(n)
+			s.replace(n, nil)
 		}
 	})
 }

@@ -31,7 +31,7 @@ func (q Question) service() string {
 	return journal.ControllerService
 }
 
-// Decide reads, decides and writes as one step, and waits for its turn while ctx lasts. After an error the
+// Decide reads, decides and writes as one step, and waits for other decisions on the same notes while ctx lasts. After an error the
 // decision must not be carried out. It returns, for TakeBack, the provisional changes that may have been made.
 func (s *Store) Decide(ctx context.Context, q Question) (provisional []Change, commit journal.Commit, err error) {
 	remote := q.service() == journal.ControllerService && slices.Contains(s.remoteOwners(), q.Owner)

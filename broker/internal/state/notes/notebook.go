@@ -26,10 +26,6 @@ type total struct {
 	notes int
 }
 
-func newNotebook() *notebook {
-	return &notebook{sheets: map[Subject]sheet{}, ids: map[Subject]string{}, totals: map[string]total{}}
-}
-
 func subjectOf(n *journal.Note) Subject { return Subject{n.Kind, n.ID, n.Name} }
 
 func (s Subject) named() Subject { return Subject{Kind: s.Kind, Name: s.Name} }

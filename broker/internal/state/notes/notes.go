@@ -105,7 +105,7 @@ func (s *Store) expire(now time.Time) {
 			if n.Lasts() || n.Expires.After(now) {
 				s.expectExpiry(n)
 			} else {
-				s.remove(n)
+				s.replace(n, nil)
 			}
 		}
 	}
@@ -119,7 +119,7 @@ func (s *Store) expectExpiry(n *journal.Note) {
 
 func (s *Store) notebook(owner Owner) *notebook {
 	if s.notebooks[owner] == nil {
-		s.notebooks[owner] = newNotebook()
+		s.notebooks[owner] = &notebook{sheets: map[Subject]sheet{}, ids: map[Subject]string{}, totals: map[string]total{}}
 	}
 	return s.notebooks[owner]
 }
@@ -131,15 +131,15 @@ func (s *Store) index(n *journal.Note) {
 	s.expectExpiry(n)
 }
 
-// A note is never changed once it is put, since the journal shares it.
-func (s *Store) put(n *journal.Note) {
-	s.index(n)
-	s.unsaved[n.RecordKey()] = n
-}
-
-func (s *Store) remove(n *journal.Note) {
-	s.notebook(ownerOf(n)).remove(n)
-	s.unsaved[n.RecordKey()] = nil
+// replace puts after in the place of before, or with nil removes before. A note is never changed once it is there, since the journal shares it.
+func (s *Store) replace(before, after *journal.Note) {
+	if after != nil {
+		s.index(after)
+		s.unsaved[after.RecordKey()] = after
+	} else if before != nil {
+		s.notebook(ownerOf(before)).remove(before)
+		s.unsaved[before.RecordKey()] = nil
+	}
 }
 
 // Expire drops the notes whose time is up. Every other method does so first.
@@ -179,8 +179,8 @@ func (s *Store) move(created Subject) {
 			if n.ID != created.ID {
 				moved := *n
 				moved.ID, moved.Name = created.ID, created.Name
-				s.remove(n)
-				s.put(&moved)
+				s.replace(n, nil)
+				s.replace(nil, &moved)
 			}
 		}
 	}
@@ -189,7 +189,7 @@ func (s *Store) move(created Subject) {
 func (s *Store) clear(gone Subject) {
 	for _, b := range s.notebooks {
 		for _, n := range b.sheets[gone.key()] {
-			s.remove(n)
+			s.replace(n, nil)
 		}
 	}
 }
@@ -256,9 +256,35 @@ func (s *Store) All() []*journal.Note {
 	})
 }
 
-func sorted(notes []*journal.Note) []*journal.Note {
-	slices.SortFunc(notes, func(a, b *journal.Note) int {
+// SubjectOf returns the volume or snapshot that a request is about.
+func SubjectOf(methodName string, r *policy.Request) Subject {
+	switch {
+	case methodName == policy.CreateVolume:
+		return Subject{Kind: Volume, Name: r.Name}
+	case r.Name != "":
+		return Subject{Kind: Snapshot, Name: r.Name}
+	case r.SnapshotId != "":
+		return Subject{Kind: Snapshot, ID: r.SnapshotId}
+	case r.VolumeId != "":
+		return Subject{Kind: Volume, ID: r.VolumeId}
+	default:
+		return Subject{}
+	}
+}
+
+// search looks in the journal's notes and in the copy of the remote's.
+func (s *Store) search(find func(*Store) []*journal.Note) (found []*journal.Note) {
+	var copied *Store
+	if s.hasRemote() {
+		copied = s.remote.copied.Load()
+	}
+	for _, in := range []*Store{s, copied} {
+		if in != nil {
+			in.update(func() { found = append(found, find(in)...) })
+		}
+	}
+	slices.SortFunc(found, func(a, b *journal.Note) int {
 		return cmp.Or(cmp.Compare(a.Policy, b.Policy), cmp.Compare(a.ID, b.ID), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Key, b.Key), a.Set.Compare(b.Set))
 	})
-	return notes
+	return found
 }

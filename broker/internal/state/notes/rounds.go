@@ -29,10 +29,11 @@ const (
 // one after another on a draft, and saves that. So parallel calls share their requests.
 type rounds struct {
 	Remote
-	local         *Store
-	owners        func() []Owner
-	amendments    *journal.Book
-	wake, stopped chan struct{}
+	local      *Store
+	owners     func() []Owner
+	amendments *journal.Book
+	wake       wait.Signal
+	stopped    chan struct{}
 	// copied is the latest version with the amendments that wait. It is nil until one has been read.
 	copied  atomic.Pointer[Store]
 	failing atomic.Bool
@@ -63,7 +64,7 @@ func (r *rounds) inRound(ctx context.Context, decide func(draft *Store) error) e
 		r.mu.Lock()
 		r.waiting = append(r.waiting, w)
 		r.mu.Unlock()
-		r.wakeUp()
+		r.wake.Send()
 		if err := r.await(ctx, w, decide); !errors.Is(err, ErrConflict) {
 			return err
 		}
@@ -89,13 +90,6 @@ func (r *rounds) await(ctx context.Context, w *waiter, decide func(*Store) error
 		case <-r.stopped:
 			return errors.New("the broker is stopping")
 		}
-	}
-}
-
-func (r *rounds) wakeUp() {
-	select {
-	case r.wake <- struct{}{}:
-	default:
 	}
 }
 
@@ -157,12 +151,12 @@ func (r *rounds) round(ctx context.Context) (pause time.Duration) {
 		w.ended <- err
 	}
 	if conflict {
-		r.wakeUp()
+		r.wake.Send()
 	}
 	return pause
 }
 
-// change returns the waiters whose turn has come. The others wait on.
+// change returns the waiters that have been asked. The others wait on.
 func (r *rounds) change(ctx context.Context, stored Stored, waiting []*waiter) (asked []*waiter, pause time.Duration, err error) {
 	draft := draftOf(stored, r.local.now)
 	moved := r.moveTo(draft)
@@ -181,7 +175,7 @@ func (r *rounds) change(ctx context.Context, stored Stored, waiting []*waiter) (
 		}
 	})
 	if len(moved) > 0 {
-		r.wakeUp() // more may fit now that these are packed
+		r.wake.Send() // more may fit now that these are packed
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -199,7 +193,7 @@ func (r *rounds) ask(draft *Store, waiting []*waiter) (asked []*waiter) {
 			r.mu.Lock()
 			defer r.mu.Unlock()
 			r.waiting = slices.Concat(waiting[i:], r.waiting)
-			r.wakeUp()
+			r.wake.Send()
 			return waiting[:i]
 		}
 		select {

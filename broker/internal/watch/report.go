@@ -17,53 +17,53 @@ import (
 // maxText bounds a module's words, in bytes.
 const maxText = 4 << 10
 
-// told is what a policy last heard of a mount, and what it made of that.
-type told struct {
+// reported is what a policy last heard of a mount, and what it made of that.
+type reported struct {
 	// link is the policy as it was configured then.
 	link      *chain.Link
 	condition policy.Condition
-	// wish is set while the policy wants the pod evicted.
-	wish *policy.Evict
-	// outcome is what became of the wish when it was last tried, and retry is when it is tried again.
+	// evict is set while the policy wants the pod evicted.
+	evict *policy.Evict
+	// outcome is what became of that request when it was last tried, and retry is when it is tried again.
 	outcome      string
 	tried, retry time.Time
 	backoff      wait.Backoff
 }
 
-// tell gives the mount's condition to each policy that has not heard it. A reload makes every policy a new one.
-func (w *Watcher) tell(ctx context.Context, current *chain.Chain, known evidence.Source, m *watched) {
+// report gives the mount's condition to each policy that has not heard it. A reload makes every policy a new one.
+func (w *Watcher) report(ctx context.Context, current *chain.Chain, known evidence.Source, m *watched) {
 	w.mu.Lock()
 	p, found := m.published, m.finding
 	w.mu.Unlock()
 	for _, l := range current.Watching(p.request) {
 		w.mu.Lock()
-		last := m.told[l.Name]
+		last := m.reported[l.Name]
 		w.mu.Unlock()
 		// A policy that now only observes cannot tell that a mount is still dead, and must not call it well.
 		if last == nil || l.Observe && !last.link.Observe {
-			last = &told{}
+			last = &reported{}
 		}
 		if last.condition == found.Condition && (last.link == l || found.Condition == policy.Condition_WELL) {
 			continue
 		}
 		finding := found.CloneVT()
 		finding.Previous = last.condition
-		wish := w.ask(ctx, l, p, &policy.Event{
+		evict := w.ask(ctx, l, p, &policy.Event{
 			Phase: policy.Phase_WATCH, Method: policy.NodePublishVolume, Kind: method.Find(policy.NodePublishVolume).Kind,
 			Driver: known.Instances.Driver(), Request: p.request, Facts: &policy.Facts{Finding: finding},
 			Attempt: 1, NowMs: time.Now().UnixMilli(), Random: rand.Uint64(), //nolint:gosec // for jitter
 		})
 		w.mu.Lock()
-		m.told[l.Name] = &told{link: l, condition: found.Condition, wish: wish}
+		m.reported[l.Name] = &reported{link: l, condition: found.Condition, evict: evict}
 		w.mu.Unlock()
-		if wish != nil {
-			wake(w.wished)
-			wake(w.driverWanted)
+		if evict != nil {
+			w.requested.Send()
+			w.driverWanted.Send()
 		}
 	}
 }
 
-// ask returns the eviction that the policy wishes for. A policy that fails has decided nothing.
+// ask returns the eviction that the policy requests. A policy that fails has decided nothing.
 func (w *Watcher) ask(ctx context.Context, l *chain.Link, p published, e *policy.Event) *policy.Evict {
 	d, err := l.Decide(ctx, chain.Watch, e)
 	if ctx.Err() != nil {
