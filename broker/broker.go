@@ -1,80 +1,57 @@
-// Package broker runs csiward, and talks to one that is running.
-//
-// A program that calls [Serve] must call [Probe] first thing in main.
+// Package broker is the way into broker/internal for the csiward command and for deploy.
+// It is not a public API, and may change in any release: only plugins/policy and plugins/module are.
 package broker
 
 import (
-	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"io"
 	"log/slog"
-	"os"
-	"time"
+	"path/filepath"
+	"slices"
+	"strings"
 
 	"github.com/csiward/csiward/broker/internal/config"
+	"github.com/csiward/csiward/broker/internal/config/profile"
+	"github.com/csiward/csiward/broker/internal/config/yamldoc"
+	"github.com/csiward/csiward/broker/internal/fleet"
 	"github.com/csiward/csiward/broker/internal/modules"
 	"github.com/csiward/csiward/broker/internal/node/prober"
+	"github.com/csiward/csiward/broker/internal/ops/admin"
+	"github.com/csiward/csiward/broker/internal/ops/report"
 	"github.com/csiward/csiward/broker/internal/ops/telemetry"
 	"github.com/csiward/csiward/broker/internal/serve"
+	"github.com/csiward/csiward/internal/printable"
 )
 
-// Config names a configuration: a file, flags, or both. The flags fill in what
-// a file with at most one driver leaves out.
-type Config struct {
-	// File is --config.
-	File string
-	// Endpoint is where the broker listens, and CSIAddress what it dials.
-	Endpoint, CSIAddress string
-	// Policies are built-ins, with their default settings.
-	Policies     []string
-	SeesMounts   bool
-	StateDir     string
-	HTTPEndpoint string
-	// Profile is auto, or the name of a profile or of its driver.
-	Profile string
+type (
+	// Config names a configuration: a file, flags, or both.
+	Config = serve.Inputs
+	// Options say how to serve.
+	Options = serve.Options
+	// Admin reaches the broker of a state directory.
+	Admin = admin.Client
+	// Fleet reaches the brokers of a Kubernetes cluster.
+	Fleet = fleet.Fleet
+	// FleetChange is the scope of a bypass or a release in a cluster.
+	FleetChange = fleet.Change
+)
+
+// Report is an answer for an operator. Its text is safe to print on a terminal, whatever
+// callers, drivers and modules have said. Its JSON is for programs, so keys are only ever added.
+type Report interface{ Text() string }
+
+// ForTerminal returns err as one printable line. The problems of a file are printable already, and keep a line each.
+func ForTerminal(err error) error {
+	if _, located := errors.AsType[yamldoc.Problems](err); located || err == nil {
+		return err
+	}
+	return errors.New(printable.Line(err.Error()))
 }
 
-func (c Config) inputs() serve.Inputs {
-	return serve.Inputs{File: c.File, Flags: config.Flags{
-		Endpoint: c.Endpoint, CSIAddress: c.CSIAddress, Profile: c.Profile, Policies: c.Policies,
-		SeesMounts: c.SeesMounts, StateDir: c.StateDir, HTTPEndpoint: c.HTTPEndpoint,
-	}}
-}
-
-// Options say how to serve.
-type Options struct {
-	Config
-	// NodeName decides enforceOn. Without it, such policies only observe.
-	NodeName string
-	// MetricsPath defaults to /metrics.
-	MetricsPath string
-	// Linger keeps the broker serving after its context has ended, until the
-	// instances that it knew then have gone.
-	Linger bool
-	// ShutdownTimeout is how long running calls get to finish. It defaults to
-	// 25s, within the 30s that Kubernetes gives a pod.
-	ShutdownTimeout time.Duration
-	// Reload, if set, has the file read again. It is meant for SIGHUP: changes
-	// to the file are noticed without it.
-	Reload <-chan os.Signal
-	// SetThreads lets Serve set the process's GOMAXPROCS to suit the policies.
-	SetThreads bool
-	// Version is shown in status and in the metrics.
-	Version string
-	// Log defaults to none.
-	Log *slog.Logger
-}
-
-// Serve runs the broker until ctx ends, and then finishes the running calls.
-// It returns an error only if it has nothing that it could serve.
-func Serve(ctx context.Context, o Options) error {
-	return serve.Run(ctx, serve.Options{
-		Inputs: o.inputs(), NodeName: o.NodeName, Version: o.Version, Linger: o.Linger, Reload: o.Reload, SetThreads: o.SetThreads,
-		MetricsPath:     cmp.Or(o.MetricsPath, "/metrics"),
-		ShutdownTimeout: cmp.Or(o.ShutdownTimeout, 25*time.Second),
-		Log:             cmp.Or(o.Log, slog.New(slog.DiscardHandler)),
-	})
-}
+// Serve runs the broker until ctx ends. The program must have called [Probe] first thing in main.
+func Serve(ctx context.Context, o Options) error { return serve.Run(ctx, o) }
 
 // Probe does the work of the child process that the broker starts, from its own
 // executable, to look at a mount that may hang. It exits if this process is
@@ -88,11 +65,9 @@ func NewLogger(w io.Writer, verbosity int, json bool) *slog.Logger {
 	return telemetry.NewLogger(w, verbosity, json)
 }
 
-// Validate checks the configuration and loads each module with its settings,
-// which runs them. It writes no state. Modules log to log.
-func Validate(ctx context.Context, c Config, log *slog.Logger) (r Report, valid bool) {
-	v := serve.Validate(ctx, c.inputs(), cmp.Or(log, slog.New(slog.DiscardHandler)))
-	return Report{v}, v.Valid
+// Validate checks the configuration and runs its modules, which log to log.
+func Validate(ctx context.Context, c Config, log *slog.Logger) report.Validation {
+	return serve.Validate(ctx, c, log)
 }
 
 // Schema returns the JSON Schema of the config file.
@@ -102,4 +77,50 @@ func Schema() ([]byte, error) {
 		return nil, err
 	}
 	return config.Schema(manifests)
+}
+
+// ListProfiles reports the profiles, and the drivers that they are for. With a config file, its own are among them.
+func ListProfiles(configFile string) (Report, error) {
+	all, err := config.ReadProfiles(configFile)
+	return report.Profiles{Profiles: all}, err
+}
+
+// ShowProfile reports a profile, by its own name, its driver's or its file's. The text is
+// a config that does the same. Part is node, controller, or empty for both.
+func ShowProfile(configFile, name, part string) (Report, error) {
+	p, err := findProfile(configFile, name)
+	if err != nil {
+		return nil, err
+	}
+	switch part = strings.ToLower(part); part {
+	case "":
+		return p, nil
+	case "node", "controller":
+		return p.Only(part == "node"), nil
+	default:
+		return nil, fmt.Errorf("a profile has no part %s; use node or controller", yamldoc.Quote(part))
+	}
+}
+
+func findProfile(configFile, name string) (*profile.Profile, error) {
+	all, err := config.ReadProfiles(configFile)
+	if err != nil {
+		return nil, err
+	}
+	path, _ := filepath.Abs(name)
+	listed := slices.IndexFunc(all, func(p *profile.Profile) bool { return p.File != "" && p.File == path })
+	switch {
+	case listed >= 0:
+		return all[listed], nil
+	case profile.IsFile(name) || strings.Contains(name, "/"):
+		return config.ReadProfile(name)
+	case strings.EqualFold(name, profile.Auto):
+		return nil, errors.New("auto stands for the running driver's profile, which csiward status names; give that name, or the driver's")
+	case all.Find(name) != nil:
+		return all.Find(name), nil
+	case configFile == "":
+		return nil, errors.New(profile.Unknown(name, all.Names()) + ". For one of your own, give its file, or --config")
+	default:
+		return nil, errors.New(profile.Unknown(name, all.Names()))
+	}
 }

@@ -11,17 +11,8 @@ import (
 	"github.com/csiward/csiward/broker/internal/core/chain"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/modules"
-	"github.com/csiward/csiward/broker/internal/ops/admin"
 	"github.com/csiward/csiward/plugins/policy"
 )
-
-// Health is a pod's probe. It fails if no broker is running or it hangs, never
-// because of a driver or a policy. With ready, it also fails until every front
-// socket is open. The text says what was found.
-func (a Admin) Health(ctx context.Context, ready bool) (string, error) {
-	found, err := admin.Health(ctx, a.dir(), ready)
-	return found, forTerminal(err)
-}
 
 // Outline is what a deployment has to provide for a config.
 type Outline struct {
@@ -78,7 +69,7 @@ type Needs struct {
 // LoadOutline checks the configuration as [Validate] does, which runs its modules.
 // A module that is not at hand is no error.
 func LoadOutline(ctx context.Context, c Config) (Outline, error) {
-	s, err := c.inputs().Read()
+	s, err := c.Read()
 	if err != nil {
 		return Outline{}, err
 	}
@@ -101,7 +92,7 @@ func LoadOutline(ctx context.Context, c Config) (Outline, error) {
 			}
 		}
 		o.Drivers = append(o.Drivers, outlineOf(ctx, d))
-		// Resolving loads only built-ins, which hold nothing to release.
+		// Resolving loads only built-ins, which have nothing to release.
 		warnings = append(warnings, d.Resolve(ctx, d.Name, "").Resolved.Harms...)
 	}
 	for _, file := range s.Config.ProfileFiles {
@@ -120,7 +111,7 @@ func LoadOutline(ctx context.Context, c Config) (Outline, error) {
 
 // Programs returns the go-plugin programs that [LoadOutline] would start.
 func Programs(c Config) (paths []string) {
-	s, err := c.inputs().Read()
+	s, err := c.Read()
 	if err != nil {
 		return nil
 	}

@@ -12,15 +12,15 @@ import (
 func (s *served) awaitFindings(want ...report.Kind) {
 	s.t.Helper()
 	eventually(s.t, "doctor finds what is expected", func() bool {
-		r, healthy, err := s.admin.Doctor(s.t.Context())
+		r, err := s.admin.Doctor(s.t.Context())
 		if err != nil {
 			return false // the broker is still starting
 		}
 		var kinds []report.Kind
-		for _, f := range decode[report.Diagnosis](s.t, r, err).Findings {
+		for _, f := range r.Findings {
 			kinds = append(kinds, f.Kind)
 		}
-		return slices.Equal(kinds, want) && healthy == (len(want) == 0)
+		return slices.Equal(kinds, want) && r.OK() == (len(want) == 0)
 	})
 }
 
@@ -51,7 +51,8 @@ func TestDoctorFindsAHarmfulSettingAndSuggestsNone(t *testing.T) {
 	startDriver(t, "disk.csi.azure.com", r.options.CSIAddress)
 	s, _ := r.serve()
 	s.awaitFindings(report.HarmfulSetting)
-	suggested, err := s.admin.Suggest(t.Context())
+	diagnosis, err := s.admin.Doctor(t.Context())
+	suggested := diagnosis.SuggestedConfig
 	if must(t, err); strings.Contains(suggested, "perNode") {
 		t.Error(suggested)
 	}

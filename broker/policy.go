@@ -2,12 +2,10 @@ package broker
 
 import (
 	"context"
-	"errors"
 	"log/slog"
 	"regexp"
 	"strings"
 
-	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 	"github.com/csiward/csiward/broker/internal/modules/catalog"
 	"github.com/csiward/csiward/broker/internal/policytest"
 	"github.com/csiward/csiward/broker/internal/registry"
@@ -28,44 +26,44 @@ type Cases struct {
 // Run runs the cases through the module's runtime and the broker's guards,
 // against a scripted driver. Its error is for a file or a module that cannot be
 // read, and has a line for each mistake.
-func (c Cases) Run(ctx context.Context) (r Report, passed bool, err error) {
+func (c Cases) Run(ctx context.Context) (Report, error) {
 	results, err := policytest.Run(ctx, c.Module, c.File, c.Only)
-	if _, located := errors.AsType[yamldoc.Problems](err); !located {
-		err = forTerminal(err)
-	}
 	results.Verbose = c.Verbose
-	return Report{results}, err == nil && results.Failed == 0, err
+	return casesReport{results}, err
 }
+
+type casesReport struct{ policytest.Results }
+
+func (r casesReport) OK() bool { return r.Failed == 0 }
 
 // InspectPolicy reports what a module, named as in [Cases], says of itself
 // under these settings, which are YAML or empty. It runs the module, which logs
 // to log if that is not nil.
 func InspectPolicy(ctx context.Context, module, settings string, log *slog.Logger) (Report, error) {
-	description, err := catalog.Inspect(ctx, module, settings, log)
-	return Report{description}, forTerminal(err)
+	return catalog.Inspect(ctx, module, settings, log)
 }
 
-// PushPolicy stores the Wasm module in file as an OCI artifact under
-// REPOSITORY[:TAG], and returns the reference by which a config names it.
-func PushPolicy(ctx context.Context, file, repository string) (reference string, err error) {
-	var wasm []byte
-	if _, err = catalog.Covers(ctx, file); err == nil {
-		wasm, err = plugins.ReadWasm(file) // its media type allows no gzip
+// PushPolicy stores the Wasm module in file as an OCI artifact under REPOSITORY[:TAG].
+// It returns the reference by which a config names the module, and what it covers.
+func PushPolicy(ctx context.Context, file, repository string) (reference string, covers []string, err error) {
+	if covers, err = PolicyCovers(ctx, file); err != nil {
+		return "", nil, err
 	}
+	wasm, err := plugins.ReadWasm(file) // its media type allows no gzip
 	if err != nil {
-		return "", forTerminal(err)
+		return "", nil, ForTerminal(err)
 	}
 	ref, err := registry.Push(ctx, wasm, repository)
 	if err != nil {
-		return "", forTerminal(err)
+		return "", nil, ForTerminal(err)
 	}
-	return ref.String(), nil
+	return ref.String(), covers, nil
 }
 
 // PolicyCovers loads the Wasm module in file with no settings, and returns the methods that it asks about.
 func PolicyCovers(ctx context.Context, file string) ([]string, error) {
 	methods, err := catalog.Covers(ctx, file)
-	return methods, forTerminal(err)
+	return methods, ForTerminal(err)
 }
 
 // PolicyEntry is the item of a config's policies for a Wasm module, as lines of YAML.
@@ -78,7 +76,4 @@ func PolicyEntry(wasm string, covers []string) string {
 }
 
 // ListPolicies reports the built-ins and their settings.
-func ListPolicies(ctx context.Context) (Report, error) {
-	listing, err := catalog.List(ctx)
-	return Report{listing}, err
-}
+func ListPolicies(ctx context.Context) (Report, error) { return catalog.List(ctx) }

@@ -43,8 +43,9 @@ func TestAnOwnProfileReloadsAndIsSavedWithTheLastGoodConfig(t *testing.T) {
 	if got, want := s.status().Config.Digest, fmt.Sprintf("%x", sha256.Sum256(append(text, ownProfile(2)...))); got != want {
 		t.Errorf("the digest is %s, and that of the config and its profile is %s", got, want)
 	}
-	diagnosis, _, err := s.admin.Doctor(t.Context())
-	if text := decode[report.Diagnosis](t, diagnosis, err).SuggestedConfig; !strings.Contains(text, fmt.Sprintf("profiles: [%q]", r.path("own/test.yaml"))) {
+	diagnosis, err := s.admin.Doctor(t.Context())
+	must(t, err)
+	if text := diagnosis.SuggestedConfig; !strings.Contains(text, fmt.Sprintf("profiles: [%q]", r.path("own/test.yaml"))) {
 		t.Errorf("doctor suggests\n%s", text)
 	}
 

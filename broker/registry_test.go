@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"log"
+	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -49,7 +50,7 @@ func (g *testRegistry) misbehave(fault http.HandlerFunc) { g.fault.Store(&fault)
 // push stores a module that rejects creates with these words, and returns a config that uses it.
 func (g *testRegistry) push(r *rig, words string) (config string) {
 	r.write("pushed.wasm", wasmSaying(r.t, words))
-	reference, err := broker.PushPolicy(r.t.Context(), r.path("pushed.wasm"), g.Listener.Addr().String()+"/team/sayer:v1")
+	reference, _, err := broker.PushPolicy(r.t.Context(), r.path("pushed.wasm"), g.Listener.Addr().String()+"/team/sayer:v1")
 	must(r.t, err)
 	return "policies:\n  - {wasm: '" + reference + "', match: {methods: [CreateVolume]}}\n"
 }
@@ -211,18 +212,16 @@ func TestReferencesAreChecked(t *testing.T) {
 		"policies: [{wasm: 'oci://" + host + "/team/sayer@sha256:" + strings.Repeat("0", 64) + "'}]": "does not have it",
 	} {
 		r.write("config.yaml", config)
-		report, valid := broker.Validate(t.Context(), r.options.Config, nil)
-		var text strings.Builder
-		must(t, report.WriteText(&text))
-		if valid != (want == "") || !strings.Contains(text.String(), want) {
-			t.Errorf("%s gives:\n%s", config, &text)
+		v := broker.Validate(t.Context(), r.options.Inputs, slog.New(slog.DiscardHandler))
+		if v.Valid != (want == "") || !strings.Contains(v.Text(), want) {
+			t.Errorf("%s gives:\n%s", config, v.Text())
 		}
 	}
 	if _, err := broker.InspectPolicy(t.Context(), strings.Split(good, "'")[1], "", nil); err != nil {
 		t.Errorf("inspecting a reference: %v", err)
 	}
 	for _, c := range []struct{ file, to, want string }{{"config.yaml", host + "/team/x", "not a Wasm module"}, {"pushed.wasm", "sayer", "a registry's host"}} {
-		if _, err := broker.PushPolicy(t.Context(), r.path(c.file), c.to); err == nil || !strings.Contains(err.Error(), c.want) {
+		if _, _, err := broker.PushPolicy(t.Context(), r.path(c.file), c.to); err == nil || !strings.Contains(err.Error(), c.want) {
 			t.Errorf("pushing %s to %s gives %v", c.file, c.to, err)
 		}
 	}

@@ -3,7 +3,6 @@ package broker_test
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"errors"
 	"io"
 	"net"
@@ -69,7 +68,7 @@ func newRig(t *testing.T, config string) *rig {
 	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
 	r := &rig{t: t, dir: dir}
 	r.driver = startDriver(t, "test.csi", r.path("driver.sock"))
-	r.options.Config = broker.Config{
+	r.options.Inputs = broker.Config{
 		File: r.path("config.yaml"), Endpoint: r.path("front.sock"), CSIAddress: r.path("driver.sock"),
 		StateDir: r.path("state"), HTTPEndpoint: "127.0.0.1:0",
 	}
@@ -166,19 +165,12 @@ func (s *served) hangUp() {
 	s.hangups <- syscall.SIGHUP
 }
 
-func decode[T any](t *testing.T, r broker.Report, err error) (content T) {
-	t.Helper()
-	must(t, err)
-	var out bytes.Buffer
-	must(t, r.WriteJSON(&out))
-	must(t, json.Unmarshal(out.Bytes(), &content))
-	return content
-}
 
 func (s *served) status() report.Status {
 	s.t.Helper()
 	r, err := s.admin.Status(s.t.Context())
-	return decode[report.Status](s.t, r, err)
+	must(s.t, err)
+	return r
 }
 
 func (s *served) get(path string) (int, string) {

@@ -1,6 +1,7 @@
 package broker_test
 
 import (
+	"encoding/json"
 	"io/fs"
 	"net"
 	"os"
@@ -210,10 +211,10 @@ func TestG8StateIsPrivateAndHoldsNoSecret(t *testing.T) {
 	must(t, err)
 	explanation, err := s.admin.Explain(t.Context(), "fail")
 	must(t, err)
-	var said strings.Builder
-	must(t, explanation.WriteJSON(&said))
-	if _, metrics := s.get("/metrics"); !strings.Contains(said.String(), "on fire") || strings.Contains(said.String()+metrics+s.logged(), password) {
-		t.Errorf("explain lacks the error, or the password shows:\n%s", &said)
+	said, err := json.Marshal(explanation)
+	must(t, err)
+	if _, metrics := s.get("/metrics"); !strings.Contains(string(said), "on fire") || strings.Contains(string(said)+metrics+s.logged(), password) {
+		t.Errorf("explain lacks the error, or the password shows:\n%s", said)
 	}
 
 	var names []string

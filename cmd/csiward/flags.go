@@ -1,6 +1,8 @@
 package main
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -51,61 +53,69 @@ func stateDirFlag(cmd *cobra.Command, dir *string) {
 	cmd.Flags().StringVar(dir, "state-dir", os.Getenv("CSIWARD_STATE_DIR"), "the broker's state `directory` ($CSIWARD_STATE_DIR, or else /var/lib/csiward)")
 }
 
-// format is a flag that chooses between text and JSON.
-type format struct{ json bool }
-
-func (*format) Type() string { return "text|json" }
-
-func (f *format) String() string {
-	if f.json {
-		return "json"
-	}
-	return "text"
-}
-
-func (f *format) Set(value string) error {
-	if f.json = strings.EqualFold(value, "json"); !f.json && !strings.EqualFold(value, "text") {
-		return fmt.Errorf("want %s", f.Type())
-	}
-	return nil
-}
-
-// outputFlag adds -o, and returns the function that prints as it says.
-func outputFlag(cmd *cobra.Command) func(broker.Report, error) error {
-	var output format
-	cmd.Flags().VarP(&output, "output", "o", "how to print the report")
-	return func(r broker.Report, err error) error {
-		switch {
-		case err != nil:
-			return err
-		case output.json:
-			return r.WriteJSON(cmd.OutOrStdout())
-		default:
-			return r.WriteText(cmd.OutOrStdout())
-		}
-	}
-}
-
-// verdictOutput adds -o. The function that it returns prints a report, and fails the command unless all is well.
-func verdictOutput(cmd *cobra.Command) func(broker.Report, bool, error) error {
-	show := outputFlag(cmd)
-	return func(r broker.Report, ok bool, err error) error {
-		if err := show(r, err); err != nil || ok {
-			return err
-		}
-		return errReported
-	}
-}
-
 // arguments accepts exactly n arguments, and otherwise shows how to call cmd.
-func arguments(n int) cobra.PositionalArgs {
+func arguments(n int) cobra.PositionalArgs { return argumentsBetween(n, n) }
+
+func argumentsBetween(least, most int) cobra.PositionalArgs {
 	return func(cmd *cobra.Command, args []string) error {
-		if len(args) > n {
-			return fmt.Errorf("%q is one argument too many; usage: %s", args[n], cmd.UseLine())
+		if len(args) > most {
+			return fmt.Errorf("%q is one argument too many; usage: %s", args[most], cmd.UseLine())
 		}
-		if len(args) < n {
+		if len(args) < least {
 			return fmt.Errorf("an argument is missing; usage: %s", cmd.UseLine())
 		}
 		return nil
 	}
+}
+
+// notEmpty refuses a flag that was given no value, as by an unset shell variable.
+func notEmpty(cmd *cobra.Command, names ...string) error {
+	for _, name := range names {
+		if flag := cmd.Flag(name); flag.Changed && strings.Trim(flag.Value.String(), "[]") == "" {
+			return fmt.Errorf("--%s is empty; give it a value, or leave it out", name)
+		}
+	}
+	return nil
+}
+
+// format is a flag that is text, unless it is given another of its choices.
+type format struct{ choices, chosen string }
+
+func (f *format) Type() string   { return f.choices }
+func (f *format) String() string { return cmp.Or(f.chosen, "text") }
+
+func (f *format) Set(value string) error {
+	if f.chosen = strings.ToLower(value); !slices.Contains(strings.Split(f.choices, "|"), f.chosen) {
+		return fmt.Errorf("want %s", f.choices)
+	}
+	return nil
+}
+
+// singleValue is a flag that must be given at most once, and not empty. An empty value, as from an
+// unset shell variable, would widen a bypass to everything, and a second value would drop the first.
+type singleValue struct{ value string }
+
+func singleFlag(cmd *cobra.Command, name, usage string) *string {
+	flag := new(singleValue)
+	cmd.Flags().Var(flag, name, usage)
+	return &flag.value
+}
+
+func (o *singleValue) String() string { return o.value }
+func (*singleValue) Type() string     { return "string" }
+
+func (o *singleValue) Set(value string) error {
+	if value == "" || o.value != "" {
+		return errors.New("give it once, with a value that is not empty")
+	}
+	o.value = value
+	return nil
+}
+
+func onOrOff(cmd *cobra.Command, word string) (bool, error) {
+	on := strings.EqualFold(word, "on")
+	if !on && !strings.EqualFold(word, "off") {
+		return false, fmt.Errorf("%q is neither on nor off; usage: %s", word, cmd.UseLine())
+	}
+	return on, nil
 }

@@ -2,8 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -50,13 +48,10 @@ func kubectlCommand() *cobra.Command {
 }
 
 func checkFleetFlags(cmd *cobra.Command, fleet *broker.Fleet) error {
-	// An empty value, as from an unset shell variable, would widen a change to other brokers or another cluster.
-	for _, name := range []string{"context", "kubeconfig", "namespace", "broker-namespace", "node", "driver"} {
-		if flag := cmd.Flag(name); flag.Changed && strings.Trim(flag.Value.String(), "[]") == "" {
-			return fmt.Errorf("--%s is empty; give it a value, or leave it out", name)
-		}
-	}
-	switch {
+	// An empty value would widen a change to other brokers or another cluster.
+	switch err := notEmpty(cmd, "context", "kubeconfig", "namespace", "broker-namespace", "node", "driver"); {
+	case err != nil:
+		return err
 	case fleet.Parallel < 1:
 		return errors.New("--parallel must be at least 1")
 	case fleet.Timeout <= 0:
@@ -72,9 +67,7 @@ func fleetDoctorCommand(fleet *broker.Fleet) *cobra.Command {
 		Long:  "Say what is wrong on any broker, worst first, with like findings together.\nIt exits 1 if it finds something, or a broker does not answer.",
 		Args:  arguments(0),
 	}
-	show := verdictOutput(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return show(fleet.Doctor(cmd.Context())) }
-	return cmd
+	return reporting(cmd, func(cmd *cobra.Command, _ []string) (broker.Report, error) { return fleet.Doctor(cmd.Context()) })
 }
 
 func fleetStatusCommand(fleet *broker.Fleet) *cobra.Command {
@@ -84,9 +77,7 @@ func fleetStatusCommand(fleet *broker.Fleet) *cobra.Command {
 		Long:  "Show the brokers' versions, configs, modes and bypasses, with like ones together.\nWith --node it prints each broker's whole status.",
 		Args:  arguments(0),
 	}
-	show := verdictOutput(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return show(fleet.Status(cmd.Context())) }
-	return cmd
+	return reporting(cmd, func(cmd *cobra.Command, _ []string) (broker.Report, error) { return fleet.Status(cmd.Context()) })
 }
 
 func fleetExplainCommand(fleet *broker.Fleet) *cobra.Command {
@@ -96,9 +87,9 @@ func fleetExplainCommand(fleet *broker.Fleet) *cobra.Command {
 		Args:              arguments(1),
 		ValidArgsFunction: completeSubject(fleet),
 	}
-	show := verdictOutput(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error { return show(fleet.Explain(cmd.Context(), args[0])) }
-	return cmd
+	return reporting(cmd, func(cmd *cobra.Command, args []string) (broker.Report, error) {
+		return fleet.Explain(cmd.Context(), args[0])
+	})
 }
 
 func fleetBypassCommand(fleet *broker.Fleet) *cobra.Command {
@@ -110,32 +101,29 @@ For every volume on every node it takes --all, and then asks before it acts.`,
 		Example: `  kubectl csiward bypass on -n shop pod/db-0 --policy readonly
   kubectl csiward bypass on --node worker-7
   kubectl csiward bypass off --all`,
-		Args:              func(cmd *cobra.Command, args []string) error { return arguments(min(max(len(args), 1), 2))(cmd, args) },
+		Args:              argumentsBetween(1, 2),
 		ValidArgsFunction: completeSubject(fleet, "on", "off"),
 	}
 	var change broker.FleetChange
-	var policy, volume singleValue
+	policy := singleFlag(cmd, "policy", "only the policy with this `name`")
+	volume := singleFlag(cmd, "volume", "only the volume with this `ID`, on every broker")
 	f := cmd.Flags()
-	f.Var(&policy, "policy", "only the policy with this `name`")
-	f.Var(&volume, "volume", "only the volume with this `ID`, on every broker")
 	f.BoolVar(&change.All, "all", false, "every volume on every node")
 	f.BoolVar(&change.DryRun, "dry-run", false, "only show which brokers it would change")
 	yes := f.Bool("yes", false, "with --all, do not ask")
-	show := verdictOutput(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	return reporting(cmd, func(cmd *cobra.Command, args []string) (broker.Report, error) {
 		on, err := onOrOff(cmd, args[0])
 		if err != nil {
-			return err
+			return nil, err
 		}
-		change.Volume, change.Policy, change.Confirm = volume.value, policy.value, confirmation(cmd, *yes)
+		change.Volume, change.Policy, change.Confirm = *volume, *policy, confirmation(cmd, *yes)
 		if len(args) > 1 {
 			if change.Subject = args[1]; change.Subject == "" {
-				return errors.New("the argument is empty; give pod/NAME, pvc/NAME or pv/NAME, or leave it out")
+				return nil, errors.New("the argument is empty; give pod/NAME, pvc/NAME or pv/NAME, or leave it out")
 			}
 		}
-		return show(fleet.Bypass(cmd.Context(), on, change))
-	}
-	return cmd
+		return fleet.Bypass(cmd.Context(), on, change)
+	})
 }
 
 func fleetReleaseCommand(fleet *broker.Fleet) *cobra.Command {
@@ -145,12 +133,9 @@ func fleetReleaseCommand(fleet *broker.Fleet) *cobra.Command {
 		Args:              arguments(1),
 		ValidArgsFunction: completeSubject(fleet),
 	}
-	var policy singleValue
-	cmd.Flags().Var(&policy, "policy", "only the notes of the policy with this `name`")
+	policy := singleFlag(cmd, "policy", "only the notes of the policy with this `name`")
 	dryRun := cmd.Flags().Bool("dry-run", false, "only show which brokers it would ask")
-	show := verdictOutput(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return show(fleet.Release(cmd.Context(), broker.FleetChange{Subject: args[0], Policy: policy.value, DryRun: *dryRun}))
-	}
-	return cmd
+	return reporting(cmd, func(cmd *cobra.Command, args []string) (broker.Report, error) {
+		return fleet.Release(cmd.Context(), broker.FleetChange{Subject: args[0], Policy: *policy, DryRun: *dryRun})
+	})
 }

@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -10,11 +11,14 @@ import (
 	"os/signal"
 	"path/filepath"
 	"runtime/debug"
+	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
 
 	"github.com/csiward/csiward/broker"
+	"github.com/csiward/csiward/conformance"
+	"github.com/csiward/csiward/internal/printable"
 	_ "github.com/csiward/csiward/internal/supervisor" // for serve as PID 1
 )
 
@@ -93,4 +97,57 @@ func buildVersion() string {
 		return build.Main.Version
 	}
 	return "(devel)"
+}
+
+// reporting gives cmd the flag -o, and has it print the report that ask returns.
+// The command fails if the report says that not all is well.
+func reporting(cmd *cobra.Command, ask func(cmd *cobra.Command, args []string) (broker.Report, error), moreFormats ...string) *cobra.Command {
+	output := format{choices: strings.Join(append([]string{"text", "json"}, moreFormats...), "|")}
+	cmd.Flags().VarP(&output, "output", "o", "how to print the report")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		r, err := ask(cmd, args)
+		switch {
+		case err != nil:
+			return broker.ForTerminal(err)
+		case output.chosen == "json":
+			encoder := json.NewEncoder(printable.JSON(cmd.OutOrStdout()))
+			encoder.SetIndent("", "  ")
+			encoder.SetEscapeHTML(false)
+			err = encoder.Encode(r)
+		default:
+			err = write(cmd, r.Text(), nil)
+		}
+		if verdict, has := r.(interface{ OK() bool }); err == nil && has && !verdict.OK() {
+			return errReported
+		}
+		return err
+	}
+	return cmd
+}
+
+// write prints a command's output, unless making it has failed.
+func write[T string | []byte](cmd *cobra.Command, output T, err error) error {
+	if err == nil {
+		_, err = cmd.OutOrStdout().Write([]byte(output))
+	}
+	return err
+}
+
+// group makes cmd the parent of the commands.
+func group(cmd *cobra.Command, commands ...*cobra.Command) *cobra.Command {
+	// Without these cobra would answer a misspelt subcommand with help, and exit 0.
+	cmd.Args, cmd.RunE = cobra.NoArgs, func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+	cmd.AddCommand(commands...)
+	return cmd
+}
+
+func demoCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:                "demo",
+		Short:              "Show each driver fault without and with the broker; needs no cluster",
+		DisableFlagParsing: true,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			return conformance.Demo(cmd.Context(), args, cmd.OutOrStdout(), cmd.ErrOrStderr())
+		},
+	}
 }

@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"math"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -10,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/csiward/csiward/broker"
+	"github.com/csiward/csiward/deploy"
 	"github.com/csiward/csiward/plugins"
 )
 
@@ -23,12 +25,8 @@ func policyCommand() *cobra.Command {
 		Example: `  csiward policy new tenant-rules
   csiward policy build tenant-rules -o tenant-rules.wasm
   csiward policy test tenant-rules.wasm tenant-rules/cases.yaml`,
-		// Without these cobra would answer a misspelt subcommand with help, and exit 0.
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
 	}
-	cmd.AddCommand(policyNewCommand(), policyBuildCommand(), policyTestCommand(), policyPushCommand(), policyPackCommand(), policyInspectCommand(), policyListCommand())
-	return cmd
+	return group(cmd, policyNewCommand(), policyBuildCommand(), policyTestCommand(), policyPushCommand(), policyPackCommand(), policyInspectCommand(), policyListCommand())
 }
 
 func policyNewCommand() *cobra.Command {
@@ -114,15 +112,13 @@ real guards, against a scripted driver, and exit 0 or 1. Given a config file (.y
 	}
 	only := cmd.Flags().String("run", "", "run only the cases whose names match this `regexp`")
 	verbose := cmd.Flags().BoolP("verbose", "v", false, "tell what happens in every case, not only in those that fail")
-	show := verdictOutput(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+	return reporting(cmd, func(cmd *cobra.Command, args []string) (broker.Report, error) {
 		pattern, err := regexp.Compile(*only)
 		if err != nil {
-			return fmt.Errorf(`--run: %w; put \ before a special character to match it as text`, err)
+			return nil, fmt.Errorf(`--run: %w; put \ before a special character to match it as text`, err)
 		}
-		return show(broker.Cases{Module: args[0], File: args[1], Only: pattern, Verbose: *verbose}.Run(cmd.Context()))
-	}
-	return cmd
+		return broker.Cases{Module: args[0], File: args[1], Only: pattern, Verbose: *verbose}.Run(cmd.Context())
+	})
 }
 
 func policyInspectCommand() *cobra.Command {
@@ -133,16 +129,55 @@ func policyInspectCommand() *cobra.Command {
 		Args:  arguments(1),
 	}
 	settings := cmd.Flags().String("settings", "", "the module's settings as `YAML`, on which its methods, facts and grants can depend")
-	show := outputFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return show(broker.InspectPolicy(cmd.Context(), args[0], *settings, broker.NewLogger(cmd.ErrOrStderr(), 0, false)))
-	}
-	return cmd
+	return reporting(cmd, func(cmd *cobra.Command, args []string) (broker.Report, error) {
+		return broker.InspectPolicy(cmd.Context(), args[0], *settings, broker.NewLogger(cmd.ErrOrStderr(), 0, false))
+	})
 }
 
 func policyListCommand() *cobra.Command {
 	cmd := &cobra.Command{Use: "list", Short: "Print the built-in policies and their settings", Args: arguments(0)}
-	show := outputFlag(cmd)
-	cmd.RunE = func(cmd *cobra.Command, _ []string) error { return show(broker.ListPolicies(cmd.Context())) }
-	return cmd
+	return reporting(cmd, func(cmd *cobra.Command, _ []string) (broker.Report, error) { return broker.ListPolicies(cmd.Context()) })
+}
+
+func policyPushCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "push FILE REPOSITORY[:TAG]",
+		Short: "Store a Wasm module in an OCI registry, and print its reference",
+		Long: `Store the Wasm module FILE as an OCI artifact, and print the reference by digest
+that goes after wasm: in a config. The whole entry goes to standard error.
+Credentials are those of docker login.`,
+		Example: "  csiward policy push tenant-rules.wasm registry.example/policies/tenant-rules:1.0",
+		Args:    arguments(2),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			reference, covers, err := broker.PushPolicy(cmd.Context(), args[0], args[1])
+			if err != nil {
+				return err
+			}
+			defer printEntries(cmd, broker.PolicyEntry(reference, covers))
+			return write(cmd, reference+"\n", nil)
+		},
+	}
+}
+
+func policyPackCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "pack NAME FILE...",
+		Short: "Print ConfigMaps that hold Wasm modules, for the chart",
+		Long: `Print the ConfigMap NAME with the Wasm modules, and further ones with their parts.
+Give NAME to the chart as modulesConfigMap. The modules' entries go to standard error.`,
+		Example: "  csiward policy pack modules tenant-rules.wasm | kubectl apply --server-side -n storage -f -",
+		Args:    argumentsBetween(2, math.MaxInt),
+		RunE: func(cmd *cobra.Command, args []string) error {
+			manifests, entries, err := deploy.PackModules(cmd.Context(), args[0], args[1:])
+			if err != nil {
+				return err
+			}
+			defer printEntries(cmd, entries...)
+			return write(cmd, manifests, nil)
+		},
+	}
+}
+
+func printEntries(cmd *cobra.Command, entries ...string) {
+	cmd.PrintErr("# For your policies. If settings change the methods, take covers from: policy inspect --settings\n", strings.Join(entries, ""))
 }

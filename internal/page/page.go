@@ -28,6 +28,14 @@ func (p *Page) Lines(prefix string, lines []string) {
 	}
 }
 
+// Some adds the first lines, and then "and N" and rest if there are more.
+func (p *Page) Some(indent string, lines []string, most int, rest string) {
+	shown, more := First(lines, most)
+	if p.Lines(indent, shown); more > 0 {
+		p.Line("%sand %d %s", indent, more, rest)
+	}
+}
+
 // Indent adds the text of another page.
 func (p *Page) Indent(by, text string) {
 	for line := range strings.Lines(text) {

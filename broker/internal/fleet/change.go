@@ -9,29 +9,34 @@ import (
 	"strings"
 
 	"github.com/csiward/csiward/broker/internal/ops/report"
+	"github.com/csiward/csiward/internal/page"
 )
 
-// Change is a bypass or a release. broker.FleetChange describes the fields.
+// Change is the scope of a bypass or a release.
 type Change struct {
+	// Subject is pod/NAME, pvc/NAME or pv/NAME, or for a release a volume's ID. A bypass takes an ID as
+	// Volume, so that a bare name is never taken for one. What is empty stands for all.
 	Subject, Volume, Policy string
-	All, DryRun             bool
-	Confirm                 func(question string, brokers int) error
+	// All allows a bypass for every volume on every node. DryRun only finds the brokers.
+	All, DryRun bool
+	// Confirm is asked before such a bypass, and stops it with an error.
+	Confirm func(question string, brokers int) error
 }
 
 // plan is the brokers that a change goes to.
 type plan struct {
-	brokers []*broker
+	brokers []*Broker
 	// volumes gives what a broker knows the subject's volumes by. A change for every volume has one "".
-	volumes  func(*broker) []string
+	volumes  func(*Broker) []string
 	warnings []string
 }
 
 // Bypass stops policies acting, or lets them act again.
-func (f Fleet) Bypass(ctx context.Context, on bool, c Change) (r report.FleetChange[report.Bypass], err error) {
-	word, matches := "on", (*volume).concerns
+func (f Fleet) Bypass(ctx context.Context, on bool, c Change) (r Result[report.Bypass], err error) {
+	word, matches := "on", (*Volume).concerns
 	if !on {
 		// The volume may have moved since, and left a bypass behind on its old node.
-		word, matches = "off", (*volume).servedBy
+		word, matches = "off", (*Volume).servedBy
 	}
 	kind, name := "", c.Volume
 	if c.Subject != "" {
@@ -57,7 +62,7 @@ func (f Fleet) Bypass(ctx context.Context, on bool, c Change) (r report.FleetCha
 	if err != nil {
 		return r, err
 	}
-	return carryOut(f, c, p, func(b *broker, volume string) (report.Bypass, error) {
+	return carryOut(f, c, p, describeBypasses, func(b *Broker, volume string) (report.Bypass, error) {
 		return run[report.Bypass](ctx, f, b, slices.Concat([]string{"bypass", word}, flag("policy", c.Policy), flag("volume", volume))...)
 	})
 }
@@ -78,23 +83,20 @@ func (f Fleet) confirm(word string, c Change, p plan) error {
 	if !c.All {
 		return fmt.Errorf("this %s. Name a pod, a claim, a volume or a --node, or give --all if you mean that", what)
 	}
-	if c.Confirm == nil {
-		return nil
-	}
 	return c.Confirm("This "+what+".", len(p.brokers))
 }
 
 // Release clears a volume's notes in every broker of its driver, since a note stays on a node that the volume has left.
-func (f Fleet) Release(ctx context.Context, c Change) (r report.FleetChange[report.Release], err error) {
+func (f Fleet) Release(ctx context.Context, c Change) (r Result[report.Release], err error) {
 	kind, name, err := parseSubject(c.Subject)
 	if err != nil {
 		return r, err
 	}
-	p, err := f.plan(ctx, kind, name, (*volume).servedBy)
+	p, err := f.plan(ctx, kind, name, (*Volume).servedBy)
 	if err != nil {
 		return r, err
 	}
-	return carryOut(f, c, p, func(b *broker, volume string) (report.Release, error) {
+	return carryOut(f, c, p, describeReleases, func(b *Broker, volume string) (report.Release, error) {
 		return run[report.Release](ctx, f, b, slices.Concat([]string{"release"}, flag("policy", c.Policy), []string{"--", volume})...)
 	})
 }
@@ -106,9 +108,9 @@ func flag(name, value string) []string {
 	return []string{"--" + name + "=" + value}
 }
 
-func (f Fleet) plan(ctx context.Context, kind, name string, matches func(*volume, *broker) bool) (p plan, err error) {
+func (f Fleet) plan(ctx context.Context, kind, name string, matches func(*Volume, *Broker) bool) (p plan, err error) {
 	if kind == "" {
-		p.volumes = func(*broker) []string { return []string{name} }
+		p.volumes = func(*Broker) []string { return []string{name} }
 		p.brokers, err = f.chosen(ctx)
 		for _, b := range p.brokers {
 			if f.Driver != "" && len(b.workload.drivers) == 0 {
@@ -129,7 +131,7 @@ func (f Fleet) plan(ctx context.Context, kind, name string, matches func(*volume
 	if p.brokers, err = f.brokersOf(ctx, s, matches); err == nil && len(p.brokers) == 0 {
 		err = fmt.Errorf("no broker has a part in a volume of %s; kubectl csiward explain %[1]s says why", kind+"/"+name)
 	}
-	p.warnings, p.volumes = s.warnings, func(b *broker) (keys []string) {
+	p.warnings, p.volumes = s.warnings, func(b *Broker) (keys []string) {
 		for _, v := range s.volumes {
 			if matches(v, b) {
 				keys = append(keys, v.key(b))
@@ -140,10 +142,10 @@ func (f Fleet) plan(ctx context.Context, kind, name string, matches func(*volume
 	return p, err
 }
 
-func carryOut[T report.Outcome](f Fleet, c Change, p plan, do func(*broker, string) (T, error)) (r report.FleetChange[T], err error) {
-	r = report.FleetChange[T]{DryRun: c.DryRun, Warnings: p.warnings}
-	r.Brokers, r.Reach = askAll(f, p.brokers, func(b *broker) (report.Changes[T], error) {
-		changes := report.Changes[T]{Volumes: slices.DeleteFunc(p.volumes(b), func(id string) bool { return id == "" }), Outcomes: []T{}}
+func carryOut[T any](f Fleet, c Change, p plan, describe func([]T) string, do func(*Broker, string) (T, error)) (r Result[T], err error) {
+	r = Result[T]{DryRun: c.DryRun, Warnings: p.warnings, describe: describe}
+	r.Brokers, r.Reach = askAll(f, p.brokers, func(b *Broker) (Changes[T], error) {
+		changes := Changes[T]{Volumes: slices.DeleteFunc(p.volumes(b), func(id string) bool { return id == "" }), Outcomes: []T{}}
 		for _, volume := range p.volumes(b) {
 			if c.DryRun {
 				break
@@ -161,8 +163,64 @@ func carryOut[T report.Outcome](f Fleet, c Change, p plan, do func(*broker, stri
 		}
 		return changes, nil
 	})
-	if len(r.Unanswered) == 0 && !slices.ContainsFunc(r.Brokers, func(a report.Answer[report.Changes[T]]) bool { return a.Report.Skipped == "" }) {
+	if len(r.Unanswered) == 0 && !slices.ContainsFunc(r.Brokers, func(a Answer[Changes[T]]) bool { return a.Report.Skipped == "" }) {
 		return r, fmt.Errorf("nothing changed: in %s, as in all the others, %s", r.Brokers[0].Pod, r.Brokers[0].Report.Skipped)
 	}
 	return r, nil
+}
+
+// Result is the outcome of a bypass or a release on many brokers.
+type Result[T any] struct {
+	Reach
+	DryRun   bool                 `json:"dryRun"`
+	Brokers  []Answer[Changes[T]] `json:"brokers"`
+	Warnings []string             `json:"warnings,omitempty"`
+	// describe words the outcomes of one broker.
+	describe func([]T) string
+}
+
+// Changes is what one broker did, with an outcome for each volume.
+type Changes[T any] struct {
+	// Volumes is empty for a change to all volumes.
+	Volumes  []string `json:"volumeIds"`
+	Outcomes []T      `json:"outcomes"`
+	// Skipped says why the change does not apply to this broker.
+	Skipped string `json:"skipped,omitempty"`
+}
+
+// Text renders the outcomes for a terminal.
+func (c Result[T]) Text() string {
+	var p page.Page
+	if c.DryRun {
+		p.Line("A dry run: nothing has changed.")
+	}
+	printByWorkload(&p, c.Brokers, func(changes Changes[T]) string {
+		var own page.Page
+		if c.DryRun {
+			own.Line("Would be asked, for %s.", cmp.Or(strings.Join(changes.Volumes, ", "), "every volume"))
+		}
+		if changes.Skipped != "" {
+			own.Line("Skipped: %s", changes.Skipped)
+		}
+		if len(changes.Outcomes) > 0 {
+			own.Indent("", c.describe(changes.Outcomes))
+		}
+		return own.String()
+	})
+	p.Lines("warning: ", c.Warnings)
+	if c.print(&p); !c.OK() && !c.DryRun {
+		p.Line("These may not have the change. It is safe to run the command again.")
+	}
+	return p.String()
+}
+
+// describeBypasses says how things stand after the last of them.
+func describeBypasses(outcomes []report.Bypass) string {
+	last := outcomes[len(outcomes)-1]
+	last.Changed = slices.ContainsFunc(outcomes, func(b report.Bypass) bool { return b.Changed })
+	return last.Summary()
+}
+
+func describeReleases(outcomes []report.Release) string {
+	return strings.Join(each(outcomes, report.Release.Text), "")
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/fleet/kubectl"
 	"github.com/csiward/csiward/broker/internal/ops/report"
+	"github.com/csiward/csiward/internal/page"
 )
 
 const (
@@ -26,7 +27,7 @@ const (
 type workload struct {
 	kubectl.Workload
 	injected injection
-	brokers  []*broker
+	brokers  []*Broker
 	// drivers is empty until a broker has named them.
 	drivers []string
 }
@@ -37,9 +38,15 @@ type injection struct {
 	Callers             []string
 }
 
-// broker is one pod of a workload.
-type broker struct {
-	report.Broker
+// Broker is one pod of a workload.
+type Broker struct {
+	Namespace string `json:"namespace"`
+	// Workload is written as kubectl takes it, such as daemonset/disk-node.
+	Workload string `json:"workload"`
+	Pod      string `json:"pod"`
+	Node     string `json:"node"`
+	Role     Role   `json:"role"`
+
 	workload *workload
 	pod      kubectl.Pod
 	// program and flags run a command of csiward in the container.
@@ -48,6 +55,17 @@ type broker struct {
 	// down says why no command can run in it.
 	down string
 }
+
+func (b *Broker) String() string { return b.Namespace + "/" + b.Pod + page.Prefixed(" on ", b.Node) }
+
+// Role is the side of a driver that a broker stands before.
+type Role string
+
+// The roles.
+const (
+	NodeRole       Role = "node"
+	ControllerRole Role = "controller"
+)
 
 // discover finds the brokers by way of their workloads. No label marks a broker's pod,
 // since adding one would restart the driver, and a large cluster has too many pods to read them all.
@@ -90,7 +108,7 @@ func (f Fleet) findPods(ctx context.Context, w *workload) error {
 			w.brokers = append(w.brokers, newBroker(w, pod))
 		}
 	}
-	slices.SortFunc(w.brokers, func(a, b *broker) int { return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.Pod, b.Pod)) })
+	slices.SortFunc(w.brokers, func(a, b *Broker) int { return cmp.Or(cmp.Compare(a.Node, b.Node), cmp.Compare(a.Pod, b.Pod)) })
 	return err
 }
 
@@ -110,11 +128,11 @@ func (w *workload) owns(pod kubectl.Pod) bool {
 	return false
 }
 
-func (w *workload) role() report.Role {
-	if w.injected.Role == string(report.NodeRole) || w.injected.Role == "" && w.Kind == "DaemonSet" {
-		return report.NodeRole
+func (w *workload) role() Role {
+	if w.injected.Role == string(NodeRole) || w.injected.Role == "" && w.Kind == "DaemonSet" {
+		return NodeRole
 	}
-	return report.ControllerRole
+	return ControllerRole
 }
 
 func brokerContainer(spec kubectl.PodSpec) (kubectl.Container, bool) {
@@ -144,10 +162,10 @@ func flagValue(c kubectl.Container, name string) string {
 	return ""
 }
 
-func newBroker(w *workload, pod kubectl.Pod) *broker {
+func newBroker(w *workload, pod kubectl.Pod) *Broker {
 	c, has := brokerContainer(pod.Spec)
-	b := &broker{
-		Broker:   report.Broker{Namespace: w.Metadata.Namespace, Workload: w.name(), Pod: pod.Metadata.Name, Node: pod.Spec.NodeName, Role: w.role()},
+	b := &Broker{
+		Namespace: w.Metadata.Namespace, Workload: w.name(), Pod: pod.Metadata.Name, Node: pod.Spec.NodeName, Role: w.role(),
 		workload: w, pod: pod, container: c.Name, program: programName,
 	}
 	if len(c.Command) > 0 && path.Base(c.Command[0]) == programName {
@@ -171,7 +189,7 @@ func newBroker(w *workload, pod kubectl.Pod) *broker {
 	return b
 }
 
-func (b *broker) ready() bool {
+func (b *Broker) ready() bool {
 	return slices.Contains(b.pod.Status.Conditions, struct{ Type, Status string }{"Ready", "True"})
 }
 
@@ -180,8 +198,8 @@ func (f Fleet) learnDrivers(ctx context.Context, workloads []*workload) {
 	const tries = 3
 	f.inParallel(len(workloads), func(i int) {
 		w := workloads[i]
-		ready := slices.DeleteFunc(slices.Clone(w.brokers), func(b *broker) bool { return !b.ready() })
-		others := slices.DeleteFunc(slices.Clone(w.brokers), func(b *broker) bool { return b.ready() || b.down != "" })
+		ready := slices.DeleteFunc(slices.Clone(w.brokers), func(b *Broker) bool { return !b.ready() })
+		others := slices.DeleteFunc(slices.Clone(w.brokers), func(b *Broker) bool { return b.ready() || b.down != "" })
 		for _, b := range slices.Concat(ready, others)[:min(tries, len(ready)+len(others))] {
 			status, _ := read[report.Status](ctx, f, b, "status")
 			if len(status.Drivers) == 0 || slices.ContainsFunc(status.Drivers, func(d report.Driver) bool { return d.Name == "" }) {
@@ -201,7 +219,7 @@ func (w *workload) mayServe(driver string) bool {
 }
 
 // chosen returns the brokers that the flags choose, for a command that names no pod or claim.
-func (f Fleet) chosen(ctx context.Context) ([]*broker, error) {
+func (f Fleet) chosen(ctx context.Context) ([]*Broker, error) {
 	workloads, err := f.discover(ctx, cmp.Or(f.BrokerNamespace, f.Namespace))
 	if err != nil {
 		return nil, err
@@ -213,7 +231,7 @@ func (f Fleet) chosen(ctx context.Context) ([]*broker, error) {
 }
 
 // narrow applies --driver and --node.
-func (f Fleet) narrow(workloads []*workload) (brokers []*broker, err error) {
+func (f Fleet) narrow(workloads []*workload) (brokers []*Broker, err error) {
 	var others []string
 	for _, w := range workloads {
 		if f.Driver == "" || w.mayServe(f.Driver) {
@@ -229,9 +247,9 @@ func (f Fleet) narrow(workloads []*workload) (brokers []*broker, err error) {
 		return nil, errors.New("the workloads with a csiward container have no pods")
 	}
 	for _, node := range f.Nodes {
-		if !slices.ContainsFunc(brokers, func(b *broker) bool { return b.Node == node }) {
+		if !slices.ContainsFunc(brokers, func(b *Broker) bool { return b.Node == node }) {
 			return nil, fmt.Errorf("no such broker runs on the node %q; kubectl csiward status -o json lists the nodes", node)
 		}
 	}
-	return slices.DeleteFunc(brokers, func(b *broker) bool { return len(f.Nodes) > 0 && !slices.Contains(f.Nodes, b.Node) }), nil
+	return slices.DeleteFunc(brokers, func(b *Broker) bool { return len(f.Nodes) > 0 && !slices.Contains(f.Nodes, b.Node) }), nil
 }

@@ -10,10 +10,11 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/fleet/kubectl"
 	"github.com/csiward/csiward/broker/internal/ops/report"
+	"github.com/csiward/csiward/internal/page"
 )
 
 // Explain tells what Kubernetes, the controllers and the nodes know of a pod, a claim, a PersistentVolume or a volume's ID.
-func (f Fleet) Explain(ctx context.Context, query string) (r report.Story, err error) {
+func (f Fleet) Explain(ctx context.Context, query string) (r Story, err error) {
 	kind, name, err := parseSubject(query)
 	if err != nil {
 		return r, err
@@ -25,12 +26,12 @@ func (f Fleet) Explain(ctx context.Context, query string) (r report.Story, err e
 	if err != nil {
 		return r, err
 	}
-	brokers, err := f.brokersOf(ctx, s, (*volume).concerns)
+	brokers, err := f.brokersOf(ctx, s, (*Volume).concerns)
 	if err != nil {
 		return r, err
 	}
 	// An answer has an explanation for each of the subject's volumes, or nil where the broker has no part in it.
-	answers, reach := askAll(f, brokers, func(b *broker) ([]*report.Explanation, error) {
+	answers, reach := askAll(f, brokers, func(b *Broker) ([]*report.Explanation, error) {
 		explanations := make([]*report.Explanation, len(s.volumes))
 		for i, v := range s.volumes {
 			if !v.concerns(b) {
@@ -44,44 +45,43 @@ func (f Fleet) Explain(ctx context.Context, query string) (r report.Story, err e
 		}
 		return explanations, nil
 	})
-	r = report.Story{Subject: s.Subject, Events: f.events(ctx, s), Volumes: []report.VolumeStory{}, Reach: reach}
+	r = Story{Subject: *s, Events: f.events(ctx, s), Volumes: append([]*Volume{}, s.volumes...), Reach: reach}
 	for i, v := range s.volumes {
-		story := report.VolumeStory{ClusterVolume: v.ClusterVolume, Brokers: []report.Answer[report.Explanation]{}}
+		v.Brokers = []Answer[report.Explanation]{}
 		for _, a := range answers {
 			if e := a.Report[i]; e != nil {
-				story.Brokers = append(story.Brokers, report.Answer[report.Explanation]{Broker: a.Broker, Report: *e})
+				v.Brokers = append(v.Brokers, Answer[report.Explanation]{Broker: a.Broker, Report: *e})
 			}
 		}
 		if v.Driver != "" && f.Driver == "" && len(f.Nodes) == 0 && !slices.ContainsFunc(brokers, v.concerns) {
-			story.Note = strings.TrimSpace(fmt.Sprintf("%s No broker stands before %s where this volume is used.", v.Note, v.Driver))
+			v.Note = strings.TrimSpace(fmt.Sprintf("%s No broker stands before %s where this volume is used.", v.Note, v.Driver))
 		}
-		r.Volumes = append(r.Volumes, story)
 	}
 	r.Warnings, r.Now = s.warnings, time.Now()
 	return r, nil
 }
 
 // explainID asks every broker, since an ID says nothing of where its volume is.
-func (f Fleet) explainID(ctx context.Context, id string) (r report.Story, err error) {
+func (f Fleet) explainID(ctx context.Context, id string) (r Story, err error) {
 	brokers, err := f.chosen(ctx)
 	if err != nil {
 		return r, err
 	}
-	answers, reach := askAll(f, brokers, func(b *broker) (report.Explanation, error) { return f.explain(ctx, b, id) })
-	answers = slices.DeleteFunc(answers, func(a report.Answer[report.Explanation]) bool { return len(a.Report.Volumes) == 0 })
-	story := report.VolumeStory{ClusterVolume: report.ClusterVolume{VolumeID: id}, Brokers: answers}
+	answers, reach := askAll(f, brokers, func(b *Broker) (report.Explanation, error) { return f.explain(ctx, b, id) })
+	answers = slices.DeleteFunc(answers, func(a Answer[report.Explanation]) bool { return len(a.Report.Volumes) == 0 })
+	v := &Volume{VolumeID: id, Brokers: answers}
 	if len(answers) == 0 {
-		story.Note = "No broker that answered knows of it. For a pod or a claim, write pod/NAME or pvc/NAME."
+		v.Note = "No broker that answered knows of it. For a pod or a claim, write pod/NAME or pvc/NAME."
 	}
-	return report.Story{Subject: report.Subject{Name: id}, Now: time.Now(), Events: []report.Event{}, Volumes: []report.VolumeStory{story}, Reach: reach}, nil
+	return Story{Subject: Subject{Name: id}, Now: time.Now(), Events: []Event{}, Volumes: []*Volume{v}, Reach: reach}, nil
 }
 
-func (f Fleet) explain(ctx context.Context, b *broker, query string) (report.Explanation, error) {
+func (f Fleet) explain(ctx context.Context, b *Broker, query string) (report.Explanation, error) {
 	return read[report.Explanation](ctx, f, b, "explain", "--", query)
 }
 
-func (f Fleet) explainVolume(ctx context.Context, b *broker, s *subject, v *volume) (e report.Explanation, err error) {
-	if s.Kind == "pod" && b.Role == report.NodeRole && b.Node == s.Node {
+func (f Fleet) explainVolume(ctx context.Context, b *Broker, s *Subject, v *Volume) (e report.Explanation, err error) {
+	if s.Kind == "pod" && b.Role == NodeRole && b.Node == s.Node {
 		// Asked by the pod's UID, the broker leaves out the other pods that share the volume.
 		// It does not know the UID until the stage has succeeded and a publish has come.
 		e, err = f.explain(ctx, b, s.UID)
@@ -96,7 +96,7 @@ func (f Fleet) explainVolume(ctx context.Context, b *broker, s *subject, v *volu
 }
 
 // isMountedIn recognises a volume without an ID by kubelet's path, which holds the PersistentVolume's name.
-func (v *volume) isMountedIn(known report.Volume) bool {
+func (v *Volume) isMountedIn(known report.Volume) bool {
 	for _, call := range known.Calls {
 		if v.PersistentVolume != "" && strings.Contains(call.Target, "/"+v.PersistentVolume+"/") {
 			return true
@@ -106,7 +106,7 @@ func (v *volume) isMountedIn(known report.Volume) bool {
 }
 
 // key is what a broker knows the volume by: its ID or, until it has one, the name in the provisioner's create call.
-func (v *volume) key(b *broker) string {
+func (v *Volume) key(b *Broker) string {
 	prefix := "pvc"
 	for _, c := range b.pod.Spec.Containers {
 		prefix = cmp.Or(flagValue(c, "volume-name-prefix"), prefix)
@@ -115,8 +115,8 @@ func (v *volume) key(b *broker) string {
 }
 
 // events returns the warnings about the subject and its claims, oldest first.
-func (f Fleet) events(ctx context.Context, s *subject) []report.Event {
-	events := []report.Event{}
+func (f Fleet) events(ctx context.Context, s *Subject) []Event {
+	events := []Event{}
 	if s.Namespace == "" {
 		return events
 	}
@@ -140,14 +140,120 @@ func (f Fleet) events(ctx context.Context, s *subject) []report.Event {
 		}
 		// A pod has warnings about much else, such as its probes and images.
 		if object != "" && (e.InvolvedObject.Kind != "Pod" || aboutStorage(e)) {
-			events = append(events, report.Event{Object: object, Reason: e.Reason, Message: e.Message, Count: max(1, e.Count), Last: cmp.Or(e.LastTimestamp, e.EventTime)})
+			events = append(events, Event{Object: object, Reason: e.Reason, Message: e.Message, Count: max(1, e.Count), Last: cmp.Or(e.LastTimestamp, e.EventTime)})
 		}
 	}
-	slices.SortStableFunc(events, func(a, b report.Event) int { return a.Last.Compare(b.Last) })
+	slices.SortStableFunc(events, func(a, b Event) int { return a.Last.Compare(b.Last) })
 	return events
 }
 
 func aboutStorage(e kubectl.Event) bool {
 	text := strings.ToLower(e.Reason + " " + e.Message)
 	return e.ReportingComponent == programName || strings.Contains(text, "volume") || strings.Contains(text, "mount")
+}
+
+// shownOfAKind is how many Events, pods, attachments or brokers of a role are shown.
+const shownOfAKind = 4
+
+// Story is what Kubernetes and the brokers know of a pod, a claim or a volume.
+type Story struct {
+	Subject Subject   `json:"subject"`
+	Now     time.Time `json:"now"`
+	// Events are the warnings about storage, oldest first.
+	Events   []Event   `json:"events"`
+	Volumes  []*Volume `json:"volumes"`
+	Warnings []string  `json:"warnings,omitempty"`
+	Reach
+}
+
+// Event is a Kubernetes Event.
+type Event struct {
+	Object  string    `json:"object"`
+	Reason  string    `json:"reason"`
+	Message string    `json:"message"`
+	Count   int       `json:"count"`
+	Last    time.Time `json:"last"`
+}
+
+// Text renders the story for a terminal.
+func (s Story) Text() string {
+	var p page.Page
+	if in := s.Subject; in.Kind != "" {
+		p.Line("%s/%s%s: %s%s", in.Kind, in.Name, page.Prefixed(" in ", in.Namespace), in.Phase, page.Prefixed(" on ", in.Node))
+	}
+	for _, e := range s.Events[max(0, len(s.Events)-shownOfAKind):] {
+		p.Line("  Event on %s, %s ago (%s): %s", e.Object, page.Span(s.Now.Sub(e.Last)), page.Count(e.Count, "time"), report.Outcome(e.Reason, e.Message))
+	}
+	if len(s.Volumes) == 0 {
+		p.Line("It has no claim and no inline CSI volume.")
+	}
+	for _, v := range s.Volumes {
+		p.Gap()
+		v.print(&p)
+	}
+	p.Lines("warning: ", s.Warnings)
+	s.print(&p)
+	return p.String()
+}
+
+func (v *Volume) print(p *page.Page) {
+	names := []string{v.Name, page.Prefixed("claim ", v.Claim), page.Prefixed("PV ", v.PersistentVolume), page.Prefixed("ID ", v.VolumeID), page.Prefixed("driver ", v.Driver)}
+	p.Line("Volume: %s", strings.Join(slices.DeleteFunc(names, func(name string) bool { return name == "" }), ", "))
+	if v.Note != "" {
+		p.Line("  %s", v.Note)
+	}
+	printSome(p, v.Pods, "more pod", func(pod PodUse) bool { return pod.Phase != "Running" }, func(pod PodUse) {
+		p.Line("  Used by pod/%s: %s%s", pod.Name, pod.Phase, page.Prefixed(" on ", pod.Node))
+	})
+	printSome(p, v.Attachments, "more attachment", func(a Attachment) bool { return !a.Attached || a.Detaching }, func(a Attachment) {
+		p.Line("  VolumeAttachment to %s: %s", a.Node, report.Outcome(a.state(), a.Error))
+	})
+	for _, role := range []Role{ControllerRole, NodeRole} {
+		answers := slices.DeleteFunc(slices.Clone(v.Brokers), func(a Answer[report.Explanation]) bool { return a.Role != role })
+		hasTrouble := func(a Answer[report.Explanation]) bool {
+			return slices.ContainsFunc(a.Report.Volumes, func(v report.Volume) bool { return v.Trouble() > 0 })
+		}
+		printSome(p, answers, fmt.Sprintf("more %s", role), hasTrouble, func(a Answer[report.Explanation]) { v.printPart(p, a) })
+	}
+}
+
+func (a Attachment) state() string {
+	switch {
+	case a.Detaching:
+		return "being detached"
+	case a.Attached:
+		return "attached"
+	default:
+		return "not attached yet"
+	}
+}
+
+func (v *Volume) printPart(p *page.Page, a Answer[report.Explanation]) {
+	e, who := a.Report, fmt.Sprintf("Node %s (%s/%s)", a.Node, a.Namespace, a.Pod)
+	if a.Role == ControllerRole {
+		who = fmt.Sprintf("Controller %s/%s", a.Namespace, a.Pod)
+	}
+	if len(e.Volumes) == 0 {
+		p.Line("  %s: no record, and no call in the %s that it has run.", who, page.Span(e.Now.Sub(e.Started)))
+		return
+	}
+	p.Line("  %s:", who)
+	text := e.Text()
+	if len(e.Volumes) == 1 && e.Volumes[0].Volume == v.VolumeID && v.Driver != "" {
+		_, text, _ = strings.Cut(text, "\n") // the line that names the volume once more
+	}
+	p.Indent("    ", text)
+}
+
+// printSome prints as many items as fit, those with trouble first.
+func printSome[T any](p *page.Page, items []T, noun string, hasTrouble func(T) bool, show func(T)) {
+	rank := func(item T) int {
+		if hasTrouble(item) {
+			return 0
+		}
+		return 1
+	}
+	items = slices.Clone(items)
+	slices.SortStableFunc(items, func(a, b T) int { return cmp.Compare(rank(a), rank(b)) })
+	report.PrintSome(p, items, shownOfAKind, noun, show)
 }

@@ -4,6 +4,7 @@ package fleet
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -16,18 +17,25 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/csiward/csiward/broker/internal/fleet/kubectl"
-	"github.com/csiward/csiward/broker/internal/ops/report"
+	"github.com/csiward/csiward/internal/page"
+	"github.com/csiward/csiward/internal/printable"
 )
 
-// Fleet says which brokers to reach, and how. broker.Fleet describes the fields.
+// Fleet reaches the brokers of a Kubernetes cluster, through the kubectl on PATH.
 type Fleet struct {
-	Context, Kubeconfig, As    string
+	// Context, Kubeconfig and As are kubectl's flags of those names.
+	Context, Kubeconfig, As string
+	// Namespace is that of the pod or claim that is named, and with none named that of the brokers.
+	// BrokerNamespace is always that of the brokers. By default they are looked for in all.
 	Namespace, BrokerNamespace string
-	Nodes                      []string
-	Driver                     string
-	Parallel                   int
-	Timeout                    time.Duration
-	Progress                   func(done, total int)
+	// Nodes and Driver, if set, leave out all other brokers.
+	Nodes  []string
+	Driver string
+	// Parallel is how many brokers are asked at once, and Timeout how long each command gets.
+	Parallel int
+	Timeout  time.Duration
+	// Progress, if set, is called as the brokers answer, one call at a time.
+	Progress func(done, total int)
 }
 
 func (f Fleet) kubectl() kubectl.Client {
@@ -56,7 +64,7 @@ func (f Fleet) inParallel(n int, do func(i int)) {
 }
 
 // askAll returns the answers in the brokers' order, and those brokers that gave none.
-func askAll[T any](f Fleet, brokers []*broker, ask func(*broker) (T, error)) ([]report.Answer[T], report.Reach) {
+func askAll[T any](f Fleet, brokers []*Broker, ask func(*Broker) (T, error)) ([]Answer[T], Reach) {
 	results, errs := make([]T, len(brokers)), make([]error, len(brokers))
 	var mu sync.Mutex
 	done := 0
@@ -72,12 +80,12 @@ func askAll[T any](f Fleet, brokers []*broker, ask func(*broker) (T, error)) ([]
 		results[i], errs[i] = ask(brokers[i])
 		progress(1)
 	})
-	answers, reach := []report.Answer[T]{}, report.Reach{Asked: len(brokers), Unanswered: []report.Unanswered{}}
+	answers, reach := []Answer[T]{}, Reach{Asked: len(brokers), Unanswered: []Unanswered{}}
 	for i, b := range brokers {
 		if errs[i] != nil {
-			reach.Unanswered = append(reach.Unanswered, report.Unanswered{Broker: b.Broker, Reason: errs[i].Error()})
+			reach.Unanswered = append(reach.Unanswered, Unanswered{Broker: b, Reason: errs[i].Error()})
 		} else {
-			answers = append(answers, report.Answer[T]{Broker: b.Broker, Report: results[i]})
+			answers = append(answers, Answer[T]{Broker: b, Report: results[i]})
 		}
 	}
 	return answers, reach
@@ -86,7 +94,7 @@ func askAll[T any](f Fleet, brokers []*broker, ask func(*broker) (T, error)) ([]
 var errCutOff = errors.New("its answer was cut off, or is not JSON")
 
 // run has a broker carry out one command of csiward. The arguments start with its name.
-func run[T any](ctx context.Context, f Fleet, b *broker, args ...string) (result T, err error) {
+func run[T any](ctx context.Context, f Fleet, b *Broker, args ...string) (result T, err error) {
 	if b.down != "" {
 		return result, errors.New(b.down)
 	}
@@ -108,7 +116,7 @@ func run[T any](ctx context.Context, f Fleet, b *broker, args ...string) (result
 
 // read is run for a command that changes nothing. It tries twice, since a container
 // runtime under load can lose the end of an exec's output.
-func read[T any](ctx context.Context, f Fleet, b *broker, args ...string) (T, error) {
+func read[T any](ctx context.Context, f Fleet, b *Broker, args ...string) (T, error) {
 	result, err := run[T](ctx, f, b, args...)
 	if errors.Is(err, errCutOff) {
 		return run[T](ctx, f, b, args...)
@@ -116,13 +124,90 @@ func read[T any](ctx context.Context, f Fleet, b *broker, args ...string) (T, er
 	return result, err
 }
 
-// Status asks every broker for its status.
-func (f Fleet) Status(ctx context.Context) (r report.FleetStatus, err error) {
-	brokers, err := f.chosen(ctx)
-	if err != nil {
-		return r, err
+// shownBrokers is how many of a group's brokers are named on the screen.
+const shownBrokers = 5
+
+// Answer is one broker's report.
+type Answer[T any] struct {
+	*Broker
+	Report T `json:"report"`
+}
+
+// Reach says how many brokers were asked, and which of them did not answer.
+type Reach struct {
+	Asked      int          `json:"asked"`
+	Unanswered []Unanswered `json:"unanswered"`
+}
+
+// Unanswered is a broker that gave no report.
+type Unanswered struct {
+	*Broker
+	Reason string `json:"reason"`
+}
+
+// OK reports whether every broker answered.
+func (r Reach) OK() bool { return len(r.Unanswered) == 0 }
+
+func (r Reach) print(p *page.Page) {
+	const shown = 20
+	if r.OK() {
+		return
 	}
-	r.Brokers, r.Reach = askAll(f, brokers, func(b *broker) (report.Status, error) { return read[report.Status](ctx, f, b, "status") })
-	r.Detailed = len(f.Nodes) > 0
-	return r, nil
+	p.Gap()
+	p.Line("NO ANSWER from %d of %s:", len(r.Unanswered), page.Count(r.Asked, "broker"))
+	reason := func(u Unanswered) string { return strings.ReplaceAll(u.Reason, u.Pod, "POD") }
+	for _, group := range grouped(r.Unanswered, func(a, b Unanswered) bool { return printable.Alike(reason(a), reason(b)) }) {
+		p.Line("  %s", group[0].Reason)
+		p.Some("    ", each(group, Unanswered.String), shown, "more; -o json names them")
+	}
+}
+
+// grouped puts like items together, in the order in which each kind first comes.
+func grouped[T any](items []T, alike func(a, b T) bool) (groups [][]T) {
+	for _, item := range items {
+		if i := slices.IndexFunc(groups, func(group []T) bool { return alike(group[0], item) }); i >= 0 {
+			groups[i] = append(groups[i], item)
+		} else {
+			groups = append(groups, []T{item})
+		}
+	}
+	return groups
+}
+
+func each[T, U any](items []T, convert func(T) U) []U {
+	converted := make([]U, len(items))
+	for i, item := range items {
+		converted[i] = convert(item)
+	}
+	return converted
+}
+
+// places names the first few brokers: a node's by its node, and a controller's by its pod.
+func places[T any](answers []Answer[T]) string {
+	shown, more := page.First(answers, shownBrokers)
+	names := strings.Join(each(shown, func(a Answer[T]) string {
+		if a.Role == NodeRole && a.Node != "" {
+			return a.Node
+		}
+		return "pod " + a.Pod
+	}), ", ")
+	if more > 0 {
+		return fmt.Sprintf("%s and %d more", names, more)
+	}
+	return names
+}
+
+// printByWorkload prints each workload's brokers in groups of which describe says the same, the largest first.
+func printByWorkload[T any](p *page.Page, answers []Answer[T], describe func(T) string) {
+	described := each(answers, func(a Answer[T]) Answer[string] { return Answer[string]{a.Broker, describe(a.Report)} })
+	for _, workload := range grouped(described, func(a, b Answer[string]) bool { return a.workload == b.workload }) {
+		p.Gap()
+		p.Line("%s in %s", workload[0].Workload, workload[0].Namespace)
+		groups := grouped(workload, func(a, b Answer[string]) bool { return a.Report == b.Report })
+		slices.SortStableFunc(groups, func(a, b []Answer[string]) int { return cmp.Compare(len(b), len(a)) })
+		for _, group := range groups {
+			p.Line("  %s: %s", page.Count(len(group), "broker"), places(group))
+			p.Indent("    ", group[0].Report)
+		}
+	}
 }

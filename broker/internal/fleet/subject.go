@@ -15,19 +15,53 @@ import (
 	"github.com/csiward/csiward/broker/internal/ops/report"
 )
 
-// subject is the pod, claim or PersistentVolume that a command names, as Kubernetes has it.
-type subject struct {
-	report.Subject
-	volumes  []*volume
+// Subject is the pod, claim or PersistentVolume that a command names, as Kubernetes has it.
+type Subject struct {
+	// Kind is pod, pvc or pv. It is empty for a volume's ID.
+	Kind      string `json:"kind,omitempty"`
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name"`
+	UID       string `json:"uid,omitempty"`
+	Phase     string `json:"phase,omitempty"`
+	Node      string `json:"node,omitempty"`
+
+	volumes  []*Volume
 	warnings []string
 }
 
-// volume is one CSI volume of a subject.
-type volume struct {
-	report.ClusterVolume
+// Volume is one CSI volume of a subject.
+type Volume struct {
+	// Name is that in the pod's spec.
+	Name             string       `json:"name,omitempty"`
+	Claim            string       `json:"claim,omitempty"`
+	PersistentVolume string       `json:"persistentVolume,omitempty"`
+	Driver           string       `json:"driver,omitempty"`
+	VolumeID         string       `json:"volumeId,omitempty"`
+	Pods             []PodUse     `json:"pods,omitempty"`
+	Attachments      []Attachment `json:"attachments,omitempty"`
+	// Note says why the story is short.
+	Note string `json:"note,omitempty"`
+	// Brokers has what each broker that has a part in the volume says of it.
+	Brokers []Answer[report.Explanation] `json:"brokers"`
+
 	claimUID string
 	// nodes are where it is in use, attached, or to be provisioned.
 	nodes []string
+}
+
+// PodUse is a pod that uses a claim.
+type PodUse struct {
+	Name  string `json:"name"`
+	Node  string `json:"node,omitempty"`
+	Phase string `json:"phase"`
+}
+
+// Attachment is a VolumeAttachment.
+type Attachment struct {
+	Node      string `json:"node"`
+	Attached  bool   `json:"attached"`
+	Detaching bool   `json:"detaching,omitempty"`
+	Error     string `json:"error,omitempty"`
 }
 
 // parseSubject splits pod/NAME and the like. Any other text has no kind, and is the driver's
@@ -56,8 +90,8 @@ func parseSubject(text string) (kind, name string, err error) {
 }
 
 // resolve follows a subject to its volumes, and those to their nodes.
-func (f Fleet) resolve(ctx context.Context, kind, name string) (*subject, error) {
-	s := &subject{Subject: report.Subject{Kind: kind, Name: name}}
+func (f Fleet) resolve(ctx context.Context, kind, name string) (*Subject, error) {
+	s := &Subject{Kind: kind, Name: name}
 	var err error
 	switch kind {
 	case "pod":
@@ -88,14 +122,14 @@ func (f Fleet) resolve(ctx context.Context, kind, name string) (*subject, error)
 	return s, nil
 }
 
-func (f Fleet) resolvePod(ctx context.Context, s *subject) error {
+func (f Fleet) resolvePod(ctx context.Context, s *Subject) error {
 	pod, err := kubectl.Get[kubectl.Pod](ctx, f.kubectl(), "pod", f.Namespace, s.Name)
 	if err != nil {
 		return err
 	}
 	s.Namespace, s.UID, s.Node, s.Phase = pod.Metadata.Namespace, pod.Metadata.UID, pod.Spec.NodeName, phase(pod.Metadata, pod.Status.Phase)
 	for _, source := range pod.Spec.Volumes {
-		v := &volume{ClusterVolume: report.ClusterVolume{Name: source.Name, Claim: claimOf(pod, source)}, nodes: []string{s.Node}}
+		v := &Volume{Name: source.Name, Claim: claimOf(pod, source), nodes: []string{s.Node}}
 		switch {
 		case source.CSI != nil:
 			// This is how kubelet makes up the ID of an inline volume.
@@ -135,17 +169,17 @@ func phase(m kubectl.Metadata, phase string) string {
 	return phase
 }
 
-func (f Fleet) resolveClaim(ctx context.Context, s *subject) error {
+func (f Fleet) resolveClaim(ctx context.Context, s *Subject) error {
 	claim, err := kubectl.Get[kubectl.Claim](ctx, f.kubectl(), "persistentvolumeclaim", f.Namespace, s.Name)
 	if err != nil {
 		return err
 	}
 	s.Namespace, s.UID, s.Phase = claim.Metadata.Namespace, claim.Metadata.UID, phase(claim.Metadata, claim.Status.Phase)
-	s.volumes = []*volume{{ClusterVolume: report.ClusterVolume{Claim: s.Name}}}
+	s.volumes = []*Volume{{Claim: s.Name}}
 	return f.followClaim(ctx, s.volumes[0], claim)
 }
 
-func (f Fleet) followClaim(ctx context.Context, v *volume, claim kubectl.Claim) error {
+func (f Fleet) followClaim(ctx context.Context, v *Volume, claim kubectl.Claim) error {
 	annotations := claim.Metadata.Annotations
 	v.claimUID, v.PersistentVolume = claim.Metadata.UID, claim.Spec.VolumeName
 	if v.PersistentVolume == "" {
@@ -165,7 +199,7 @@ func (f Fleet) followClaim(ctx context.Context, v *volume, claim kubectl.Claim) 
 	return err
 }
 
-func (v *volume) take(pv kubectl.PersistentVolume) {
+func (v *Volume) take(pv kubectl.PersistentVolume) {
 	v.Driver, v.VolumeID = cmp.Or(pv.Spec.CSI.Driver, pv.Metadata.Annotations["pv.kubernetes.io/migrated-to"]), pv.Spec.CSI.VolumeHandle
 	switch {
 	case v.Driver == "":
@@ -175,16 +209,16 @@ func (v *volume) take(pv kubectl.PersistentVolume) {
 	}
 }
 
-func (f Fleet) resolvePersistentVolume(ctx context.Context, s *subject) error {
+func (f Fleet) resolvePersistentVolume(ctx context.Context, s *Subject) error {
 	pv, err := kubectl.Get[kubectl.PersistentVolume](ctx, f.kubectl(), "persistentvolume", "", s.Name)
 	s.Namespace, s.UID, s.Phase = pv.Spec.ClaimRef.Namespace, pv.Metadata.UID, phase(pv.Metadata, pv.Status.Phase)
-	s.volumes = []*volume{{ClusterVolume: report.ClusterVolume{Claim: pv.Spec.ClaimRef.Name, PersistentVolume: s.Name}}}
+	s.volumes = []*Volume{{Claim: pv.Spec.ClaimRef.Name, PersistentVolume: s.Name}}
 	s.volumes[0].take(pv)
 	return err
 }
 
 // addPods finds the pods that use the subject's claim.
-func (f Fleet) addPods(ctx context.Context, s *subject) {
+func (f Fleet) addPods(ctx context.Context, s *Subject) {
 	v := s.volumes[0]
 	if v.Claim == "" {
 		return
@@ -193,15 +227,15 @@ func (f Fleet) addPods(ctx context.Context, s *subject) {
 	s.warn("the claim's pods", err)
 	for _, pod := range pods {
 		if slices.ContainsFunc(pod.Spec.Volumes, func(source kubectl.PodVolume) bool { return claimOf(pod, source) == v.Claim }) {
-			v.Pods = append(v.Pods, report.PodUse{Name: pod.Metadata.Name, Node: pod.Spec.NodeName, Phase: phase(pod.Metadata, pod.Status.Phase)})
+			v.Pods = append(v.Pods, PodUse{Name: pod.Metadata.Name, Node: pod.Spec.NodeName, Phase: phase(pod.Metadata, pod.Status.Phase)})
 			v.nodes = append(v.nodes, pod.Spec.NodeName)
 		}
 	}
 }
 
 // addAttachments also brings in the nodes that hold a volume, which is often why a pod on another node waits.
-func (f Fleet) addAttachments(ctx context.Context, s *subject) {
-	if !slices.ContainsFunc(s.volumes, func(v *volume) bool { return v.PersistentVolume != "" }) {
+func (f Fleet) addAttachments(ctx context.Context, s *Subject) {
+	if !slices.ContainsFunc(s.volumes, func(v *Volume) bool { return v.PersistentVolume != "" }) {
 		return
 	}
 	attachments, err := kubectl.List[kubectl.Attachment](ctx, f.kubectl(), "volumeattachments", "")
@@ -213,7 +247,7 @@ func (f Fleet) addAttachments(ctx context.Context, s *subject) {
 				continue
 			}
 			attachedHere = attachedHere || a.Spec.NodeName == s.Node && a.Status.Attached
-			v.Attachments = append(v.Attachments, report.Attachment{
+			v.Attachments = append(v.Attachments, Attachment{
 				Node: a.Spec.NodeName, Attached: a.Status.Attached, Detaching: a.Metadata.DeletionTimestamp != nil,
 				Error: cmp.Or(a.Status.DetachError.Message, a.Status.AttachError.Message),
 			})
@@ -227,7 +261,7 @@ func (f Fleet) addAttachments(ctx context.Context, s *subject) {
 	}
 }
 
-func (s *subject) warn(what string, err error) {
+func (s *Subject) warn(what string, err error) {
 	if err != nil {
 		s.warnings = append(s.warnings, fmt.Sprintf("%s could not be read: %v", what, err))
 	}
@@ -235,21 +269,21 @@ func (s *subject) warn(what string, err error) {
 
 // concerns reports whether a broker may have had calls for the volume where it is now.
 // A node's broker outside a DaemonSet tends to be the controller as well.
-func (v *volume) concerns(b *broker) bool {
-	return v.servedBy(b) && (b.Role == report.ControllerRole || b.workload.Kind != "DaemonSet" || b.Node != "" && slices.Contains(v.nodes, b.Node))
+func (v *Volume) concerns(b *Broker) bool {
+	return v.servedBy(b) && (b.Role == ControllerRole || b.workload.Kind != "DaemonSet" || b.Node != "" && slices.Contains(v.nodes, b.Node))
 }
 
-func (v *volume) servedBy(b *broker) bool { return v.Driver != "" && b.workload.mayServe(v.Driver) }
+func (v *Volume) servedBy(b *Broker) bool { return v.Driver != "" && b.workload.mayServe(v.Driver) }
 
 // brokersOf returns the brokers that the flags choose, and that match one of the subject's volumes.
-func (f Fleet) brokersOf(ctx context.Context, s *subject, matches func(*volume, *broker) bool) ([]*broker, error) {
+func (f Fleet) brokersOf(ctx context.Context, s *Subject, matches func(*Volume, *Broker) bool) ([]*Broker, error) {
 	workloads, err := f.discover(ctx, f.BrokerNamespace)
 	if err != nil {
 		return nil, err
 	}
 	f.learnDrivers(ctx, workloads)
 	brokers, err := f.narrow(workloads)
-	return slices.DeleteFunc(brokers, func(b *broker) bool {
-		return !slices.ContainsFunc(s.volumes, func(v *volume) bool { return matches(v, b) })
+	return slices.DeleteFunc(brokers, func(b *Broker) bool {
+		return !slices.ContainsFunc(s.volumes, func(v *Volume) bool { return matches(v, b) })
 	}), err
 }

@@ -1,7 +1,6 @@
 package kube_test
 
 import (
-	"bytes"
 	"context"
 	"encoding/pem"
 	"fmt"
@@ -139,7 +138,7 @@ func (s *site) serve(config string) {
 	s.write("config.yaml", config)
 	exited := make(chan error)
 	go func() {
-		exited <- broker.Serve(s.t.Context(), broker.Options{NodeName: "node-1", Log: broker.NewLogger(s.log, 0, false), Config: broker.Config{
+		exited <- broker.Serve(s.t.Context(), broker.Options{NodeName: "node-1", Log: broker.NewLogger(s.log, 0, false), Inputs: broker.Config{
 			File: s.path("config.yaml"), Endpoint: s.path("front.sock"), CSIAddress: s.path("driver.sock"), StateDir: s.path("state"),
 		}})
 	}()
@@ -158,9 +157,7 @@ func (s *site) serve(config string) {
 
 func (s *site) text(r broker.Report, err error) string {
 	must(s.t, err)
-	var out bytes.Buffer
-	must(s.t, r.WriteText(&out))
-	return out.String()
+	return r.Text()
 }
 
 func (s *site) awaitStatus(words string) {

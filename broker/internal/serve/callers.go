@@ -52,23 +52,22 @@ func (d *driver) keepScanning() {
 // address for a driver, so any later publish through the front shows that it dials the broker again.
 // No mount is touched.
 func (d *driver) findPastBroker() (past []watch.Mount) {
-	d.mu.Lock()
-	since, name, book, seesMounts := d.opened.at, d.name, d.book, d.setup.SeesMounts
-	d.mu.Unlock()
+	now := d.snapshot()
+	since := now.opened.at
 	defer func() { d.pastBroker.Store(int64(len(past))) }()
-	if since.IsZero() || !seesMounts {
+	if since.IsZero() || !now.setup.SeesMounts {
 		return nil
 	}
 	for _, target := range d.broker.mounts.Targets() {
 		data, err := d.broker.mounts.VolumeData(target)
-		if err != nil || data.Driver != name || data.Written.Before(since) || time.Since(data.Written) < publishWithin || data.Written.Before(d.history.LastPublish()) {
+		if err != nil || data.Driver != now.name || data.Written.Before(since) || time.Since(data.Written) < publishWithin || data.Written.Before(d.history.LastPublish()) {
 			continue
 		}
 		// A second mount of kubelet's directory shows one pod's volume under two paths.
 		pod := call.PodUID(nil, target.Path)
 		recorded := func(r journal.Record) bool { return r.Subject == method.Publish && call.PodUID(nil, r.Location) == pod }
 		listed := func(m watch.Mount) bool { return m.VolumeID == data.Volume && m.PodUID == pod }
-		if !slices.ContainsFunc(book.Volume(data.Volume), recorded) && !slices.ContainsFunc(past, listed) {
+		if !slices.ContainsFunc(now.book.Volume(data.Volume), recorded) && !slices.ContainsFunc(past, listed) {
 			past = append(past, watch.Mount{VolumeID: data.Volume, Path: target.Path, PodUID: pod, Since: data.Written})
 		}
 	}

@@ -46,9 +46,8 @@ func (b *broker) Doctor(ctx context.Context) (report.Diagnosis, error) {
 
 func (d *driver) examine(ctx context.Context) doctor.Driver {
 	found := doctor.Driver{Config: d.config(), PluginName: d.knownName(), Incidents: d.history.Incidents(trace.Broke, trace.Hid)}
-	d.mu.Lock()
-	core, sight, watcher := d.core, d.sight, d.watcher
-	d.mu.Unlock()
+	now := d.snapshot()
+	core, sight := now.core, now.sight
 	var parts sync.WaitGroup
 	parts.Go(func() { found.Silent = d.instances.Silent(ctx, doctor.AnswerLimit) })
 	if core != nil {
@@ -64,7 +63,7 @@ func (d *driver) examine(ctx context.Context) doctor.Driver {
 		if sight != nil {
 			parts.Go(func() { sight.review(ctx, recorded) })
 			parts.Go(func() { found.PastBroker = d.findPastBroker() })
-			parts.Go(func() { found.Survey, found.CutShort = watcher.Survey(ctx), ctx.Err() != nil })
+			parts.Go(func() { found.Survey, found.CutShort = now.watcher.Survey(ctx), ctx.Err() != nil })
 		}
 	}
 	parts.Wait()
@@ -80,16 +79,6 @@ func recordedPaths(book *journal.Book) (paths []string) {
 		}
 	}
 	return paths
-}
-
-// review looks again at the path that could not be seen, and then for any other such path.
-func (s *sight) review(ctx context.Context, paths []string) {
-	if b := s.blind.Load(); b != nil {
-		s.Look(b.Path)
-	}
-	for i := 0; i < len(paths) && ctx.Err() == nil && s.blind.Load() == nil; i++ {
-		s.Look(paths[i])
-	}
 }
 
 // examinePaths says what is at the paths of the calls. Without sight, only the journal is asked.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -20,6 +21,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/ops/history"
 	"github.com/csiward/csiward/broker/internal/ops/telemetry"
 	"github.com/csiward/csiward/broker/internal/state/journal"
+	"github.com/csiward/csiward/broker/internal/state/notes"
 	"github.com/csiward/csiward/broker/internal/transport/front"
 	"github.com/csiward/csiward/broker/internal/transport/instance"
 	"github.com/csiward/csiward/broker/internal/transport/register"
@@ -49,14 +51,19 @@ type driver struct {
 	pastBroker atomic.Int64
 
 	// serving ends when the driver must take no more calls, and finishing when
-	// its running calls must be cancelled. done is closed once it holds nothing.
+	// its running calls must be cancelled. done is closed once it has freed everything.
 	serving, finishing  context.Context //nolint:containedctx // they are the driver's life, not a call's
 	retire, cancelCalls context.CancelFunc
 	done                chan struct{}
 	// releases counts the earlier setups that calls may still be using, and the registrations that are closing.
 	releases sync.WaitGroup
 
-	mu    sync.Mutex
+	mu sync.Mutex
+	driverState
+}
+
+// driverState is what a driver's mu guards.
+type driverState struct {
 	setup setup
 	// These are set once an instance has answered.
 	name, key string
@@ -76,7 +83,7 @@ type driver struct {
 }
 
 func (b *broker) startDriver(s setup) {
-	d := &driver{broker: b, listen: s.Listen, log: b.Log.With("listen", s.Listen), setup: s, done: make(chan struct{})}
+	d := &driver{broker: b, listen: s.Listen, log: b.Log.With("listen", s.Listen), driverState: driverState{setup: s}, done: make(chan struct{})}
 	d.serving, d.retire = context.WithCancel(context.Background())
 	d.finishing, d.cancelCalls = context.WithCancel(context.Background())
 	d.instances = instance.Start(d.instanceConfig(s))
@@ -138,7 +145,7 @@ func (b *broker) bookKey(name, listen string) string {
 // this one's records or socket: two cores would not keep each other's order.
 func (d *driver) awaitPredecessors(key string) bool {
 	for _, other := range d.broker.allDrivers() {
-		if other == d || !other.retired() || other.listen != d.listen && other.bookKey() != key {
+		if other == d || !other.retired() || other.listen != d.listen && other.snapshot().key != key {
 			continue
 		}
 		other.cancelCallsAfter(d.broker.ShutdownTimeout)
@@ -155,10 +162,11 @@ func (d *driver) startCore(key string) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	d.book = b.journal.Book(key)
-	d.observer = b.metrics.Observer(key, b.Log.With("driver", key))
-	d.cluster = kube.New(kube.Config{Driver: d.name, NodeName: b.NodeName, Locate: kube.Locate, Log: b.Log.With("driver", key)})
+	log := b.Log.With("driver", key)
+	d.observer = b.metrics.Observer(key, log)
+	d.cluster = kube.New(kube.Config{Driver: d.name, NodeName: b.NodeName, Locate: kube.Locate, Log: log})
 	d.history.Streaks = d.observer
-	d.sight = &sight{Table: b.mounts, log: b.Log.With("driver", key)}
+	d.sight = &sight{Table: b.mounts, log: log}
 	d.core = operation.New(operation.Config{
 		Disks:     &disks.Source{Table: b.mounts, Book: d.book, StateDir: b.dir.Path()},
 		Deaths:    deaths.New(d.instances, d.instances, time.Now),
@@ -234,7 +242,7 @@ func (d *driver) chain() *chain.Chain {
 	return chain.New(policies, func(name, volume string) bool { return s.bypassAll || switches.Covers(name, volume) })
 }
 
-// openFront does not give up: the socket may be held by a broker that is about
+// openFront does not give up: the socket may belong to a broker that is about
 // to leave, or its folder may be about to appear.
 func (d *driver) openFront() {
 	c := front.Config{
@@ -283,10 +291,7 @@ func (d *driver) register() (old *register.Registration) {
 }
 
 func (d *driver) closeConnections() {
-	d.mu.Lock()
-	f := d.front
-	d.mu.Unlock()
-	if f != nil {
+	if f := d.snapshot().front; f != nil {
 		f.CloseConnections()
 	}
 }
@@ -326,11 +331,14 @@ func (d *driver) cancelCallsAfter(timeout time.Duration) {
 
 func (d *driver) retired() bool { return d.serving.Err() != nil }
 
-func (d *driver) config() config.Driver {
+// snapshot returns the state as it is now, for work that must not keep mu locked.
+func (d *driver) snapshot() driverState {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.setup.Driver.Driver
+	return d.driverState
 }
+
+func (d *driver) config() config.Driver { return d.snapshot().setup.Driver.Driver }
 
 func (d *driver) knownName() string { return d.instances.Driver().GetName() }
 
@@ -340,8 +348,44 @@ func (d *driver) renamedBy(c config.Driver) bool {
 	return name != "" && c.Name != "" && c.Name != name
 }
 
-func (d *driver) bookKey() string {
+// resolve adds the profile's policies to the setup, now that the driver's name is known. They
+// are built-ins, which load at once. The caller holds mu.
+func (d *driver) resolve() {
+	d.setup.Driver = d.setup.Resolve(context.Background(), d.name, d.broker.NodeName)
+	r := d.setup.Resolved
+	if entry := d.setup.Profile; entry != nil {
+		d.log.Info("profile in force", "profile", r.Profile.Name, "mode", entry.Entry.ModeOn(d.broker.NodeName), "policies", strings.Join(r.Brought, ","))
+		if entry.Entry.EnforceOn != nil && d.broker.NodeName == "" {
+			d.log.Warn("NODE_NAME is not set, so enforceOn leaves the profile observing")
+		}
+	}
+	for _, left := range r.LeftOut {
+		d.log.Info("a policy of the profile is left out", "policy", left.Policy, "why", left.Text())
+	}
+	for _, heir := range r.Heirs {
+		d.log.Info("a policy inherits", "what", heir)
+	}
+	for _, harm := range r.Harms {
+		d.log.Warn("a setting harms this driver", "warning", harm.String())
+	}
+}
+
+// openNotes returns the notes of the driver's policies. The caller holds mu.
+func (d *driver) openNotes() *notes.Store {
+	store := notes.Open(d.book, time.Now)
+	run := store.Share(d.cluster.Notes(), d.enforcingModules)
+	d.broker.background.Go(func() { run(d.finishing) })
+	return store
+}
+
+// enforcingModules are the only policies that may come to depend on the API server for their notes.
+func (d *driver) enforcingModules() (owners []notes.Owner) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return d.key
+	for _, p := range d.setup.Loaded {
+		if c := p.Config; c.Wasm+c.Exec != "" && !c.FromProfile && p.Mode == config.Enforce {
+			owners = append(owners, notes.Owner{Policy: c.Name})
+		}
+	}
+	return owners
 }

@@ -2,21 +2,25 @@ package serve
 
 import (
 	"cmp"
+	"context"
+	"fmt"
 	"path/filepath"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 	"github.com/csiward/csiward/broker/internal/core/evidence"
 	"github.com/csiward/csiward/broker/internal/csi/call"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/ops/history"
 	"github.com/csiward/csiward/broker/internal/ops/report"
+	"github.com/csiward/csiward/broker/internal/policytest/replay"
 	"github.com/csiward/csiward/broker/internal/state/bypass"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
-// Explain gathers what every driver's history and journal hold of a volume, a snapshot,
+// Explain gathers what every driver's history and journal know of a volume, a snapshot,
 // a pod, an allocation or a path.
 func (b *broker) Explain(query string) report.Explanation {
 	e := report.Explanation{Query: query, Started: b.started, Volumes: []report.Volume{}}
@@ -24,7 +28,7 @@ func (b *broker) Explain(query string) report.Explanation {
 		volumes := d.explain(query)
 		e.Volumes = append(e.Volumes, volumes...)
 		if status := (report.Driver{Instances: d.instances.List()}); len(status.Unresponsive()) > 0 {
-			e.Unresponsive = append(e.Unresponsive, cmp.Or(d.bookKey(), d.listen))
+			e.Unresponsive = append(e.Unresponsive, cmp.Or(d.snapshot().key, d.listen))
 		}
 		if mayBePod(query, volumes) {
 			d.addStages(&e.Stages, volumes)
@@ -53,7 +57,7 @@ func (d *driver) addStages(to *report.Stages, shown []report.Volume) {
 	}
 	for _, r := range d.history.Running() {
 		if wanted(r.Method, r.Volume) {
-			to.Running = append(to.Running, report.Running{Driver: d.bookKey(), Listen: d.listen, Running: r})
+			to.Running = append(to.Running, report.Running{Driver: d.snapshot().key, Listen: d.listen, Running: r})
 		}
 	}
 	for _, f := range d.history.Failing() {
@@ -64,27 +68,29 @@ func (d *driver) addStages(to *report.Stages, shown []report.Volume) {
 }
 
 func (d *driver) explain(query string) []report.Volume {
-	d.mu.Lock()
-	core, cluster, name, bypassAll := d.core, d.cluster, d.key, d.setup.bypassAll
-	d.mu.Unlock()
+	now := d.snapshot()
+	core := now.core
 	if core == nil {
 		return nil
 	}
-	query = cmp.Or(cluster.VolumeID(query), query)
+	query = cmp.Or(now.cluster.VolumeID(query), query)
 	_ = core.Notes.Sync(d.finishing) // status tells of a failure, and the copy is the next best
 	// The journal also knows the volumes that have had no call since a restart.
 	histories, named := d.history.Explain(query), core.Records(query)
-	for _, r := range named {
-		if !slices.ContainsFunc(histories, func(s history.VolumeHistory) bool { return s.Volume == r.VolumeID }) {
-			histories = append(histories, history.VolumeHistory{Volume: r.VolumeID, Calls: []history.Entry{}, Running: []history.Running{}})
+	include := func(volume string) {
+		if !slices.ContainsFunc(histories, func(s history.VolumeHistory) bool { return s.Volume == volume }) {
+			histories = append(histories, history.VolumeHistory{Volume: volume, Calls: []history.Entry{}, Running: []history.Running{}})
 		}
 	}
+	for _, r := range named {
+		include(r.VolumeID)
+	}
 	if len(histories) == 0 && len(core.Notes.Find(query)) > 0 {
-		histories = append(histories, history.VolumeHistory{Volume: query, Calls: []history.Entry{}, Running: []history.Running{}})
+		include(query)
 	}
 	volumes := make([]report.Volume, len(histories))
 	for i, s := range histories {
-		volumes[i] = report.Volume{Driver: name, VolumeHistory: s, Records: []evidence.ExplainedRecord{}, Notes: core.Notes.Find(s.Volume), BypassAll: bypassAll}
+		volumes[i] = report.Volume{Driver: now.key, VolumeHistory: s, Records: []evidence.ExplainedRecord{}, Notes: core.Notes.Find(s.Volume), BypassAll: now.setup.bypassAll}
 		for _, r := range named {
 			if r.VolumeID == s.Volume {
 				volumes[i].Records = append(volumes[i].Records, r)
@@ -109,4 +115,42 @@ func withStagesAndAttachments(named, all []evidence.ExplainedRecord) []evidence.
 		}
 	}
 	return named
+}
+
+// Cases returns the remembered calls of the volumes that Explain finds, as a cases file.
+func (b *broker) Cases(_ context.Context, query string) (string, error) {
+	var volumes []replay.Volume
+	drivers := b.allDrivers()
+	for _, d := range drivers {
+		var ids []string
+		for _, explained := range d.explain(query) {
+			ids = append(ids, explained.Volume)
+		}
+		if len(ids) == 0 {
+			ids = []string{query} // the tape also knows an ID that has had no call since its create
+		}
+		for _, id := range ids {
+			v := d.replayVolume(id)
+			if len(drivers) > 1 {
+				v.Listen = d.listen
+			}
+			if len(v.Calls) > 0 {
+				volumes = append(volumes, v)
+			}
+		}
+	}
+	if len(volumes) == 0 {
+		return "", fmt.Errorf("no call of %s is remembered, so there are no cases; `csiward explain` says what is known of it", yamldoc.Quote(query))
+	}
+	return replay.File(volumes)
+}
+
+func (d *driver) replayVolume(id string) replay.Volume {
+	now := d.snapshot()
+	if now.core == nil {
+		return replay.Volume{}
+	}
+	v := replay.Volume{ID: id, Driver: now.core.Instances.Driver(), NodeName: d.broker.NodeName, SeesMounts: now.setup.SeesMounts}
+	v.Calls, v.Missing = now.core.Tape.Calls(id)
+	return v
 }

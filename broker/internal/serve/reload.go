@@ -11,6 +11,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/config/filewatch"
 	"github.com/csiward/csiward/broker/internal/modules"
 	"github.com/csiward/csiward/broker/internal/ops/report"
+	"github.com/csiward/csiward/broker/internal/transport/instance"
 	"github.com/csiward/csiward/internal/wait"
 )
 
@@ -99,9 +100,7 @@ func (b *broker) read() (Source, error) {
 
 // load loads the policies of s, but for the modules that have one of the later modes.
 func (b *broker) load(ctx context.Context, s Source, later ...config.Mode) configuration {
-	if b.SetThreads {
-		b.threads.fit(s.Config)
-	}
+	b.fitThreads(s.Config)
 	c := configuration{Source: s, since: time.Now(), lacksOrders: s.Kind == report.NoPolicies}
 	if s.Kind == report.FromLastGood {
 		saved, err := b.dir.LastGood()
@@ -118,7 +117,7 @@ func (b *broker) reload(ctx context.Context, why trigger) {
 	}
 	running, _ := b.snapshot()
 	s, err := b.read()
-	if err == nil && why == changed && s.Shortens(running.Source) && !b.staysUnchanged(ctx) {
+	if err == nil && why == changed && s.shortens(running.Source) && !b.staysUnchanged(ctx) {
 		return
 	}
 	var next configuration
@@ -151,7 +150,7 @@ func (b *broker) staysUnchanged(ctx context.Context) bool {
 // admit loads s if it may replace what runs. A policy that is broken already
 // does not count against it, or the edit that works round it would be refused.
 func (b *broker) admit(ctx context.Context, s Source, running configuration) (configuration, error) {
-	if err := s.CutOff(running.Source); err != nil {
+	if err := s.cutOff(running.Source); err != nil {
 		return configuration{}, err
 	}
 	if err := b.checkNames(s); err != nil {
@@ -161,7 +160,7 @@ func (b *broker) admit(ctx context.Context, s Source, running configuration) (co
 	problems := next.loaded.Problems(func(d *modules.Driver, p *modules.Policy) bool {
 		_, pulled := p.Config.Reference()
 		if pulled && s.Config.Bypass {
-			return true // No policy acts, and a registry must not hold up a bypass.
+			return true // No policy acts, and a registry must not delay a bypass.
 		}
 		for oldDriver, old := range running.loaded.All() {
 			if oldDriver.Listen == d.Listen && old.Config.Name == p.Config.Name && old.Broken() != nil &&
@@ -219,4 +218,44 @@ func problemLines(err error) []string {
 		return append(lines[:most], fmt.Sprintf("and %d more; csiward validate lists them", len(lines)-most))
 	}
 	return lines
+}
+
+// A typo in a driver's name shows only once the driver answers, and would keep
+// its front closed for good. So a file that renames a driver is unconfirmed until
+// then: it is not saved as the last good config, and the broker falls back if the
+// driver is refused under that name.
+
+// renames reports whether c gives a driver another name than it last answered with.
+func (b *broker) renames(c config.Driver) bool {
+	names := b.books.Names(c.Listen)
+	return c.Name != "" && len(names) > 0 && !slices.Contains(names, c.Name)
+}
+
+func (b *broker) hasUnconfirmedName(c configuration) bool {
+	return c.Kind == report.FromFile && slices.ContainsFunc(c.Config.Drivers, b.renames)
+}
+
+// confirmNames saves or rejects an unconfirmed file, once its drivers have answered.
+func (b *broker) confirmNames(ctx context.Context) {
+	running, _ := b.snapshot()
+	if !b.reloadState.unsaved {
+		return
+	}
+	if !b.hasUnconfirmedName(running) {
+		b.persist(running)
+		return
+	}
+	for _, d := range b.configured() {
+		instances := d.instances.List()
+		at := slices.IndexFunc(instances, func(in instance.Status) bool { return in.State == instance.Refused })
+		if at < 0 || d.knownName() != "" || !b.renames(d.config()) {
+			continue
+		}
+		rejected := config.Problems{{File: running.File, Message: fmt.Sprintf("%s: %s", instances[at].Address, instances[at].Reason)}}
+		if s, err := b.Inputs.fallback(b.dir, running.Source, rejected); err == nil {
+			b.logProblems("THE CONFIG FILE IS BAD; falling back on "+string(s.Kind), rejected)
+			b.apply(b.load(ctx, s), rejected)
+		}
+		return
+	}
 }

@@ -3,6 +3,7 @@
 package serve
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"os"
@@ -10,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/config/filewatch"
 	"github.com/csiward/csiward/broker/internal/modules"
 	"github.com/csiward/csiward/broker/internal/node/mounts"
@@ -23,18 +25,28 @@ import (
 	"github.com/csiward/csiward/internal/wait"
 )
 
-// Options are all that the broker is told from outside. None has a default.
+// Options say how to serve.
 type Options struct {
-	Inputs      Inputs
+	Inputs
+	// NodeName decides enforceOn. Without it, such policies only observe.
+	NodeName string
+	// MetricsPath defaults to /metrics.
 	MetricsPath string
-	NodeName    string
-	Version     string
-	Linger      bool
-	SetThreads  bool
-	// ShutdownTimeout is how long running calls get to finish.
+	// Linger keeps the broker serving after its context has ended, until the
+	// instances that it knew then have gone.
+	Linger bool
+	// ShutdownTimeout is how long running calls get to finish. It defaults to
+	// 25s, within the 30s that Kubernetes gives a pod.
 	ShutdownTimeout time.Duration
-	Reload          <-chan os.Signal
-	Log             *slog.Logger
+	// Reload, if set, has the file read again. It is meant for SIGHUP: changes
+	// to the file are noticed without it.
+	Reload <-chan os.Signal
+	// SetThreads lets the broker set the process's GOMAXPROCS to suit the policies.
+	SetThreads bool
+	// Version is shown in status and in the metrics.
+	Version string
+	// Log defaults to none.
+	Log *slog.Logger
 }
 
 type broker struct {
@@ -59,7 +71,7 @@ type broker struct {
 	// These belong to the goroutine of Run.
 	endpoint    telemetry.Endpoint
 	reloadState reloadState
-	threads     threads
+	manyThreads bool
 	gcPercent   int
 
 	mu      sync.Mutex
@@ -82,8 +94,11 @@ type configuration struct {
 	lacksOrders bool
 }
 
-// Run serves until ctx ends, and returns an error only if it cannot start.
+// Run serves until ctx ends, and then finishes the running calls. It returns an error only if it cannot start.
 func Run(ctx context.Context, o Options) error {
+	o.MetricsPath = cmp.Or(o.MetricsPath, "/metrics")
+	o.ShutdownTimeout = cmp.Or(o.ShutdownTimeout, 25*time.Second)
+	o.Log = cmp.Or(o.Log, slog.New(slog.DiscardHandler))
 	if err := telemetry.CheckMetricsPath(o.MetricsPath); err != nil {
 		return err
 	}
@@ -124,10 +139,10 @@ func Run(ctx context.Context, o Options) error {
 // address. It fails early if there will be nothing to serve.
 func (b *broker) prepare() (httpEndpoint string, err error) {
 	s, err := b.Inputs.Read()
-	b.dir = b.Inputs.StateDir(s)
+	b.dir = statedir.At(config.StateDirOf(s.Text, b.Inputs.flags())) // also a bad file can name it
 	b.switches = bypass.New(b.dir)
 	if err != nil {
-		if s, err = b.Inputs.Fallback(b.dir, s, err); err != nil {
+		if s, err = b.Inputs.fallback(b.dir, s, err); err != nil {
 			return "", err
 		}
 	}
@@ -155,7 +170,7 @@ func (b *broker) lingering(ctx context.Context) context.Context {
 }
 
 // follow keeps up with the config and the bypass file until ctx ends. The
-// latter has its own goroutine, so that a slow load never holds up a bypass.
+// latter has its own goroutine, so that a slow load never delays a bypass.
 func (b *broker) follow(ctx context.Context) {
 	b.background.Go(func() {
 		for wait.Sleep(ctx, filewatch.Interval) == nil {

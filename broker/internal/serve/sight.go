@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"context"
 	"log/slog"
 	"sync"
 	"sync/atomic"
@@ -19,8 +20,8 @@ type sight struct {
 	*mounts.Table
 	log *slog.Logger
 	// blind is the latest path that could not be seen, until it can.
-	blind atomic.Pointer[report.Blindness]
-	told  sync.Map // of mounts.Blindness
+	blind  atomic.Pointer[report.Blindness]
+	logged sync.Map // of mounts.Blindness
 }
 
 func (s *sight) Look(path string) mounts.PathState {
@@ -40,8 +41,18 @@ func (s *sight) Look(path string) mounts.PathState {
 		b.Fix = "Mount this directory into the broker at the path that the driver has, with mountPropagation: HostToContainer, and run the broker as a user who may enter it."
 	}
 	s.blind.Store(b)
-	if _, told := s.told.LoadOrStore(state.Blind, true); !told {
+	if _, logged := s.logged.LoadOrStore(state.Blind, true); !logged {
 		s.log.Warn("seesMounts is set, but the broker cannot see the driver's mounts; nothing is undone or checked", "path", b.Path, "why", b.Why, "fix", b.Fix)
 	}
 	return state
+}
+
+// review looks again at the path that could not be seen, and then for any other such path.
+func (s *sight) review(ctx context.Context, paths []string) {
+	if b := s.blind.Load(); b != nil {
+		s.Look(b.Path)
+	}
+	for i := 0; i < len(paths) && ctx.Err() == nil && s.blind.Load() == nil; i++ {
+		s.Look(paths[i])
+	}
 }

@@ -19,10 +19,26 @@ import (
 	"github.com/csiward/csiward/policies"
 )
 
-// Inputs is what the command line gives. File may be empty.
+// Inputs name a configuration: a file, flags, or both. The flags fill in what
+// a file with at most one driver leaves out.
 type Inputs struct {
-	File  string
-	Flags config.Flags
+	// File is --config.
+	File string
+	// Endpoint is where the broker listens, and CSIAddress what it dials.
+	Endpoint, CSIAddress string
+	// Profile is auto, or the name of a profile or of its driver.
+	Profile string
+	// Policies are built-ins, with their default settings.
+	Policies               []string
+	SeesMounts             bool
+	StateDir, HTTPEndpoint string
+}
+
+func (in Inputs) flags() config.Flags {
+	return config.Flags{
+		Endpoint: in.Endpoint, CSIAddress: in.CSIAddress, Profile: in.Profile, Policies: in.Policies,
+		SeesMounts: in.SeesMounts, StateDir: in.StateDir, HTTPEndpoint: in.HTTPEndpoint,
+	}
 }
 
 // Source is a configuration and where it came from.
@@ -61,7 +77,7 @@ func (in Inputs) Read() (Source, error) { return in.read(func(string) {}) }
 func (in Inputs) read(watch func(path string)) (s Source, err error) {
 	if in.File == "" {
 		s.Kind = report.FromFlags
-		s.Config, err = config.FromFlags(in.Flags, policies.Names())
+		s.Config, err = config.FromFlags(in.flags(), policies.Names())
 		return s, err
 	}
 	s.Kind = report.FromFile
@@ -76,19 +92,14 @@ func (in Inputs) read(watch func(path string)) (s Source, err error) {
 		watch(path)
 		s.Profiles[path], err = config.Read(path)
 		return s.Profiles[path], err
-	}, in.File, s.Text, in.Flags, policies.Names())
+	}, in.File, s.Text, in.flags(), policies.Names())
 	return s, err
 }
 
-// StateDir returns the state directory that s names, also if s is bad.
-func (in Inputs) StateDir(s Source) statedir.Dir {
-	return statedir.At(config.StateDirOf(s.Text, in.Flags))
-}
-
-// Fallback returns what to serve in place of a bad file: the last good config,
+// fallback returns what to serve in place of a bad file: the last good config,
 // or else no policies, if the flags have addresses. With neither, the error is the
 // file's own and why nothing can stand in for it.
-func (in Inputs) Fallback(dir statedir.Dir, bad Source, cause error) (Source, error) {
+func (in Inputs) fallback(dir statedir.Dir, bad Source, cause error) (Source, error) {
 	if in.File == "" {
 		return Source{}, cause
 	}
@@ -101,7 +112,7 @@ func (in Inputs) Fallback(dir statedir.Dir, bad Source, cause error) (Source, er
 		why = fmt.Sprintf("the last good config cannot be used (%q)", err)
 	}
 
-	flags := in.Flags
+	flags := in.flags()
 	flags.Profile, flags.Policies, flags.StateDir = "", nil, dir.Path()
 	if flags.Endpoint == "" || flags.CSIAddress == "" {
 		return Source{}, fmt.Errorf("%w\n%s, and without both --endpoint and --csi-address there is nothing to fall back on", cause, why)
@@ -144,8 +155,8 @@ func (in Inputs) lastGood(dir statedir.Dir) (Source, error) {
 		return Source{}, err
 	}
 	savedProfile := func(path string) ([]byte, error) { return saved.Profiles[path], nil }
-	c, err := config.ParseWith(savedProfile, saved.File, saved.Text, in.Flags, policies.Names())
-	if flags := in.Flags; err != nil {
+	c, err := config.ParseWith(savedProfile, saved.File, saved.Text, in.flags(), policies.Names())
+	if flags := in.flags(); err != nil {
 		// The mistake may be in these, and must not cost the file's policies.
 		flags.Profile, flags.Policies = "", nil
 		c, err = config.ParseWith(savedProfile, saved.File, saved.Text, flags, policies.Names())
@@ -166,9 +177,9 @@ func (in Inputs) lastGood(dir statedir.Dir) (Source, error) {
 	return Source{Kind: report.FromLastGood, Config: c, File: saved.File, Text: saved.Text, Profiles: saved.Profiles, Copies: copies}, nil
 }
 
-// Shortens reports whether a file of s is the beginning of what it was in earlier
+// shortens reports whether a file of s is the beginning of what it was in earlier
 // and no more, as it is while it is being written again.
-func (s Source) Shortens(earlier Source) bool {
+func (s Source) shortens(earlier Source) bool {
 	for path, text := range s.Profiles {
 		if shortens(text, earlier.Profiles[path]) {
 			return true
@@ -182,9 +193,9 @@ func shortens(text, earlier []byte) bool {
 	return ok && len(text) > 0 && len(bytes.TrimSpace(rest)) > 0
 }
 
-// CutOff returns an error if a file of s is that of earlier with its end lost in the
+// cutOff returns an error if a file of s is that of earlier with its end lost in the
 // middle of a line. That can still parse, and no editor leaves a file so.
-func (s Source) CutOff(earlier Source) error {
+func (s Source) cutOff(earlier Source) error {
 	err := cutOff(s.File, s.Text, earlier.Text)
 	for _, path := range slices.Sorted(maps.Keys(s.Profiles)) {
 		if err == nil {

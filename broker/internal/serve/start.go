@@ -3,6 +3,7 @@ package serve
 import (
 	"context"
 	"log/slog"
+	"slices"
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/config"
@@ -14,14 +15,14 @@ import (
 func (b *broker) start(ctx context.Context) error {
 	s, rejected := b.read()
 	if saved, err := b.dir.LastGood(); rejected == nil && err == nil {
-		rejected = s.CutOff(Source{Text: saved.Text, Profiles: saved.Profiles})
+		rejected = s.cutOff(Source{Text: saved.Text, Profiles: saved.Profiles})
 	}
 	if rejected == nil {
 		if rejected = b.startWith(ctx, s, nil); rejected == nil {
 			return nil
 		}
 	}
-	s, err := b.Inputs.Fallback(b.dir, s, rejected)
+	s, err := b.Inputs.fallback(b.dir, s, rejected)
 	if err != nil {
 		return err
 	}
@@ -51,7 +52,7 @@ func (b *broker) startWith(ctx context.Context, s Source, rejected error) error 
 		switch {
 		case ctx.Err() != nil:
 			c.loaded.Release()
-			return nil //nolint:nilerr // the broker was told to stop
+			return nil //nolint:nilerr // the broker is stopping
 		case len(problems) > 0:
 			c.loaded.Release()
 			return problems
@@ -85,4 +86,16 @@ func (b *broker) foresee(ctx context.Context) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	b.rejected = rejected
+}
+
+// awaitsReplacement reports whether a policy's module has not come from its registry, while
+// the last good config has another under that name. That one then serves, as it did before the restart.
+func (b *broker) awaitsReplacement(p *modules.Policy) bool {
+	if _, pulled := p.Config.Reference(); !pulled {
+		return false
+	}
+	saved, err := b.Inputs.lastGood(b.dir)
+	return err == nil && slices.ContainsFunc(saved.Config.Drivers, func(d config.Driver) bool {
+		return slices.ContainsFunc(d.Policies, func(old config.Policy) bool { return old.Name == p.Config.Name && old.Wasm != p.Config.Wasm })
+	})
 }

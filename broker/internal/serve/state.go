@@ -107,7 +107,7 @@ func (b *broker) want(c configuration) {
 	b.wanted.Store(wanted)
 }
 
-// persist saves what belongs to c. A disk that hangs holds it up for a second at most.
+// persist saves what belongs to c. A disk that hangs delays it for a second at most.
 func (b *broker) persist(c configuration) {
 	b.want(c)
 	b.admin.ListenAbstract()
@@ -137,7 +137,11 @@ func (b *broker) saveState() error {
 	}
 	goodErr := b.dir.SaveLastGood(*wanted.lastGood)
 	if wanted.lastGoodSaved = goodErr == nil; wanted.lastGoodSaved {
-		b.dir.SweepPulled(sums(wanted.pulled))
+		var sums []string
+		for _, ref := range wanted.pulled {
+			sums = append(sums, ref.Sum())
+		}
+		b.dir.SweepPulled(sums)
 	}
 	return cmp.Or(err, goodErr)
 }
@@ -148,4 +152,16 @@ func (b *broker) stateProblem() error {
 		return nil
 	}
 	return cmp.Or(b.keeper.Problem(), b.journal.Problem())
+}
+
+// references returns the modules that the config takes from registries.
+func references(c *config.Config) (refs []registry.Reference) {
+	for _, d := range c.Drivers {
+		for _, p := range d.Policies {
+			if ref, ok := p.Reference(); ok {
+				refs = append(refs, ref)
+			}
+		}
+	}
+	return refs
 }

@@ -6,10 +6,14 @@ import (
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/config"
+	"github.com/csiward/csiward/broker/internal/core/operation"
+	"github.com/csiward/csiward/broker/internal/csi/call"
+	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/modules"
 	"github.com/csiward/csiward/broker/internal/ops/report"
 	"github.com/csiward/csiward/broker/internal/transport/instance"
 	"github.com/csiward/csiward/broker/internal/transport/register"
+	"github.com/csiward/csiward/plugins/policy"
 )
 
 // Status describes the broker. It waits for no driver and no module.
@@ -106,4 +110,47 @@ func errorText(err error) string {
 		return ""
 	}
 	return err.Error()
+}
+
+// describeProfile adds the profile and its warnings to a status. The caller holds mu.
+func (d *driver) describeProfile(s *report.Driver) {
+	if entry := d.setup.Profile; entry != nil {
+		s.Profile = &report.Profile{Configured: entry.Name}
+	}
+	r := d.setup.Resolved
+	if r == nil {
+		return
+	}
+	if p := r.Profile; p != nil {
+		s.Profile.Name, s.Profile.File, s.Profile.Policies, s.Profile.LeftOut = p.Name, p.File, r.Brought, r.LeftOut
+	}
+	for _, harm := range r.Harms {
+		s.Warnings = append(s.Warnings, harm.String())
+	}
+}
+
+// held lists the holds that are in force. A note holds nothing once its policy
+// has left the config, only observes, or is bypassed. The caller holds mu.
+func (d *driver) held(policies []report.Policy) (held []report.Held) {
+	if d.core == nil {
+		return nil
+	}
+	for _, n := range d.core.Notes.Keyed(policy.HeldKey) {
+		enforces := func(p report.Policy) bool { return p.Name == n.Policy && p.Mode == config.Enforce }
+		if !n.Observed && slices.ContainsFunc(policies, enforces) && !d.broker.switches.Covers(n.Policy, n.ID) {
+			held = append(held, report.Held{VolumeID: n.ID, Name: n.Name, Policy: n.Policy, Cause: n.Text, Since: n.Set, Until: n.Expires})
+		}
+	}
+	return held
+}
+
+func letGo(core *operation.Core) (all []report.LetGo) {
+	for _, l := range core.LetGo() {
+		shown := report.LetGo{VolumeID: l.Volume, Method: l.Method, NodeID: l.Location, Policy: l.Policy, Cause: l.Reason, Since: l.LetGo, Succeeded: l.Succeeded}
+		if method.Find(l.Method).Node {
+			shown.Path, shown.NodeID, shown.PodUID = l.Location, "", call.PodUID(nil, l.Location)
+		}
+		all = append(all, shown)
+	}
+	return all
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/state/statedir"
 )
 
-// A socket cannot be made on a disk that is frozen, read-only or gone, which is
+// A socket cannot be made on a disk that is hung, read-only or gone, which is
 // when an operator needs it most. So the broker also listens on an abstract
 // socket. That has no file mode, and under hostNetwork other containers can reach
 // it, so each side accepts only a peer with its own user and mount namespace.
@@ -26,7 +26,7 @@ func mountNamespace(process string) (string, error) {
 	return os.Readlink("/proc/" + process + "/ns/mnt")
 }
 
-// abstractName holds the mount namespace, since brokers in several containers can have one path.
+// abstractName includes the mount namespace, since brokers in several containers can have one path.
 func abstractName(dir statedir.Dir) (string, error) {
 	namespace, err := mountNamespace("self")
 	path, absErr := filepath.Abs(dir.Path())

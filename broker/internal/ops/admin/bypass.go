@@ -12,17 +12,17 @@ import (
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 	"github.com/csiward/csiward/broker/internal/ops/report"
 	"github.com/csiward/csiward/broker/internal/state/bypass"
-	"github.com/csiward/csiward/broker/internal/state/statedir"
 	"github.com/csiward/csiward/internal/wait"
 )
 
 // saveLimit is how long the command waits for the disk when no broker runs.
 const saveLimit = 5 * time.Second
 
-// Bypass has the broker of dir make the change. If none answers, it changes
-// the file itself, which a broker that is starting or stuck also follows.
-func Bypass(ctx context.Context, dir statedir.Dir, c bypass.Change) (report.Bypass, error) {
-	result, err := ask[report.Bypass](ctx, dir, bypassPath, c)
+// Bypass stops a policy acting on a volume, or lets it act again. An empty policy or volume ID stands
+// for all. If no broker answers, it changes the file itself, which a broker that is starting or stuck also follows.
+func (c Client) Bypass(ctx context.Context, on bool, policy, volumeID string) (report.Bypass, error) {
+	dir, change := c.dir(), bypass.Change{On: on, Scope: bypass.Scope{Policy: policy, Volume: volumeID}}
+	result, err := ask[report.Bypass](ctx, dir, bypassPath, change)
 	if _, refused := errors.AsType[refusalError](err); err == nil || refused || ctx.Err() != nil {
 		return result, err
 	}
@@ -32,11 +32,11 @@ func Bypass(ctx context.Context, dir statedir.Dir, c bypass.Change) (report.Bypa
 	var warnings []string
 	if names, err := dir.PolicyNames(); err != nil {
 		warnings = append(warnings, fmt.Sprintf("no broker has run on %s yet; check --state-dir", dir.Path()))
-	} else if err := CheckPolicy(c, names, switches); err != nil {
+	} else if err := CheckPolicy(change, names, switches); err != nil {
 		// The next broker may have another config, so this is no refusal.
 		warnings = append(warnings, "in the last broker's config "+err.Error())
 	}
-	if result, err = Switch(switches, c); err == nil {
+	if result, err = Switch(switches, change); err == nil {
 		err = cmp.Or(wait.Within(saveLimit, dir.Create), switches.SaveWithin(saveLimit))
 	}
 	result.Bypasses = switches.Rules()

@@ -2,6 +2,7 @@ package admin
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -15,6 +16,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/ops/report"
 	"github.com/csiward/csiward/broker/internal/state/statedir"
 	"github.com/csiward/csiward/internal/wait"
@@ -26,17 +28,55 @@ const (
 	dialLimit = 500 * time.Millisecond
 )
 
-// Status asks the broker of dir for its status.
-func Status(ctx context.Context, dir statedir.Dir) (report.Status, error) {
-	return ask[report.Status](ctx, dir, statusPath, struct{}{})
+var errNoName = errors.New("the name is empty; give a volume ID, a pod UID or a path")
+
+// Client reaches the broker of a state directory.
+type Client struct {
+	// StateDir defaults to that of serve.
+	StateDir string
 }
 
-// Explain asks the broker of dir about a volume, a snapshot, a pod, an allocation or a path.
-func Explain(ctx context.Context, dir statedir.Dir, query string) (report.Explanation, error) {
+func (c Client) dir() statedir.Dir {
+	return statedir.At(cmp.Or(c.StateDir, config.StateDirOf(nil, config.Flags{})))
+}
+
+// Status reports the config, drivers, instances, policies and running calls.
+func (c Client) Status(ctx context.Context) (report.Status, error) {
+	return ask[report.Status](ctx, c.dir(), statusPath, struct{}{})
+}
+
+// Doctor reports what is wrong, the worst first. The broker asks each driver
+// for its name and probes the mounts, so it can take several seconds.
+func (c Client) Doctor(ctx context.Context) (report.Diagnosis, error) {
+	return ask[report.Diagnosis](ctx, c.dir(), doctorPath, struct{}{})
+}
+
+// Explain reports the calls and records of a volume or snapshot ID, a pod UID, a Nomad
+// allocation's ID or a path, or of a PV's name if the broker watches PVs.
+func (c Client) Explain(ctx context.Context, query string) (report.Explanation, error) {
 	if query == "" {
-		return report.Explanation{}, errors.New("the name is empty; give a volume ID, a pod UID or a path")
+		return report.Explanation{}, errNoName
 	}
-	return ask[report.Explanation](ctx, dir, explainPath, query)
+	return ask[report.Explanation](ctx, c.dir(), explainPath, query)
+}
+
+// Cases returns the remembered calls of the volumes that Explain finds, as a
+// cases file. That has no secret, and expects what happened.
+func (c Client) Cases(ctx context.Context, query string) (string, error) {
+	if query == "" {
+		return "", errNoName
+	}
+	return ask[string](ctx, c.dir(), casesPath, query)
+}
+
+// Release clears the notes that a policy, or with "" every policy, keeps for a
+// volume or snapshot. That is named by its ID, by the name under which it was
+// created, or by a PV's name if the broker watches PVs.
+func (c Client) Release(ctx context.Context, volume, policy string) (report.Release, error) {
+	if volume == "" {
+		return report.Release{}, errors.New("the volume is empty; give its ID, or the name under which it is being created")
+	}
+	return ask[report.Release](ctx, c.dir(), releasePath, Release{volume, policy})
 }
 
 // refusalError is the broker's own answer that it will not do as asked.
@@ -94,7 +134,7 @@ func dial(ctx context.Context, dir statedir.Dir) (net.Conn, error) {
 func unanswered(dir statedir.Dir, err error) error {
 	switch noSocket := errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.ECONNREFUSED); {
 	case noSocket && isLocked(dir):
-		return fmt.Errorf("the broker on %s has no admin socket: it is still loading its modules, or cannot write there; its log says which", dir.Path())
+		return fmt.Errorf("the broker on %s has no admin socket: it is still starting, or cannot write there; its log says which", dir.Path())
 	case noSocket:
 		return fmt.Errorf("no broker is running on %s; start one, or name its state directory with --state-dir or CSIWARD_STATE_DIR", dir.Path())
 	case errors.Is(err, fs.ErrPermission):

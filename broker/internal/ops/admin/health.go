@@ -12,9 +12,11 @@ import (
 	"github.com/csiward/csiward/internal/wait"
 )
 
-// Health fails if dir has no broker or one that hangs, and with ready also
-// while a front socket is not open.
-func Health(ctx context.Context, dir statedir.Dir, ready bool) (string, error) {
+// Health is a pod's probe. It fails if no broker is running or it hangs, never because of a
+// driver or a policy. With ready, it also fails until every front socket is open and the
+// modules, which load behind the open fronts, have loaded. The text says what was found.
+func (c Client) Health(ctx context.Context, ready bool) (string, error) {
+	dir := c.dir()
 	conn, err := dial(ctx, dir)
 	if err != nil {
 		return withoutSocket(dir, ready, err)
@@ -24,7 +26,7 @@ func Health(ctx context.Context, dir statedir.Dir, ready bool) (string, error) {
 		// Its answer takes no lock that a driver or a policy could hold.
 		return ask[string](ctx, dir, healthPath, struct{}{})
 	}
-	status, err := Status(ctx, dir)
+	status, err := c.Status(ctx)
 	if err != nil {
 		return "", err
 	}
@@ -34,7 +36,7 @@ func Health(ctx context.Context, dir statedir.Dir, ready bool) (string, error) {
 	return "ready", nil
 }
 
-// withoutSocket allows for a broker that is still loading its modules, and for
+// withoutSocket allows for a broker that has not read its state yet, and for
 // one that serves on a full or read-only disk. A restart would help neither.
 func withoutSocket(dir statedir.Dir, ready bool, cause error) (string, error) {
 	if errors.Is(cause, wait.ErrNoAnswer) && !ready {

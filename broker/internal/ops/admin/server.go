@@ -79,7 +79,7 @@ func NewServer(dir statedir.Dir, b Broker, log *slog.Logger) *Server {
 	}}
 }
 
-// Listen opens the socket in the directory, unless it is open. The caller holds
+// Listen opens the socket in the directory, unless it is open. The caller has
 // the directory's lock, and can afford to hang with its disk.
 func (s *Server) Listen() error {
 	if s.isOpen(&s.onDisk) {
@@ -150,6 +150,9 @@ const (
 	explainPath = "/v1/explain"
 	bypassPath  = "/v1/bypass"
 	healthPath  = "/v1/health"
+	doctorPath  = "/v1/doctor"
+	casesPath   = "/v1/cases"
+	releasePath = "/v1/release"
 )
 
 func handle[In, Out any](mux *http.ServeMux, path string, answer func(context.Context, In) (Out, error)) {
@@ -166,4 +169,10 @@ func handle[In, Out any](mux *http.ServeMux, path string, answer func(context.Co
 		}
 		_ = json.NewEncoder(w).Encode(out) // fails only if the command has gone
 	})
+}
+
+// Release names the notes to clear. An empty policy stands for all.
+type Release struct {
+	Volume string `json:"volume"`
+	Policy string `json:"policy,omitempty"`
 }

@@ -2,13 +2,16 @@ package doctor
 
 import (
 	"fmt"
+	"slices"
 	"strings"
-	"time"
 
 	"github.com/csiward/csiward/broker/internal/core/trace"
+	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/ops/history"
 	"github.com/csiward/csiward/broker/internal/ops/report"
+	"github.com/csiward/csiward/internal/page"
 	"github.com/csiward/csiward/internal/printable"
+	"github.com/csiward/csiward/plugins/policy"
 )
 
 const (
@@ -85,7 +88,7 @@ func particular(word string, names ...string) bool {
 
 func isSlow(r history.Running) bool { return r.AgeSeconds >= SlowAfter.Seconds() }
 
-// slow reports the calls that take long, unless the driver's silence explains them.
+// slow reports the calls that take long, unless an absent or unresponsive driver explains them.
 func (e *exam) slow() {
 	for _, r := range e.running {
 		if isSlow(r) && e.driver.answers() {
@@ -96,7 +99,7 @@ func (e *exam) slow() {
 }
 
 func (e *exam) sawRunning(f finding, r history.Running) finding {
-	age := report.Span(time.Duration(r.AgeSeconds * float64(time.Second)))
+	age := page.Seconds(r.AgeSeconds)
 	if r.Volume == "" {
 		return f.saw("%s has waited %s", r.Method, age)
 	}
@@ -132,4 +135,31 @@ func (e *exam) incidents() {
 		}
 		f.saw("%s: %s, last %s: %s", where(i.Volume, i.Call.Location), times(i.Call.Count), e.ago(i.Call.Last), i.Text).affects(i.Volume, i.Call.Location)
 	}
+}
+
+func (e *exam) letGo() {
+	for _, l := range e.driver.LetGo {
+		at, outcome := history.Location{Target: l.Path, Node: l.NodeID, PodUID: l.PodUID}, "has not succeeded yet"
+		if l.Succeeded {
+			outcome = "has succeeded since"
+		}
+		e.find(report.CallsLetGo, fmt.Sprintf("Policy %s suspects a fault in %s and has no proof, so the broker has let go.", l.Policy, l.Method),
+			"These calls go as they would with no broker. Check that the volume is as it should be; explain shows what the driver answered.").
+			saw("%s, let go %s, %s: %s", where(l.VolumeID, at), e.ago(l.Since), outcome, l.Cause).affects(l.VolumeID, at).explain(l.VolumeID)
+	}
+}
+
+func (e *exam) held() {
+	for _, h := range e.driver.Held {
+		e.find(report.VolumeHeld, "Policy "+h.Policy+" holds calls for these volumes, and any pod that needs one waits.",
+			"Mend the cause. The hold ends by itself, or at once if you release the volume.").
+			saw("%s, held %s and for another %s: %s", h.Volume(), e.ago(h.Since), page.Span(h.Until.Sub(e.now)), h.Cause).
+			affects(h.Volume(), history.Location{}).run("csiward release", h.Volume())
+	}
+}
+
+// isHeld reports whether the call fails because its volume is held.
+func (d Driver) isHeld(call history.Failing) bool {
+	m := method.Find(call.Method)
+	return m != nil && m.Kind == policy.Kind_CHANGE && slices.ContainsFunc(d.Held, func(h report.Held) bool { return h.Volume() == call.Volume })
 }

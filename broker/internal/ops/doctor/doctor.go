@@ -13,6 +13,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/ops/history"
 	"github.com/csiward/csiward/broker/internal/ops/report"
 	"github.com/csiward/csiward/broker/internal/watch"
+	"github.com/csiward/csiward/internal/page"
 	"github.com/csiward/csiward/internal/printable"
 )
 
@@ -64,11 +65,11 @@ const (
 // Examine returns the findings, the worst first.
 func Examine(b Broker) report.Diagnosis {
 	result := report.Diagnosis{Version: b.Status.Version, Node: b.NodeName, Now: b.Status.Now, Drivers: []string{}}
-	own := &exam{now: b.Status.Now}
+	own := &exam{findings: map[string]*report.Finding{}, now: b.Status.Now}
 	own.broker(b.Status)
 	exams := make([]*exam, len(b.Drivers))
 	for i, d := range b.Drivers {
-		e := &exam{now: b.Status.Now, node: b.NodeName, driver: d}
+		e := &exam{findings: map[string]*report.Finding{}, now: b.Status.Now, node: b.NodeName, driver: d}
 		for _, r := range b.Status.Running {
 			if r.Listen == d.Listen {
 				e.running = append(e.running, r.Running)
@@ -98,8 +99,8 @@ type exam struct {
 	driver  Driver
 	running []history.Running
 
-	findings []*report.Finding
-	byKey    map[string]*report.Finding
+	// findings are by their keys.
+	findings map[string]*report.Finding
 	cures    []cure
 }
 
@@ -107,17 +108,13 @@ type exam struct {
 // holds nothing that is particular to a node, so that like findings of a fleet fall together.
 func (e *exam) find(kind report.Kind, summary, next string) finding {
 	key := strings.Join([]string{string(kind), e.driver.Name, summary}, "|")
-	if e.byKey[key] == nil {
-		if e.byKey == nil {
-			e.byKey = map[string]*report.Finding{}
-		}
-		e.byKey[key] = &report.Finding{Kind: kind, Key: key, Severity: kind.Severity(), Driver: e.driver.Name, Summary: summary, Next: next, Evidence: []string{}}
-		e.findings = append(e.findings, e.byKey[key])
+	if e.findings[key] == nil {
+		e.findings[key] = &report.Finding{Kind: kind, Key: key, Severity: kind.Severity(), Driver: e.driver.Name, Summary: summary, Next: next, Evidence: []string{}}
 	}
-	return finding{e.byKey[key]}
+	return finding{e.findings[key]}
 }
 
-func (e *exam) ago(then time.Time) string { return report.Ago(e.now, then) }
+func (e *exam) ago(then time.Time) string { return page.Ago(e.now, then) }
 
 // finding adds to a report.Finding.
 type finding struct{ *report.Finding }

@@ -165,18 +165,3 @@ func (e *exam) passedBy() {
 			saw("%s was mounted %s, and no publish has come through %s since", where(m.VolumeID, at), e.ago(m.Since), e.driver.Listen).affects(m.VolumeID, at)
 	}
 }
-
-func (e *exam) held() {
-	for _, h := range e.driver.Held {
-		e.find(report.VolumeHeld, "Policy "+h.Policy+" holds calls for these volumes, and any pod that needs one waits.",
-			"Mend the cause. The hold ends by itself, or at once if you release the volume.").
-			saw("%s, held %s and for another %s: %s", h.Volume(), e.ago(h.Since), report.Span(h.Until.Sub(e.now)), h.Cause).
-			affects(h.Volume(), history.Location{}).run("csiward release", h.Volume())
-	}
-}
-
-// isHeld reports whether the call fails because its volume is held.
-func (d Driver) isHeld(call history.Failing) bool {
-	m := method.Find(call.Method)
-	return m != nil && m.Kind == policy.Kind_CHANGE && slices.ContainsFunc(d.Held, func(h report.Held) bool { return h.Volume() == call.Volume })
-}

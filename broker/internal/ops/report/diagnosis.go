@@ -5,6 +5,8 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/csiward/csiward/internal/page"
 )
 
 // How much of a finding the text shows. JSON has all of it.
@@ -117,54 +119,42 @@ func CompareFindings(a, b Finding) int {
 		cmp.Compare(len(b.Volumes), len(a.Volumes)), cmp.Compare(a.Key, b.Key))
 }
 
+// OK reports whether nothing was found.
+func (d Diagnosis) OK() bool { return len(d.Findings) == 0 }
+
 // Text renders the diagnosis for a terminal.
 func (d Diagnosis) Text() string {
-	var p page
-	where := prefixed(" on ", d.Node)
-	if len(d.Findings) == 0 {
+	var p page.Page
+	where := page.Prefixed(" on ", d.Node)
+	if d.OK() {
 		probed := ""
 		if d.MountsProbed > 0 {
-			probed = ", " + count(d.MountsProbed, "mount") + " probed"
+			probed = ", " + page.Count(d.MountsProbed, "mount") + " probed"
 		}
-		p.line("Nothing is wrong%s: %s%s.", where, or(strings.Join(d.Drivers, ", "), "no driver"), probed)
+		p.Line("Nothing is wrong%s: %s%s.", where, cmp.Or(strings.Join(d.Drivers, ", "), "no driver"), probed)
 		return p.String()
 	}
-	p.line("%s%s, the worst first.", count(len(d.Findings), "finding"), where)
-	for _, f := range d.Findings[:min(len(d.Findings), shownFindings)] {
-		p.gap()
-		f.print(&p)
-	}
-	if more := len(d.Findings) - shownFindings; more > 0 {
-		p.gap()
-		p.line("And %s; -o json has them.", count(more, "more finding"))
-	}
+	p.Line("%s%s, the worst first.", page.Count(len(d.Findings), "finding"), where)
+	PrintFindings(&p, d.Findings)
 	if slices.ContainsFunc(d.Findings, func(f Finding) bool { return len(f.Policies) > 0 }) {
-		p.gap()
-		p.line("csiward doctor --suggest prints a config that tries these policies in observe mode.")
+		p.Gap()
+		p.Line("csiward doctor --suggest prints a config that tries these policies in observe mode.")
 	}
 	return p.String()
 }
 
-func (f Finding) print(p *page) {
-	heading := strings.ToUpper(string(f.Severity)) + " " + string(f.Kind)
-	p.line("%s%s: %s", heading, prefixed(", ", f.Driver), f.Summary)
-	p.some("  ", f.Evidence, shownEvidence)
-	p.line("  Next: %s", f.Next)
-	p.some("    ", f.Commands, shownCommands)
-}
-
-// some prints the first lines, and says how many are left.
-func (p *page) some(indent string, lines []string, most int) {
-	for _, line := range lines[:min(len(lines), most)] {
-		p.line("%s%s", indent, line)
+// PrintFindings adds a paragraph for each finding that fits.
+func PrintFindings(p *page.Page, findings []Finding) {
+	shown, more := page.First(findings, shownFindings)
+	for _, f := range shown {
+		p.Gap()
+		p.Line("%s %s%s: %s", strings.ToUpper(string(f.Severity)), f.Kind, page.Prefixed(", ", f.Driver), f.Summary)
+		p.Some("  ", f.Evidence, shownEvidence, moreInJSON)
+		p.Line("  Next: %s", f.Next)
+		p.Some("    ", f.Commands, shownCommands, moreInJSON)
 	}
-	if len(lines) > most {
-		p.line("%sand %d more; -o json lists them", indent, len(lines)-most)
+	if more > 0 {
+		p.Gap()
+		p.Line("And %s; -o json has them.", page.Count(more, "more finding"))
 	}
 }
-
-// Ago says how long before now something was, for the evidence of a finding.
-func Ago(now, then time.Time) string { return span(now.Sub(then)) + " ago" }
-
-// Span is a duration with no more digits than a person wants.
-func Span(d time.Duration) string { return span(d) }

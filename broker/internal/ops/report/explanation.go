@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/ops/history"
 	"github.com/csiward/csiward/broker/internal/state/bypass"
 	"github.com/csiward/csiward/broker/internal/state/journal"
+	"github.com/csiward/csiward/internal/page"
 	"github.com/csiward/csiward/internal/printable"
 	"github.com/csiward/csiward/plugins/policy"
 )
@@ -22,6 +24,7 @@ const (
 	screenLines  = 30
 	shownVolumes = 5
 	shownOfAKind = 4
+	shownNotes   = 8
 	shownText    = 240
 )
 
@@ -50,36 +53,37 @@ type Volume struct {
 
 // Text renders the explanation for a terminal.
 func (e Explanation) Text() string {
-	var p page
+	var p page.Page
 	for _, driver := range e.Unresponsive {
-		p.line("NOT ANSWERING: driver %s accepts connections and answers nothing, so its calls wait. Restart it.", driver)
+		p.Line("NOT ANSWERING: driver %s accepts connections and answers nothing, so its calls wait. Restart it.", driver)
 	}
 	if len(e.Volumes) == 0 && !e.Stages.empty() {
-		p.line("No call has named %s in the %s that this broker has run.", e.Query, span(e.Now.Sub(e.Started)))
+		p.Line("No call has named %s in the %s that this broker has run.", e.Query, page.Span(e.Now.Sub(e.Started)))
 	} else if len(e.Volumes) == 0 {
-		p.line("Nothing is known of %s: no record, and no call in the %s that this broker has run.", e.Query, span(e.Now.Sub(e.Started)))
-		p.line("Give the driver's volume ID (a PV's spec.csi.volumeHandle), a snapshot's ID, a pod's UID, a Nomad allocation's ID, or a target or staging path.")
-		p.line("A PV's name works where the config has kubernetes: {volumes: true}.")
+		p.Line("Nothing is known of %s: no record, and no call in the %s that this broker has run.", e.Query, page.Span(e.Now.Sub(e.Started)))
+		p.Line("Give the driver's volume ID (a PV's spec.csi.volumeHandle), a snapshot's ID, a pod's UID, a Nomad allocation's ID, or a target or staging path.")
+		p.Line("A PV's name works where the config has kubernetes: {volumes: true}.")
 	}
 	// Of a pod's many volumes, those that have had trouble come first.
 	volumes := slices.Clone(e.Volumes)
-	slices.SortStableFunc(volumes, func(a, b Volume) int { return cmp.Compare(b.trouble(), a.trouble()) })
-	volumes = volumes[:min(len(volumes), shownVolumes)]
+	slices.SortStableFunc(volumes, func(a, b Volume) int { return cmp.Compare(b.Trouble(), a.Trouble()) })
+	volumes, more := page.First(volumes, shownVolumes)
 	for i, v := range volumes {
 		if i > 0 {
-			p.gap()
+			p.Gap()
 		}
 		v.print(&p, e.Now, screenLines/len(volumes))
 	}
-	if more := len(e.Volumes) - len(volumes); more > 0 {
-		p.gap()
-		p.line("And %s; -o json has them.", count(more, "more volume"))
+	if more > 0 {
+		p.Gap()
+		p.Line("And %s; -o json has them.", page.Count(more, "more volume"))
 	}
 	e.Stages.print(&p, e.Now)
 	return p.String()
 }
 
-func (v Volume) trouble() int {
+// Trouble counts the running calls and the first error, if there is one.
+func (v Volume) Trouble() int {
 	if v.FirstError != nil {
 		return len(v.Running) + 1
 	}
@@ -94,26 +98,27 @@ func (v Volume) isSnapshot() bool {
 		slices.ContainsFunc(v.Running, func(r history.Running) bool { return r.Snapshot == v.Volume })
 }
 
-func (v Volume) print(p *page, now time.Time, lines int) {
+func (v Volume) print(p *page.Page, now time.Time, lines int) {
 	if v.isSnapshot() {
-		p.line("Snapshot %s of %s%s", v.Volume, v.Driver, prefixed(", taken of volume ", v.SnapshotOf))
+		p.Line("Snapshot %s of %s%s", v.Volume, v.Driver, page.Prefixed(", taken of volume ", v.SnapshotOf))
 	} else {
-		p.line("Volume %s of %s", v.Volume, v.Driver)
+		p.Line("Volume %s of %s", v.Volume, v.Driver)
 	}
-	printBypasses(p, v.BypassAll, v.Bypasses)
+	PrintBypasses(p, v.BypassAll, v.Bypasses, true)
 	if f := v.FirstError; f != nil {
-		p.line("First error, %s ago: %s %s", span(now.Sub(f.Time)), f.Method, f.Name())
-		p.line("  %s", outcome(f.Code, f.Message))
+		p.Line("First error, %s ago: %s %s", page.Span(now.Sub(f.Time)), f.Method, f.Name())
+		p.Line("  %s", Outcome(f.Code, f.Message))
 	}
 	v.printCalls(p, now, lines)
-	for _, r := range v.Running[:min(len(v.Running), shownOfAKind)] {
-		p.line("Running for %s, %s: %s %s", seconds(r.AgeSeconds), r.State, r.Method, r.Name())
+	running, more := page.First(v.Running, shownOfAKind)
+	for _, r := range running {
+		p.Line("Running for %s, %s: %s %s", page.Seconds(r.AgeSeconds), r.State, r.Method, r.Name())
 		for _, s := range r.Steps[max(0, len(r.Steps)-shownOfAKind):] {
-			p.line("      %s", describe(s))
+			p.Line("      %s", describe(s))
 		}
 	}
-	if more := len(v.Running) - shownOfAKind; more > 0 {
-		p.line("  and %d more running", more)
+	if more > 0 {
+		p.Line("  and %d more running", more)
 	}
 	if !v.isSnapshot() {
 		v.printRecords(p, now)
@@ -122,9 +127,9 @@ func (v Volume) print(p *page, now time.Time, lines int) {
 }
 
 // printCalls prints the latest calls that fit, and always the last.
-func (v Volume) printCalls(p *page, now time.Time, lines int) {
+func (v Volume) printCalls(p *page.Page, now time.Time, lines int) {
 	if len(v.Calls) == 0 {
-		p.line("Calls: none has ended since the broker started.")
+		p.Line("Calls: none has ended since the broker started.")
 		return
 	}
 	calls := slices.Clone(v.Calls)
@@ -138,39 +143,37 @@ func (v Volume) printCalls(p *page, now time.Time, lines int) {
 	for _, c := range calls[:from] {
 		earlier += c.Count
 	}
-	if p.line("Calls:"); earlier > 0 {
-		p.line("  (%s)", count(earlier, "earlier call"))
+	if p.Line("Calls:"); earlier > 0 {
+		p.Line("  (%s)", page.Count(earlier, "earlier call"))
 	}
 	var rows [][]string
 	for _, c := range calls[from:] {
-		often := "took " + seconds(c.TookSeconds)
+		often := "took " + page.Seconds(c.TookSeconds)
 		if c.Count > 1 {
-			often = fmt.Sprintf("%d times in %s", c.Count, span(c.Last.Sub(c.First)))
+			often = fmt.Sprintf("%d times in %s", c.Count, page.Span(c.Last.Sub(c.First)))
 		}
-		rows = append(rows, []string{span(now.Sub(c.Last)) + " ago", c.Method, c.Code, often, c.Name()})
+		rows = append(rows, []string{page.Ago(now, c.Last), c.Method, c.Code, often, c.Name()})
 	}
-	for i, row := range align(rows) {
-		p.line("  %s", row)
-		for _, detail := range details(calls[from+i]) {
-			p.line("      %s", detail)
-		}
+	for i, row := range page.Columns(rows) {
+		p.Line("  %s", row)
+		p.Lines("      ", details(calls[from+i]))
 	}
 }
 
 // details says how the call came to its end, unless that is obvious.
 func details(c history.Entry) (lines []string) {
-	told := c.Code == policy.Code_OK.String()
+	shown := c.Code == policy.Code_OK.String()
 	for _, s := range c.Steps {
 		if !c.Routine() && s.Action != "schedule" {
 			lines = append(lines, describe(s))
 		}
-		told = told || s.Kind == trace.Sent && s.Code == c.Code && s.Text == c.Message
+		shown = shown || s.Kind == trace.Sent && s.Code == c.Code && s.Text == c.Message
 	}
 	if c.CreatedID != "" {
 		lines = append(lines, "created as "+c.CreatedID)
 	}
-	if !told {
-		lines = append(lines, "the caller got "+outcome(c.Code, c.Message))
+	if !shown {
+		lines = append(lines, "the caller got "+Outcome(c.Code, c.Message))
 	}
 	return lines
 }
@@ -182,7 +185,7 @@ func describe(s history.Step) string {
 	}
 	switch {
 	case s.Kind == trace.Sent:
-		return strings.TrimSpace(s.Action+" "+s.Method) + times + ": " + delivery(s) + outcome(s.Code, s.Text)
+		return strings.TrimSpace(s.Action+" "+s.Method) + times + ": " + delivery(s) + Outcome(s.Code, s.Text)
 	case s.Kind == trace.Decided && s.Observed:
 		return fmt.Sprintf("%s only observes, and would have decided %s%s: %s", s.Policy, s.Action, times, text)
 	case s.Kind == trace.Decided:
@@ -209,27 +212,83 @@ func delivery(s history.Step) string {
 	}
 }
 
-func outcome(code, message string) string {
-	return code + prefixed(": ", printable.Clip(message, shownText))
+// Outcome is a code and as much of its message as fits.
+func Outcome(code, message string) string {
+	return code + page.Prefixed(": ", printable.Clip(message, shownText))
 }
 
-func (v Volume) printRecords(p *page, now time.Time) {
+func (v Volume) printRecords(p *page.Page, now time.Time) {
 	if len(v.Records) == 0 {
-		p.line("Now: no record of a stage, publish or attachment.")
+		p.Line("Now: no record of a stage, publish or attachment.")
 		return
 	}
-	p.line("Now:")
-	for _, r := range v.Records[:min(len(v.Records), shownOfAKind)] {
+	p.Line("Now:")
+	PrintSome(p, v.Records, shownOfAKind, "more record", func(r evidence.ExplainedRecord) {
 		state := r.State
 		if !r.LastSuccess.IsZero() {
-			state += ", last OK " + span(now.Sub(r.LastSuccess)) + " ago"
+			state += ", last OK " + page.Ago(now, r.LastSuccess)
 		}
-		p.line("  %s %s%s: %s%s", r.Kind, r.Path+r.NodeID, prefixed(" as ", r.AttachedAs), state, prefixed(", pinned ", strings.Join(r.Pinned, " ")))
+		p.Line("  %s %s%s: %s%s", r.Kind, r.Path+r.NodeID, page.Prefixed(" as ", r.AttachedAs), state, page.Prefixed(", pinned ", strings.Join(r.Pinned, " ")))
 		if r.Mount != "" {
-			p.line("      mount: %s", r.Mount)
+			p.Line("      mount: %s", r.Mount)
 		}
+	})
+}
+
+// PrintSome shows the items that fit, and counts the others by the noun.
+func PrintSome[T any](p *page.Page, items []T, most int, noun string, show func(T)) {
+	shown, more := page.First(items, most)
+	for _, item := range shown {
+		show(item)
 	}
-	if more := len(v.Records) - shownOfAKind; more > 0 {
-		p.line("  and %s; -o json has them", count(more, "more record"))
+	if more > 0 {
+		p.Line("  and %s; -o json has them", page.Count(more, noun))
 	}
+}
+
+func (v Volume) printNotes(p *page.Page, now time.Time) {
+	if len(v.Notes) > 0 {
+		p.Line("Notes, which csiward release clears:")
+	}
+	PrintSome(p, v.Notes, shownNotes, "more note", func(n *journal.Note) {
+		kept := "for another " + page.Span(n.Expires.Sub(now))
+		if n.Lasts() {
+			kept = "until the " + n.Kind + " is deleted"
+		}
+		p.Line("  %s (set %s, kept %s)", describeNote(n), page.Ago(now, n.Set), kept)
+	})
+}
+
+func describeNote(n *journal.Note) string {
+	owner, value := n.Policy, printable.Clip(n.Text, shownText)
+	if n.Observed {
+		owner += " (observing)"
+	}
+	if n.Number != 0 {
+		value = strconv.FormatInt(n.Number, 10) + page.Prefixed(", ", value)
+	}
+	return fmt.Sprintf("%s: %s%s", owner, n.Key, page.Prefixed(" = ", value))
+}
+
+// Stages are the calls that may be holding a pod up, although they name none. kubelet
+// stages a volume before it publishes it, and only the publish says which pod it is for.
+type Stages struct {
+	Running []Running         `json:"running,omitempty"`
+	Failing []history.Failing `json:"failing,omitempty"`
+}
+
+func (s Stages) empty() bool { return len(s.Running)+len(s.Failing) == 0 }
+
+func (s Stages) print(p *page.Page, now time.Time) {
+	if s.empty() {
+		return
+	}
+	p.Gap()
+	p.Line("A stage names no pod, so a pod may be waiting for one of these. Explain its volume ID for more.")
+	var lines []string
+	for _, r := range s.Running {
+		lines = append(lines, r.Volume+"  "+r.Method+"  running for "+page.Seconds(r.AgeSeconds)+", "+string(r.State))
+	}
+	p.Some("  ", lines, shownOfAKind, moreInJSON)
+	p.Some("  ", failingLines(s.Failing, now), shownOfAKind, moreInJSON)
 }

@@ -1,8 +1,10 @@
 package serve
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/modules"
@@ -61,16 +63,15 @@ func (d *driver) bypassInstances() {
 	d.instances.SetBypass(d.setup.bypassAll || d.broker.switches.Covers("", ""))
 }
 
-// bypassChanged frees the calls that a bypassed policy holds, and logs the rules.
+// bypassChanged frees the calls that a bypassed policy keeps waiting, and logs the rules.
 func (b *broker) bypassChanged() {
 	for _, d := range b.allDrivers() {
 		d.mu.Lock()
-		core, watcher := d.core, d.watcher
 		d.bypassInstances()
 		d.mu.Unlock()
-		if core != nil {
-			core.Reconsider()
-			watcher.Reconsider()
+		if now := d.snapshot(); now.core != nil {
+			now.core.Reconsider()
+			now.watcher.Reconsider()
 		}
 	}
 	rules := b.switches.Rules()
@@ -80,4 +81,43 @@ func (b *broker) bypassChanged() {
 	if len(rules) == 0 {
 		b.Log.Info("bypass is off")
 	}
+}
+
+// policiesInForce names the policies of the configured drivers, with those of their profiles.
+func (b *broker) policiesInForce() []string {
+	running, _ := b.snapshot()
+	loaded := slices.Clone(running.loaded)
+	for _, d := range b.configured() {
+		if i := slices.IndexFunc(loaded, func(l *modules.Driver) bool { return l.Listen == d.listen && l.Profile != nil }); i >= 0 {
+			loaded[i] = d.snapshot().setup.Driver
+		}
+	}
+	return policyNames(loaded)
+}
+
+const releaseWriteTimeout = 2 * time.Second
+
+// Release clears a volume's notes at once, also if that cannot be saved.
+func (b *broker) Release(_ context.Context, r admin.Release) (report.Release, error) {
+	result := report.Release{Query: r.Volume, Cleared: []report.ReleasedNote{}}
+	for _, d := range b.allDrivers() {
+		now := d.snapshot()
+		if now.core == nil {
+			result.Warnings = append(result.Warnings, "a driver has not answered yet, so its notes were not searched; try again once it has")
+			continue
+		}
+		cleared, commit := now.core.Notes.Release(cmp.Or(now.cluster.VolumeID(r.Volume), r.Volume), r.Policy)
+		for _, n := range cleared {
+			result.Cleared = append(result.Cleared, report.ReleasedNote{Driver: now.key, Note: *n})
+		}
+		if err := commit.Wait(releaseWriteTimeout); err != nil {
+			result.Warnings = append(result.Warnings, fmt.Sprintf("this holds now, but a restart may bring the notes back: %v", err))
+		}
+	}
+	if len(result.Cleared) == 0 {
+		// The name is checked last, since a policy that has left the config may still have notes.
+		return result, admin.CheckPolicy(bypass.Change{On: true, Scope: bypass.Scope{Policy: r.Policy}}, b.policiesInForce(), b.switches)
+	}
+	b.Log.Info("notes released", "volume", r.Volume, "policy", r.Policy, "notes", len(result.Cleared))
+	return result, nil
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"errors"
-	"fmt"
 	"os"
 
 	"github.com/spf13/cobra"
@@ -40,13 +39,8 @@ It also runs as a Helm post-renderer and as a Kustomize function.`,
 		if f.Changed("http-port") {
 			o.HTTPPort = port
 		}
-		for _, name := range []string{"node-config", "controller-config", "image", "pull-secret"} {
-			if f.Changed(name) && f.Lookup(name).Value.String() == "" {
-				return fmt.Errorf("--%s is empty; give it a value, or leave it out", name)
-			}
-		}
-		if f.Changed("driver-container") && len(o.DriverContainers) == 0 {
-			return errors.New("--driver-container is empty; give it a value, or leave it out")
+		if err := notEmpty(cmd, "node-config", "controller-config", "image", "pull-secret", "driver-container"); err != nil {
+			return err
 		}
 		if in, err := os.Stdin.Stat(); err == nil && in.Mode()&os.ModeCharDevice != 0 {
 			return errors.New("the manifests go on standard input, as in csiward inject < driver.yaml")
@@ -58,8 +52,30 @@ It also runs as a Helm post-renderer and as a Kustomize function.`,
 		for _, note := range notes {
 			cmd.PrintErrln(note)
 		}
-		_, err = cmd.OutOrStdout().Write(manifests)
-		return err
+		return write(cmd, manifests, nil)
+	}
+	return cmd
+}
+
+func monitoringCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "monitoring [podmonitor] [rules] [dashboard]",
+		Short: "Print a PodMonitor, alert rules and a dashboard for the injected sidecars",
+		Long: `Print a PodMonitor and a PrometheusRule for the Prometheus operator, and a ConfigMap with a Grafana dashboard.
+Apply them once in a cluster: they cover the sidecars of all drivers, in all namespaces. Name parts to get only those.`,
+		Example: `  csiward monitoring -n monitoring --label release=prometheus | kubectl apply -f -
+  csiward monitoring podmonitor rules > monitoring.yaml`,
+		ValidArgs: []string{"podmonitor", "rules", "dashboard"},
+		Args:      cobra.ArbitraryArgs,
+	}
+	var o deploy.MonitoringOptions
+	cmd.Flags().StringVarP(&o.Namespace, "namespace", "n", "", "the `namespace` of the objects (default: left to kubectl)")
+	cmd.Flags().StringToStringVar(&o.Labels, "label", nil, "a `KEY=VALUE` by which Prometheus or Grafana selects the objects; may be repeated")
+
+	cmd.RunE = func(cmd *cobra.Command, parts []string) error {
+		o.Parts = parts
+		manifests, err := deploy.Monitoring(o)
+		return write(cmd, manifests, err)
 	}
 	return cmd
 }

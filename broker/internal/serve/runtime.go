@@ -1,0 +1,49 @@
+package serve
+
+import (
+	"os"
+	"runtime"
+	"runtime/debug"
+	"slices"
+
+	"github.com/csiward/csiward/broker/internal/config"
+)
+
+// maxThreads is enough for Wasm, and keeps the broker small on a node with many cores.
+const maxThreads = 4
+
+// fitThreads sets how many threads run Go code. A single thread gives the lowest latency,
+// since passing a call between goroutines wakes no other thread. Only Wasm needs more.
+// It never goes back to one: a module stays in use if the config that drops it is refused.
+func (b *broker) fitThreads(c *config.Config) {
+	switch {
+	case !b.SetThreads || b.manyThreads:
+	case slices.ContainsFunc(c.Drivers, runsWasm):
+		b.manyThreads = true
+		runtime.SetDefaultGOMAXPROCS()
+		runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), maxThreads))
+	default:
+		runtime.GOMAXPROCS(1)
+	}
+}
+
+func runsWasm(d config.Driver) bool {
+	return slices.ContainsFunc(d.Policies, func(p config.Policy) bool { return p.Wasm != "" && p.Mode != config.Off })
+}
+
+const (
+	// By default Go lets the heap grow to twice what is in use. From manyRecords on, which take
+	// about 15 MB, the room for garbage stays that size, down to leastGCPercent.
+	manyRecords    = 12_000
+	leastGCPercent = 15
+)
+
+// fitCollector trades CPU for memory while the journal is large. It leaves a
+// process alone that the broker does not own, or whose GOGC is set.
+func (b *broker) fitCollector(records int) {
+	percent := max(100*manyRecords/max(records, manyRecords), leastGCPercent)
+	if b.SetThreads && percent != b.gcPercent && os.Getenv("GOGC") == "" {
+		b.gcPercent = percent
+		debug.SetGCPercent(percent)
+	}
+}
