@@ -1,19 +1,33 @@
-// Package deploy adds csiward to the Kubernetes manifests of a CSI driver.
+// Package deploy adds csiward to the Kubernetes manifests of a CSI driver, or takes it out.
+//
+// It serves the csiward command, and is not a Go API: only plugins/policy and plugins/module are.
 package deploy
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"regexp"
+	"strconv"
 	"strings"
 	"unicode"
 
-	"github.com/csiward/csiward/deploy/internal/inject"
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/csiward/csiward/deploy/internal/yamledit"
 )
 
-const maxInput = 16 << 20
+const (
+	maxInput        = 16 << 20
+	defaultHTTPPort = 9810
+)
+
+var (
+	imageForm = regexp.MustCompile(`^[A-Za-z0-9\[][\w.:/@\[\]-]*$`)
+	notInTag  = regexp.MustCompile(`[^\w.-]`)
+)
 
 // Options say what to inject. On a workload that has the sidecar, only what is
 // set here changes, and callers that pass the broker by are pointed at it again.
@@ -49,11 +63,7 @@ func Inject(ctx context.Context, in io.Reader, o Options) (manifests []byte, not
 	if len(data) > maxInput {
 		return nil, nil, fmt.Errorf("the input is over %d MiB; give only the driver's manifests", maxInput>>20)
 	}
-	manifests, notes, err = inject.Run(ctx, data, inject.Options{
-		NodeConfig: o.NodeConfig, ControllerConfig: o.ControllerConfig, Image: o.Image, DefaultImage: defaultImage(o.Version),
-		HTTPPort: o.HTTPPort, Namespace: o.Namespace, PullSecret: o.PullSecret, Remove: o.Remove,
-		DriverContainers: o.DriverContainers, Strict: o.Strict,
-	})
+	manifests, notes, err = inject(ctx, data, o)
 	if err != nil {
 		return nil, nil, errors.New(printable(err.Error()))
 	}
@@ -63,9 +73,8 @@ func Inject(ctx context.Context, in io.Reader, o Options) (manifests []byte, not
 	return manifests, notes, nil
 }
 
-var notInTag = regexp.MustCompile(`[^\w.-]`)
-
-func defaultImage(version string) string {
+func (o Options) defaultImage() string {
+	version := o.Version
 	if version == "" || version == "(devel)" {
 		version = "dev"
 	}
@@ -79,4 +88,82 @@ func printable(text string) string {
 		}
 		return c
 	}, text)
+}
+
+func (o Options) check() error {
+	switch {
+	case o.Remove && (o.NodeConfig+o.ControllerConfig+o.Image+o.PullSecret != "" || o.HTTPPort != nil || len(o.DriverContainers) > 0):
+		return errors.New("--remove takes the sidecar out, so it goes with no config, --image, --pull-secret, --driver-container or --http-port")
+	case !o.Remove && !imageForm.MatchString(cmp.Or(o.Image, o.defaultImage())):
+		return fmt.Errorf("--image %q is not an image's name; write one such as registry.example/csiward:1.0", o.Image)
+	case o.HTTPPort != nil && (*o.HTTPPort < 0 || *o.HTTPPort > 65535):
+		return fmt.Errorf("--http-port is %d; give a port up to 65535, or 0 for no HTTP", *o.HTTPPort)
+	case o.PullSecret != "" && len(validation.IsDNS1123Subdomain(o.PullSecret)) > 0:
+		return fmt.Errorf("--pull-secret %q is not a Secret's name; use lower-case letters, digits, dots and dashes", o.PullSecret)
+	}
+	return checkNamespace(o.Namespace)
+}
+
+func checkNamespace(namespace string) error {
+	if namespace != "" && len(validation.IsDNS1123Label(namespace)) > 0 {
+		return fmt.Errorf("--namespace %q is not a namespace's name; use lower-case letters, digits and dashes", namespace)
+	}
+	return nil
+}
+
+// withFunctionConfig reads the options that Kustomize passes in a ResourceList.
+// They fill in what the flags leave out.
+func withFunctionConfig(o Options, documents *yamledit.Node) (Options, error) {
+	for _, document := range documents.Children {
+		config := document.Get("functionConfig")
+		settings := cmp.Or(config.Get("spec"), config.Get("data"))
+		if document.Text("kind") != "ResourceList" || settings == nil {
+			continue
+		}
+		for _, setting := range settings.Children {
+			if err := o.set(setting); err != nil {
+				return o, fmt.Errorf("functionConfig: %q %w", setting.Key, err)
+			}
+		}
+	}
+	return o, nil
+}
+
+func (o *Options) set(setting *yamledit.Node) error {
+	text := setting.Text()
+	if !setting.Is(yamledit.Scalar) {
+		return errors.New("must be a single value")
+	}
+	switch setting.Key {
+	case "nodeConfig":
+		o.NodeConfig = cmp.Or(o.NodeConfig, text)
+	case "controllerConfig":
+		o.ControllerConfig = cmp.Or(o.ControllerConfig, text)
+	case "image":
+		o.Image = cmp.Or(o.Image, text)
+	case "pullSecret":
+		o.PullSecret = cmp.Or(o.PullSecret, text)
+	case "namespace":
+		o.Namespace = cmp.Or(o.Namespace, text)
+	case "httpPort":
+		port, err := strconv.Atoi(text)
+		if err != nil {
+			return fmt.Errorf("is %q; write a port, or 0 for no HTTP", text)
+		}
+		o.HTTPPort = cmp.Or(o.HTTPPort, &port)
+	case "driverContainer":
+		if len(o.DriverContainers) == 0 {
+			o.DriverContainers = strings.Split(text, ",")
+		}
+	case "remove", "strict":
+		on, err := strconv.ParseBool(text)
+		if err != nil {
+			return fmt.Errorf("is %q; write true or false", text)
+		}
+		o.Remove = o.Remove || on && setting.Key == "remove"
+		o.Strict = o.Strict || on && setting.Key == "strict"
+	default:
+		return errors.New("is not a setting; use nodeConfig, controllerConfig, image, pullSecret, httpPort, namespace, driverContainer, strict or remove")
+	}
+	return nil
 }

@@ -13,6 +13,7 @@ import (
 
 	"github.com/csiward/csiward/broker"
 	"github.com/csiward/csiward/deploy/internal/bundle"
+	"github.com/csiward/csiward/plugins"
 )
 
 // PackModules returns the ConfigMaps that the chart's modulesConfigMap takes, for Wasm
@@ -28,7 +29,7 @@ func PackModules(ctx context.Context, name string, files []string) (manifests []
 			return nil, nil, fmt.Errorf("%q cannot be a key of the ConfigMap; give each file its own name, of letters, digits, dots, _ and -", key)
 		}
 		if covers[key], err = broker.PolicyCovers(ctx, file); err == nil {
-			modules[key], err = bundle.Gzipped(file)
+			modules[key], err = plugins.ReadWasmGzipped(file)
 		}
 		if err != nil {
 			return nil, nil, err

@@ -1,14 +1,18 @@
 // Package plugins runs policy modules: compiled in, as Wasm, or as go-plugin
 // programs. Whatever a module does, a call returns: with its answer, or with an
-// error that says what went wrong.
+// error that says what went wrong. It also scaffolds and builds policies.
+//
+// It serves the csiward command, and is not a Go API: only plugins/policy and plugins/module are.
 package plugins
 
 import (
 	"context"
-	"log/slog"
-	"time"
+	"fmt"
 
 	"github.com/csiward/csiward/plugins/internal/contain"
+	"github.com/csiward/csiward/plugins/internal/panics"
+	"github.com/csiward/csiward/plugins/internal/program"
+	"github.com/csiward/csiward/plugins/internal/wasm"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -24,31 +28,94 @@ type Module interface {
 	// module finishes the decision unharmed.
 	Decide(ctx context.Context, e *policy.Event) (*policy.Decision, error)
 
-	// Close frees all that the module holds. No Decide may be running.
+	// Close frees all that the module uses. No Decide may be running.
 	Close() error
 }
 
-// QuotedError is the part of a failure that quotes the module: its panic, its
-// stderr or its own error message. The text is Label, which is the host's,
-// followed by Quote, which may hold anything that the module has seen.
+// QuotedError is the part of a failure that quotes the module.
 type QuotedError = contain.QuotedError
 
 // Options say how to load a module.
-type Options struct {
-	// Config is handed to the module's configure.
-	Config *policy.Config
-	// Wasm, if set, is the content of a Wasm module's file, which is then not read.
-	Wasm string
-	// SHA256, if set, is the hex digest that the module's file must have.
-	SHA256 string
-	// Timeout bounds one decision, from when the module gets it. Zero means
-	// 250ms for Wasm and 5s for a program.
-	Timeout time.Duration
-	// Memory bounds one Wasm instance, in bytes. Zero means 64 MiB.
-	Memory int64
-	// CacheDir, if set, keeps compiled Wasm code between loads, and holds a
-	// starting program's socket. Only the broker's user may be able to write it.
-	CacheDir string
-	// Log gets the module's own log lines. Nil discards them.
-	Log *slog.Logger
+type Options = contain.Options
+
+// OpenWasm loads the Wasm module at path, plain, gzipped or in parts, and configures it.
+// The module sees no file, network or environment. ctx bounds only the load.
+func OpenWasm(ctx context.Context, path string, o Options) (Module, error) {
+	m, err := wasm.Open(ctx, path, o)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return m, nil
+}
+
+// ReadWasm returns the plain Wasm in a file that [OpenWasm] takes.
+func ReadWasm(path string) ([]byte, error) {
+	module, err := wasm.Read(path, Options{})
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return module, nil
+}
+
+// ReadWasmGzipped is [ReadWasm], gzipped.
+func ReadWasmGzipped(path string) ([]byte, error) {
+	module, err := ReadWasm(path)
+	if err != nil {
+		return nil, err
+	}
+	return zip(module), nil
+}
+
+// WasmPart is a piece of a module's file. Its name is its SHA-256.
+type WasmPart = wasm.Part
+
+// SplitWasm cuts a module's file into parts of at most size bytes. Their list
+// stands for the file wherever the parts lie beside it.
+func SplitWasm(file []byte, size int) (list []byte, parts []WasmPart) { return wasm.Split(file, size) }
+
+// WasmParts names the parts that the file at path lists, if it is such a list.
+func WasmParts(path string) []string { return wasm.Parts(path) }
+
+// OpenExec starts the go-plugin program at path and configures it. The program
+// is not sandboxed: it has this process's user and files. ctx bounds only the load.
+func OpenExec(ctx context.Context, path string, o Options) (Module, error) {
+	m, err := program.Open(ctx, path, o)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return m, nil
+}
+
+// OpenBuiltin runs p in this process. A panic in it is returned as an error.
+func OpenBuiltin(p policy.Policy, o Options) (_ Module, err error) {
+	defer recoverInto(&err)
+	log := func(line string) {
+		if o.Log != nil {
+			o.Log.Info("module log", "line", line)
+		}
+	}
+	return &builtin{policy: p, manifest: policy.Configure(p, o.Config, log)}, nil
+}
+
+type builtin struct {
+	policy   policy.Policy
+	manifest *policy.Manifest
+}
+
+func (b *builtin) Manifest() *policy.Manifest { return b.manifest }
+
+func (b *builtin) Decide(_ context.Context, e *policy.Event) (_ *policy.Decision, err error) {
+	defer recoverInto(&err)
+	if d := b.policy.Decide(e); d != nil {
+		return d, nil
+	}
+	return &policy.Decision{}, nil
+}
+
+func (b *builtin) Close() error { return nil }
+
+func recoverInto(err *error) {
+	if r := recover(); r != nil {
+		*err = contain.Reported(panics.Describe(r))
+	}
 }

@@ -1,5 +1,7 @@
 // Package policies lists csiward's built-in policies. Each is written on the
 // public SDK alone, in a folder of its own name.
+//
+// These packages serve the broker, and are not a Go API: only plugins/policy and plugins/module are.
 package policies
 
 import (

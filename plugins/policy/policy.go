@@ -48,7 +48,10 @@
 // GetVolumeId() reads it from a nil message too.
 package policy
 
-import "time"
+import (
+	"strings"
+	"time"
+)
 
 // Policy decides what happens around CSI calls.
 type Policy interface {
@@ -117,4 +120,54 @@ func (x *Event) Now() time.Time { return time.UnixMilli(x.GetNowMs()) }
 // ReaderOnly reports whether the mode allows no writer.
 func (x AccessMode) ReaderOnly() bool {
 	return x == AccessMode_SINGLE_NODE_READER_ONLY || x == AccessMode_MULTI_NODE_READER_ONLY
+}
+
+// VolumeNote returns the note that the policy keeps under this key for the
+// call's volume, or nil. The hook must ask for [Fact_NOTES].
+func (x *Event) VolumeNote(key string) *Note { return x.GetFacts().GetNotes().GetVolume()[key] }
+
+// SharedNote returns the note that the whole policy keeps under this key, or
+// nil. The hook must ask for [Fact_SHARED_NOTES].
+func (x *Event) SharedNote(key string) *Note { return x.GetFacts().GetNotes().GetShared()[key] }
+
+// Total returns the sum of all volumes' summed notes with this key. The hook
+// must ask for [Fact_SHARED_NOTES].
+func (x *Event) Total(key string) int64 { return x.GetFacts().GetNotes().GetTotals()[key] }
+
+// SetNote sets a note of the call's volume.
+func SetNote(key, text string, keep time.Duration) *NoteChange {
+	return &NoteChange{Key: key, Text: text, KeepMs: keep.Milliseconds()}
+}
+
+// ClearNote clears a note of the call's volume.
+func ClearNote(key string) *NoteChange { return &NoteChange{Key: key, Clear: true} }
+
+// Remember changes notes, and nothing else.
+func Remember(changes ...*NoteChange) *Decision { return &Decision{Notes: changes} }
+
+// HeldKey is the key of the note that marks a volume as held, with the cause as
+// its text. The broker lists such volumes in its status, and counts them. The
+// note itself stops nothing: the policy rejects the calls.
+const HeldKey = "held"
+
+// SplitFlags returns the single flags in a list of mount flags. An entry may
+// hold several, joined by commas, and a comma between double quotes belongs to
+// its value, as in an SELinux context.
+func SplitFlags(entries []string) []string {
+	var flags []string
+	for _, entry := range entries {
+		start, quoted := 0, false
+		for i := 0; i <= len(entry); i++ {
+			switch {
+			case i < len(entry) && entry[i] == '"':
+				quoted = !quoted
+			case i == len(entry) || entry[i] == ',' && !quoted:
+				if flag := strings.TrimSpace(entry[start:i]); flag != "" {
+					flags = append(flags, flag)
+				}
+				start = i + 1
+			}
+		}
+	}
+	return flags
 }

@@ -91,7 +91,7 @@ func (p *attachments) list(e *policy.Event) *policy.Decision {
 		if len(volumes) == 0 || volumes[len(volumes)-1].VolumeId != a.GetVolumeId() {
 			volumes = append(volumes, &policy.ListedVolume{VolumeId: a.GetVolumeId()})
 		}
-		if volume := volumes[len(volumes)-1]; settled(a) && !slices.Contains(repeated, a) {
+		if volume := volumes[len(volumes)-1]; inUse(a) && !slices.Contains(repeated, a) {
 			volume.PublishedNodeIds = append(volume.PublishedNodeIds, a.GetNodeId())
 		}
 	}
@@ -102,17 +102,17 @@ func (p *attachments) list(e *policy.Event) *policy.Decision {
 	}
 }
 
-// settled reports whether the attachment is in use. The attacher is at work on any other already.
-func settled(a *policy.Attachment) bool {
+// inUse reports whether the attachment is in use. The attacher is at work on any other already.
+func inUse(a *policy.Attachment) bool {
 	return a.GetConfirmedMs() != 0 || a.GetAttached() && !a.GetDeleting()
 }
 
 // choose returns the attachments to leave out of this page. It starts at a random
-// one of those that are due, so that some whose repeat keeps failing hold up no others.
+// one of those that are due, so that some whose repeat keeps failing delay no others.
 func (p *attachments) choose(e *policy.Event) (dueCount int, repeated []*policy.Attachment) {
 	page := e.GetFacts().GetAttachments()
 	due := slices.DeleteFunc(slices.Clone(page.GetEntries()), func(a *policy.Attachment) bool {
-		return !settled(a) || e.GetNowMs() <= p.dueMs(a, page.GetFirstListingMs())
+		return !inUse(a) || e.GetNowMs() <= p.dueMs(a, page.GetFirstListingMs())
 	})
 	if len(due) == 0 {
 		return 0, nil

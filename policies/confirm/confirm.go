@@ -85,7 +85,7 @@ func (p *confirm) afterDetach(e *policy.Event) *policy.Decision {
 	return p.doubt(e, key, "ControllerGetVolume still shows the volume on "+strings.Join(nodes, ", "))
 }
 
-// detachKey holds a hash, since a node ID can be longer than a key.
+// detachKey contains a hash, since a node ID can be longer than a key.
 func detachKey(node string) string {
 	hash := fnv.New64a()
 	_, _ = hash.Write([]byte(node))

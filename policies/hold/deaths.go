@@ -12,12 +12,12 @@ import (
 const (
 	// firstWait is the most that a sound pod loses if something else kills its driver twice.
 	firstWait = time.Minute
-	// noticing is about how long the core takes to see a death after a lost call, and settling well over it.
+	// noticing is about how long the core takes to see a death after a lost call, and lookBack well over it.
 	noticing = 5 * time.Second
-	settling = 30 * time.Second
-	// suspicion is how long after a death the calls that were running take turns, of at most turn each.
+	lookBack = 30 * time.Second
+	// suspicion is how long after a death the calls that were running go one at a time, for at most slot each.
 	suspicion = 10 * time.Minute
-	turn      = 30 * time.Second
+	slot      = 30 * time.Second
 )
 
 // afterLoss holds a call that has killed the driver often enough, or else notes from when deaths count.
@@ -25,7 +25,7 @@ func (p *hold) afterLoss(e *policy.Event) (d *policy.Decision, held bool) {
 	if e.GetOutcome().GetDelivery() != policy.Delivery_LOST {
 		return policy.Remember(), false
 	}
-	since, note := e.GetNowMs()-settling.Milliseconds(), e.VolumeNote(sinceKey)
+	since, note := e.GetNowMs()-lookBack.Milliseconds(), e.VolumeNote(sinceKey)
 	if deaths := e.GetFacts().GetDeaths(); note != nil {
 		since = note.GetNumber()
 	} else if len(deaths) > 0 {
@@ -87,8 +87,8 @@ func awaitTrial(e *policy.Event, held, wait *policy.Note) *policy.Decision {
 	return d
 }
 
-// takeTurns keeps the calls that were running at a death apart, so that the next one shows which is to blame.
-func takeTurns(e *policy.Event) *policy.Decision {
+// isolateSuspects keeps the calls that were running at a death apart, so that the next one shows which is to blame.
+func isolateSuspects(e *policy.Event) *policy.Decision {
 	since := e.GetNowMs() - suspicion.Milliseconds()
 	if e.VolumeNote(waitKey) != nil { // A trial has waited long enough for the deaths before it.
 		since = max(since, e.VolumeNote(sinceKey).GetNumber())
@@ -99,7 +99,7 @@ func takeTurns(e *policy.Event) *policy.Decision {
 	return &policy.Decision{
 		Reason:   "this call was running when the driver died, so it takes turns with the others that were",
 		Ground:   policy.Ground_SUSPICION,
-		Schedule: &policy.Schedule{Queues: []*policy.Queue{{Key: "suspects", Concurrency: 1, SlotMs: turn.Milliseconds()}}},
+		Schedule: &policy.Schedule{Queues: []*policy.Queue{{Key: "suspects", Concurrency: 1, SlotMs: slot.Milliseconds()}}},
 	}
 }
 

@@ -109,7 +109,7 @@ func (p *hold) before(e *policy.Event) *policy.Decision {
 			return d
 		}
 	}
-	return takeTurns(e)
+	return isolateSuspects(e)
 }
 
 func afterSuccess(e *policy.Event) *policy.Decision {

@@ -20,7 +20,7 @@ type limits struct {
 }
 
 type cooldown struct {
-	on    failure.Pattern
+	on    *failure.Pattern
 	pause time.Duration
 }
 

@@ -8,7 +8,7 @@ import (
 )
 
 // planDetach sends a detach under every ID that its node is known by. All of
-// them, because a driver answers OK to a detach from a node that does not hold
+// them, because a driver answers OK to a detach from a node that does not have
 // the volume.
 func (p *nodeid) planDetach(e *policy.Event) *policy.Decision {
 	id, facts := e.GetRequest().GetNodeId(), e.GetFacts().GetAttachments()

@@ -26,8 +26,7 @@ func New() policy.Policy { return &nodeid{} }
 func (p *nodeid) Configure(s *policy.Setup) *policy.Manifest {
 	p.aliases = policy.Objects(s.Settings, "aliases", "Other spellings of node IDs. The first that matches counts.", readAlias)
 	p.codes = s.Codes("codes", []policy.Code{policy.Code_NOT_FOUND}, "The codes with which the driver says that it does not know a node ID.")
-	p.gone = policy.Object(s.Settings, "gone", "A detach error that means that the machine no longer exists.",
-		func(s *policy.Settings) *failure.Pattern { return new(failure.ReadRequired(s)) })
+	p.gone = policy.Object(s.Settings, "gone", "A detach error that means that the machine no longer exists.", failure.ReadRequired)
 	if i := slices.IndexFunc(p.codes, func(c policy.Code) bool { return !c.Final() }); i >= 0 {
 		s.Problem("codes", fmt.Sprintf("after %s the call may still take effect, so it cannot mean an unknown node; remove it", p.codes[i]))
 	}
@@ -119,14 +118,14 @@ func (p *nodeid) machineGone(e *policy.Event) *policy.Decision {
 		return nil
 	}
 	id, reported := e.GetRequest().GetNodeId(), e.GetFacts().GetReported()
-	holds := func(node string) bool {
+	isThisNode := func(node string) bool {
 		sent := func(n *policy.NodeOutcome) bool { return n.GetNodeId() == node }
 		return id == "" || node == id || node == p.aliasOf(id) || slices.ContainsFunc(e.GetOutcome().GetNodes(), sent)
 	}
 	switch {
 	case reported.GetFailed():
 		return policy.Report("the error matches gone, but the driver failed to say where the volume is attached")
-	case slices.ContainsFunc(reported.GetNodeIds(), holds):
+	case slices.ContainsFunc(reported.GetNodeIds(), isThisNode):
 		return policy.Report("the error matches gone, but the driver still reports the attachment")
 	}
 	return &policy.Decision{Answer: &policy.Answer{}, Reason: fmt.Sprintf("the error says that node %q is gone, so the volume counts as detached", id)}

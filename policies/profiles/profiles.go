@@ -1,4 +1,4 @@
-// Package profiles holds what is known of public CSI drivers, as one YAML file
+// Package profiles is what is known of public CSI drivers, as one YAML file
 // for each. docs/drivers.md describes the format.
 package profiles
 

@@ -2,6 +2,8 @@
 package readonly
 
 import (
+	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -170,4 +172,71 @@ func flagEntries(e *policy.Event) []string {
 // hasFlag reports whether the request has the flag once the edits so far are made.
 func hasFlag(e *policy.Event, flag string) bool {
 	return slices.Contains(policy.SplitFlags(flagEntries(e)), flag) && !slices.Contains(e.GetEdits().GetRemoveMountFlags(), flag)
+}
+
+// unwritable matches what mount(2), mount(8) and fsck say of a read-only device or export.
+var unwritable = regexp.MustCompile(`(?is)read[- ]only|write[- ]protect|\bEROFS\b|/dev/.*permission denied|permission denied.*/dev/`)
+
+// repeatReadonly is for a reader's disk that was attached read-only, where a writable mount cannot
+// succeed. It must not follow any other error, which may pass: kubelet sends only the first of a volume's access
+// modes, so the pod may be one that writes, and would have started with the caller's own repeat.
+func repeatReadonly(e *policy.Event) *policy.Decision {
+	outcome, past, edit := e.GetOutcome(), e.GetFacts().GetPast(), readonlyEdits(e)
+	refused := mountFailed(outcome) || outcome.GetDelivery() == policy.Delivery_ANSWERED &&
+		(outcome.GetCode() == policy.Code_INVALID_ARGUMENT || outcome.GetCode() == policy.Code_PERMISSION_DENIED)
+	if !refused || edit.SizeVT() == 0 || !unwritable.MatchString(outcome.GetMessage()) {
+		return nil
+	}
+	d := &policy.Decision{
+		Reason: "the access mode is " + e.GetRequest().GetAccessMode().String() + " and the writable call failed, so it is repeated read-only",
+		Retry:  &policy.Retry{Edit: edit},
+	}
+	switch {
+	case !past.GetLeftover():
+		return d
+	case past.GetUndoAllowed() && e.GetFacts().GetTarget().GetEmpty():
+		d.Undo = true // nothing is repeated over a leftover, even a bare directory
+		return d.On(policy.Ground_SUSPICION)
+	default:
+		return nil // The mount itself has worked, and the caller's own repeat may accept it.
+	}
+}
+
+type verifier struct{ settle time.Duration }
+
+// Verifier returns the check alone. The broker runs it for any other policy that makes a publish read-only.
+func Verifier() policy.Policy { return &verifier{} }
+
+func (v *verifier) Configure(s *policy.Setup) *policy.Manifest {
+	v.settle = settle.Read(s.Settings)
+	return &policy.Manifest{Hooks: []*policy.Hook{verifyHook()}, SkipsLivePublishes: true}
+}
+
+func (v *verifier) Decide(e *policy.Event) *policy.Decision {
+	return verify(e, v.settle, "it makes this publish read-only", "let the pod write by leaving the volume out of the policy")
+}
+
+func verifyHook() *policy.Hook {
+	return &policy.Hook{Methods: []string{policy.NodePublishVolume}, AfterSuccess: true, Facts: []policy.Fact{policy.Fact_PAST, policy.Fact_MOUNTS}}
+}
+
+func verify(e *policy.Event, wait time.Duration, why, wayOut string) *policy.Decision {
+	target, path := e.GetFacts().GetTarget(), e.GetRequest().GetTargetPath()
+	isNew := e.GetFacts().GetPast().GetLastSuccessMs() == 0
+	switch {
+	case isBlock(e), e.GetRequest().GetReadonly():
+		return nil // The container runtime enforces the caller's own readonly.
+	case !target.GetMounted():
+		d := policy.Report(fmt.Sprintf("%s, but the broker sees no mount at %s to verify", why, path))
+		if target != nil && isNew {
+			return settle.First(wait, d)
+		}
+		return d
+	case slices.Contains(target.GetOptions(), "ro"), slices.Contains(target.GetSuperOptions(), "ro"):
+		return nil
+	case isNew && (e.GetEdits().GetReadonly() || slices.Contains(e.GetEdits().GetAddMountFlags(), "ro")):
+		return policy.Fail(policy.Code_FAILED_PRECONDITION, fmt.Sprintf(
+			"%s, but the driver mounted %s writable; set readOnly on the pod's claim, or %s", why, path, wayOut))
+	}
+	return policy.Report(fmt.Sprintf("%s, but %s is writable; it was not published under this policy, and is left as it is", why, path))
 }

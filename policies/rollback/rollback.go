@@ -18,10 +18,7 @@ func New() policy.Policy { return &rollback{} }
 func (p *rollback) Configure(s *policy.Setup) *policy.Manifest {
 	p.seesMounts = s.SeesMounts
 	p.fills = s.Bool("fills", false, "The driver fills each volume after mounting it, so what a failed attempt left is never of use.")
-	p.except = policy.Object(s.Settings, "except", "An error that matches is left as it is, with its mount.", func(s *policy.Settings) *failure.Pattern {
-		pattern := failure.ReadRequired(s)
-		return &pattern
-	})
+	p.except = policy.Object(s.Settings, "except", "An error that matches is left as it is, with its mount.", failure.ReadRequired)
 	m := &policy.Manifest{
 		Name:    "rollback",
 		Summary: "Undoes what a failed first stage or publish left behind.", SkipsLivePublishes: true,
@@ -66,7 +63,7 @@ func (p *rollback) excepts(o *policy.Outcome) bool {
 	return p.except != nil && p.except.MatchesAnswer(o)
 }
 
-// undo has proof where the mount holds only what the failed attempt put there. A disk or
+// undo has proof where the mount contains only what the failed attempt put there. A disk or
 // a share has its data whatever step failed after the mount, so a pod may well run on it.
 func (p *rollback) undo(e *policy.Event, reason string) *policy.Decision {
 	d := &policy.Decision{Undo: true, Reason: reason, Ground: policy.Ground_SUSPICION}

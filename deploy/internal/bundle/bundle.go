@@ -5,11 +5,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/csiward/csiward/broker"
 	"github.com/csiward/csiward/internal/printable"
+	"github.com/csiward/csiward/plugins"
 )
 
 // Bundle is the content of a ConfigMap, and what it needs of the pod.
@@ -19,7 +22,7 @@ type Bundle struct {
 	Profiles map[string]string
 	// Modules are gzipped, under the names by which Config refers to them.
 	Modules Files
-	// Parts are further ConfigMaps, for modules that one cannot hold.
+	// Parts are further ConfigMaps, for modules that do not fit in one.
 	Parts  []Files
 	Access Access
 	// Lists is set if a policy lists attachments. It needs a token, and no right that the attacher lacks.
@@ -28,7 +31,7 @@ type Bundle struct {
 	Notes bool
 	// Devices is set if a policy needs the node's /dev.
 	Devices bool
-	// InImage are the modules that the image has to hold.
+	// InImage are the modules that the image has to supply.
 	InImage []string
 	// PodPolicies match on keys that kubelet sends only with podInfoOnMount.
 	PodPolicies []string
@@ -79,7 +82,7 @@ func Load(ctx context.Context, file string, node bool) (*Bundle, error) {
 	return b, b.pack(d.Policies)
 }
 
-// collectNeeds notes what each policy needs, and refuses a module that a ConfigMap cannot hold.
+// collectNeeds notes what each policy needs, and refuses a module that a ConfigMap cannot carry.
 func (b *Bundle) collectNeeds(policies []broker.PolicyOutline) error {
 	for _, p := range policies {
 		if module := p.Wasm + p.Exec; strings.HasPrefix(module, imageDir) {
@@ -172,4 +175,61 @@ func (b *Bundle) Fits(ctx context.Context, f Flags) error {
 		return fmt.Errorf("%s has seesMounts, but %s; remove that key", b.file, whyNoMounts)
 	}
 	return nil
+}
+
+// Unpack is [Load] for the content of ConfigMaps, which it writes to dir.
+func Unpack(ctx context.Context, files Files, dir string, node bool) (*Bundle, error) {
+	for key, data := range files {
+		if !keyForm.MatchString(key) {
+			continue
+		}
+		if err := os.WriteFile(filepath.Join(dir, key), data, 0o600); err != nil {
+			return nil, err
+		}
+	}
+	file := filepath.Join(dir, ConfigKey)
+	// Loading starts a program, and whoever can edit a ConfigMap must not choose one on this machine.
+	for _, program := range broker.Programs(placeholderFlags(file, node)) {
+		if !strings.HasPrefix(filepath.Clean(program), imageDir) {
+			return nil, fmt.Errorf("%s names the program %q, which is not under %s", file, program, imageDir)
+		}
+	}
+	return Load(ctx, file, node)
+}
+
+// These figures follow from the measurements in docs/performance.md.
+const (
+	// BaseMemory is enough for a broker with built-ins and rules.
+	BaseMemory = 64 << 20
+	// A Wasm module's compiled code and instances take about this many times its size.
+	wasmFactor = 18
+	// goModuleMemory is what the SDK's usual module takes. It also stands for a module that is not at hand.
+	goModuleMemory = 64 << 20
+	programMemory  = 32 << 20
+	memoryStep     = 16 << 20
+)
+
+// Memory estimates what a broker with this config needs, in bytes.
+func (b *Bundle) Memory() int64 {
+	total := int64(BaseMemory)
+	for _, d := range b.outline.Drivers {
+		for _, p := range d.Policies {
+			total += policyMemory(p)
+		}
+	}
+	return (total + memoryStep - 1) / memoryStep * memoryStep
+}
+
+func policyMemory(p broker.PolicyOutline) int64 {
+	if p.Exec != "" {
+		return programMemory
+	}
+	if p.Wasm == "" {
+		return 0
+	}
+	module, err := plugins.ReadWasm(p.Wasm)
+	if err != nil {
+		return goModuleMemory
+	}
+	return wasmFactor * int64(len(module))
 }

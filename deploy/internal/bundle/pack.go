@@ -7,13 +7,17 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/csiward/csiward/broker"
 	"github.com/csiward/csiward/deploy/internal/yamledit"
+	"github.com/csiward/csiward/plugins"
 )
 
 const (
@@ -128,7 +132,7 @@ func (b *Bundle) packProfiles(documents *yamledit.Node) (size int, err error) {
 	return size, nil
 }
 
-// recordCovers tells the broker which calls to hold while the module is not loaded.
+// recordCovers tells the broker which calls must wait while the module is not loaded.
 func (b *Bundle) recordCovers(p broker.PolicyOutline, entry *yamledit.Node) {
 	covers, given := p.Covers, field(entry, "covers")
 	if p.Missing != "" && len(covers) == 0 && b.node && !p.Off {
@@ -145,7 +149,7 @@ func (b *Bundle) recordCovers(p broker.PolicyOutline, entry *yamledit.Node) {
 }
 
 func (b *Bundle) packModule(p broker.PolicyOutline, entry *yamledit.Node) (key string, err error) {
-	zipped, err := Gzipped(p.Wasm)
+	zipped, err := plugins.ReadWasmGzipped(p.Wasm)
 	if err != nil {
 		return "", err
 	}
@@ -211,4 +215,68 @@ func asList(n *yamledit.Node) []*yamledit.Node {
 		return []*yamledit.Node{n}
 	}
 	return n.Items()
+}
+
+const (
+	// MaxConfigMap is the API server's limit for the values of a ConfigMap.
+	MaxConfigMap = 1 << 20
+	// PartMaps is how many more ConfigMaps a pod mounts for modules in parts, as the chart does too.
+	// It mounts them before they exist, so that a module can grow with no restart.
+	PartMaps = 5
+	// Parts are smaller than a ConfigMap, so that the ends of modules waste little room.
+	partsPerMap = 16
+	partSize    = MaxConfigMap / partsPerMap
+)
+
+var (
+	keyForm      = regexp.MustCompile(`^[\w-][\w.-]{0,252}$`)
+	moduleSuffix = regexp.MustCompile(`(?i)(\.wasm)?(\.gz)?$`)
+)
+
+// Files are the binary values of a ConfigMap, by their keys.
+type Files = map[string][]byte
+
+// PartMap names the ConfigMap of parts with this index, after the one that has their lists.
+func PartMap(name string, i int) string { return name + "-part-" + strconv.Itoa(i+1) }
+
+// KeyOf is the key of a module's file in a ConfigMap, if its name makes a valid one.
+func KeyOf(file string) (key string, valid bool) {
+	key = moduleSuffix.ReplaceAllString(filepath.Base(file), "") + ".wasm.gz"
+	return key, keyForm.MatchString(key)
+}
+
+// Spread does nothing to modules that fit in room bytes. Otherwise it replaces each
+// with the list of its parts, and returns the ConfigMaps with those.
+func Spread(modules Files, room int) (partMaps []Files, err error) {
+	total := sizeOf(modules)
+	if total <= room {
+		return nil, nil
+	}
+	// A key may stand in only one of the ConfigMaps of a volume.
+	seen := map[string]bool{}
+	for _, key := range slices.Sorted(maps.Keys(modules)) {
+		var parts []plugins.WasmPart
+		modules[key], parts = plugins.SplitWasm(modules[key], partSize)
+		for _, part := range parts {
+			if seen[part.Name] {
+				continue
+			}
+			if len(seen)%partsPerMap == 0 {
+				partMaps = append(partMaps, Files{})
+			}
+			seen[part.Name], partMaps[len(partMaps)-1][part.Name] = true, part.Data
+		}
+	}
+	if len(partMaps) > PartMaps {
+		return nil, fmt.Errorf("the gzipped modules have %d KiB, and the broker's ConfigMaps hold %d MiB. "+
+			"Store the largest in a registry with csiward policy push", total>>10, PartMaps)
+	}
+	return partMaps, nil
+}
+
+func sizeOf(files Files) (size int) {
+	for _, data := range files {
+		size += len(data)
+	}
+	return size
 }

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/api/resource"
+
 	"github.com/csiward/csiward/deploy/internal/bundle"
 	"github.com/csiward/csiward/deploy/internal/wiring"
 	"github.com/csiward/csiward/deploy/internal/yamledit"
@@ -114,4 +116,74 @@ func (w *Workload) Flags() bundle.Flags {
 		Listen: value(listenFlag), Instance: value(instanceFlag), HTTPEndpoint: value(httpFlag), SeesMounts: w.arg(mountsFlag) != nil,
 		StateDir: w.container().Get("env").Named(stateVariable).Text("value"),
 	}
+}
+
+const dockerConfigDir = "/etc/csiward-pull-secret"
+
+// PullSecret names the Secret that the broker has credentials from, if any.
+func (w *Workload) PullSecret() string {
+	return w.spec.Get("volumes").Named(pullVolume).Text("secret", "secretName")
+}
+
+// SetPullSecret gives the broker the credentials in a Secret of either type that imagePullSecrets takes.
+func (w *Workload) SetPullSecret(name string) {
+	// The Secret is optional, since its loss must not keep the driver's pod from starting.
+	w.mount(volume{Name: pullVolume, Secret: secretSource{Name: name, Optional: true}}, volumeMount{MountPath: dockerConfigDir, ReadOnly: true})
+	w.addVariable("DOCKER_CONFIG", dockerConfigDir)
+}
+
+// addVariable leaves one that the sidecar has as it is.
+func (w *Workload) addVariable(name, value string) {
+	if env := ensureList(w.container(), "env"); env.Named(name) == nil {
+		env.Append(yamledit.From(variable{Name: name, Value: value}))
+	}
+}
+
+const (
+	devDir = "/dev"
+	// The runtime cannot make its usual /dev/termination-log in a read-only /dev, and would not start the container.
+	terminationKey, terminationLog = "terminationMessagePath", "/termination-log"
+)
+
+// SetDevices gives the broker the node's /dev, or takes it away, and reports whether that is a change.
+func (w *Workload) SetDevices(wanted bool) (changed bool) {
+	volumes, mounts := w.spec.Get("volumes"), w.container().Get("volumeMounts")
+	switch present := volumes.Named(devVolume); {
+	case wanted == (present != nil):
+		return false
+	case wanted:
+		w.mount(volume{Name: devVolume, HostPath: hostPath{devDir, "Directory"}}, volumeMount{MountPath: devDir, ReadOnly: true})
+		w.container().Set(terminationKey, yamledit.String(terminationLog))
+	default:
+		volumes.Remove(present)
+		mounts.Remove(mounts.Named(devVolume))
+		w.container().Remove(w.container().Get(terminationKey))
+	}
+	return true
+}
+
+func quantity(bytes int64) *resource.Quantity { return resource.NewQuantity(bytes, resource.BinarySI) }
+
+// FitMemory raises the sidecar's request to what a config's modules need, unless that alone would restart the
+// driver's pods: a new config is meant to reach running brokers. It returns a note for the user, or "".
+func (w *Workload) FitMemory(b *bundle.Bundle) (note string) {
+	needed := quantity(b.Memory())
+	below := func(key string) (text string, short bool) {
+		text = w.container().Text("resources", key, "memory")
+		has, err := resource.ParseQuantity(text)
+		return text, err == nil && has.Cmp(*needed) < 0
+	}
+	limit, limitShort := below("limits")
+	request, requestShort := below("requests")
+	switch {
+	case needed.Value() <= bundle.BaseMemory || !limitShort && !requestShort:
+		return "" // Without modules, any figure stands.
+	case limitShort:
+		return fmt.Sprintf("warning: %s: with this config the broker needs about %s of memory, and its limit is %s; raise the limit and the request", w, needed, limit)
+	case w.Restarts():
+		w.container().Get("resources", "requests", "memory").SetText(needed.String())
+		return fmt.Sprintf("%s: the sidecar's memory request is raised from %s to %s, for the config's modules", w, request, needed)
+	}
+	return fmt.Sprintf("warning: %s: with this config the broker needs about %s of memory, and requests %s; raise that when it suits you, as it would restart the driver's pods",
+		w, needed, request)
 }

@@ -26,10 +26,7 @@ func (w *Workload) Configure(b *bundle.Bundle, namespace string) []*yamledit.Nod
 	}
 	data := map[string]string{configFile: b.Config}
 	maps.Copy(data, b.Profiles)
-	objects := []*yamledit.Node{yamledit.From(object{
-		APIVersion: "v1", Kind: "ConfigMap", Metadata: owned(w.record.ID, w.configMapName(), w.Namespace()),
-		Data: data, BinaryData: b.Modules,
-	})}
+	objects := []*yamledit.Node{w.configMap(w.record.ID, w.configMapName(), data, b.Modules)}
 	objects = append(objects, w.configureNotes(w.SharesNotes(b))...)
 	if !b.Access.Any() {
 		w.record.RBAC = ""
@@ -39,13 +36,22 @@ func (w *Workload) Configure(b *bundle.Bundle, namespace string) []*yamledit.Nod
 	name := cmp.Or(w.record.RBAC, objectName(w.record.ID+"."+namespace))
 	w.record.RBAC = name
 	w.save()
-	return append(objects,
-		yamledit.From(object{APIVersion: rbacGroup + "/v1", Kind: "ClusterRole", Metadata: owned(name, name, ""), Rules: rules(b.Access, w.servesController())}),
-		yamledit.From(object{
-			APIVersion: rbacGroup + "/v1", Kind: "ClusterRoleBinding", Metadata: owned(name, name, ""),
-			RoleRef:  reference{APIGroup: rbacGroup, Kind: "ClusterRole", Name: name},
-			Subjects: []reference{{Kind: "ServiceAccount", Name: w.ServiceAccount(), Namespace: namespace}},
-		}))
+	return append(objects, w.grant("ClusterRole", owned(name, name, ""), rules(b.Access, w.servesController()), namespace)...)
+}
+
+func (w *Workload) configMap(id, name string, text map[string]string, binary bundle.Files) *yamledit.Node {
+	return yamledit.From(object{APIVersion: "v1", Kind: "ConfigMap", Metadata: owned(id, name, w.Namespace()), Data: text, BinaryData: binary})
+}
+
+// grant returns a Role or a ClusterRole, and its binding to the workload's service account.
+func (w *Workload) grant(kind string, meta metadata, rights []rule, accountNamespace string) []*yamledit.Node {
+	role := object{APIVersion: rbacGroup + "/v1", Kind: kind, Metadata: meta, Rules: rights}
+	binding := object{
+		APIVersion: role.APIVersion, Kind: kind + "Binding", Metadata: meta,
+		RoleRef:  reference{APIGroup: rbacGroup, Kind: kind, Name: meta.Name},
+		Subjects: []reference{{Kind: "ServiceAccount", Name: w.ServiceAccount(), Namespace: accountNamespace}},
+	}
+	return []*yamledit.Node{yamledit.From(role), yamledit.From(binding)}
 }
 
 // servesController reports whether the pod gets controller calls. A node's pod does if it has callers besides the registrar.
@@ -160,3 +166,94 @@ var notInName = regexp.MustCompile(`[^\w./:-]`)
 
 // shellWord makes a name safe to paste into a shell. It changes only names that Kubernetes would refuse.
 func shellWord(text string) string { return notInName.ReplaceAllString(text, "_") }
+
+func (w *Workload) partID(i int) string { return objectName(bundle.PartMap(w.record.ID, i)) }
+
+// configMaps names those of the config's volume: the config's own, and then any for modules' parts.
+func (w *Workload) configMaps() (names []string) {
+	v := w.spec.Get("volumes").Named(configVolume)
+	for _, source := range append([]*yamledit.Node{v}, v.Items("projected", "sources")...) {
+		if name := source.Text("configMap", "name"); name != "" {
+			names = append(names, name)
+		}
+	}
+	if names == nil {
+		return []string{w.record.ID}
+	}
+	return names
+}
+
+// MakeRoom mounts the ConfigMaps for parts where the modules need them. Where they may yet, it does so
+// only if the pods restart anyway. It never takes them away, which would be another restart.
+func (w *Workload) MakeRoom(b *bundle.Bundle) {
+	names := w.configMaps()
+	if needed := len(b.Parts) >= len(names); !needed && (len(names) > 1 || len(b.Modules) == 0 || !w.Restarts()) {
+		return
+	}
+	for len(names) <= bundle.PartMaps {
+		names = append(names, w.renamed(w.partID(len(names)-1)))
+	}
+	var sources []projection
+	for _, name := range names {
+		sources = append(sources, projection{ConfigMap: configMapSource{Name: name, Optional: true}})
+	}
+	w.mount(volume{Name: configVolume, Projected: projected{sources}}, volumeMount{MountPath: configDir, ReadOnly: true})
+}
+
+// PartMaps returns the ConfigMaps with the modules' parts, once MakeRoom has mounted them.
+func (w *Workload) PartMaps(b *bundle.Bundle) (objects []*yamledit.Node) {
+	for i, parts := range b.Parts {
+		objects = append(objects, w.configMap(w.partID(i), w.configMaps()[i+1], nil, parts))
+	}
+	return objects
+}
+
+const (
+	// The name is in the environment, so that it applies whatever becomes of the config.
+	notesVariable = "CSIWARD_NOTES_CONFIGMAP"
+	// notesMark is the annotation that a broker puts beside the notes that it writes.
+	notesMark = "csiward/notes"
+)
+
+// SharesNotes reports whether the workload needs a ConfigMap for the config's notes.
+func (w *Workload) SharesNotes(b *bundle.Bundle) bool { return b.Notes && w.servesController() }
+
+func (w *Workload) notesID() string { return objectName(w.record.ID + ".notes") }
+
+func (w *Workload) notesName() string { return w.renamed(w.notesID()) }
+
+// renamed adds the prefix and suffix that a tool has given the config's ConfigMap.
+func (w *Workload) renamed(name string) string {
+	if prefix, suffix, found := strings.Cut(w.configMapName(), w.record.ID); found {
+		return prefix + name + suffix
+	}
+	return name
+}
+
+// configureNotes returns the notes' ConfigMap and the rights to it. The ConfigMap
+// has no keys, so applying it again leaves alone those that brokers have written.
+func (w *Workload) configureNotes(wanted bool) []*yamledit.Node {
+	if env := w.container().Get("env"); !wanted {
+		env.Remove(env.Named(notesVariable))
+		return nil
+	}
+	name := w.notesName()
+	w.addVariable(notesVariable, name)
+	rights := []rule{{APIGroups: []string{""}, Resources: []string{"configmaps"}, Names: []string{name}, Verbs: []string{"get", "patch"}}}
+	// A subject with no namespace is in that of the binding, wherever a tool puts that.
+	rbac := w.grant("Role", owned(w.notesID(), name, w.Namespace()), rights, "")
+	return append([]*yamledit.Node{w.configMap(w.notesID(), name, nil, nil)}, rbac...)
+}
+
+// HasWrittenNotes reports whether the object is a copy from a cluster, of a ConfigMap that a broker has written to.
+func HasWrittenNotes(object *yamledit.Node) bool {
+	return object.Get("metadata", "annotations", notesMark) != nil
+}
+
+// DeleteNotes returns the command that deletes the notes and the rights to them, or "" if the workload has none.
+func (w *Workload) DeleteNotes(namespace string) string {
+	if w.container().Get("env").Named(notesVariable) == nil {
+		return ""
+	}
+	return deleteCommand(namespace, []string{w.notesName()}, "rolebinding", "role", "configmap")
+}

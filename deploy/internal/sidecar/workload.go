@@ -63,7 +63,7 @@ func IsWorkload(object *yamledit.Node) bool {
 		object.Get("spec", "template", "spec", "containers").Is(yamledit.List)
 }
 
-// Open reads an object for which IsWorkload holds.
+// Open reads an object that IsWorkload accepts.
 func Open(object *yamledit.Node) (*Workload, error) {
 	w := &Workload{object: object, spec: object.Get("spec", "template", "spec")}
 	w.opened = object.Get("spec", "template").Copy()
@@ -99,10 +99,18 @@ func (w *Workload) Injected() bool { return w.record != nil }
 // HasSidecar reports whether a container has the sidecar's name.
 func (w *Workload) HasSidecar() bool { return w.container() != nil }
 
+// Role is "node" or "controller", for an injected workload.
+func (w *Workload) Role() string {
+	if w.IsNode() {
+		return nodeRole
+	}
+	return controllerRole
+}
+
 // IsNode reports whether an injected workload registers with kubelet.
 func (w *Workload) IsNode() bool { return w.record.Role == nodeRole }
 
-// HostSocketDir is the node's directory that holds an injected workload's sockets, if one does.
+// HostSocketDir is the node's directory with an injected workload's sockets, if they are in one.
 func (w *Workload) HostSocketDir() string {
 	for _, mount := range w.container().Items("volumeMounts") {
 		if mount.Text("mountPath") == socketDir {
@@ -126,7 +134,9 @@ func (w *Workload) HasContainer(name string) bool {
 }
 
 // Restarts reports whether the pod has changed since Open, so that applying the workload replaces its pods.
-func (w *Workload) Restarts() bool { return !w.object.Get("spec", "template").Equal(w.opened) }
+func (w *Workload) Restarts() bool {
+	return !yamledit.Equal(w.object.Get("spec", "template"), w.opened)
+}
 
 func (w *Workload) save() {
 	metadata := w.object.Get("metadata")
@@ -159,3 +169,39 @@ func objectName(parts ...string) string {
 }
 
 func shortHash(text string) string { return fmt.Sprintf("%.4x", sha256.Sum256([]byte(text))) }
+
+// emptySpelling returns how the annotations in metadata are written, if as {} or as a null.
+func emptySpelling(metadata *yamledit.Node) *string {
+	switch annotations := metadata.Get("annotations"); {
+	case annotations == nil || len(annotations.Children) > 0:
+		return nil
+	case annotations.Is(yamledit.Mapping):
+		return new("{}")
+	default:
+		return new(annotations.Value)
+	}
+}
+
+func annotate(metadata *yamledit.Node, key, value string) {
+	annotations := metadata.Get("annotations")
+	if !annotations.Is(yamledit.Mapping) {
+		annotations = metadata.Set("annotations", &yamledit.Node{Kind: yamledit.Mapping})
+	}
+	annotations.Set(key, yamledit.String(value))
+}
+
+// unannotate undoes annotate. was is what emptySpelling returned before that.
+func unannotate(metadata *yamledit.Node, key string, was *string) {
+	annotations := metadata.Get("annotations")
+	if annotations.Get(key) == nil {
+		return
+	}
+	annotations.Remove(annotations.Get(key))
+	switch {
+	case len(annotations.Children) > 0:
+	case was == nil:
+		metadata.Remove(annotations)
+	case yamledit.SpellsNull(*was):
+		annotations.Become(yamledit.Null(*was))
+	}
+}

@@ -110,7 +110,7 @@ func FuzzEdit(f *testing.F) {
 		if err != nil {
 			return
 		}
-		if again, err := Parse(out); err != nil || !equal(again.Root, file.Root) {
+		if again, err := Parse(out); err != nil || !Equal(again.Root, file.Root) {
 			t.Errorf("%q became %q: %v", text, out, err)
 		}
 	})

@@ -80,19 +80,26 @@ func From[T any](value T) *Node {
 }
 
 // Copy returns the same value as a new node.
-func (n *Node) Copy() *Node {
-	c := &Node{Kind: n.Kind, Key: n.Key, Value: n.Value, tag: n.tag}
-	for _, child := range n.Children {
-		c.Children = append(c.Children, child.Copy())
-	}
-	return c
-}
+func (n *Node) Copy() *Node { return n.clone(func(*Node) *Node { return nil }) }
 
 // draft returns a copy that remembers where each node came from.
-func (n *Node) draft() *Node {
-	c := &Node{Kind: n.Kind, Key: n.Key, Value: n.Value, tag: n.tag, origin: n}
+func (n *Node) draft() *Node { return n.clone(func(from *Node) *Node { return from }) }
+
+// uncommented keeps an expanded alias from repeating its anchor's comments.
+func uncommented(n *Node) *Node {
+	return n.clone(func(from *Node) *Node {
+		if from.isOldBool() {
+			return from.origin
+		}
+		return nil
+	})
+}
+
+// clone copies the tree, and asks for the origin of each node's copy.
+func (n *Node) clone(origin func(from *Node) *Node) *Node {
+	c := &Node{Kind: n.Kind, Key: n.Key, Value: n.Value, tag: n.tag, origin: origin(n)}
 	for _, child := range n.Children {
-		c.Children = append(c.Children, child.draft())
+		c.Children = append(c.Children, child.clone(origin))
 	}
 	return c
 }
@@ -148,7 +155,7 @@ func (n *Node) SetText(value string) { n.Become(String(value)) }
 
 // Become gives the node another's value, in its own place.
 func (n *Node) Become(other *Node) {
-	if !equal(n, other) {
+	if !Equal(n, other) {
 		n.Kind, n.Value, n.Children, n.tag = other.Kind, other.Value, other.Children, other.tag
 	}
 }
@@ -185,11 +192,8 @@ func (n *Node) Scalars(visit func(*Node)) {
 	}
 }
 
-// Equal reports whether both have the same value.
-func (n *Node) Equal(other *Node) bool { return equal(n, other) }
-
-// equal compares values, whatever the order of keys.
-func equal(a, b *Node) bool {
+// Equal compares values, whatever the order of keys.
+func Equal(a, b *Node) bool {
 	if a == nil || b == nil {
 		return a == b
 	}
@@ -204,7 +208,7 @@ func equal(a, b *Node) bool {
 		if a.Kind == Mapping && other.Key != child.Key {
 			other = b.Get(child.Key)
 		}
-		if !equal(child, other) {
+		if !Equal(child, other) {
 			return false
 		}
 	}

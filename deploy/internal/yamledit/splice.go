@@ -46,7 +46,7 @@ func (s *splicer) edit(from, to int, text string) { s.edits = append(s.edits, ed
 
 // stillMatches reports whether an alias or a merged key will still give the value wanted.
 func (s *splicer) stillMatches(old, now *Node) bool {
-	return equal(cmp.Or(s.newValues[old.aliasOf], old.aliasOf), now)
+	return Equal(cmp.Or(s.newValues[old.aliasOf], old.aliasOf), now)
 }
 
 func (s *splicer) change(parent, old, now *Node) {
@@ -58,7 +58,7 @@ func (s *splicer) change(parent, old, now *Node) {
 		}
 	case old.Kind != Scalar && old.Kind == now.Kind && slices.ContainsFunc(now.Children, func(c *Node) bool { return c.origin != nil && !c.origin.merged }):
 		s.children(old, now)
-	case equal(old, now):
+	case Equal(old, now):
 	case old.tag != stringTag || now.tag != stringTag || !s.reword(old, now):
 		s.replace(parent, old, now)
 	}
@@ -180,18 +180,6 @@ func (s *splicer) block(parent, child, sibling *Node) string {
 	text, err := blockText(&Node{Kind: parent.Kind, Children: []*Node{uncommented(child)}}, s.margin(sibling))
 	s.failed = s.failed || err != nil
 	return text
-}
-
-// uncommented keeps an expanded alias from repeating its anchor's comments.
-func uncommented(n *Node) *Node {
-	c := &Node{Kind: n.Kind, Key: n.Key, Value: n.Value, tag: n.tag}
-	if n.isOldBool() {
-		c.origin = n.origin
-	}
-	for _, child := range n.Children {
-		c.Children = append(c.Children, uncommented(child))
-	}
-	return c
 }
 
 func (s *splicer) flow(parent, child, sibling *Node) string {

@@ -1,5 +1,5 @@
-// Package contain holds the limits that the Wasm host and the go-plugin host
-// share, and the errors for a module that breaks one.
+// Package contain is what the Wasm host and the go-plugin host share: a module's
+// lifetime, log and limits, and the errors for a module that breaks one.
 package contain
 
 import (
@@ -13,15 +13,24 @@ import (
 	"github.com/csiward/csiward/plugins/policy"
 )
 
-// Options are plugins.Options.
+// Options say how to load a module.
 type Options struct {
-	Config   *policy.Config
-	Wasm     string
-	SHA256   string
-	Timeout  time.Duration
-	Memory   int64
+	// Config is handed to the module's configure.
+	Config *policy.Config
+	// Wasm, if set, is the content of a Wasm module's file, which is then not read.
+	Wasm string
+	// SHA256, if set, is the hex digest that the module's file must have.
+	SHA256 string
+	// Timeout bounds one decision, from when the module gets it. Zero means
+	// 250ms for Wasm and 5s for a program.
+	Timeout time.Duration
+	// Memory bounds one Wasm instance, in bytes. Zero means 64 MiB.
+	Memory int64
+	// CacheDir, if set, keeps compiled Wasm code between loads, and takes a
+	// starting program's socket. Only the broker's user may be able to write it.
 	CacheDir string
-	Log      *slog.Logger
+	// Log gets the module's own log lines. Nil discards them.
+	Log *slog.Logger
 }
 
 const (
@@ -37,7 +46,9 @@ var (
 	ErrClosed    = errors.New("the module is closed")
 )
 
-// QuotedError is plugins.QuotedError.
+// QuotedError is the part of a failure that quotes the module: its panic, its
+// stderr or its own error message. The text is Label, which is the host's,
+// followed by Quote, which may contain anything that the module has seen.
 type QuotedError struct{ Label, Quote string }
 
 func (e *QuotedError) Error() string { return e.Label + e.Quote }

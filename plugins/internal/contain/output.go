@@ -30,8 +30,8 @@ type Log struct {
 	dropped         atomic.Uint64
 }
 
-// NewLog returns a Log that writes to log; nil discards.
-func NewLog(log *slog.Logger) *Log {
+// newLog returns a Log that writes to log; nil discards.
+func newLog(log *slog.Logger) *Log {
 	if log == nil {
 		log = slog.New(slog.DiscardHandler)
 	}
@@ -76,7 +76,7 @@ type Output struct {
 	mu       sync.Mutex
 	partial  []byte
 	last     []string
-	crashing bool // last holds a crash report, so its first lines are kept rather than its last
+	crashing bool // last has a crash report, so its first lines are kept rather than its last
 	dropped  bool
 }
 

@@ -21,14 +21,10 @@ const (
 	maxBackoff     = 5 * time.Second
 )
 
-// Module is a program, and the process of it that takes new calls.
+// Module is a program, and the process of it that takes new calls. Close kills the program and waits until it has gone.
 type Module struct {
+	*contain.Host
 	path, pin, cacheDir string
-	config              []byte
-	manifest            *policy.Manifest
-	timeout, startLimit time.Duration
-	log                 *contain.Log
-	lifetime            *contain.Lifetime
 
 	mu       sync.Mutex
 	current  *process
@@ -43,24 +39,16 @@ func Open(ctx context.Context, path string, o contain.Options) (*Module, error) 
 	if err != nil {
 		return nil, err
 	}
-	m := &Module{
-		path: path, pin: o.SHA256, cacheDir: o.CacheDir,
-		timeout: cmp.Or(o.Timeout, defaultTimeout), startLimit: max(o.Timeout, minStartLimit),
-		log: contain.NewLog(o.Log), replaced: make(chan struct{}),
-	}
-	if m.config, err = o.Config.MarshalVT(); err != nil {
+	m := &Module{path: path, pin: o.SHA256, cacheDir: o.CacheDir, replaced: make(chan struct{})}
+	if m.Host, err = contain.NewHost(o, defaultTimeout, minStartLimit); err != nil {
 		return nil, err
 	}
-	if m.current, m.manifest, err = m.start(ctx); err != nil {
+	if m.current, m.First, err = m.start(ctx); err != nil {
 		return nil, err
 	}
-	m.lifetime = contain.NewLifetime()
-	m.lifetime.Go(m.supervise)
+	m.Go(m.supervise)
 	return m, nil
 }
-
-// Manifest is the first process's answer to the settings.
-func (m *Module) Manifest() *policy.Manifest { return m.manifest }
 
 // Decide waits up to the timeout for a process, and as long again for its decision.
 func (m *Module) Decide(ctx context.Context, e *policy.Event) (*policy.Decision, error) {
@@ -80,18 +68,18 @@ func (m *Module) decide(ctx context.Context, event []byte) (*policy.Decision, er
 	if err != nil {
 		return nil, err
 	}
-	return m.lifetime.Decide(ctx, func() (*policy.Decision, error) {
+	return m.Await(ctx, func() (*policy.Decision, error) {
 		defer p.calls.Done()
-		return p.decide(m.lifetime, event, m.timeout)
+		return p.decide(m.Lifetime, event, m.Timeout)
 	})
 }
 
 // await waits for a process that accepts this call. The caller must call calls.Done on it.
 func (m *Module) await(ctx context.Context) (*process, error) {
-	if err := cmp.Or(context.Cause(m.lifetime), ctx.Err()); err != nil {
+	if err := cmp.Or(context.Cause(m.Lifetime), ctx.Err()); err != nil {
 		return nil, err
 	}
-	limit := time.After(m.timeout)
+	limit := time.After(m.Timeout)
 	for {
 		m.mu.Lock()
 		p, replaced := m.current, m.replaced
@@ -107,7 +95,7 @@ func (m *Module) await(ctx context.Context) (*process, error) {
 			m.mu.Lock()
 			defer m.mu.Unlock()
 			cause := cmp.Or(m.startErr, errors.New("it is still starting; make it start faster, or raise `timeout`"))
-			return nil, fmt.Errorf("the program was not restarted within its timeout of %s: %w", m.timeout, cause)
+			return nil, fmt.Errorf("the program was not restarted within its timeout of %s: %w", m.Timeout, cause)
 		}
 	}
 }
@@ -120,12 +108,12 @@ func (m *Module) supervise() {
 		select {
 		case <-p.failed:
 		case <-p.child.exited:
-			m.log.Warn("restarting the module", p.exitError())
-		case <-m.lifetime.Done():
+			m.Log.Warn("restarting the module", p.exitError())
+		case <-m.Lifetime.Done():
 		}
 		p.retire()
 		old := p
-		m.lifetime.Go(func() {
+		m.Go(func() {
 			old.calls.Wait()
 			old.stop()
 		})
@@ -140,10 +128,10 @@ func (m *Module) supervise() {
 // restart returns the new current process, or nil once the module is closed.
 func (m *Module) restart(backoff wait.Backoff) *process {
 	// The first delay is capped so that waiting calls do not time out on a program that can start.
-	delay := min(time.Duration(backoff), m.timeout/4)
-	for ; wait.Sleep(m.lifetime, delay) == nil && m.lifetime.Err() == nil; delay = backoff.Next(contain.FirstBackoff, maxBackoff) {
-		p, manifest, err := m.start(m.lifetime)
-		if err == nil && len(manifest.GetProblems()) > len(m.manifest.GetProblems()) {
+	delay := min(time.Duration(backoff), m.Timeout/4)
+	for ; wait.Sleep(m.Lifetime, delay) == nil && m.Lifetime.Err() == nil; delay = backoff.Next(contain.FirstBackoff, maxBackoff) {
+		p, manifest, err := m.start(m.Lifetime)
+		if err == nil && len(manifest.GetProblems()) > len(m.First.GetProblems()) {
 			p.stop()
 			err = fmt.Errorf("it now refuses its settings (%s); run `csiward validate`", contain.Line(manifest.GetProblems()[0].GetMessage()))
 		}
@@ -156,15 +144,9 @@ func (m *Module) restart(backoff wait.Backoff) *process {
 		if err == nil {
 			return p
 		}
-		if m.lifetime.Err() == nil {
-			m.log.Warn("cannot restart the module", err)
+		if m.Lifetime.Err() == nil {
+			m.Log.Warn("cannot restart the module", err)
 		}
 	}
-	return nil
-}
-
-// Close kills the program and waits until it has gone.
-func (m *Module) Close() error {
-	m.lifetime.End()
 	return nil
 }

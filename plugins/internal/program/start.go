@@ -35,16 +35,16 @@ func (m *Module) start(ctx context.Context) (*process, *policy.Manifest, error) 
 	}
 	// The one connection outlives its socket, so even kill -9 leaves no file.
 	defer dir.remove()
-	ctx, cancel := context.WithTimeoutCause(ctx, m.startLimit,
-		fmt.Errorf("the program did not start within the limit of %s; look for a hang in its init or configure, or %s", m.startLimit, howToMake))
+	ctx, cancel := context.WithTimeoutCause(ctx, m.StartLimit,
+		fmt.Errorf("the program did not start within the limit of %s; look for a hang in its init or configure, or %s", m.StartLimit, howToMake))
 	defer cancel()
 
-	p := &process{child: newChild(m.path, m.log), began: time.Now(), failed: make(chan struct{})}
+	p := &process{child: newChild(m.path, m.Log), began: time.Now(), failed: make(chan struct{})}
 	p.client = plugin.NewClient(m.clientConfig(ctx, p.child, dir))
 	cancelKill := context.AfterFunc(ctx, p.child.kill)
 	manifest := &policy.Manifest{}
 	if err = p.connect(); err == nil {
-		err = p.invoke(ctx, rpc.Configure, m.config, "manifest", manifest)
+		err = p.invoke(ctx, rpc.Configure, m.Config, "manifest", manifest)
 	}
 	if !cancelKill() {
 		err = p.child.stderr.Annotate(context.Cause(ctx))
@@ -64,7 +64,7 @@ func (m *Module) clientConfig(ctx context.Context, c *child, dir *socketDir) *pl
 		AllowedProtocols: []plugin.Protocol{plugin.ProtocolGRPC},
 		AutoMTLS:         true,
 		SkipHostEnv:      true,
-		StartTimeout:     2 * m.startLimit, // ctx ends first, with a clearer error
+		StartTimeout:     2 * m.StartLimit, // ctx ends first, with a clearer error
 		Logger:           hclog.NewNullLogger(),
 		SyncStdout:       c.stdout,
 		SyncStderr:       c.stderr,

@@ -33,13 +33,13 @@ func (m *Module) start(ctx context.Context) (*instance, *policy.Manifest, error)
 	if err != nil {
 		return nil, nil, err
 	}
-	in := &instance{memory: memory, log: m.log, stdout: contain.NewOutput(m.log), stderr: contain.NewOutput(m.log)}
+	in := &instance{memory: memory, log: m.Log, stdout: contain.NewOutput(m.Log), stderr: contain.NewOutput(m.Log)}
 	manifest := &policy.Manifest{}
-	err = in.run(ctx, m.config, m.startLimit, "manifest", manifest, func(ctx context.Context) error {
+	err = in.run(ctx, m.Config, m.StartLimit, "manifest", manifest, func(ctx context.Context) error {
 		return in.boot(ctx, m.code)
 	})
 	if errors.Is(err, errTimeout) {
-		err = in.stderr.Annotate(fmt.Errorf("the module did not start within the limit of %s; look for an endless loop or a sleep in its init or configure", m.startLimit))
+		err = in.stderr.Annotate(fmt.Errorf("the module did not start within the limit of %s; look for an endless loop or a sleep in its init or configure", m.StartLimit))
 	}
 	if err != nil {
 		in.close()

@@ -34,12 +34,12 @@ type pool struct {
 func newPool(m *Module, first *instance) *pool {
 	p := &pool{module: m, idle: make(chan *instance, maxInstances), changed: make(chan struct{}, 1)}
 	p.add(first)
-	m.lifetime.Go(p.startInstances)
+	m.Go(p.startInstances)
 	return p
 }
 
 func (p *pool) take(ctx context.Context) (*instance, error) {
-	if err := causeOr(p.module.lifetime, ctx.Err()); err != nil {
+	if err := causeOr(p.module.Lifetime, ctx.Err()); err != nil {
 		return nil, err
 	}
 	select {
@@ -67,8 +67,8 @@ func (p *pool) await(ctx context.Context) (*instance, error) {
 	select {
 	case in := <-p.idle:
 		return in, nil
-	case <-p.module.lifetime.Done():
-		return nil, context.Cause(p.module.lifetime)
+	case <-p.module.Lifetime.Done():
+		return nil, context.Cause(p.module.Lifetime)
 	case <-waiting.Done():
 		return nil, cmp.Or(ctx.Err(), context.Cause(waiting))
 	}
@@ -78,9 +78,9 @@ func (p *pool) await(ctx context.Context) (*instance, error) {
 // module that is merely slow, as on a starved node, keeps its callers waiting.
 func (p *pool) awaitBroken(ctx context.Context) error {
 	// Enough for a stuck instance to time out and be replaced.
-	limit := p.module.timeout + minStartLimit
+	limit := p.module.Timeout + minStartLimit
 	if p.startErr.Load() != nil {
-		limit = p.module.timeout
+		limit = p.module.Timeout
 	}
 	for decided, failed := p.decided.Load(), p.failed.Load(); ; {
 		if err := wait.Sleep(ctx, limit); err != nil {
@@ -135,7 +135,7 @@ func (p *pool) needsInstance() bool {
 }
 
 func (p *pool) startInstances() {
-	lifetime := p.module.lifetime
+	lifetime := p.module.Lifetime
 	var backoff wait.Backoff
 	for lifetime.Err() == nil {
 		if !p.needsInstance() {

@@ -25,7 +25,7 @@ func TestACallWaitsForASlowModuleAndNotForABrokenOne(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				p := &pool{module: &Module{timeout: defaultTimeout, lifetime: contain.NewLifetime()}}
+				p := &pool{module: &Module{Host: &contain.Host{Lifetime: t.Context(), Timeout: defaultTimeout}}}
 				ctx, cancel := context.WithTimeout(t.Context(), 2*time.Minute)
 				defer cancel()
 				go func() {

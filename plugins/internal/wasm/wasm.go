@@ -2,9 +2,12 @@
 package wasm
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"fmt"
+	"regexp"
+	"slices"
 	"time"
 
 	"github.com/csiward/csiward/plugins/internal/contain"
@@ -21,16 +24,11 @@ const (
 
 // Module is a compiled module and its instances.
 type Module struct {
-	code       *code
-	config     []byte
-	manifest   *policy.Manifest
-	timeout    time.Duration
-	startLimit time.Duration
-	memory     *memoryLimit
-	log        *contain.Log
-	lifetime   *contain.Lifetime
-	pool       *pool
-	dials      bool
+	*contain.Host
+	code   *code
+	memory *memoryLimit
+	pool   *pool
+	dials  bool
 }
 
 // Open loads the module at path and configures its first instance.
@@ -43,20 +41,14 @@ func Open(ctx context.Context, path string, o contain.Options) (*Module, error) 
 	if err != nil {
 		return nil, err
 	}
-	m := &Module{
-		timeout:    cmp.Or(o.Timeout, defaultTimeout),
-		startLimit: max(o.Timeout, minStartLimit),
-		memory:     &memoryLimit{each: min(cmp.Or(o.Memory, defaultMemory), maxMemory)},
-		log:        contain.NewLog(o.Log),
-		dials:      dials(module),
-	}
-	if m.dials {
-		m.log.Explain = nameSandbox
-	}
-	if m.config, err = o.Config.MarshalVT(); err != nil {
+	m := &Module{memory: &memoryLimit{each: min(cmp.Or(o.Memory, defaultMemory), maxMemory)}, dials: dials(module)}
+	if m.Host, err = contain.NewHost(o, defaultTimeout, minStartLimit); err != nil {
 		return nil, err
 	}
-	if m.code, err = compile(ctx, module, o.CacheDir, m.log); err != nil {
+	if m.dials {
+		m.Log.Explain = nameSandbox
+	}
+	if m.code, err = compile(ctx, module, o.CacheDir, m.Log); err != nil {
 		return nil, err
 	}
 	first, manifest, err := m.start(ctx)
@@ -67,13 +59,9 @@ func Open(ctx context.Context, path string, o contain.Options) (*Module, error) 
 	if m.dials {
 		manifest.Warnings = append(manifest.Warnings, "the module has code for the network or for files, but "+sandbox)
 	}
-	m.manifest, m.lifetime = manifest, contain.NewLifetime()
-	m.pool = newPool(m, first)
+	m.First, m.pool = manifest, newPool(m, first)
 	return m, nil
 }
-
-// Manifest is the first instance's answer to the settings.
-func (m *Module) Manifest() *policy.Manifest { return m.manifest }
 
 // Decide runs one decision on an instance that does nothing else meanwhile.
 func (m *Module) Decide(ctx context.Context, e *policy.Event) (*policy.Decision, error) {
@@ -85,8 +73,8 @@ func (m *Module) Decide(ctx context.Context, e *policy.Event) (*policy.Decision,
 	if err != nil {
 		return nil, err
 	}
-	return m.lifetime.Decide(ctx, func() (*policy.Decision, error) {
-		decision, err := in.decide(m.lifetime, input, m.timeout)
+	return m.Await(ctx, func() (*policy.Decision, error) {
+		decision, err := in.decide(m.Lifetime, input, m.Timeout)
 		m.pool.finish(in, err)
 		if err != nil {
 			return nil, m.explain(err)
@@ -108,8 +96,32 @@ func (m *Module) explain(err error) error {
 
 // Close stops the decisions that outlived their callers, and frees everything.
 func (m *Module) Close() error {
-	m.lifetime.End()
+	err := m.Host.Close()
 	m.pool.close()
 	m.code.close()
-	return nil
+	return err
+}
+
+const (
+	sandbox = "a Wasm module runs in a sandbox with no network and no files; if it needs them, make it a go-plugin program under `exec`"
+	// rustUnsupported is the error of all of Rust's std::net and std::fs.
+	rustUnsupported = "operation not supported on this platform"
+)
+
+var networkError = regexp.MustCompile(`\b(dial|read|write) (tcp|udp|unix)|\blookup \S+( on |: )|` + rustUnsupported)
+
+// dials reports whether the module has code for the network. The host never sees that code
+// run: Go's net package fakes a network inside the guest, and Rust's fails at once.
+func dials(module []byte) bool {
+	// A linker keeps each of these only for a program that uses it. The last two are WASI's.
+	marks := []string{"net.(*Dialer).DialContext", rustUnsupported, "\x09sock_send", "\x09sock_recv"}
+	return slices.ContainsFunc(marks, func(mark string) bool { return bytes.Contains(module, []byte(mark)) })
+}
+
+// nameSandbox adds the cause to a module's text about the network, which would blame the other side.
+func nameSandbox(text string) string {
+	if networkError.MatchString(text) {
+		return text + " (" + sandbox + ")"
+	}
+	return text
 }

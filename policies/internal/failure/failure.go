@@ -31,12 +31,12 @@ func Read(s *policy.Settings, defaultCodes ...policy.Code) Pattern {
 }
 
 // ReadRequired is [Read] where matching every error would do harm.
-func ReadRequired(s *policy.Settings) Pattern {
+func ReadRequired(s *policy.Settings) *Pattern {
 	p := Read(s)
 	if !s.Has("codes") && p.Message == nil {
 		s.Problem("", "would match every error; set codes, message or both")
 	}
-	return p
+	return &p
 }
 
 // Matches reports whether an error fits. OK never does.

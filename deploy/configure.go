@@ -1,10 +1,12 @@
-package inject
+package deploy
 
 import (
 	"cmp"
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 
@@ -20,7 +22,7 @@ func (r *run) configure(ctx context.Context, w *sidecar.Workload, at listItem, c
 	if err := config.Fits(ctx, w.Flags()); err != nil {
 		return err
 	}
-	if len(config.InImage) > 0 && w.Image() == r.DefaultImage {
+	if len(config.InImage) > 0 && w.Image() == r.defaultImage() {
 		return fmt.Errorf("the config takes %s from the image, and csiward's own has no modules; give yours to --image", config.InImage[0])
 	}
 	namespace := cmp.Or(w.Namespace(), r.Namespace, r.accountNamespace(w.ServiceAccount()))
@@ -65,24 +67,10 @@ func (r *run) configure(ctx context.Context, w *sidecar.Workload, at listItem, c
 		r.note("  %s", deleteRBAC)
 	}
 	r.checkPodInfo(w, config)
-	r.fitMemory(w, config)
-	return nil
-}
-
-// fitMemory raises the sidecar's request to what the config needs, unless that alone would
-// restart the driver's pods: a new config is meant to reach running brokers.
-func (r *run) fitMemory(w *sidecar.Workload, config *bundle.Bundle) {
-	switch s, short := w.CheckMemory(config); {
-	case !short:
-	case s.Limit != "":
-		r.note("warning: %s: with this config the broker needs about %s of memory, and its limit is %s; raise the limit and the request", w, s.Needed, s.Limit)
-	case w.Restarts():
-		w.SetMemory(s.Needed)
-		r.note("%s: the sidecar's memory request is raised from %s to %s, for the config's modules", w, s.Requested, s.Needed)
-	default:
-		r.note("warning: %s: with this config the broker needs about %s of memory, and requests %s; raise that when it suits you, as it would restart the driver's pods",
-			w, s.Needed, s.Requested)
+	if note := w.FitMemory(config); note != "" {
+		r.note("%s", note)
 	}
+	return nil
 }
 
 func (r *run) owned(w *sidecar.Workload) []listItem {
@@ -138,4 +126,43 @@ func (r *run) csiDrivers(socketDir string) (all []*yamledit.Node) {
 		all = append(all, p.object)
 	}
 	return all
+}
+
+// reconfigure gives a workload what its present config needs, since a new broker may need more for it than the last.
+func (r *run) reconfigure(ctx context.Context, w *sidecar.Workload, at listItem) error {
+	flag := "--" + w.Role() + "-config"
+	files := filesOf(nodesOf(r.owned(w)))
+	if files[bundle.ConfigKey] == nil {
+		r.note("warning: %s: its ConfigMap is not in the input, so the new broker may lack rights that its config needs. Give the config to %s, or inject the output of:", w, flag)
+		r.note("  %s", w.GetWithConfig(cmp.Or(w.Namespace(), r.Namespace)))
+		return nil
+	}
+	dir, err := os.MkdirTemp("", "csiward-inject")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	named := strings.NewReplacer(dir+"/", "its ConfigMap's ").Replace
+	config, err := bundle.Unpack(ctx, files, dir, w.IsNode())
+	if err != nil {
+		return fmt.Errorf("its config does not load; give a mended one to %s:\n%s", flag, named(err.Error()))
+	}
+	for _, warning := range config.Warnings {
+		r.note("warning: %s: %s", w, named(warning))
+	}
+	if err := r.configure(ctx, w, at, config); err != nil {
+		return fmt.Errorf("%s", named(err.Error()))
+	}
+	return nil
+}
+
+// filesOf returns what a pod sees of the ConfigMaps among objects.
+func filesOf(objects []*yamledit.Node) bundle.Files {
+	files := bundle.Files{}
+	for _, object := range objects {
+		object.Get("data").Scalars(func(n *yamledit.Node) { files[n.Key] = []byte(n.Value) })
+		// A damaged module is reported when it is loaded.
+		object.Get("binaryData").Scalars(func(n *yamledit.Node) { files[n.Key], _ = base64.StdEncoding.DecodeString(n.Value) })
+	}
+	return files
 }

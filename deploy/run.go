@@ -1,51 +1,18 @@
-// Package inject adds the sidecar to the workloads of a stream of manifests, or takes it out.
-package inject
+package deploy
 
 import (
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
-
-	"k8s.io/apimachinery/pkg/util/validation"
+	"strings"
 
 	"github.com/csiward/csiward/deploy/internal/bundle"
 	"github.com/csiward/csiward/deploy/internal/sidecar"
 	"github.com/csiward/csiward/deploy/internal/wiring"
 	"github.com/csiward/csiward/deploy/internal/yamledit"
 )
-
-const defaultHTTPPort = 9810
-
-var imageForm = regexp.MustCompile(`^[A-Za-z0-9\[][\w.:/@\[\]-]*$`)
-
-// Options are those of deploy.Inject.
-type Options struct {
-	NodeConfig, ControllerConfig string
-	Image, DefaultImage          string
-	HTTPPort                     *int
-	Namespace, PullSecret        string
-	DriverContainers             []string
-	Strict, Remove               bool
-}
-
-func (o Options) check() error {
-	switch {
-	case o.Remove && (o.NodeConfig+o.ControllerConfig+o.Image+o.PullSecret != "" || o.HTTPPort != nil || len(o.DriverContainers) > 0):
-		return errors.New("--remove takes the sidecar out, so it goes with no config, --image, --pull-secret, --driver-container or --http-port")
-	case !o.Remove && !imageForm.MatchString(cmp.Or(o.Image, o.DefaultImage)):
-		return fmt.Errorf("--image %q is not an image's name; write one such as registry.example/csiward:1.0", o.Image)
-	case o.HTTPPort != nil && (*o.HTTPPort < 0 || *o.HTTPPort > 65535):
-		return fmt.Errorf("--http-port is %d; give a port up to 65535, or 0 for no HTTP", *o.HTTPPort)
-	case o.PullSecret != "" && len(validation.IsDNS1123Subdomain(o.PullSecret)) > 0:
-		return fmt.Errorf("--pull-secret %q is not a Secret's name; use lower-case letters, digits, dots and dashes", o.PullSecret)
-	case o.Namespace != "" && len(validation.IsDNS1123Label(o.Namespace)) > 0:
-		return fmt.Errorf("--namespace %q is not a namespace's name; use lower-case letters, digits and dashes", o.Namespace)
-	}
-	return nil
-}
 
 // run is one pass over one stream.
 type run struct {
@@ -66,14 +33,15 @@ type run struct {
 	notes, refusals []string
 }
 
-// Run returns the changed manifests, and lines for the user.
-func Run(ctx context.Context, manifests []byte, o Options) (out []byte, notes []string, err error) {
+// inject returns the changed manifests, and lines for the user.
+func inject(ctx context.Context, manifests []byte, o Options) (out []byte, notes []string, err error) {
 	file, err := yamledit.Parse(manifests)
 	if err != nil {
 		return nil, nil, fmt.Errorf("the input cannot be read as YAML or JSON: %w", err)
 	}
-	if err := checkDocuments(file.Root); err != nil {
-		return nil, nil, err
+	// An earlier command in a pipe may have failed.
+	if !slices.ContainsFunc(file.Root.Children, func(d *yamledit.Node) bool { return d.Text("kind") != "" }) {
+		return nil, nil, errors.New("the input has no Kubernetes object; give the driver's manifests on standard input")
 	}
 	if o, err = withFunctionConfig(o, file.Root); err == nil {
 		err = o.check()
@@ -99,31 +67,17 @@ func Run(ctx context.Context, manifests []byte, o Options) (out []byte, notes []
 	return out, r.notes, err
 }
 
-// checkDocuments refuses input that holds no manifests, as when an earlier command in a pipe has failed.
-func checkDocuments(documents *yamledit.Node) error {
-	if !slices.ContainsFunc(documents.Children, func(d *yamledit.Node) bool { return d.Text("kind") != "" }) {
-		return errors.New("the input has no Kubernetes object; give the driver's manifests on standard input")
-	}
-	return nil
-}
-
 func (r *run) note(format string, args ...any) {
 	r.notes = append(r.notes, fmt.Sprintf(format, args...))
 }
 
-func (r *run) configFile(node bool) string {
-	if node {
-		return r.NodeConfig
-	}
-	return r.ControllerConfig
-}
-
 func (r *run) loadConfigs(ctx context.Context) (err error) {
-	for _, node := range []bool{true, false} {
-		if r.configFile(node) == "" {
+	for i, file := range []string{r.NodeConfig, r.ControllerConfig} {
+		if file == "" {
 			continue
 		}
-		if r.configs[node], err = bundle.Load(ctx, r.configFile(node), node); err != nil {
+		node := i == 0
+		if r.configs[node], err = bundle.Load(ctx, file, node); err != nil {
 			return err
 		}
 		for _, warning := range r.configs[node].Warnings {
@@ -159,7 +113,7 @@ func (r *run) visit(ctx context.Context, p listItem) error {
 }
 
 func (r *run) add(ctx context.Context, w *sidecar.Workload, p listItem) error {
-	warnings, unsure := w.Add(cmp.Or(r.Image, r.DefaultImage), r.DriverContainers)
+	warnings, unsure := w.Add(cmp.Or(r.Image, r.defaultImage()), r.DriverContainers)
 	if errors.Is(unsure, wiring.ErrNoDriver) {
 		return nil
 	}
@@ -169,11 +123,7 @@ func (r *run) add(ctx context.Context, w *sidecar.Workload, p listItem) error {
 		return nil
 	}
 	r.added = true
-	role := "controller"
-	if w.IsNode() {
-		role = "node"
-	}
-	r.note("%s has the sidecar, as a %s", w, role)
+	r.note("%s has the sidecar, as a %s", w, w.Role())
 	for _, warning := range warnings {
 		r.note("warning: %s: %s", w, warning)
 	}
@@ -246,12 +196,97 @@ func (r *run) summarize() {
 		r.refuse("no DaemonSet, Deployment or StatefulSet has a CSI driver, so nothing has changed")
 	case r.added && r.Image == "":
 		r.note("warning: the image %s names no registry, so only nodes that have it loaded can run it. On any other the broker "+
-			"does not start, and the driver gets no calls and is deregistered; give --image", r.DefaultImage)
+			"does not start, and the driver gets no calls and is deregistered; give --image", r.defaultImage())
 	}
 	if b := r.configs[true]; b != nil && !r.used[b] {
 		r.note("warning: --node-config is not used: no workload with a registrar has the sidecar")
 	}
 	if b := r.configs[false]; b != nil && !r.used[b] {
 		r.note("warning: --controller-config is not used: no workload without a registrar has the sidecar")
+	}
+}
+
+// again handles a workload that has the sidecar: it repairs the callers, and changes what the options name.
+func (r *run) again(ctx context.Context, w *sidecar.Workload, p listItem) error {
+	r.found++
+	if err := w.CheckDriver(r.DriverContainers); err != nil {
+		return err
+	}
+	switch callers, err := w.Repair(); {
+	case err != nil:
+		r.refuse("%s has the sidecar, but its callers may pass it by: %v. If so, run inject --remove, and inject the result", w, err)
+	case len(callers) > 0:
+		r.note("%s is repaired: these containers passed the broker by, and now call it: %s", w, strings.Join(callers, ", "))
+	}
+	if err := r.change(ctx, w, p, r.configs[w.IsNode()]); err != nil {
+		return err
+	}
+	for _, owned := range r.owned(w) {
+		if sidecar.HasWrittenNotes(owned.object) {
+			owned.remove()
+			r.note("%s: the ConfigMap with its notes is left out, since applying this copy would undo later notes", w)
+		}
+	}
+	if w.IsNode() && w.Restarts() {
+		r.note("%s: this change restarts the driver's pods, which ends the FUSE mounts of any daemon in them", w)
+	}
+	return nil
+}
+
+// refuse notes something that the run was asked for and has not done.
+func (r *run) refuse(format string, args ...any) {
+	r.note(format, args...)
+	r.refusals = append(r.refusals, fmt.Sprintf(format, args...))
+}
+
+// verdict is the error of a run that has gone through the whole input.
+func (r *run) verdict() error {
+	for _, name := range r.DriverContainers {
+		if !r.containersFound[name] {
+			return fmt.Errorf("--driver-container is %q, and no workload has a container of that name", name)
+		}
+	}
+	if r.Strict && len(r.refusals) > 0 {
+		return errors.New("--strict is set, and " + strings.Join(r.refusals, "\nand "))
+	}
+	return nil
+}
+
+// listItem is an object and the list that contains it: the file's documents, or a List's items.
+type listItem struct{ object, list *yamledit.Node }
+
+func objectsOf(list *yamledit.Node) (objects []listItem) {
+	for _, object := range list.Items() {
+		if items := object.Get("items"); strings.HasSuffix(object.Text("kind"), "List") && items.Is(yamledit.List) {
+			objects = append(objects, objectsOf(items)...)
+		} else if object.Is(yamledit.Mapping) {
+			objects = append(objects, listItem{object, list})
+		}
+	}
+	return objects
+}
+
+func nodesOf(objects []listItem) (nodes []*yamledit.Node) {
+	for _, p := range objects {
+		nodes = append(nodes, p.object)
+	}
+	return nodes
+}
+
+// insertBefore has kubectl create an object before the workload that needs it.
+func (p listItem) insertBefore(object *yamledit.Node) {
+	p.list.Children = slices.Insert(p.list.Children, slices.Index(p.list.Children, p.object), object)
+}
+
+func (p listItem) remove() { p.list.Remove(p.object) }
+
+// update gives an earlier run's object its new content, and keeps its metadata.
+func (p listItem) update(to *yamledit.Node) {
+	for _, key := range []string{"data", "binaryData", "rules", "subjects"} {
+		if content := to.Get(key); content != nil {
+			p.object.Set(key, content)
+		} else {
+			p.object.Remove(p.object.Get(key))
+		}
 	}
 }

@@ -1,9 +1,9 @@
-// Package scaffold writes a new policy's folder.
-package scaffold
+package plugins
 
 import (
 	"bytes"
 	"cmp"
+	"embed"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -14,6 +14,13 @@ import (
 	"strings"
 	"text/template"
 )
+
+// sources are the templates and both SDKs, so that an installed binary can
+// scaffold a policy that builds without fetching this module.
+//
+//go:embed all:templates abi/policy.proto policy/*.go module/*.go internal/panics/*.go internal/rpc/*.go
+//go:embed rust/Cargo.toml rust/Cargo.lock rust/src
+var sources embed.FS
 
 // part copies a file or folder of the sources to a place in the new folder.
 type part struct{ from, to string }
@@ -41,8 +48,10 @@ type fields struct {
 	Rust bool
 }
 
-// Write is plugins.Scaffold.
-func Write(sources fs.FS, dir, lang string) error {
+// Scaffold writes a small working policy in lang, "go" or "rust", into dir,
+// with a README, cases.yaml and a copy of the SDK. The policy is named after
+// dir. It overwrites nothing: if one of its files exists, it writes none.
+func Scaffold(dir, lang string) error {
 	parts := partsOf(strings.ToLower(lang))
 	if parts == nil {
 		return fmt.Errorf("unknown language %q; use go or rust", lang)
@@ -54,7 +63,7 @@ func Write(sources fs.FS, dir, lang string) error {
 	f := fields{Name: nameOf(filepath.Base(abs)), Rust: slices.Contains(parts, part{"templates/rust", "."})}
 	files := map[string][]byte{}
 	for _, p := range parts {
-		if err := p.collect(sources, f, files); err != nil {
+		if err := p.collect(f, files); err != nil {
 			return err
 		}
 	}
@@ -71,26 +80,20 @@ func nameOf(folder string) string {
 	return name
 }
 
-func (p part) collect(sources fs.FS, f fields, files map[string][]byte) error {
+func (p part) collect(f fields, files map[string][]byte) error {
 	return fs.WalkDir(sources, p.from, func(name string, d fs.DirEntry, err error) error {
 		if err != nil || d.IsDir() || strings.HasSuffix(name, "_test.go") {
 			return err
 		}
 		to, isTemplate := strings.CutSuffix(path.Join(p.to, strings.TrimPrefix(name, p.from)), ".tmpl")
-		if isTemplate {
-			files[to], err = render(sources, name, f)
-		} else {
-			files[to], err = fs.ReadFile(sources, name)
+		if files[to], err = sources.ReadFile(name); err == nil && isTemplate {
+			files[to], err = render(name, files[to], f)
 		}
 		return err
 	})
 }
 
-func render(sources fs.FS, name string, f fields) ([]byte, error) {
-	source, err := fs.ReadFile(sources, name)
-	if err != nil {
-		return nil, err
-	}
+func render(name string, source []byte, f fields) ([]byte, error) {
 	// Go source is full of the usual delimiters.
 	t, err := template.New(name).Delims("<<", ">>").Parse(string(source))
 	if err != nil {
