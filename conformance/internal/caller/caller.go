@@ -4,6 +4,9 @@
 package caller
 
 import (
+	"context"
+	"slices"
+
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/codes"
@@ -60,6 +63,22 @@ func (v Volume) publishContext() map[string]string {
 // Dial returns a connection to the socket at a path. It connects on first use.
 func Dial(socket string, options ...grpc.DialOption) (*grpc.ClientConn, error) {
 	return grpc.NewClient("unix://"+socket, append([]grpc.DialOption{grpc.WithTransportCredentials(insecure.NewCredentials())}, options...)...)
+}
+
+// NodeInfo asks the driver at the socket to describe its node.
+func NodeInfo(ctx context.Context, socket string) (*csi.NodeGetInfoResponse, error) {
+	conn, err := Dial(socket)
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	return csi.NewNodeClient(conn).NodeGetInfo(ctx, &csi.NodeGetInfoRequest{})
+}
+
+// NodeHas asks the driver whether it has a node capability.
+func NodeHas(ctx context.Context, node csi.NodeClient, wanted csi.NodeServiceCapability_RPC_Type) (bool, error) {
+	reply, err := node.NodeGetCapabilities(ctx, &csi.NodeGetCapabilitiesRequest{})
+	return slices.ContainsFunc(reply.GetCapabilities(), func(c *csi.NodeServiceCapability) bool { return c.GetRpc().GetType() == wanted }), err
 }
 
 // Final reports whether kubelet takes the error to mean that nothing was done and nothing is running.

@@ -59,6 +59,17 @@ func (a *Attacher) Detach(ctx context.Context, volume Volume, nodeID string) err
 	return err
 }
 
+// List returns the entries of all pages of ListVolumes.
+func (a *Attacher) List(ctx context.Context) (entries []*csi.ListVolumesResponse_Entry, err error) {
+	for request := (&csi.ListVolumesRequest{}); ; {
+		page, err := a.controller.ListVolumes(ctx, request)
+		entries, request.StartingToken = append(entries, page.GetEntries()...), page.GetNextToken()
+		if err != nil || request.GetStartingToken() == "" {
+			return entries, err
+		}
+	}
+}
+
 // Reconcile lists the volumes, and repeats the attach of each attachment that the list does not show.
 func (a *Attacher) Reconcile(ctx context.Context) error {
 	if !a.Lists {
@@ -67,18 +78,13 @@ func (a *Attacher) Reconcile(ctx context.Context) error {
 	a.mu.Lock()
 	unlisted := maps.Clone(a.attached)
 	a.mu.Unlock()
-	for request := (&csi.ListVolumesRequest{}); ; {
-		page, err := a.controller.ListVolumes(ctx, request)
-		if err != nil {
-			return err
-		}
-		for _, entry := range page.GetEntries() {
-			for _, nodeID := range entry.GetStatus().GetPublishedNodeIds() {
-				delete(unlisted, attachment{entry.GetVolume().GetVolumeId(), nodeID})
-			}
-		}
-		if request.StartingToken = page.GetNextToken(); request.GetStartingToken() == "" {
-			break
+	entries, err := a.List(ctx)
+	if err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		for _, nodeID := range entry.GetStatus().GetPublishedNodeIds() {
+			delete(unlisted, attachment{entry.GetVolume().GetVolumeId(), nodeID})
 		}
 	}
 	for lost, volume := range unlisted {

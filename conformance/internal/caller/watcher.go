@@ -4,13 +4,13 @@ import (
 	"context"
 	"errors"
 	"io/fs"
-	"net"
 	"os"
 	"path/filepath"
 
-	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
 	registration "k8s.io/kubelet/pkg/apis/pluginregistration/v1"
+
+	"github.com/csiward/csiward/conformance/internal/driver"
 )
 
 // Watcher is kubelet's plugin watcher, for one driver. The driver is registered for as long as
@@ -59,12 +59,7 @@ func register(ctx context.Context, socket string) error {
 	if err != nil {
 		return err
 	}
-	endpoint, err := Dial(info.GetEndpoint())
-	if err != nil {
-		return err
-	}
-	defer endpoint.Close()
-	_, refusal := csi.NewNodeClient(endpoint).NodeGetInfo(ctx, &csi.NodeGetInfoRequest{})
+	_, refusal := NodeInfo(ctx, info.GetEndpoint())
 	_, err = client.NotifyRegistrationStatus(ctx, &registration.RegistrationStatus{PluginRegistered: refusal == nil})
 	return errors.Join(refusal, err)
 }
@@ -78,11 +73,7 @@ type registrar struct {
 // StartRegistrar offers the driver to kubelet. Like the real one it takes the socket's path from
 // any other registrar, and stop removes that path, whoever has it by then.
 func StartRegistrar(ctx context.Context, dir, name, endpoint string) (stop func(), err error) {
-	path := filepath.Join(dir, name+"-reg.sock")
-	if err := os.Remove(path); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, err
-	}
-	listener, err := new(net.ListenConfig).Listen(ctx, "unix", path)
+	listener, err := driver.Listen(ctx, filepath.Join(dir, name+"-reg.sock"))
 	if err != nil {
 		return nil, err
 	}

@@ -9,6 +9,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/csiward/csiward/internal/printable"
 )
 
 // ErrImpossible is wrapped by errors that mean this machine or user cannot make a cgroup.
@@ -57,9 +59,8 @@ func (g *Group) Get(file, key string) (int, error) {
 
 // Wrap writes a script into dir that joins the group and then becomes the program. It returns the script's path.
 func (g *Group) Wrap(dir, program string) (string, error) {
-	quote := func(s string) string { return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'" }
 	script := filepath.Join(dir, filepath.Base(g.dir))
-	text := fmt.Sprintf("#!/bin/sh\necho $$ >%s && exec %s \"$@\"\n", quote(filepath.Join(g.dir, "cgroup.procs")), quote(program))
+	text := fmt.Sprintf("#!/bin/sh\necho $$ >%s && exec %s \"$@\"\n", printable.Shell(filepath.Join(g.dir, "cgroup.procs")), printable.Shell(program))
 	return script, os.WriteFile(script, []byte(text), 0o700) //nolint:gosec // it is to be run
 }
 

@@ -14,6 +14,7 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+	"unicode"
 
 	"github.com/spf13/pflag"
 	"golang.org/x/sync/errgroup"
@@ -27,12 +28,9 @@ const trialRole = "trial"
 
 // Result is one scenario with both its outcomes.
 type Result struct {
-	Name     string           `json:"name"`
-	Fault    string           `json:"fault"`
-	Policy   string           `json:"policy"`
-	Settings string           `json:"settings,omitempty"`
-	Without  scenario.Outcome `json:"without"`
-	With     scenario.Outcome `json:"with"`
+	scenario.Scenario
+	Without scenario.Outcome `json:"without"`
+	With    scenario.Outcome `json:"with"`
 }
 
 // Report is what -o json prints.
@@ -57,8 +55,11 @@ func Main(ctx context.Context, programs harness.Programs, args []string, stdout,
 	if role == trialRole {
 		return playHere(ctx, programs, args, stdout)
 	}
-	opts, err := parse(args, stdout)
-	if err != nil || opts.helped {
+	opts, err := parse(args)
+	if errors.Is(err, pflag.ErrHelp) {
+		return printHelp(stdout)
+	}
+	if err != nil {
 		return err
 	}
 	results, err := playAll(ctx, programs, opts.scenarios)
@@ -75,33 +76,23 @@ func Main(ctx context.Context, programs harness.Programs, args []string, stdout,
 }
 
 type options struct {
-	helped    bool
 	scenarios []scenario.Scenario
 	print     func(io.Writer, []Result) error
 }
 
-func parse(args []string, stdout io.Writer) (options, error) {
+func parse(args []string) (options, error) {
 	flags := pflag.NewFlagSet("demo", pflag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	output := flags.StringP("output", "o", "text", "")
-	err := flags.Parse(args)
-	if errors.Is(err, pflag.ErrHelp) {
-		return options{helped: true}, printHelp(stdout)
-	}
-	if err != nil {
+	if err := flags.Parse(args); err != nil {
 		return options{}, fmt.Errorf("%w: see csiward demo --help", err)
 	}
-	var opts options
-	switch strings.ToLower(*output) {
-	case "text":
-		opts.print = printTable
-	case "json":
-		opts.print = printJSON
-	default:
-		return opts, fmt.Errorf("unknown output %q: use text or json", *output)
+	printer, known := map[string]func(io.Writer, []Result) error{"text": printTable, "json": printJSON}[strings.ToLower(*output)]
+	if !known {
+		return options{}, fmt.Errorf("unknown output %q: use text or json", *output)
 	}
-	opts.scenarios, err = choose(flags.Args())
-	return opts, err
+	scenarios, err := choose(flags.Args())
+	return options{scenarios, printer}, err
 }
 
 // choose returns the scenarios that the words name, by their own name or their policy's, or all for no words.
@@ -127,7 +118,7 @@ func playAll(ctx context.Context, programs harness.Programs, scenarios []scenari
 	group.SetLimit(min(4*runtime.GOMAXPROCS(0), 8))
 	// The scenarios that wait longest are listed last, so they start first.
 	for i, s := range slices.Backward(scenarios) {
-		results[i] = Result{Name: s.Name, Fault: s.Fault, Policy: s.Policy, Settings: s.Settings}
+		results[i].Scenario = s
 		group.Go(func() error { return play(groupCtx, programs, s, scenario.With, &results[i].With) })
 		group.Go(func() error { return play(groupCtx, programs, s, scenario.Without, &results[i].Without) })
 	}
@@ -167,4 +158,78 @@ func playHere(ctx context.Context, programs harness.Programs, args []string, std
 		return err
 	}
 	return json.NewEncoder(stdout).Encode(scenarios[0].Play(ctx, programs, dir, scenario.Side(args[1])))
+}
+
+// The table is 80 columns wide.
+const (
+	width = 80
+	row   = "%-26s %-26s %s\n"
+)
+
+func printJSON(w io.Writer, results []Result) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(Report{Scenarios: results})
+}
+
+func printTable(w io.Writer, results []Result) error {
+	text := fmt.Appendf(nil, row, "POLICY / FAULT", "WITHOUT THE BROKER", "WITH THE BROKER")
+	policy, skipped, failed := "", 0, 0
+	for _, r := range results {
+		if r.Policy != policy {
+			policy = r.Policy
+			text = fmt.Appendln(text, policy)
+		}
+		switch {
+		case r.skipped():
+			skipped++
+			text = appendWrapped(text, "  "+r.Name, "skipped: "+r.With.Text)
+		case r.failed():
+			failed++
+			text = appendWrapped(text, "  "+r.Name, fmt.Sprintf("FAILED without (%s): %s", r.Without.Verdict, r.Without.Text))
+			text = appendWrapped(text, "", fmt.Sprintf("with (%s): %s", r.With.Verdict, r.With.Text))
+		default:
+			text = fmt.Appendf(text, row, "  "+r.Name, r.Without.Text, r.With.Text)
+		}
+	}
+	text = fmt.Appendf(text, "\n%d cured, %d failed, %d skipped. csiward demo --help describes each fault.\n", len(results)-failed-skipped, failed, skipped)
+	_, err := w.Write(text)
+	return err
+}
+
+// appendWrapped adds a row whose second column takes the rest of the width. Control characters become spaces.
+func appendWrapped(text []byte, first, rest string) []byte {
+	line := fmt.Appendf(nil, "%-26s", first)
+	for i, word := range strings.FieldsFunc(rest, func(r rune) bool { return r == ' ' || !unicode.IsPrint(r) }) {
+		if i > 0 && len(line)+1+len(word) > width {
+			text, line = append(append(text, line...), '\n'), bytes.Repeat([]byte(" "), 26)
+		}
+		line = append(append(line, ' '), word...)
+	}
+	return append(append(text, line...), '\n')
+}
+
+func printHelp(w io.Writer) error {
+	text := []byte(`Usage: csiward demo [-o text|json] [SCENARIO|POLICY]...
+
+Plays each fault against a CSI driver with real mounts, without and with the
+broker, in mount namespaces that leave nothing behind. It needs root or user
+namespaces, and no cluster. It exits 1 if a fault does not show or is not cured.
+
+Flags:
+  -o, --output FORMAT      text (default), or json, which adds each policy's
+                           settings and the logs of a failure
+
+Scenarios, by policy:
+`)
+	policy := ""
+	for _, s := range scenario.All() {
+		if s.Policy != policy {
+			policy = s.Policy
+			text = fmt.Appendln(text, policy)
+		}
+		text = appendWrapped(text, "  "+s.Name, s.Fault)
+	}
+	_, err := w.Write(text)
+	return err
 }

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/csiward/csiward/conformance/internal/calllog"
 	"github.com/csiward/csiward/conformance/internal/cue"
@@ -46,6 +47,9 @@ func (c *call) cued(fault cue.Fault) *cueMatch {
 func (d *driver) intercept(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, err error) {
 	message, _ := request.(proto.Message)
 	err = d.handle(ctx, message, func(ctx context.Context) error {
+		if err := checkRequired(callOf(ctx).Method, message.ProtoReflect()); err != nil {
+			return err
+		}
 		reply, err = handler(ctx, request)
 		return err
 	})
@@ -170,6 +174,38 @@ func (d *driver) describe(ctx context.Context, request proto.Message) (*call, er
 		c.MountFlags = r.GetVolumeCapability().GetMount().GetMountFlags()
 	}
 	return c, nil
+}
+
+// required has the fields that a method refuses to go without, before it looks at anything else.
+// An empty ID of a volume or a snapshot is also refused wherever that is looked up.
+var required = map[string][]protoreflect.Name{
+	"CreateVolume":               {"name", "volume_capabilities"},
+	"DeleteVolume":               {"volume_id"},
+	"ValidateVolumeCapabilities": {"volume_capabilities"},
+	"ControllerExpandVolume":     {"capacity_range"},
+	"ControllerPublishVolume":    {"node_id", "volume_capability"},
+	"ControllerUnpublishVolume":  {"volume_id"},
+	"ControllerGetNodeInfo":      {"node_id"},
+	"CreateSnapshot":             {"name"},
+	"DeleteSnapshot":             {"snapshot_id"},
+	"CreateVolumeGroupSnapshot":  {"name", "source_volume_ids"},
+	"DeleteVolumeGroupSnapshot":  {"group_snapshot_id"},
+	"GetVolumeGroupSnapshot":     {"group_snapshot_id"},
+	"NodeStageVolume":            {"staging_target_path", "volume_capability"},
+	"NodeUnstageVolume":          {"volume_id", "staging_target_path"},
+	"NodePublishVolume":          {"volume_id", "target_path", "volume_capability"},
+	"NodeUnpublishVolume":        {"volume_id", "target_path"},
+	"NodeGetVolumeStats":         {"volume_id", "volume_path"},
+	"NodeExpandVolume":           {"volume_id", "volume_path"},
+}
+
+func checkRequired(method string, request protoreflect.Message) error {
+	for _, name := range required[method] {
+		if !request.Has(request.Descriptor().Fields().ByName(name)) {
+			return missing(string(name))
+		}
+	}
+	return nil
 }
 
 func missing(field string) error {

@@ -1,6 +1,8 @@
 package driver
 
 import (
+	"encoding/json"
+	"net/http"
 	"strconv"
 	"strings"
 	"sync"
@@ -9,7 +11,7 @@ import (
 	"github.com/csiward/csiward/conformance/internal/cue"
 )
 
-// cueList holds the current cues and counts their use.
+// cueList has the current cues and counts their use.
 type cueList struct {
 	mu       sync.Mutex
 	entries  []*entry
@@ -38,7 +40,7 @@ func newCueList(cues []cue.Cue) *cueList {
 	return s
 }
 
-// replace sets new cues, and releases every call that an earlier cue holds.
+// replace sets new cues, and releases every call that waits under an earlier cue.
 func (s *cueList) replace(cues []cue.Cue) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -47,7 +49,7 @@ func (s *cueList) replace(cues []cue.Cue) {
 	s.appendEntries(cues)
 }
 
-// add puts cues after the current ones, which keep their counts and the calls that they hold.
+// add puts cues after the current ones, which keep their counts and their waiting calls.
 func (s *cueList) add(cues []cue.Cue) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -89,5 +91,39 @@ func (s *cueList) finish(call *calllog.Call, matches []*cueMatch) {
 		if h.uncounted {
 			h.entry.used--
 		}
+	}
+}
+
+func (d *driver) controlHandler() http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("PUT /cues", cueHandler(d.cueList.replace))
+	mux.HandleFunc("POST /cues", cueHandler(d.cueList.add))
+	mux.HandleFunc("POST /start-pod", func(w http.ResponseWriter, r *http.Request) {
+		if err := d.startPod(r.URL.Query().Get("target")); err != nil {
+			http.Error(w, err.Error(), http.StatusNotFound)
+		}
+	})
+	mux.HandleFunc("GET /calls", func(w http.ResponseWriter, _ *http.Request) {
+		calls, err := calllog.Read(d.backend.Dir())
+		if err == nil {
+			w.Header().Set("Content-Type", "application/json")
+			err = json.NewEncoder(w).Encode(calls)
+		}
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusInternalServerError)
+		}
+	})
+	return mux
+}
+
+func cueHandler(apply func([]cue.Cue)) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		cues, err := cue.Read(r.Body)
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusBadRequest)
+			return
+		}
+		apply(cues)
+		w.WriteHeader(http.StatusNoContent)
 	}
 }

@@ -147,7 +147,7 @@ func (d *driver) makeDeviceNode(fs filesystem, target string) error {
 	if err != nil {
 		return errors.Join(fmt.Errorf("making the device node %s: %w", target, err), device.Close())
 	}
-	return d.holdDevice(target, device)
+	return d.keepDevice(target, device)
 }
 
 // provideContent gives a driver that fills every volume something to fill them with.

@@ -113,7 +113,7 @@ func isCapability(name string) bool {
 		csi.NodeServiceCapability_RPC_Type_value[name] != 0
 }
 
-// topology is the one zone that holds every node and volume.
+// topology is the one zone of every node and volume.
 func topology() *csi.Topology {
 	return &csi.Topology{Segments: map[string]string{Name + "/zone": "zone-a"}}
 }

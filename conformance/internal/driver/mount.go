@@ -6,6 +6,7 @@ import (
 	"errors"
 	"os"
 
+	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -125,4 +126,69 @@ func (d *driver) afterMount(ctx context.Context, c *call, s steps, isNew bool) e
 		return d.habitError(habit.ResizeAfterMount, errors.New(cmp.Or(h.Message, "resizing the filesystem failed")))
 	}
 	return s.finish()
+}
+
+// Keys of volume_context that the driver reads.
+const (
+	// ShareKey names a directory of the backend to bind, in place of a filesystem of the volume's own.
+	ShareKey = "share"
+	// FillKey, when "true", makes each publish copy the backend's content and the pod's tokens into the volume.
+	FillKey = "fill"
+	// PlainKey, when "true", publishes a plain directory, with nothing mounted.
+	PlainKey = "plain"
+	// EphemeralKey, when "true", marks an inline volume: a tmpfs that is neither created nor staged.
+	EphemeralKey = "csi.storage.k8s.io/ephemeral"
+	// TokensKey has the pod's service account tokens.
+	TokensKey = "csi.storage.k8s.io/serviceAccount.tokens" //nolint:gosec // a key, not a credential
+)
+
+func (d *driver) NodeStageVolume(ctx context.Context, req *csi.NodeStageVolumeRequest) (*csi.NodeStageVolumeResponse, error) {
+	if err := d.checkRequest(req); err != nil {
+		return nil, err
+	}
+	volume, err := d.volume(req.GetVolumeId())
+	c := callOf(ctx)
+	if err != nil || !d.mountsStage(req) || c.cued(cue.SkipWork) != nil {
+		return &csi.NodeStageVolumeResponse{}, err
+	}
+	return &csi.NodeStageVolumeResponse{}, d.stage(ctx, d.newFilesystem(c, volume, req, false), d.stagedAt(req))
+}
+
+func (d *driver) stage(ctx context.Context, fs filesystem, path string) error {
+	return d.mountOnce(ctx, callOf(ctx), steps{
+		path: path, fs: fs, staging: true, ownMount: true,
+		mount: func() error {
+			if fs.block {
+				return d.bindDevice(fs, path)
+			}
+			if d.does(habit.StageInSubdirectory) {
+				if err := os.MkdirAll(path, 0o750); err != nil {
+					return err
+				}
+			}
+			return d.mountFilesystem(ctx, fs, path)
+		},
+		finish: func() error { return grow(fs, path) },
+	})
+}
+
+func (d *driver) NodeUnstageVolume(_ context.Context, req *csi.NodeUnstageVolumeRequest) (*csi.NodeUnstageVolumeResponse, error) {
+	path := d.stagedAt(req)
+	if err := d.unmount(path); err != nil || !d.does(habit.StageInSubdirectory) {
+		return &csi.NodeUnstageVolumeResponse{}, err
+	}
+	if err := os.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return nil, err
+	}
+	return &csi.NodeUnstageVolumeResponse{}, d.keepDevice(path, nil)
+}
+
+func (d *driver) unmount(path string) error {
+	if err := mounts.Unmount(path); err != nil {
+		return err
+	}
+	return d.backend.Update(func(state *backend.State) error {
+		delete(state.Mounts, path)
+		return nil
+	})
 }

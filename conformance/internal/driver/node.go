@@ -76,12 +76,6 @@ func (d *driver) NodeGetStorageHealth(context.Context, *csi.NodeGetStorageHealth
 
 // inspect describes what the volume has mounted at the path.
 func (d *driver) inspect(id, path string) (fs unix.Statfs_t, block bool, err error) {
-	switch {
-	case id == "":
-		return fs, false, missing("volume_id")
-	case path == "":
-		return fs, false, missing("volume_path")
-	}
 	state, err := d.backend.Read()
 	if err != nil {
 		return fs, false, err

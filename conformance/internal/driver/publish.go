@@ -25,14 +25,6 @@ const (
 )
 
 func (d *driver) NodePublishVolume(ctx context.Context, req *csi.NodePublishVolumeRequest) (*csi.NodePublishVolumeResponse, error) {
-	switch {
-	case req.GetVolumeId() == "":
-		return nil, missing("volume_id")
-	case req.GetTargetPath() == "":
-		return nil, missing("target_path")
-	case req.GetVolumeCapability() == nil:
-		return nil, missing("volume_capability")
-	}
 	if err := d.checkPublish(req); err != nil {
 		return nil, err
 	}
@@ -157,7 +149,7 @@ func (d *driver) bindDevice(fs filesystem, target string) error {
 	if err := bindFile(device.Name(), target, fs.readonly); err != nil {
 		return errors.Join(err, device.Close())
 	}
-	return d.holdDevice(target, device)
+	return d.keepDevice(target, device)
 }
 
 func bindFile(source, target string, readonly bool) error {
@@ -168,8 +160,8 @@ func bindFile(source, target string, readonly bool) error {
 	return bind(source, target, readonly)
 }
 
-// holdDevice keeps a target's device attached in place of the last one; nil keeps none.
-func (d *driver) holdDevice(target string, device *os.File) error {
+// keepDevice keeps a target's device attached in place of the last one; nil keeps none.
+func (d *driver) keepDevice(target string, device *os.File) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	old := d.devices[target]
@@ -207,8 +199,8 @@ func (d *driver) fill(fs filesystem, req *csi.NodePublishVolumeRequest) error {
 func (d *driver) fillDevice(target string, content []byte) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	device, held := d.devices[target]
-	if !held {
+	device, kept := d.devices[target]
+	if !kept {
 		return status.Errorf(codes.FailedPrecondition, "the device at %s belongs to another instance: unpublish it first", target)
 	}
 	_, err := device.WriteAt(content, 0)
@@ -232,12 +224,6 @@ func (d *driver) empty(target string) error {
 
 func (d *driver) NodeUnpublishVolume(_ context.Context, req *csi.NodeUnpublishVolumeRequest) (*csi.NodeUnpublishVolumeResponse, error) {
 	target := req.GetTargetPath()
-	switch {
-	case req.GetVolumeId() == "":
-		return nil, missing("volume_id")
-	case target == "":
-		return nil, missing("target_path")
-	}
 	if d.does(habit.RefuseUnmounted) {
 		if mounted, err := mounts.At(target); err != nil || !mounted {
 			return nil, cmp.Or(err, status.Errorf(codes.Internal, "unmounting %s: not mounted", target))
@@ -258,5 +244,5 @@ func (d *driver) NodeUnpublishVolume(_ context.Context, req *csi.NodeUnpublishVo
 	if err := remove(target); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return nil, err
 	}
-	return &csi.NodeUnpublishVolumeResponse{}, d.holdDevice(target, nil)
+	return &csi.NodeUnpublishVolumeResponse{}, d.keepDevice(target, nil)
 }

@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"os"
@@ -17,9 +18,6 @@ import (
 )
 
 func (d *driver) CreateSnapshot(_ context.Context, req *csi.CreateSnapshotRequest) (*csi.CreateSnapshotResponse, error) {
-	if req.GetName() == "" {
-		return nil, missing("name")
-	}
 	id, reply := idFor("snap", req.GetName()), &csi.CreateSnapshotResponse{}
 	return reply, d.backend.Update(func(state *backend.State) error {
 		old, exists := state.Snapshots[id]
@@ -48,9 +46,6 @@ func (d *driver) takeSnapshot(state *backend.State, id, volumeID, groupID string
 
 func (d *driver) DeleteSnapshot(_ context.Context, req *csi.DeleteSnapshotRequest) (*csi.DeleteSnapshotResponse, error) {
 	id := req.GetSnapshotId()
-	if id == "" {
-		return nil, missing("snapshot_id")
-	}
 	return &csi.DeleteSnapshotResponse{}, d.backend.Update(func(state *backend.State) error {
 		snapshot, exists := state.Snapshots[id]
 		if !exists {
@@ -87,12 +82,6 @@ func (d *driver) ListSnapshots(_ context.Context, req *csi.ListSnapshotsRequest)
 }
 
 func (d *driver) CreateVolumeGroupSnapshot(_ context.Context, req *csi.CreateVolumeGroupSnapshotRequest) (*csi.CreateVolumeGroupSnapshotResponse, error) {
-	switch {
-	case req.GetName() == "":
-		return nil, missing("name")
-	case len(req.GetSourceVolumeIds()) == 0:
-		return nil, missing("source_volume_ids")
-	}
 	groupID, reply := idFor("group", req.GetName()), &csi.CreateVolumeGroupSnapshotResponse{}
 	sources := map[string]string{}
 	for _, volumeID := range req.GetSourceVolumeIds() {
@@ -116,9 +105,6 @@ func (d *driver) CreateVolumeGroupSnapshot(_ context.Context, req *csi.CreateVol
 }
 
 func (d *driver) DeleteVolumeGroupSnapshot(_ context.Context, req *csi.DeleteVolumeGroupSnapshotRequest) (*csi.DeleteVolumeGroupSnapshotResponse, error) {
-	if req.GetGroupSnapshotId() == "" {
-		return nil, missing("group_snapshot_id")
-	}
 	return &csi.DeleteVolumeGroupSnapshotResponse{}, d.backend.Update(func(state *backend.State) error {
 		for _, id := range members(state, req.GetGroupSnapshotId()) {
 			delete(state.Snapshots, id)
@@ -131,9 +117,6 @@ func (d *driver) DeleteVolumeGroupSnapshot(_ context.Context, req *csi.DeleteVol
 }
 
 func (d *driver) GetVolumeGroupSnapshot(_ context.Context, req *csi.GetVolumeGroupSnapshotRequest) (*csi.GetVolumeGroupSnapshotResponse, error) {
-	if req.GetGroupSnapshotId() == "" {
-		return nil, missing("group_snapshot_id")
-	}
 	state, err := d.backend.Read()
 	if err != nil {
 		return nil, err
@@ -182,4 +165,69 @@ func describeSnapshot(id string, snapshot backend.Snapshot) *csi.Snapshot {
 		SnapshotId: id, SourceVolumeId: snapshot.VolumeID, GroupSnapshotId: snapshot.GroupID, SizeBytes: snapshot.SizeBytes,
 		CreationTime: timestamppb.New(snapshot.Created), ReadyToUse: true,
 	}
+}
+
+const defaultBlocksPerMessage = 256
+
+func (d *driver) GetMetadataAllocated(req *csi.GetMetadataAllocatedRequest, stream csi.SnapshotMetadata_GetMetadataAllocatedServer) error {
+	return d.handle(stream.Context(), req, func(context.Context) error {
+		return d.sendChanges(nil, req.GetSnapshotId(), req, func(size int64, blocks []*csi.BlockMetadata) error {
+			return stream.Send(&csi.GetMetadataAllocatedResponse{
+				BlockMetadataType: csi.BlockMetadataType_FIXED_LENGTH, VolumeCapacityBytes: size, BlockMetadata: blocks,
+			})
+		})
+	})
+}
+
+func (d *driver) GetMetadataDelta(req *csi.GetMetadataDeltaRequest, stream csi.SnapshotMetadata_GetMetadataDeltaServer) error {
+	return d.handle(stream.Context(), req, func(context.Context) error {
+		if _, err := d.snapshot(req.GetBaseSnapshotId()); err != nil {
+			return err
+		}
+		base, err := image.Blocks(d.backend.Image(req.GetBaseSnapshotId()))
+		if err != nil {
+			return err
+		}
+		return d.sendChanges(base, req.GetTargetSnapshotId(), req, func(size int64, blocks []*csi.BlockMetadata) error {
+			return stream.Send(&csi.GetMetadataDeltaResponse{
+				BlockMetadataType: csi.BlockMetadataType_FIXED_LENGTH, VolumeCapacityBytes: size, BlockMetadata: blocks,
+			})
+		})
+	})
+}
+
+type metadataRequest interface {
+	GetStartingOffset() int64
+	GetMaxResults() int32
+}
+
+// sendChanges sends the blocks in which a snapshot differs from base.
+func (d *driver) sendChanges(base map[int64]image.Sum, id string, req metadataRequest, send func(int64, []*csi.BlockMetadata) error) error {
+	snapshot, err := d.snapshot(id)
+	switch {
+	case err != nil:
+		return err
+	case req.GetMaxResults() < 0:
+		return status.Error(codes.InvalidArgument, "max_results cannot be negative")
+	case req.GetStartingOffset() < 0 || req.GetStartingOffset() > snapshot.SizeBytes:
+		return status.Error(codes.OutOfRange, "starting_offset is outside the volume")
+	}
+	target, err := image.Blocks(d.backend.Image(id))
+	if err != nil {
+		return err
+	}
+	either := maps.Clone(target)
+	maps.Copy(either, base)
+	var blocks []*csi.BlockMetadata
+	for _, offset := range slices.Sorted(maps.Keys(either)) {
+		if base[offset] != target[offset] && offset+image.BlockSize > req.GetStartingOffset() {
+			blocks = append(blocks, &csi.BlockMetadata{ByteOffset: offset, SizeBytes: image.BlockSize})
+		}
+	}
+	for chunk := range slices.Chunk(blocks, cmp.Or(int(req.GetMaxResults()), defaultBlocksPerMessage)) {
+		if err := send(snapshot.SizeBytes, chunk); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"net/url"
 	"strings"
 
 	"gopkg.in/yaml.v3"
@@ -43,17 +44,26 @@ func (r *Rig) StartDriver(ctx context.Context, spec DriverSpec) (*Driver, error)
 	if d.Process, err = r.Start(instance, append(argv, spec.Flags...), spec.Propagation); err != nil {
 		return nil, err
 	}
-	// The socket would be no proof, since an older instance may still hold its path.
+	// The socket would be no proof, since an older instance may still have its path.
 	return d, d.waitUntil(ctx, "the driver's socket", func() bool { return strings.Contains(d.Output(), " serves ") })
 }
 
-// Cue replaces the instance's cues, and lets go the calls that the old ones hold.
+// Cue replaces the instance's cues, and lets go the calls that the old ones keep waiting.
 func (d *Driver) Cue(ctx context.Context, cues ...cue.Cue) error {
+	return d.sendCues(ctx, http.MethodPut, cues)
+}
+
+// AddCues gives the instance more cues, and leaves its current ones as they are.
+func (d *Driver) AddCues(ctx context.Context, cues ...cue.Cue) error {
+	return d.sendCues(ctx, http.MethodPost, cues)
+}
+
+func (d *Driver) sendCues(ctx context.Context, method string, cues []cue.Cue) error {
 	text, err := yaml.Marshal(cues)
 	if err != nil {
 		return err
 	}
-	return d.send(ctx, http.MethodPut, "/cues", text)
+	return d.send(ctx, method, "/cues", text)
 }
 
 // send makes a request on the control socket.
@@ -81,4 +91,15 @@ func exchange(ctx context.Context, transport *http.Transport, method, url string
 		err = fmt.Errorf("%s %s: %s: %s", method, url, response.Status, text)
 	}
 	return string(text), err
+}
+
+// StartPod stands for the start of the pod at the target: it waits for a late mount, and starts a FUSE daemon that is in the pod.
+func (d *Driver) StartPod(ctx context.Context, target string) error {
+	return d.send(ctx, http.MethodPost, "/start-pod?target="+url.QueryEscape(target), nil)
+}
+
+// DriverOf returns an instance that another program has started, with its control socket at control/INSTANCE.sock in the rig.
+// It can only be cued.
+func (r *Rig) DriverOf(instance string) *Driver {
+	return &Driver{control: r.Path("control", instance+".sock")}
 }

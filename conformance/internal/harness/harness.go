@@ -91,7 +91,7 @@ func (r *Rig) Close() {
 	}
 }
 
-// Wait polls until the condition holds, it fails, or ctx ends.
+// Wait polls until the condition is true, it fails, or ctx ends.
 func Wait(ctx context.Context, what string, condition func() (bool, error)) error {
 	var backoff wait.Backoff
 	for {
@@ -104,6 +104,15 @@ func Wait(ctx context.Context, what string, condition func() (bool, error)) erro
 		}
 		time.Sleep(backoff.Next(2*time.Millisecond, 100*time.Millisecond))
 	}
+}
+
+// Reach returns an error unless the socket accepts a connection.
+func Reach(ctx context.Context, socket string) error {
+	conn, err := dial(ctx, socket)
+	if err != nil {
+		return err
+	}
+	return conn.Close()
 }
 
 func dial(ctx context.Context, socket string) (net.Conn, error) {

@@ -22,7 +22,7 @@ const (
 	None
 )
 
-// Process is a program that a rig started. It dies with the process that holds the rig.
+// Process is a program that a rig started. It dies with the process that made the rig.
 type Process struct {
 	name   string
 	log    string

@@ -13,20 +13,6 @@ import (
 // instances is shown in place of a policy for the faults that the broker cures without one.
 const instances = "instances"
 
-func instanceScenarios() []Scenario {
-	old := harness.DriverSpec{Instance: "old"}
-	return []Scenario{
-		{
-			Name: "old-removes-new-socket", Policy: instances, driver: old, play: oldRemovesNewSocket,
-			Fault: "In a rolling update the old instance exits, and removes the socket that the new one has made",
-		},
-		{
-			Name: "new-instance-dies", Policy: instances, driver: old, play: newInstanceDies,
-			Fault: "In a rolling update the new instance takes the socket over, and dies",
-		},
-	}
-}
-
 // update is a rolling update in which both pods of the driver run, on one socket path.
 type update struct {
 	*trial
@@ -45,9 +31,7 @@ func (t *trial) beginUpdate() *update {
 	u.stopOldRegistrar = u.awaitRegistration()
 	u.running = caller.Pod{Name: "running", Volume: t.volume("data", caller.Volume{})}
 	t.must(t.mount(u.running))
-	var err error
-	u.next, err = t.rig.StartDriver(t.ctx, harness.DriverSpec{Instance: "new", Socket: t.driver.Socket, Propagation: harness.Bidirectional})
-	t.must(err)
+	u.next = t.startDriver(harness.DriverSpec{Instance: "new", Socket: t.driver.Socket})
 	u.stopNewRegistrar = u.awaitRegistration()
 	return u
 }
@@ -57,9 +41,7 @@ func (t *trial) beginUpdate() *update {
 func (u *update) awaitRegistration() (stopRegistrar func()) {
 	stopRegistrar = func() {}
 	if u.broker == nil {
-		var err error
-		stopRegistrar, err = caller.StartRegistrar(u.ctx, u.registry(), driver.Name, u.driver.Socket)
-		u.must(err)
+		stopRegistrar = checked(caller.StartRegistrar(u.ctx, u.registry(), driver.Name, u.driver.Socket))
 		context.AfterFunc(u.ctx, stopRegistrar)
 	}
 	u.awaitHandover()
@@ -69,16 +51,12 @@ func (u *update) awaitRegistration() (stopRegistrar func()) {
 
 func (u *update) awaitHandover() {
 	if u.broker != nil {
-		var err error
-		u.serving, err = u.broker.NextServing(u.ctx, u.serving)
-		u.must(err)
+		u.serving = checked(u.broker.NextServing(u.ctx, u.serving))
 	}
 }
 
 func (u *update) registered() bool {
-	registered, err := u.watcher.Sync(u.ctx)
-	u.must(err)
-	return registered
+	return checked(u.watcher.Sync(u.ctx))
 }
 
 // judge starts a new pod and deletes the running one. The surviving instance must serve both.

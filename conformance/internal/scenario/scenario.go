@@ -1,35 +1,31 @@
-// Package scenario holds the faults that real drivers have shown. Each is one script that is
+// Package scenario has the faults that real drivers have shown. Each is one script that is
 // played against the fault driver, alone and behind the broker, and judges what it sees.
 package scenario
 
 import (
+	"errors"
 	"fmt"
-	"slices"
+	"os"
+	"os/exec"
+	"strings"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/csiward/csiward/conformance/internal/harness"
 )
 
 // Scenario is a fault and the policy that cures it.
 type Scenario struct {
-	Name  string
-	Fault string
+	Name  string `json:"name"`
+	Fault string `json:"fault"`
 	// Policy is the built-in, or "instances" where the broker needs none. Settings are its settings as one line of YAML.
-	Policy   string
-	Settings string
+	Policy   string `json:"policy"`
+	Settings string `json:"settings,omitempty"`
 
 	needs   []need
 	driver  harness.DriverSpec
 	metrics bool
 	play    func(*trial) Outcome
-}
-
-// All returns every scenario, grouped by policy.
-func All() []Scenario {
-	return slices.Concat(
-		rollbackScenarios(), retryScenarios(), readonlyScenarios(), republishScenarios(), nodeIDScenarios(),
-		attachmentScenarios(), errorScenarios(), deadlineScenarios(), limitScenarios(), mountcheckScenarios(), healthScenarios(),
-		diskcheckScenarios(), holdScenarios(), confirmScenarios(), listScenarios(), instanceScenarios(),
-	)
 }
 
 // Side is one way to play a scenario.
@@ -68,7 +64,7 @@ func (s Side) Expected() Verdict {
 type Outcome struct {
 	Verdict Verdict `json:"verdict"`
 	Text    string  `json:"text"`
-	// Logs holds the output of the driver and the broker, if the verdict is not the expected one.
+	// Logs is the output of the driver and the broker, if the verdict is not the expected one.
 	Logs string `json:"logs,omitempty"`
 }
 
@@ -78,4 +74,41 @@ func harm(format string, args ...any) Outcome {
 
 func cure(format string, args ...any) Outcome {
 	return Outcome{Verdict: Cure, Text: fmt.Sprintf(format, args...)}
+}
+
+// need returns why this machine cannot play a scenario, or nil.
+type need func() error
+
+func loopDevices() error { return canOpen("/dev/loop-control", "loop devices") }
+
+func fuseDevice() error { return canOpen("/dev/fuse", "FUSE") }
+
+func canOpen(path, what string) error {
+	device, err := os.OpenFile(path, os.O_RDWR, 0)
+	if err != nil {
+		return fmt.Errorf("needs %s: %w", what, err)
+	}
+	return device.Close()
+}
+
+func diskFilesystem(fsType string) []need {
+	return []need{realRoot, loopDevices, func() error {
+		if _, err := exec.LookPath("mkfs." + fsType); err != nil {
+			return fmt.Errorf("needs mkfs.%s on PATH", fsType)
+		}
+		// Opening a context loads the module, and mounts nothing.
+		fd, err := unix.Fsopen(fsType, unix.FSOPEN_CLOEXEC)
+		if err != nil {
+			return fmt.Errorf("needs %s in the kernel: %w", fsType, err)
+		}
+		return unix.Close(fd)
+	}}
+}
+
+func realRoot() error {
+	ids, err := os.ReadFile("/proc/self/uid_map")
+	if err == nil && strings.Join(strings.Fields(string(ids)), " ") != "0 0 4294967295" {
+		return errors.New("needs root: a user namespace cannot mount disks")
+	}
+	return nil
 }

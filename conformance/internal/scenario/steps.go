@@ -25,6 +25,7 @@ import (
 const (
 	create    = "CreateVolume"
 	remove    = "DeleteVolume"
+	list      = "ListVolumes"
 	attach    = "ControllerPublishVolume"
 	detach    = "ControllerUnpublishVolume"
 	stage     = "NodeStageVolume"
@@ -44,15 +45,12 @@ func fail(method string, code codes.Code, message string) cue.Cue {
 }
 
 func (t *trial) calls(method string) calllog.Calls {
-	calls, err := t.rig.Calls()
-	t.must(err)
+	calls := checked(t.rig.Calls())
 	return calls.To(method)
 }
 
 func (t *trial) volume(claim string, wanted caller.Volume) caller.Volume {
-	volume, err := t.provisioner.Create(t.ctx, claim, wanted)
-	t.must(err)
-	return volume
+	return checked(t.provisioner.Create(t.ctx, claim, wanted))
 }
 
 // secretsPod returns a pod whose inline volume is filled with the backend's content.
@@ -76,15 +74,11 @@ func (t *trial) read(pod caller.Pod, name string) string {
 }
 
 func (t *trial) write(pod caller.Pod, name string) syscall.Errno {
-	errno, err := t.rig.Write(t.ctx, filepath.Join(t.kubelet.Target(pod), name))
-	t.must(err)
-	return errno
+	return checked(t.rig.Write(t.ctx, filepath.Join(t.kubelet.Target(pod), name)))
 }
 
 func (t *trial) mounted(path string) bool {
-	mounted, err := mounts.At(path)
-	t.must(err)
-	return mounted
+	return checked(mounts.At(path))
 }
 
 func (t *trial) mount(pod caller.Pod) error { return t.kubelet.Mount(t.ctx, pod) }
@@ -112,9 +106,7 @@ func (t *trial) addNode(id string, slots int) {
 }
 
 func (t *trial) state() *backend.State {
-	state, err := t.rig.Backend.Read()
-	t.must(err)
-	return state
+	return checked(t.rig.Backend.Read())
 }
 
 func (t *trial) attachedTo(volume caller.Volume) []string {
@@ -132,12 +124,11 @@ func (t *trial) expectCode(err error, code codes.Code, what string) {
 
 // running returns the broker's unfinished calls of a method.
 func (t *trial) running(method string) []harness.Running {
-	running, err := t.broker.Running(t.ctx)
-	t.must(err)
+	running := checked(t.broker.Running(t.ctx))
 	return slices.DeleteFunc(running, func(r harness.Running) bool { return r.Method != method })
 }
 
-// arrived counts the calls that the broker holds or, without one, that the driver has had.
+// arrived counts the calls that are in the broker or, without one, that the driver has had.
 func (t *trial) arrived(method string) int {
 	if t.broker != nil {
 		return len(t.running(method))
@@ -197,4 +188,27 @@ func failures(calls []*pending) (failed int) {
 		}
 	}
 	return failed
+}
+
+// unfinished counts the calls that are running at the broker or, without one, at the driver.
+func (t *trial) unfinished(method string) int {
+	if t.broker != nil {
+		return len(t.running(method))
+	}
+	return len(t.calls(method).Where(calllog.Call.Running))
+}
+
+// restartDriver starts the driver's container again.
+func (t *trial) restartDriver() {
+	t.driver.Kill()
+	t.driver = t.startDriver(harness.DriverSpec{})
+}
+
+func returned(calls []*pending) (n int) {
+	for _, call := range calls {
+		if call.done() {
+			n++
+		}
+	}
+	return n
 }

@@ -67,11 +67,7 @@ func (s Scenario) Play(ctx context.Context, programs harness.Programs, dir strin
 }
 
 func (t *trial) start(side Side) {
-	spec := t.scenario.driver
-	spec.Propagation = cmp.Or(spec.Propagation, harness.Bidirectional)
-	var err error
-	t.driver, err = t.rig.StartDriver(t.ctx, spec)
-	t.must(err)
+	t.driver = t.startDriver(t.scenario.driver)
 	if side == With {
 		t.startBroker(t.scenario.Settings)
 	}
@@ -86,6 +82,11 @@ func (t *trial) socket() string {
 	return t.driver.Socket
 }
 
+func (t *trial) startDriver(spec harness.DriverSpec) *harness.Driver {
+	spec.Propagation = cmp.Or(spec.Propagation, harness.Bidirectional)
+	return checked(t.rig.StartDriver(t.ctx, spec))
+}
+
 func (t *trial) startBroker(settings string) {
 	spec := harness.BrokerSpec{
 		Instances:   []string{t.driver.Socket},
@@ -97,17 +98,12 @@ func (t *trial) startBroker(settings string) {
 		spec.Policies = nil
 		spec.Settings = []string{fmt.Sprintf("register: {dir: %q, path: %q}", t.registry(), t.rig.Front())}
 	}
-	var err error
-	t.broker, err = t.rig.StartBroker(t.ctx, spec)
-	t.must(err)
+	t.broker = checked(t.rig.StartBroker(t.ctx, spec))
 }
 
 func (t *trial) startSidecars() {
-	conn, err := caller.Dial(t.socket())
-	t.must(err)
-	t.conn, t.provisioner = conn, caller.NewProvisioner(conn)
-	t.attacher, err = caller.NewAttacher(t.ctx, conn)
-	t.must(err)
+	t.conn = checked(caller.Dial(t.socket()))
+	t.provisioner, t.attacher = caller.NewProvisioner(t.conn), checked(caller.NewAttacher(t.ctx, t.conn))
 }
 
 // restartBroker restarts the broker, if there is one, with these settings. The sidecars restart with it.
@@ -129,11 +125,7 @@ func (t *trial) whileStopped(settings string, do func()) {
 	t.startSidecars()
 }
 
-func (t *trial) must(err error) {
-	if err != nil {
-		panic(failure(err.Error()))
-	}
-}
+func (t *trial) must(err error) { t.expect(err == nil, "%v", err) }
 
 // expect ends the script unless ok. The message says what happened instead.
 func (t *trial) expect(ok bool, format string, args ...any) {
@@ -144,4 +136,12 @@ func (t *trial) expect(ok bool, format string, args ...any) {
 
 func (t *trial) wait(what string, condition func() bool) {
 	t.must(harness.Wait(t.ctx, what, func() (bool, error) { return condition(), nil }))
+}
+
+// checked is must for a step that has a result.
+func checked[T any](result T, err error) T {
+	if err != nil {
+		panic(failure(err.Error()))
+	}
+	return result
 }

@@ -2,9 +2,12 @@ package scenario
 
 import (
 	"errors"
+	"io"
+	"os"
 	"strconv"
 	"strings"
 
+	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 
 	"github.com/csiward/csiward/conformance/internal/caller"
@@ -12,21 +15,75 @@ import (
 	"github.com/csiward/csiward/conformance/internal/driver"
 )
 
-func republishScenarios() []Scenario {
-	return []Scenario{
-		{
-			Name: "refresh-fails-once", Policy: "republish", play: refreshFailsOnce,
-			Fault: "A refresh of a live volume fails with a final code, and the driver cleans up",
-		},
-		{
-			Name: "refreshes-cost-calls", Policy: "republish", Settings: "{minInterval: 10m}", play: refreshesCostCalls,
-			Fault: "Every republish costs backend calls",
-		},
-		{
-			Name: "refreshes-starve-pods", Policy: "republish", Settings: "{onFailure: succeed}", play: refreshesStarvePods, metrics: true,
-			Fault: "Failing refreshes use up the volume's back-off, which new pods share",
-		},
+// These scripts play a stage or publish that fails, at first or when it is repeated.
+
+// startAfterHalfMount starts the pod on the second try, and reports whether the first left a mount at the path.
+func (t *trial) startAfterHalfMount(pod caller.Pod, method, path, message string) (leftover bool) {
+	t.cue(cue.Cue{Fault: cue.FailAfterMount, Method: method, Times: 1, Message: message}, cue.Cue{Fault: cue.TrustMount, Method: method})
+	err := t.mount(pod)
+	t.expect(err != nil && strings.Contains(err.Error(), message), "the first try got %v, not the driver's error", err)
+	leftover = t.mounted(path)
+	t.must(t.mount(pod))
+	return leftover
+}
+
+func publishFailsToFill(t *trial) Outcome {
+	t.setContent("hunter2")
+	pod := secretsPod("web")
+	leftover := t.startAfterHalfMount(pod, publish, t.kubelet.Target(pod), "the secret store timed out")
+	content := t.read(pod, driver.ContentFile)
+	if leftover && content == "" {
+		return harm("pod gets an empty volume")
 	}
+	t.expect(!leftover && content == "hunter2", "leftover mount: %t; the pod reads %q", leftover, content)
+	return cure("undone; pod gets its files")
+}
+
+func stageFailsResize(t *trial) Outcome {
+	const size = 8 << 20
+	pod := caller.Pod{Name: "db", Volume: t.volume("data", caller.Volume{Size: size})}
+	leftover := t.startAfterHalfMount(pod, stage, t.kubelet.Staging(pod.Volume), "resize failed")
+	var fs unix.Statfs_t
+	t.must(unix.Statfs(t.kubelet.Target(pod), &fs))
+	got := fs.Blocks * uint64(fs.Bsize) //nolint:gosec // a block size is positive
+	if leftover && got < size {
+		return harm("pod gets %d KiB of %d MiB", got>>10, size>>20)
+	}
+	t.expect(!leftover && got == size, "leftover mount: %t; the pod has %d bytes", leftover, got)
+	return cure("undone; pod gets %d MiB", got>>20)
+}
+
+func blockFailsAfterBind(t *trial) Outcome {
+	const header = "volume header"
+	t.setContent(header)
+	pod := caller.Pod{Name: "db", Volume: t.volume("raw", caller.Volume{Block: true, Context: filled()})}
+	leftover := t.startAfterHalfMount(pod, publish, t.kubelet.Target(pod), "writing the header failed")
+	device := checked(os.Open(t.kubelet.Target(pod)))
+	start := make([]byte, len(header))
+	_, err := io.ReadFull(device, start)
+	t.must(errors.Join(err, device.Close()))
+	if leftover && strings.Trim(string(start), "\x00") == "" {
+		return harm("pod gets a blank device")
+	}
+	t.expect(!leftover && string(start) == header, "leftover mount: %t; the device starts with %q", leftover, start)
+	return cure("undone; pod gets its data")
+}
+
+func repeatFailsOnLivePod(t *trial) Outcome {
+	t.setContent("hunter2")
+	pod := caller.Pod{Name: "web", Volume: t.volume("data", caller.Volume{Context: filled()})}
+	t.must(t.mount(pod))
+	t.loseJournal()
+	t.kubelet.Restart()
+	t.cue(fail(publish, codes.Internal, "the backend is away"))
+	err := t.mount(pod)
+	t.expect(err != nil, "the failed repeat got OK")
+	t.expect(len(t.calls(unpublish)) == 0 && t.read(pod, driver.ContentFile) == "hunter2", "the running pod lost its volume")
+	if t.deleteGetsStuck(pod) {
+		return harm("pod stays Terminating")
+	}
+	t.expect(!caller.Final(err), "the failed repeat got a final code: %v", err)
+	return cure("mount kept; pod can end")
 }
 
 func refreshFailsOnce(t *trial) Outcome {
@@ -107,8 +164,7 @@ func refreshesStarvePods(t *trial) Outcome {
 
 // counted reports whether the broker has counted n errors that callers heard as OK.
 func (t *trial) counted(n int) bool {
-	metrics, err := t.broker.Metrics(t.ctx)
-	t.must(err)
+	metrics := checked(t.broker.Metrics(t.ctx))
 	for line := range strings.Lines(metrics) {
 		if strings.HasPrefix(line, "csiward_hidden_errors_total{") && strings.HasSuffix(line, " "+strconv.Itoa(n)+"\n") {
 			return true

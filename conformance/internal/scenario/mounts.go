@@ -4,8 +4,12 @@ import (
 	"context"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
+
+	"github.com/container-storage-interface/spec/lib/go/csi"
+	"golang.org/x/sys/unix"
 
 	"github.com/csiward/csiward/conformance/internal/caller"
 	"github.com/csiward/csiward/conformance/internal/cue"
@@ -15,27 +19,7 @@ import (
 	"github.com/csiward/csiward/conformance/internal/mounts"
 )
 
-func mountcheckScenarios() []Scenario {
-	return []Scenario{
-		{
-			Name: "empty-staging-bound", Policy: "mountcheck", play: emptyStagingBound,
-			Fault: "The staged mount is gone, as after a reboot, and the driver binds the empty directory",
-		},
-		{
-			Name: "mount-not-propagated", Policy: "mountcheck", play: mountNotPropagated,
-			Fault:  "The driver mounts only in its own namespace",
-			driver: harness.DriverSpec{Propagation: harness.None},
-		},
-		{
-			Name: "fuse-daemon-dead", Policy: "mountcheck", play: fuseDaemonDead, needs: []need{fuseDevice},
-			Fault: "A FUSE daemon has died, and new pods get the dead mount",
-		},
-		{
-			Name: "fuse-daemon-hung", Policy: "mountcheck", play: fuseDaemonHung, needs: []need{fuseDevice},
-			Fault: "A FUSE daemon hangs, and new pods get the hung mount",
-		},
-	}
-}
+// These scripts play mounts that are missing, dead or hung.
 
 // writesToNode reports whether the pod can write a file, and it lands on the filesystem of kubelet's own directory.
 func (t *trial) writesToNode(pod caller.Pod) bool {
@@ -87,8 +71,7 @@ func mountNotPropagated(t *trial) Outcome {
 func (t *trial) fuseVolume() (caller.Pod, *fuse.Daemon) {
 	share := t.rig.Backend.Share("bucket")
 	t.must(os.MkdirAll(share, 0o750))
-	daemon, err := fuse.Mount(share)
-	t.must(err)
+	daemon := checked(fuse.Mount(share))
 	context.AfterFunc(t.ctx, daemon.Kill)
 	volume := t.volume("bucket", caller.Volume{Mode: caller.ReadWriteMany, Context: map[string]string{driver.ShareKey: "bucket"}})
 	first := caller.Pod{Name: "first", Volume: volume}
@@ -122,7 +105,7 @@ func fuseDaemonHung(t *trial) Outcome {
 		return harm("pod starts and hangs")
 	}
 	staying := begin(func() error { return t.mount(pod) })
-	// A probe that still held the mount would make the driver's unmount fail as busy.
+	// A probe that still had the mount open would make the driver's unmount fail as busy.
 	t.must(t.kubelet.Delete(t.ctx, leaving))
 	t.expect(mounting.result() != nil, "the publish whose probe met an unpublish got OK")
 	t.expect(staying.result() != nil, "the publish of a hung mount got OK")
@@ -143,4 +126,50 @@ func (t *trial) expectWriteHangs(pod caller.Pod, daemon *fuse.Daemon) {
 	t.wait("the pod to hang", func() bool { return daemon.Blocking() || writing.done() })
 	kill()
 	t.expect(writing.result() != nil, "the pod's write returned from a hung mount")
+}
+
+// expectReported waits until the broker's status and log name the pod's mount, and returns the harm if there is no broker.
+func (t *trial) expectReported(pod caller.Pod, condition string) Outcome {
+	if t.broker == nil {
+		return harm("nobody is told")
+	}
+	t.wait("the mount to be reported", func() bool {
+		status := checked(t.broker.Status(t.ctx))
+		sick := harness.SickMount{VolumeID: pod.Volume.ID, Path: t.kubelet.Target(pod), Condition: condition}
+		return slices.Contains(status.Drivers[0].SickMounts, sick) && strings.Contains(t.broker.Output(), "mount is "+condition)
+	})
+	t.must(t.kubelet.Delete(t.ctx, pod))
+	return cure("reported as %s", condition)
+}
+
+func filesystemAborts(t *trial) Outcome {
+	pod := caller.Pod{Name: "db", Volume: t.volume("data", caller.Volume{FsType: "ext4", Size: 16 << 20, MountFlags: []string{"errors=remount-ro"}})}
+	t.must(t.mount(pod))
+	t.must(unix.Mount("", t.kubelet.Staging(pod.Volume), "", unix.MS_REMOUNT, "abort"))
+	errno := t.write(pod, "data")
+	t.expect(errno == syscall.EROFS, "the pod's write got %v", errno)
+	return t.expectReported(pod, "read-only")
+}
+
+func daemonDiesUnderPod(t *trial) Outcome {
+	pod, daemon := t.fuseVolume()
+	daemon.Kill()
+	errno := t.write(pod, "data")
+	t.expect(errno == syscall.ENOTCONN, "the pod's write got %v", errno)
+	return t.expectReported(pod, "dead")
+}
+
+func noUsageFigures(t *trial) Outcome {
+	const size = 8 << 20
+	pod := caller.Pod{Name: "db", Volume: t.volume("data", caller.Volume{Size: size})}
+	t.must(t.mount(pod))
+	// Kubelet asks only a driver that has the capability.
+	node := csi.NewNodeClient(t.conn)
+	if !checked(caller.NodeHas(t.ctx, node, csi.NodeServiceCapability_RPC_GET_VOLUME_STATS)) {
+		return harm("kubelet gets none")
+	}
+	stats := checked(node.NodeGetVolumeStats(t.ctx, &csi.NodeGetVolumeStatsRequest{VolumeId: pod.Volume.ID, VolumePath: t.kubelet.Target(pod)}))
+	t.expect(len(stats.GetUsage()) == 2 && stats.GetUsage()[0].GetTotal() == size, "the figures are %v", stats)
+	t.expect(len(t.calls("NodeGetVolumeStats")) == 0, "the driver got a call that it does not offer")
+	return cure("kubelet gets them")
 }

@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/csiward/csiward/conformance/internal/backend"
+	"github.com/csiward/csiward/conformance/internal/cue"
 	"github.com/csiward/csiward/conformance/internal/image"
 )
 
@@ -25,12 +26,6 @@ const (
 )
 
 func (d *driver) CreateVolume(_ context.Context, req *csi.CreateVolumeRequest) (*csi.CreateVolumeResponse, error) {
-	switch {
-	case req.GetName() == "":
-		return nil, missing("name")
-	case len(req.GetVolumeCapabilities()) == 0:
-		return nil, missing("volume_capabilities")
-	}
 	if err := checkMutable(req.GetMutableParameters()); err != nil {
 		return nil, err
 	}
@@ -83,9 +78,6 @@ func (d *driver) provision(state *backend.State, id string, volume *backend.Volu
 
 func (d *driver) DeleteVolume(_ context.Context, req *csi.DeleteVolumeRequest) (*csi.DeleteVolumeResponse, error) {
 	id := req.GetVolumeId()
-	if id == "" {
-		return nil, missing("volume_id")
-	}
 	return &csi.DeleteVolumeResponse{}, d.backend.Update(func(state *backend.State) error {
 		volume, ok := state.Volumes[id]
 		if !ok {
@@ -100,9 +92,6 @@ func (d *driver) DeleteVolume(_ context.Context, req *csi.DeleteVolumeRequest) (
 }
 
 func (d *driver) ControllerExpandVolume(_ context.Context, req *csi.ControllerExpandVolumeRequest) (*csi.ControllerExpandVolumeResponse, error) {
-	if req.GetCapacityRange() == nil {
-		return nil, missing("capacity_range")
-	}
 	reply := &csi.ControllerExpandVolumeResponse{NodeExpansionRequired: true}
 	return reply, d.updateVolume(req.GetVolumeId(), func(_ *backend.State, volume *backend.Volume) error {
 		volume.CapacityBytes = max(volume.CapacityBytes, req.GetCapacityRange().GetRequiredBytes())
@@ -122,9 +111,6 @@ func (d *driver) ControllerModifyVolume(_ context.Context, req *csi.ControllerMo
 }
 
 func (d *driver) ValidateVolumeCapabilities(_ context.Context, req *csi.ValidateVolumeCapabilitiesRequest) (*csi.ValidateVolumeCapabilitiesResponse, error) {
-	if len(req.GetVolumeCapabilities()) == 0 {
-		return nil, missing("volume_capabilities")
-	}
 	volume, err := d.volume(req.GetVolumeId())
 	if err != nil {
 		return nil, err
@@ -212,4 +198,172 @@ func checkMutable(parameters map[string]string) error {
 		}
 	}
 	return nil
+}
+
+func (d *driver) ControllerPublishVolume(_ context.Context, req *csi.ControllerPublishVolumeRequest) (*csi.ControllerPublishVolumeResponse, error) {
+	if req.GetReadonly() && !d.has(csi.ControllerServiceCapability_RPC_PUBLISH_READONLY) {
+		return nil, status.Error(codes.InvalidArgument, "readonly needs PUBLISH_READONLY")
+	}
+	id, nodeID := req.GetVolumeId(), req.GetNodeId()
+	shared := strings.HasPrefix(req.GetVolumeCapability().GetAccessMode().GetMode().String(), "MULTI_NODE")
+	reply := &csi.ControllerPublishVolumeResponse{PublishContext: map[string]string{"node": nodeID}}
+	return reply, d.updateVolume(id, func(state *backend.State, volume *backend.Volume) error {
+		node, known := state.Nodes[nodeID]
+		old, attached := volume.Attachments[nodeID]
+		switch {
+		case !known:
+			return notFound("node", nodeID)
+		case attached && old.Readonly != req.GetReadonly():
+			return status.Errorf(codes.AlreadyExists, "volume %q is attached with readonly=%t", id, old.Readonly)
+		case attached:
+			return nil
+		case !shared && len(volume.Attachments) > 0:
+			return status.Errorf(codes.FailedPrecondition, "volume %q is in use by %v", id, attachedNodes(volume))
+		case node.Slots > 0 && len(volumesOn(state, nodeID)) >= node.Slots:
+			return status.Errorf(codes.ResourceExhausted, "node %q has no free slot", nodeID)
+		}
+		volume.Attachments[nodeID] = backend.Attachment{Readonly: req.GetReadonly()}
+		return nil
+	})
+}
+
+func (d *driver) ControllerUnpublishVolume(ctx context.Context, req *csi.ControllerUnpublishVolumeRequest) (*csi.ControllerUnpublishVolumeResponse, error) {
+	return &csi.ControllerUnpublishVolumeResponse{}, d.backend.Update(func(state *backend.State) error {
+		volume, ok := state.Volumes[req.GetVolumeId()]
+		switch {
+		case !ok, callOf(ctx).cued(cue.SkipWork) != nil:
+		case req.GetNodeId() == "":
+			clear(volume.Attachments)
+		default:
+			delete(volume.Attachments, req.GetNodeId())
+		}
+		return nil
+	})
+}
+
+func (d *driver) ControllerGetNodeInfo(_ context.Context, req *csi.ControllerGetNodeInfoRequest) (*csi.ControllerGetNodeInfoResponse, error) {
+	state, err := d.backend.Read()
+	if err != nil {
+		return nil, err
+	}
+	if _, known := state.Nodes[req.GetNodeId()]; !known {
+		return nil, notFound("node", req.GetNodeId())
+	}
+	reply := &csi.ControllerGetNodeInfoResponse{MaxVolumesPerNode: d.options.maxVolumes, AccessibleTopology: topology()}
+	for _, id := range volumesOn(state, req.GetNodeId()) {
+		reply.PublishedVolumes = append(reply.PublishedVolumes, &csi.ControllerGetNodeInfoResponse_PublishedVolume{VolumeId: id})
+	}
+	return reply, nil
+}
+
+func volumesOn(state *backend.State, nodeID string) []string {
+	var ids []string
+	for id, volume := range state.Volumes {
+		if _, attached := volume.Attachments[nodeID]; attached {
+			ids = append(ids, id)
+		}
+	}
+	return ids
+}
+
+func (d *driver) ListVolumes(_ context.Context, req *csi.ListVolumesRequest) (*csi.ListVolumesResponse, error) {
+	if err := d.require(csi.ControllerServiceCapability_RPC_LIST_VOLUMES); err != nil {
+		return nil, err
+	}
+	state, err := d.backend.Read()
+	if err != nil {
+		return nil, err
+	}
+	ids, next, err := page(d, state.Volumes, req)
+	reply := &csi.ListVolumesResponse{NextToken: next}
+	for _, id := range ids {
+		entry := &csi.ListVolumesResponse_Entry{Volume: describeVolume(id, state.Volumes[id])}
+		if d.has(csi.ControllerServiceCapability_RPC_LIST_VOLUMES_PUBLISHED_NODES) {
+			entry.Status = &csi.ListVolumesResponse_VolumeStatus{PublishedNodeIds: attachedNodes(state.Volumes[id])}
+		}
+		reply.Entries = append(reply.Entries, entry)
+	}
+	return reply, err
+}
+
+func (d *driver) ControllerGetVolume(_ context.Context, req *csi.ControllerGetVolumeRequest) (*csi.ControllerGetVolumeResponse, error) {
+	if err := d.require(csi.ControllerServiceCapability_RPC_GET_VOLUME); err != nil {
+		return nil, err
+	}
+	volume, err := d.volume(req.GetVolumeId())
+	if err != nil {
+		return nil, err
+	}
+	return &csi.ControllerGetVolumeResponse{
+		Volume: describeVolume(req.GetVolumeId(), volume),
+		Status: &csi.ControllerGetVolumeResponse_VolumeStatus{PublishedNodeIds: attachedNodes(volume)},
+	}, nil
+}
+
+func (d *driver) GetCapacity(context.Context, *csi.GetCapacityRequest) (*csi.GetCapacityResponse, error) {
+	state, err := d.backend.Read()
+	if err != nil {
+		return nil, err
+	}
+	free := int64(totalCapacity)
+	for _, volume := range state.Volumes {
+		free -= volume.CapacityBytes
+	}
+	return &csi.GetCapacityResponse{AvailableCapacity: max(free, 0)}, nil
+}
+
+func (d *driver) ControllerGetVolumeHealth(_ context.Context, req *csi.ControllerGetVolumeHealthRequest) (*csi.ControllerGetVolumeHealthResponse, error) {
+	if _, err := d.volume(req.GetVolumeId()); err != nil {
+		return nil, err
+	}
+	return &csi.ControllerGetVolumeHealthResponse{VolumeHealth: d.health(req.GetVolumeId())}, nil
+}
+
+func (d *driver) ControllerListVolumeHealth(_ context.Context, req *csi.ControllerListVolumeHealthRequest) (*csi.ControllerListVolumeHealthResponse, error) {
+	state, err := d.backend.Read()
+	if err != nil {
+		return nil, err
+	}
+	ids, next, err := page(d, state.Volumes, req)
+	reply := &csi.ControllerListVolumeHealthResponse{NextToken: next}
+	for _, id := range ids {
+		if health := d.health(id); len(health.GetHealthStatuses()) > 0 {
+			reply.Entries = append(reply.Entries, health)
+		}
+	}
+	return reply, err
+}
+
+func (d *driver) health(id string) *csi.VolumeHealth {
+	health := &csi.VolumeHealth{VolumeId: id}
+	if _, err := os.Stat(d.backend.Image(id)); err != nil {
+		health.HealthStatuses = []*csi.VolumeHealth_VolumeHealthEntry{
+			{Status: csi.VolumeHealthErrorType_DATA_LOSS, Reason: "ImageMissing", Message: err.Error()},
+		}
+	}
+	return health
+}
+
+type listRequest interface {
+	GetMaxEntries() int32
+	GetStartingToken() string
+}
+
+// page returns the IDs of one page. Its tokens are good only at the instance that gave them, as with many drivers.
+func page[V any](d *driver, all map[string]V, req listRequest) (ids []string, next string, err error) {
+	prefix := d.options.instance + ":"
+	first, own := strings.CutPrefix(req.GetStartingToken(), prefix)
+	switch {
+	case req.GetMaxEntries() < 0:
+		return nil, "", status.Error(codes.InvalidArgument, "max_entries cannot be negative")
+	case req.GetStartingToken() != "" && !own:
+		return nil, "", status.Errorf(codes.Aborted, "starting_token %q is not from this instance", req.GetStartingToken())
+	}
+	ids = slices.Sorted(maps.Keys(all))
+	start, _ := slices.BinarySearch(ids, first)
+	ids = ids[start:]
+	if n := int(req.GetMaxEntries()); n > 0 && n < len(ids) {
+		return ids[:n], prefix + ids[n], nil
+	}
+	return ids, "", nil
 }

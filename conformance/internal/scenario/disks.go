@@ -1,50 +1,31 @@
 package scenario
 
 import (
+	"os"
 	"slices"
 	"strings"
 	"syscall"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"golang.org/x/sys/unix"
+	"google.golang.org/grpc/codes"
 
 	"github.com/csiward/csiward/conformance/internal/caller"
 	"github.com/csiward/csiward/conformance/internal/calllog"
 	"github.com/csiward/csiward/conformance/internal/cue"
+	"github.com/csiward/csiward/conformance/internal/driver"
+	"github.com/csiward/csiward/conformance/internal/harness"
 	"github.com/csiward/csiward/conformance/internal/image"
+	"github.com/csiward/csiward/conformance/internal/loop"
 )
+
+// These scripts play the faults of real disks, and of volumes that should be read-only.
 
 // disk is a filesystem that the scenarios make real images of.
 type disk struct {
 	fsType      string
 	size        int64 // the least that its mkfs takes
 	skipJournal string
-}
-
-func readonlyScenarios() []Scenario {
-	ext4, xfs := disk{"ext4", 16 << 20, "noload"}, disk{"xfs", 300 << 20, "norecovery"}
-	var scenarios []Scenario
-	for _, d := range []disk{ext4, xfs} {
-		scenarios = append(scenarios, Scenario{
-			Name: "mkfs-on-snapshot-" + d.fsType, Policy: "readonly", needs: diskFilesystem(d.fsType),
-			Fault: "A reader-only volume restored from a snapshot is staged read-write, and the driver tries mkfs",
-			play:  func(t *trial) Outcome { return mkfsOnSnapshot(t, d, caller.ReadOnlyMany) },
-		}, Scenario{
-			Name: "dirty-journal-" + d.fsType, Policy: "readonly", Settings: "{skipJournal: true}", needs: diskFilesystem(d.fsType),
-			Fault: "A reader-only volume comes from the snapshot of a mounted filesystem",
-			play:  func(t *trial) Outcome { return dirtyJournal(t, d) },
-		})
-	}
-	return append(scenarios, Scenario{
-		Name: "mkfs-on-writable-disk", Policy: "readonly", needs: diskFilesystem(ext4.fsType),
-		Fault: "The driver tries mkfs on a reader-only volume whose device allows writes",
-		play:  func(t *trial) Outcome { return mkfsOnSnapshot(t, ext4, caller.ReadWriteOnce) },
-	}, Scenario{
-		Name: "reader-can-write", Policy: "readonly", play: readerCanWrite,
-		Fault: "A reader-only publish comes with readonly=false",
-	}, Scenario{
-		Name: "readonly-ignored", Policy: "readonly", play: readonlyIgnored,
-		Fault: "The driver ignores readonly",
-	})
 }
 
 // snapshot returns a snapshot of a filesystem that holds the file "old". A dirty one is taken while it is mounted.
@@ -57,8 +38,7 @@ func (t *trial) snapshot(d disk, dirty bool) string {
 		t.must(t.mount(author))
 		t.expect(t.write(author, "recent") == 0, "the author cannot write")
 	}
-	reply, err := csi.NewControllerClient(t.conn).CreateSnapshot(t.ctx, &csi.CreateSnapshotRequest{Name: "nightly", SourceVolumeId: author.Volume.ID})
-	t.must(err)
+	reply := checked(csi.NewControllerClient(t.conn).CreateSnapshot(t.ctx, &csi.CreateSnapshotRequest{Name: "nightly", SourceVolumeId: author.Volume.ID}))
 	return reply.GetSnapshot().GetSnapshotId()
 }
 
@@ -70,9 +50,7 @@ func (t *trial) reader(d disk, snapshot string, created csi.VolumeCapability_Acc
 }
 
 func (t *trial) checksum(volume caller.Volume) string {
-	sum, err := image.Checksum(t.rig.Backend.Image(volume.ID))
-	t.must(err)
-	return sum
+	return checked(image.Checksum(t.rig.Backend.Image(volume.ID)))
 }
 
 func (t *trial) stagesWith(volume caller.Volume, flag string) calllog.Calls {
@@ -148,4 +126,95 @@ func readonlyIgnored(t *trial) Outcome {
 	t.expect(len(t.calls(unpublish)) == 1 && !t.mounted(t.kubelet.Target(pod)), "the writable mount was not undone")
 	t.must(t.kubelet.Delete(t.ctx, pod))
 	return cure("publish fails, is undone")
+}
+
+// lun attaches a file to the node, as a storage system would. The caller closes the device.
+func (t *trial) lun(file string) *os.File {
+	return checked(loop.Attach(file, false))
+}
+
+func oneLUNTwice(t *trial, kind caller.Volume) Outcome {
+	first := caller.Pod{Name: "first", Volume: t.volume("first", kind)}
+	second := caller.Pod{Name: "second", Volume: t.volume("second", kind)}
+	lun := t.lun(t.rig.Backend.Image(first.Volume.ID))
+	defer lun.Close()
+	first.Volume.Device, second.Volume.Device = lun.Name(), lun.Name()
+	t.must(t.mount(first))
+	t.expect(kind.Block || t.write(first, "data") == 0, "the first pod cannot write")
+	err := t.mount(second)
+	if err == nil {
+		t.expect(os.SameFile(t.stat(first), t.stat(second)), "the pods have different disks")
+		return harm("two pods share one disk")
+	}
+	t.expectCode(err, codes.Unavailable, "the second mount")
+	t.expect(strings.Contains(err.Error(), "already backs volume "+first.Volume.ID), "the error does not name the first volume: %v", err)
+	t.expectCode(t.mount(second), codes.Unavailable, "the repeat")
+	t.must(t.kubelet.Delete(t.ctx, second))
+	second.Volume.Device = ""
+	t.must(t.mount(second))
+	t.expect(t.mounted(t.kubelet.Target(first)) && !os.SameFile(t.stat(first), t.stat(second)), "the first pod has not kept its disk to itself")
+	t.expect(kind.Block || t.read(first, "data") != "", "the first pod has lost its data")
+	return cure("refused; first keeps it")
+}
+
+func (t *trial) stat(pod caller.Pod) os.FileInfo {
+	return checked(os.Stat(t.kubelet.Target(pod)))
+}
+
+func deviceNotReady(t *trial) Outcome {
+	pod := caller.Pod{Name: "db", Volume: t.volume("data", caller.Volume{FsType: "ext4"})}
+	t.must(t.mount(pod))
+	t.expect(t.write(pod, "old") == 0, "the pod cannot write")
+	t.must(t.kubelet.Delete(t.ctx, pod))
+	blocks := checked(os.ReadFile(t.rig.Backend.Image(pod.Volume.ID)))
+	// The device is there before its disk is, with a size of zero.
+	file := t.rig.Path("lun")
+	t.must(os.WriteFile(file, nil, 0o600))
+	lun := t.lun(file)
+	defer lun.Close()
+	pod.Volume.Device = lun.Name()
+	mount := begin(func() error { return t.mount(pod) })
+	t.wait("the driver to look, or the broker to wait", func() bool {
+		return mount.done() || strings.Contains(t.driver.Output(), driver.NotReady) ||
+			t.broker != nil && slices.ContainsFunc(t.running(stage), harness.Running.Queued)
+	})
+	t.must(os.WriteFile(file, blocks, 0o600)) //nolint:gosec // the path is the rig's
+	t.must(loop.Rescan(lun))
+	t.must(mount.result())
+	formats := len(t.calls(stage).Where(func(c calllog.Call) bool { return c.Formatted }))
+	if formats > 1 && t.read(pod, "old") == "" {
+		return harm("mkfs wipes the volume")
+	}
+	t.expect(formats == 1 && t.read(pod, "old") != "", "%d formats, or the data is gone", formats)
+	return cure("waits; data is there")
+}
+
+func expandTooEarly(t *trial) Outcome {
+	const small, large = 320 << 20, 1024 << 20
+	pod := caller.Pod{Name: "db", Volume: t.volume("data", caller.Volume{FsType: "xfs", Size: small})}
+	lun := t.lun(t.rig.Backend.Image(pod.Volume.ID))
+	defer lun.Close()
+	pod.Volume.Device = lun.Name()
+	t.must(t.mount(pod))
+	wanted := &csi.CapacityRange{RequiredBytes: large}
+	checked(csi.NewControllerClient(t.conn).ControllerExpandVolume(t.ctx, &csi.ControllerExpandVolumeRequest{VolumeId: pod.Volume.ID, CapacityRange: wanted}))
+	expand := func() error {
+		_, err := csi.NewNodeClient(t.conn).NodeExpandVolume(t.ctx, &csi.NodeExpandVolumeRequest{
+			VolumeId: pod.Volume.ID, VolumePath: t.kubelet.Target(pod), CapacityRange: wanted,
+		})
+		return err
+	}
+	err := expand()
+	t.must(loop.Rescan(lun))
+	if err != nil {
+		t.expectCode(err, codes.Unavailable, "the first expansion")
+		t.must(expand())
+	}
+	var fs unix.Statfs_t
+	t.must(unix.Statfs(t.kubelet.Target(pod), &fs))
+	size := int64(fs.Blocks) * fs.Frsize //nolint:gosec // far below 2^63
+	if size <= small {
+		return harm("OK, but still %d MiB", size>>20)
+	}
+	return cure("repeated; has %d MiB", size>>20)
 }
