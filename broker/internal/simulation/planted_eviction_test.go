@@ -25,12 +25,12 @@ func evictionPlants() []plant {
 		{"G12", "a pod is evicted onto a broken stage", "core/guard/evict.go", `if problem != "" {`, `if problem != "" && !BUG {`},
 		{"G12", "a stage that is older than the broker is not looked for", "watch/stage.go", "if p.recorded ||", "if p.recorded || BUG ||"},
 		{"G12", "a stage is unstaged again and again", "core/guard/restage.go", "case tried:", "case tried && !BUG:"},
-		{"G12", "a stage is renewed under an unrecorded publish", "core/operation/renew.go", "return at.Mounted && !dead(at)", "return at.Mounted && !dead(at) && !BUG"},
+		{"G12", "a stage is renewed under an unrecorded publish", "core/operation/for_health.go", "return at.Mounted && !dead(at)", "return at.Mounted && !dead(at) && !BUG"},
 		{"G12", "an observer evicts", "watch/evict.go", "if !t.wish.link.Observe {", "if !t.wish.link.Observe || BUG {"},
-		{"G12", "an observer renews a stage", "core/operation/renew.go", "if r.By.Observe {", "if r.By.Observe && !BUG {"},
+		{"G12", "an observer renews a stage", "core/operation/for_health.go", "if r.By.Observe {", "if r.By.Observe && !BUG {"},
 		{"G12", "any vanished mount counts as dead", "core/evidence/finding.go", "(p.Seen.Disconnected ||", "(p.Seen.Disconnected || BUG ||"},
 		{"G12", "no vanished mount counts as dead", "core/evidence/finding.go", "&& s.daemonDied(p):", "&& s.daemonDied(p) && !BUG:"},
-		{watchRule, "a teardown leaves a probe running", "core/operation/targets.go", "l.cancel()\n", "if !BUG {\nl.cancel()\n}\n"},
+		{watchRule, "a teardown leaves a probe running", "core/interrupt/interrupt.go", "return len(calls) > 0", "return len(calls) > 0 && !BUG"},
 		{watchRule, "a mount is probed for an observer", "watch/examine.go", "if !l.Observe ||", "if !l.Observe || BUG ||"},
 	}
 }

@@ -13,8 +13,8 @@ func groundPlants() []plant {
 		{"G13", "an undo that fails stays proof", "core/guard/ground.go", "past.UndoFailed", "(past.UndoFailed && !BUG)"},
 		{"G13", "suspicion fails a call of Nomad's", "core/guard/ground.go", "case ForNomad(location) &&", "case ForNomad(location) && !BUG &&"},
 		{"G13", "a restart forgets the count", "state/journal/transition.go", "r.Doubts, r.Open = slices.Compact(", "if BUG {\nr.Suspicion = nil\n}\nr.Doubts, r.Open = slices.Compact("},
-		{promise, "a publish starts a count of its own", "core/operation/suspicion.go", "count.Calls, count.Since = stage.Calls, stage.Since", "if !BUG {\ncount.Calls, count.Since = stage.Calls, stage.Since\n}"},
-		{promise, "a wait on suspicion has no end", "core/operation/suspicion.go", "if waiter.by == nil {", "if waiter.by == nil || BUG {"},
+		{promise, "a publish starts a count of its own", "core/suspicion/suspicion.go", "count.Calls, count.Since = stage.Calls, stage.Since", "if !BUG {\ncount.Calls, count.Since = stage.Calls, stage.Since\n}"},
+		{promise, "a wait on suspicion has no end", "core/operation/before.go", "if o.suspecter.by == nil {", "if o.suspecter.by == nil || BUG {"},
 		{promise, "a suspect OK loses an earlier attempt's mount", "core/guard/ground.go", "&& overMount {", "&& overMount && !BUG {"},
 	}
 }

@@ -5,8 +5,8 @@ package simulation
 // passedByPlants are the bugs that show only when calls pass the broker by, or mounts change behind its back.
 func passedByPlants() []plant {
 	return []plant{
-		{"G3", "a failed teardown ends no doubt", "core/operation/teardown_record.go", "return path.NoParent || path.Evidence", "return path.NoParent || !BUG && path.Evidence"},
-		{"G3", "a failed teardown ends a doubt over a mount", "core/operation/teardown_record.go", "path.Evidence && !path.Mounted", "path.Evidence && (!path.Mounted || BUG)"},
+		{"G3", "a failed teardown ends no doubt", "core/operation/record.go", "return path.NoParent || path.Evidence", "return path.NoParent || !BUG && path.Evidence"},
+		{"G3", "a failed teardown ends a doubt over a mount", "core/operation/record.go", "path.Evidence && !path.Mounted", "path.Evidence && (!path.Mounted || BUG)"},
 		{"G3", "only a first publish has a bare target", "core/guard/callers.go", "!s.succeeded() && !s.Taken &&", "!s.succeeded() && (OpenFirst(s) || !BUG) && !s.Taken &&"},
 		{"G4", "a changed path is still the attempt's", "core/guard/mark.go", "s.Path.Evidence && !seen.IsZero()", "s.Path.Evidence && !BUG && !seen.IsZero()"},
 		{"G4", "a failed undo leaves no mark", "core/operation/undo.go", "if result.Delivery == policy.Delivery_ANSWERED &&", "if !BUG && result.Delivery == policy.Delivery_ANSWERED &&"},
@@ -23,6 +23,6 @@ func passedByPlants() []plant {
 			"r.Success.Lapsed = t.Seen, Pins{}, false, !r.Success.IsZero() && !BUG"},
 		{"G6", "pins outlast their mount", "state/journal/transition.go", "t.Seen, Pins{}, false,", "t.Seen, map[bool]Pins{true: r.Pins}[BUG], false,"},
 		{"G6", "a read-only mount passes for a writable one", "core/guard/mark.go", `if slices.Contains(p.Top.Options, "ro") {`, `if slices.Contains(p.Top.Options, "ro") && !BUG {`},
-		{"G11", "an OK waits for an unread journal while nothing enforces", "core/operation/disk.go", "OnlyObserves() &&", "OnlyObserves() && !BUG &&"},
+		{"G11", "an OK waits for an unread journal while nothing enforces", "core/operation/record.go", "OnlyObserves() &&", "OnlyObserves() && !BUG &&"},
 	}
 }

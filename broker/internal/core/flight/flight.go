@@ -1,5 +1,4 @@
-// Package flight tracks the work that the opposite call cancels: operations that
-// may outlive their callers, and probes of mounts.
+// Package flight tracks the operations that may outlive their callers, so that a repeat can wait for their result.
 package flight
 
 import (
@@ -8,36 +7,16 @@ import (
 	"slices"
 	"sync"
 
-	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/broker/internal/core/interrupt"
 	"github.com/csiward/csiward/broker/internal/csi/wire"
 )
 
-// Why a flight is cancelled.
-var (
-	ErrOpposed  = errors.New("cancelled by the opposite call")
-	ErrNoCaller = errors.New("cancelled, since its caller has gone")
-)
+// ErrNoCaller is why a flight is cancelled that nobody waits for.
+var ErrNoCaller = errors.New("cancelled, since its caller has gone")
 
-// Subject is as much of a call as says which calls it is the opposite of.
-type Subject struct {
-	Method *method.Method
-	// Location is a path or a node ID.
-	Volume, Location string
-}
-
-// opposes reports whether the arrival of s makes the running call pointless.
-// Reading a path's stats would also keep its teardown from unmounting it.
-func (s Subject) opposes(running Subject) bool {
-	if s.Method.Subject == method.Attach && s.Location == "" {
-		return s.Method.Opposite == running.Method // a detach from every node
-	}
-	reads := s.Method.Teardown() && running.Method.Node && !running.Method.Changes()
-	return s.Location == running.Location && (s.Method.Opposite == running.Method || reads)
-}
-
-// Flight is one piece of such work.
+// Flight is one such operation.
 type Flight struct {
-	subject   Subject
+	subject   interrupt.Subject
 	arguments string
 	cancel    context.CancelCauseFunc
 	// joined counts the calls that wait for the result.
@@ -50,24 +29,21 @@ type Flight struct {
 	abandoned, superseded bool
 }
 
-// Flights holds a driver's flights, and the calls that wait for a turn, by volume.
-// The zero value is ready for use.
+// Flights holds a driver's flights by volume. The zero value is ready for use.
 type Flights struct {
 	mu      sync.Mutex
 	running map[string][]*Flight
-	waiting map[string][]*Subject
 }
 
-// Start returns nil if the opposite call is waiting already. A flight without
-// arguments is never joined.
-func (fs *Flights) Start(s Subject, arguments string, cancel context.CancelCauseFunc) *Flight {
+// Start lets calls with the same method and arguments join the operation.
+func (fs *Flights) Start(s interrupt.Subject, arguments string, cancel context.CancelCauseFunc) *Flight {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	if slices.ContainsFunc(fs.waiting[s.Volume], func(waiting *Subject) bool { return waiting.opposes(s) }) {
-		return nil
+	if fs.running == nil {
+		fs.running = map[string][]*Flight{}
 	}
 	f := &Flight{subject: s, arguments: arguments, cancel: cancel, closed: make(chan struct{})}
-	fs.running = add(fs.running, s.Volume, f)
+	fs.running[s.Volume] = append(fs.running[s.Volume], f)
 	return f
 }
 
@@ -102,7 +78,7 @@ func (fs *Flights) Abandon(f *Flight) {
 
 // Supersede cancels the flights of this method and location as soon as their own
 // callers have gone. The calls that joined them go on by themselves.
-func (fs *Flights) Supersede(s Subject) {
+func (fs *Flights) Supersede(s interrupt.Subject) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	for _, f := range slices.Clone(fs.running[s.Volume]) {
@@ -119,7 +95,7 @@ func (fs *Flights) cancelIfSuperseded(f *Flight) {
 }
 
 func (fs *Flights) close(f *Flight) {
-	remove(fs.running, f.subject.Volume, f)
+	fs.remove(f)
 	select {
 	case <-f.closed:
 	default:
@@ -127,12 +103,24 @@ func (fs *Flights) close(f *Flight) {
 	}
 }
 
-// Cancel ends the flight's work. No further call joins it.
-func (fs *Flights) Cancel(f *Flight, cause error) {
+// Cancel ends the work of a flight that nobody waits for. No further call joins it.
+func (fs *Flights) Cancel(f *Flight) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
-	f.cancel(cause)
-	remove(fs.running, f.subject.Volume, f)
+	f.cancel(ErrNoCaller)
+	fs.remove(f)
+}
+
+// Oppose cancels the flight for the opposite call. It reports false for one that was cancelled, withdrawn or ended before.
+func (fs *Flights) Oppose(f *Flight) bool {
+	fs.mu.Lock()
+	defer fs.mu.Unlock()
+	running := slices.Contains(fs.running[f.subject.Volume], f)
+	if running {
+		f.cancel(interrupt.ErrOpposed)
+		fs.remove(f)
+	}
+	return running
 }
 
 // Joined reports whether a call waits for the flight's result.
@@ -144,7 +132,7 @@ func (fs *Flights) Joined(f *Flight) bool {
 
 // Join returns a wait for the flight of the same method and arguments, or nil if
 // there is none. The wait gives no result if ctx ends, or the flight is withdrawn.
-func (fs *Flights) Join(s Subject, arguments func() string) (wait func(ctx context.Context) (result wire.Result, ok bool)) {
+func (fs *Flights) Join(s interrupt.Subject, arguments func() string) (wait func(ctx context.Context) (result wire.Result, ok bool)) {
 	fs.mu.Lock()
 	defer fs.mu.Unlock()
 	at := slices.IndexFunc(fs.running[s.Volume], func(f *Flight) bool { return f.subject.Method == s.Method && f.arguments == arguments() })
@@ -165,48 +153,9 @@ func (fs *Flights) Join(s Subject, arguments func() string) (wait func(ctx conte
 	}
 }
 
-// Arrive cancels the flights that the call opposes, and keeps new ones from
-// starting until arrived is called.
-func (fs *Flights) Arrive(s Subject) (opposed bool, arrived func()) {
-	if s.Method.Subject == "" {
-		return false, func() {}
-	}
-	fs.mu.Lock()
-	fs.waiting = add(fs.waiting, s.Volume, &s)
-	fs.mu.Unlock()
-	return fs.CancelOpposites(s), func() {
-		fs.mu.Lock()
-		defer fs.mu.Unlock()
-		remove(fs.waiting, s.Volume, &s)
-	}
-}
-
-// CancelOpposites reports whether the call opposed any flight.
-func (fs *Flights) CancelOpposites(s Subject) (opposed bool) {
-	fs.mu.Lock()
-	defer fs.mu.Unlock()
-	for _, f := range slices.Clone(fs.running[s.Volume]) {
-		if s.opposes(f.subject) {
-			opposed = true
-			f.cancel(ErrOpposed)
-			remove(fs.running, s.Volume, f)
-		}
-	}
-	return opposed
-}
-
-func add[T comparable](lists map[string][]T, key string, item T) map[string][]T {
-	if lists == nil {
-		lists = map[string][]T{}
-	}
-	lists[key] = append(lists[key], item)
-	return lists
-}
-
-func remove[T comparable](lists map[string][]T, key string, item T) {
-	if rest := slices.DeleteFunc(lists[key], func(other T) bool { return other == item }); len(rest) > 0 {
-		lists[key] = rest
-	} else {
-		delete(lists, key)
+func (fs *Flights) remove(f *Flight) {
+	volume := f.subject.Volume
+	if fs.running[volume] = slices.DeleteFunc(fs.running[volume], func(other *Flight) bool { return other == f }); len(fs.running[volume]) == 0 {
+		delete(fs.running, volume)
 	}
 }

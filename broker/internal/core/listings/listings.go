@@ -5,7 +5,6 @@ package listings
 import (
 	"crypto/rand"
 	"fmt"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -14,6 +13,7 @@ import (
 	"google.golang.org/protobuf/encoding/protowire"
 
 	"github.com/csiward/csiward/broker/internal/csi/wire"
+	"github.com/csiward/csiward/internal/lru"
 )
 
 const (
@@ -28,13 +28,11 @@ const (
 
 // Store holds one driver's replies. The zero value is ready for use.
 type Store struct {
-	mu sync.Mutex
-	// all is sorted, oldest first.
-	all []*kept
+	mu  sync.Mutex
+	all lru.Map[string, *kept]
 }
 
 type kept struct {
-	key    string
 	body   []byte
 	expiry *time.Timer
 }
@@ -53,29 +51,24 @@ type Paging struct {
 func (s *Store) Keep(key string, body []byte, keep time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.remove(s.find(key))
-	k := &kept{key: key, body: body}
+	s.remove(key)
+	k := &kept{body: body}
 	k.expiry = time.AfterFunc(keep, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		s.remove(k)
+		if now, _ := s.all.Get(key); now == k {
+			s.all.Delete(key)
+		}
 	})
-	s.all = append(s.all, k)
-	for len(s.all) > maxKept || len(s.all) > 1 && s.size() > maxBytes {
-		s.remove(s.all[0])
-	}
+	s.all.MaxEntries, s.all.MaxBytes, s.all.Dropped = maxKept, maxBytes, func(_ string, old *kept) { old.expiry.Stop() }
+	s.all.Put(key, k, len(body))
 }
 
 // Take hands over a stored reply, once.
 func (s *Store) Take(key string) (body []byte, found bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	k := s.find(key)
-	if k == nil {
-		return nil, false
-	}
-	s.remove(k)
-	return k.body, true
+	return s.remove(key)
 }
 
 // First returns the reply or, if that is too large, its first page.
@@ -100,14 +93,14 @@ func (s *Store) Next(token string, p Paging) (page []byte, found bool) {
 	skip, err := strconv.Atoi(number)
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	k := s.find(p.Owner + id)
+	k, _ := s.all.Get(p.Owner + id)
 	if k == nil || err != nil || skip < 0 {
 		return nil, false
 	}
 	k.expiry.Reset(p.Keep)
 	page, last := cut(k.body, id, skip, p)
 	if last {
-		s.remove(k)
+		s.remove(p.Owner + id)
 	}
 	return page, true
 }
@@ -138,23 +131,12 @@ func cut(body []byte, id string, skip int, p Paging) (page []byte, last bool) {
 	return append(page, others...), true
 }
 
-func (s *Store) find(key string) *kept {
-	if at := slices.IndexFunc(s.all, func(k *kept) bool { return k.key == key }); at >= 0 {
-		return s.all[at]
+func (s *Store) remove(key string) (body []byte, found bool) {
+	k, found := s.all.Get(key)
+	if !found {
+		return nil, false
 	}
-	return nil
-}
-
-func (s *Store) remove(k *kept) {
-	if k != nil {
-		k.expiry.Stop()
-		s.all = slices.DeleteFunc(s.all, func(other *kept) bool { return other == k })
-	}
-}
-
-func (s *Store) size() (bytes int) {
-	for _, k := range s.all {
-		bytes += len(k.body)
-	}
-	return bytes
+	k.expiry.Stop()
+	s.all.Delete(key)
+	return k.body, true
 }

@@ -24,7 +24,7 @@ func TestTheOldestRepliesMakeRoom(t *testing.T) {
 func TestADamagedReplyIsPassedOnAsItIs(t *testing.T) {
 	var s Store
 	const damaged = "\x0a\x01a\x0a\x7fshort"
-	if page := s.First([]byte(damaged), Paging{Bytes: 4, Keep: time.Hour}); string(page) != damaged || len(s.all) > 0 {
-		t.Errorf("got %q, and %d replies are kept", page, len(s.all))
+	if page := s.First([]byte(damaged), Paging{Bytes: 4, Keep: time.Hour}); string(page) != damaged || s.all.Len() > 0 {
+		t.Errorf("got %q, and %d replies are kept", page, s.all.Len())
 	}
 }

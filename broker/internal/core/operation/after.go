@@ -3,10 +3,12 @@ package operation
 import (
 	"context"
 	"slices"
-	"strings"
+	"time"
 
 	"github.com/csiward/csiward/broker/internal/core/chain"
+	"github.com/csiward/csiward/broker/internal/core/facts"
 	"github.com/csiward/csiward/broker/internal/core/guard"
+	"github.com/csiward/csiward/broker/internal/core/interrupt"
 	"github.com/csiward/csiward/broker/internal/core/queue"
 	"github.com/csiward/csiward/broker/internal/core/trace"
 	"github.com/csiward/csiward/broker/internal/csi/wire"
@@ -18,23 +20,42 @@ type verdict struct {
 	fail, undo, retry, answer, replace, editReply, hint []decided
 	// broken is the text for the first policy that broke and rejects.
 	broken string
+	// sawNoMount is set if the policies were shown that nothing is mounted, and refreshed if the mount table was read anew for them.
+	sawNoMount, refreshed bool
 }
 
-type decided struct {
-	by *chain.Link
-	*policy.Decision
+func (v *verdict) add(d decided) {
+	note := func(list *[]decided, asked bool) {
+		if asked {
+			*list = append(*list, d)
+		}
+	}
+	note(&v.fail, d.Fail != nil)
+	note(&v.undo, d.Undo)
+	note(&v.retry, d.Retry != nil)
+	note(&v.answer, d.Answer != nil)
+	note(&v.replace, d.ReplaceError != nil)
+	note(&v.editReply, d.EditReply != nil)
+	note(&v.hint, d.Hint != "")
 }
 
-// after shows every policy the driver's own outcome. They are asked even if the
-// caller has gone: an OK must still be journaled, and a leftover undone.
-func (o *operation) after(ctx context.Context, result wire.Result) (v verdict) {
+// after has the policies judge an attempt, and then journals what it has left.
+func (o *operation) after(ctx context.Context, result wire.Result) verdict {
 	o.noteAttempt(result)
 	o.rememberError(result)
-	q := question{at: chain.AfterFailure}
+	v := o.judge(ctx, result)
+	o.recordLeftover()
+	return v
+}
+
+// judge shows every policy the driver's own outcome. They are asked even if the caller has gone: an OK must
+// still be journaled, and a leftover undone. Those that want to await the mount share one wait, and are then asked again.
+func (o *operation) judge(ctx context.Context, result wire.Result) (v verdict) {
+	at := chain.AfterFailure
 	if result.OK() {
-		q.at = chain.AfterSuccess
+		at = chain.AfterSuccess
 	}
-	asked := o.askedAt(q.at)
+	asked := o.askedAt(at)
 	if len(asked) == 0 {
 		return v
 	}
@@ -43,10 +64,29 @@ func (o *operation) after(ctx context.Context, result wire.Result) (v verdict) {
 		o.core.Instances.AwaitConnectedOrGone(ctx, o.instance) // has it died, or may it still be working?
 	}
 	o.traced.Enter(trace.Deciding)
-	q.deadline, _ = ctx.Deadline()
+	deadline, _ := ctx.Deadline()
 	ctx = context.WithoutCancel(ctx)
-	q.facts = o.newFacts(ctx, &result, q.deadline)
-	for _, a := range o.askAll(ctx, asked, q) {
+
+	began, phase, answers := time.Now(), o.phase(at, deadline, &result), make([]answered, len(asked))
+	var waiting []*chain.Link
+	var limit time.Duration
+	for i, l := range asked {
+		if answers[i] = o.askAfter(ctx, l, phase, false); answers[i].GetAwaitMountMs() > 0 {
+			waiting, limit = append(waiting, l), max(limit, guard.AwaitMount(o.Method, answers[i].Decision))
+		}
+	}
+	if v.refreshed = phase.Refreshed(); len(waiting) > 0 {
+		o.awaitMount(ctx, waiting, limit-time.Since(began))
+		phase = o.phase(at, deadline, &result)
+		for i, a := range answers {
+			if a.GetAwaitMountMs() > 0 {
+				answers[i] = o.askAfter(ctx, a.by, phase, true)
+			}
+		}
+	}
+	v.sawNoMount, v.refreshed = phase.SawNoMount(), v.refreshed || phase.Refreshed()
+
+	for _, a := range answers {
 		if a.err != nil && v.broken == "" {
 			v.broken = o.brokenText(a.by, a.err)
 		}
@@ -68,155 +108,141 @@ func (o *operation) readsDeaths(asked []*chain.Link) bool {
 	})
 }
 
-// askAfter is ask, except that a bypass ends the wait for the policy and its facts.
-func (o *operation) askAfter(ctx context.Context, l *chain.Link, q question) (*policy.Decision, error) {
-	held, done := o.whilePolicyStands(ctx, l)
+// answered is one policy's answer after an attempt.
+type answered struct {
+	decided
+	// err is that of a broken policy.
+	err error
+}
+
+// askAfter is ask, except that a bypass, or a reload that takes the policy out, ends the wait for it and its facts.
+func (o *operation) askAfter(ctx context.Context, l *chain.Link, phase *facts.Phase, settled bool) answered {
+	began, volume := o.core.chain.Load(), o.Request.VolumeId
+	ctx, done := o.core.work.While(ctx, func() bool {
+		now := o.core.chain.Load()
+		return !now.Bypassed(l, volume) && (now == began || now.Has(l.Name))
+	})
 	defer done()
-	q.facts.ctx = held
-	return o.ask(held, l, q)
+	d, err := o.ask(ctx, l, phase, settled)
+	return answered{decided{l, d}, err}
 }
 
-func (v *verdict) add(d decided) {
-	note := func(list *[]decided, asked bool) {
-		if asked {
-			*list = append(*list, d)
-		}
+// awaitMount ends early with a bypass, and when the teardown arrives.
+func (o *operation) awaitMount(ctx context.Context, policies []*chain.Link, limit time.Duration) {
+	if limit <= 0 || !o.known.Look(o.known.Key.Location).Evidence {
+		return
 	}
-	note(&v.fail, d.Fail != nil)
-	note(&v.undo, d.Undo)
-	note(&v.retry, d.Retry != nil)
-	note(&v.answer, d.Answer != nil)
-	note(&v.replace, d.ReplaceError != nil)
-	note(&v.editReply, d.EditReply != nil)
-	note(&v.hint, d.Hint != "")
+	ctx, stop := o.core.detach(ctx)
+	defer stop()
+	ctx, done := o.core.work.While(ctx, o.anyEnforces(policies))
+	defer done()
+	ctx, cancel := o.core.work.UntilOpposed(ctx, o.subject)
+	defer cancel()
+	if !interrupt.Opposed(ctx) {
+		o.traced.Enter(trace.AwaitingMount)
+		o.core.Await(ctx, limit, func() bool { return o.known.Look(o.known.Key.Location).Mounted })
+		o.traced.Enter(trace.Deciding)
+	}
 }
 
-// conclude gives the last attempt's verdict to the journal and the caller.
-func (o *operation) conclude(ctx context.Context, result wire.Result, v verdict) wire.Result {
-	o.noteSeen()
-	accepted, own := result.OK() && len(v.fail) == 0 && v.broken == "", result.Code()
-	switch {
-	case accepted && o.Method.SetsUp():
-		return o.recordSuccess(result)
-	case accepted:
-		if o.Method.Teardown() || o.Method.Delete {
-			o.recordRemoval()
+// predict waits for the mount in the background, since a policy that observes
+// must not delay the call. Its step is traced only if no mount has come.
+func (o *operation) predict(step trace.Step, d *policy.Decision) {
+	core, source, location, limit := o.core, o.core.evidence(o.Setup), o.known.Key.Location, guard.AwaitMount(o.Method, d)
+	traced := o.traced
+	step.Late = true
+	o.predictions = append(o.predictions, func() {
+		if !core.Await(core.stopped, limit, func() bool { return source.Look(location).Mounted }) && core.stopped.Err() == nil {
+			traced.Step(step)
 		}
-		if o.Method.Delete {
-			o.forgetUnclaimed()
-		}
-		return o.firstPage(o.editReply(result, v.editReply))
-	case result.OK():
-		o.recordPendingMount()
-		result = o.failSuccess(result, v)
-	default:
-		result = o.amendError(ctx, abortIfCancelled(ctx, result), v)
+	})
+}
+
+// startPredictions runs once the operation has ended.
+func (o *operation) startPredictions() {
+	if predictions := o.predictions; len(predictions) > 0 {
+		o.core.Background(func() {
+			for _, predict := range predictions {
+				predict()
+			}
+		})
 	}
-	if o.unedited != "" && o.sent.SizeVT() > 0 && !result.OK() {
-		result = withMessage(result, result.Code(), o.secrets.Scrub(result.Status.Message())+"; "+ownPrefix+"that was an edited repeat, and the call as it came got "+o.unedited)
+}
+
+// mayRetry says whether there will be another attempt, and plans it.
+func (o *operation) mayRetry(ctx context.Context, result wire.Result, v verdict) bool {
+	if len(v.retry) == 0 || ctx.Err() != nil {
+		return false
 	}
-	result = o.addHints(o.ensureNonFinal(result), v.hint)
+	first := v.retry[0].by
+	if !o.allowed(first, chain.Retry, o.retryRefusal(ctx, longestDelay(v.retry))) {
+		return false
+	}
+	wanted := false
+	for _, d := range v.retry {
+		// A retry that exists for its edits is pointless without them.
+		edit, each := d.Retry.Edit, d.Retry.SendEach
+		edited, fanned := o.planEdits(d.by, edit), o.planSendEach(d.by, each)
+		wanted = wanted || edited || fanned || edit.SizeVT() == 0 && each == nil
+	}
+	if !wanted || !o.allowed(first, chain.Retry, guard.RetryBudget(o.core.budget.Take())) {
+		return false
+	}
+	if o.Method.Node && o.sent.SizeVT() == 0 && o.edits.SizeVT() > 0 {
+		o.unedited = o.describeError(result)
+	}
+	return true
+}
+
+func (o *operation) retryRefusal(ctx context.Context, delay time.Duration) *guard.Refusal {
+	done := guard.Attempts{Count: o.attempt, History: o.history, UndoUnconfirmed: o.undo == undoUnconfirmed}
+	done.Deadline, _ = ctx.Deadline()
 	if o.Method.SetsUp() {
-		o.recordFailure(own, result.Code())
-	} else if o.Method.Teardown() {
-		o.recordFailedTeardown(own)
+		return guard.Retry(o.known.StateForHistory(), done, delay)
 	}
-	return result
+	return guard.Retry(o.known.Recorded(), done, delay)
 }
 
-func (o *operation) editReply(result wire.Result, edits []decided) wire.Result {
-	for _, d := range edits {
-		var refusal *guard.Refusal
-		result.Body, refusal = guard.EditReply(o.Method, result.Body, d.EditReply)
-		o.allowed(d.by, chain.EditReply, refusal)
+func longestDelay(retries []decided) (delay time.Duration) {
+	for _, d := range retries {
+		delay = max(delay, guard.RetryDelay(d.Retry))
 	}
-	return result
+	return delay
 }
 
-func (o *operation) failSuccess(result wire.Result, v verdict) wire.Result {
-	if len(v.fail) == 0 {
-		return o.rewrite(result, policy.Code_UNAVAILABLE, v.broken)
+// awaitRetry waits until the next attempt may start, if it still may.
+func (o *operation) awaitRetry(ctx context.Context, retries []decided) (leave func(), ready bool) {
+	var askers []*chain.Link
+	for _, d := range retries {
+		askers = append(askers, d.by)
 	}
-	d := v.fail[0]
-	code := d.Fail.Code
-	if !o.allowed(d.by, chain.Fail, guard.Fail(o.known.State(), code, o.undo == undone)) {
-		code = policy.Code_UNAVAILABLE
+	stillWanted := o.anyEnforces(askers)
+	ctx, done := o.core.work.While(ctx, stillWanted)
+	defer done()
+	o.traced.Enter(trace.BackingOff)
+	if o.core.Sleep(ctx, longestDelay(retries)) != nil {
+		return nil, false
 	}
-	return o.rewrite(result, code, o.policyText(d.by, d.Decision, d.Fail))
+	leave, err := o.admitAgain(ctx)
+	if err != nil {
+		return nil, false
+	}
+	// Meanwhile a call in doubt may have left something.
+	if o.awaitDriver(ctx) != nil || !stillWanted() || !o.allowed(retries[0].by, chain.Retry, o.retryRefusal(ctx, 0)) {
+		leave()
+		return nil, false
+	}
+	return leave, true
 }
 
-// amendError lets the first answer, or else the first replacement, that the
-// guards allow take the error's place.
-func (o *operation) amendError(ctx context.Context, result wire.Result, v verdict) wire.Result {
-	if o.ordered && o.Method.Teardown() && result.Delivery == policy.Delivery_ANSWERED && result.Code().Final() && o.known.Record().Softened && guard.Softened(o.known.State()) {
-		o.enforced("not-due", "G3", "the broker made an error non-final or undid the mount, and nothing is mounted, so the teardown counts as done; the driver answered "+o.describeError(result))
-		o.recordRemoval()
-		return wire.Result{}
+// admitAgain is admit for a retry, which is given up if the limits change meanwhile.
+func (o *operation) admitAgain(ctx context.Context) (leave func(), err error) {
+	if len(o.queues) > 0 {
+		var done func()
+		ctx, done = o.whileChainStands(ctx)
+		defer done()
 	}
-	if v.broken != "" {
-		code := result.Code()
-		if code.Final() && !guard.BareTarget(o.known.State()) {
-			code = policy.Code_UNAVAILABLE
-		}
-		return o.rewrite(result, code, v.broken)
-	}
-	for _, d := range v.answer {
-		answer, ok := o.answer(ctx, d.by, d.Answer)
-		if !ok {
-			continue
-		}
-		if !answer.OK() {
-			return o.rewrite(result, answer.Code(), strings.TrimPrefix(answer.Status.Message(), ownPrefix))
-		}
-		o.traced.Step(trace.Step{Kind: trace.Hid, Policy: d.by.Name, Code: result.Code(), Message: o.scrub(result.Status.Message())})
-		return answer
-	}
-	for _, d := range v.replace {
-		to := d.ReplaceError.Code
-		if o.allowed(d.by, chain.ReplaceError, guard.Replace(o.known.State(), d.by.Grants, result.Code(), to)) {
-			return o.rewrite(result, to, o.policyText(d.by, d.Decision, d.ReplaceError))
-		}
-	}
-	return result
-}
-
-// addHints adds the policies' words to an error, and leaves its code as it is.
-func (o *operation) addHints(result wire.Result, hints []decided) wire.Result {
-	for _, d := range hints {
-		text := o.policyText(d.by, d.Decision, &policy.Error{Message: d.Hint})
-		switch message := result.Status.Message(); {
-		case result.OK():
-		case strings.HasPrefix(message, ownPrefix):
-			result = withMessage(result, result.Code(), o.secrets.Scrub(message)+"; "+text)
-		default:
-			result = o.rewrite(result, result.Code(), text)
-		}
-	}
-	return result
-}
-
-// ensureNonFinal turns a final error into UNAVAILABLE where G3 requires it, whoever made the error.
-func (o *operation) ensureNonFinal(result wire.Result) wire.Result {
-	if !o.ordered || !result.Code().Final() {
-		return result
-	}
-	s := o.known.Recorded()
-	// With no broker the caller would not have heard this error at this call.
-	moved := o.Method.Name == policy.NodePublishVolume && (o.attempt > 1 || o.undoDropped)
-	if o.undo == undoUnconfirmed || moved {
-		s = o.known.State()
-	}
-	refusal := guard.Final(s, result.Code(), o.undo == undoUnconfirmed)
-	if refusal == nil && moved {
-		refusal = guard.Strands(s, result.Code())
-	}
-	if refusal == nil {
-		return result
-	}
-	o.enforced("non-final", refusal.Guarantee(), refusal.Reason())
-	why := refusal.Reason()
-	if o.undo == undoUnconfirmed {
-		why = o.undoFailure
-	}
-	return o.rewrite(result, policy.Code_UNAVAILABLE, why)
+	ctx, done := o.whileSuspected(ctx)
+	defer done()
+	return o.admit(ctx)
 }

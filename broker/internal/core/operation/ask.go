@@ -2,19 +2,38 @@ package operation
 
 import (
 	"context"
-	"math/rand/v2"
 	"slices"
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/core/chain"
+	"github.com/csiward/csiward/broker/internal/core/facts"
+	"github.com/csiward/csiward/broker/internal/core/interrupt"
+	"github.com/csiward/csiward/broker/internal/core/suspicion"
 	"github.com/csiward/csiward/broker/internal/core/trace"
-	"github.com/csiward/csiward/broker/internal/csi/call"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/csi/wire"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
+type decided struct {
+	by *chain.Link
+	*policy.Decision
+}
+
+func (o *operation) cause(d decided) suspicion.Cause {
+	return suspicion.Cause{Policy: d.by.Name, Reason: o.scrub(d.Reason), Ground: d.Ground}
+}
+
 func enforces(l *chain.Link) bool { return !l.Observe }
+
+// anyEnforces returns a test of whether the current config still enforces one of
+// these policies for the call's volume.
+func (o *operation) anyEnforces(policies []*chain.Link) func() bool {
+	volume := o.Request.VolumeId
+	return func() bool {
+		return slices.ContainsFunc(policies, func(l *chain.Link) bool { return o.core.chain.Load().Enforces(l.Name, volume) })
+	}
+}
 
 // askedAt returns the policies to ask now. A bypass takes effect at once, also
 // in an operation that is running.
@@ -35,28 +54,36 @@ func (o *operation) askedAt(at chain.Moment) []*chain.Link {
 	return asked
 }
 
-// question is one phase's event, as far as it is the same for all policies.
-type question struct {
-	at       chain.Moment
-	facts    *facts
-	deadline time.Time
-	// settled is set once the wait for a mount is over.
-	settled bool
+// phase tells the gathering of facts how far the operation has got. result is nil before the first attempt.
+func (o *operation) phase(at chain.Moment, deadline time.Time, result *wire.Result) *facts.Phase {
+	return o.known.Phase(facts.Progress{
+		At: at, Deadline: deadline, LookedUp: o.traceLookup,
+		Attempt: o.attempt, Result: result, History: o.history, Instance: o.instance, Nodes: o.nodes, RestageProblem: o.restage.problem,
+	})
 }
 
 // ask returns the decision to carry out: nil if there is none, or the policy
 // only observes. Its error is that of a broken policy that rejects the call (G9).
-func (o *operation) ask(ctx context.Context, l *chain.Link, q question) (*policy.Decision, error) {
-	d, err := o.decide(o.withMessages(ctx, l, q), l, q.at, o.event(l, q))
-	if err != nil && ctx.Err() != nil || freed(ctx) {
+// settled is set once the wait for a late mount is over.
+func (o *operation) ask(ctx context.Context, l *chain.Link, phase *facts.Phase, settled bool) (*policy.Decision, error) {
+	edits := o.edits
+	if phase.Result != nil {
+		edits = o.sent
+	}
+	d, err := o.decide(phase.Messages(ctx, l), l, phase.At, phase.Event(ctx, l, edits))
+	if err != nil && ctx.Err() != nil || interrupt.Freed(ctx) {
 		return nil, nil //nolint:nilnil,nilerr // the caller has gone, or the policy no longer applies
 	}
 	if err != nil {
 		return nil, o.broke(l, err)
 	}
-	awaits := d.GetAwaitMountMs() > 0 && !q.settled
+	awaits := d.GetAwaitMountMs() > 0 && !settled
 	if !l.Observe && d != nil {
-		if d = o.bound(l, d, !awaits); awaits {
+		var letGo *trace.Step
+		if d, letGo = o.suspicion.Bound(l, d, !awaits, o.scrub); letGo != nil {
+			o.traced.Step(*letGo)
+		}
+		if awaits {
 			return d, nil // it is asked again, and only that decision counts
 		}
 	}
@@ -100,43 +127,4 @@ func (o *operation) broke(l *chain.Link, err error) error {
 	}
 	o.traced.Step(step)
 	return err
-}
-
-func (o *operation) event(l *chain.Link, q question) *policy.Event {
-	wanted, _ := l.Wants(q.at, o.Request.AccessMode)
-	e := &policy.Event{
-		Phase: policy.Phase_BEFORE, Method: o.Method.Name, Kind: o.Method.Kind, Driver: o.core.Instances.Driver(),
-		Request: o.Request, Edits: o.edits, Attempt: int32(max(o.attempt, 1)), //nolint:gosec // guard caps the attempts
-		Facts: q.facts.wantedBy(l, wanted), NowMs: time.Now().UnixMilli(), Random: rand.Uint64(), //nolint:gosec // for jitter
-	}
-	if !q.deadline.IsZero() {
-		e.TimeLeftMs = max(time.Until(q.deadline).Milliseconds(), 1)
-	}
-	reveal := slices.Contains(l.Grants, policy.Grant_SECRETS)
-	if reveal {
-		e.Request = o.Revealed()
-		if o.Method.Teardown() {
-			e.Request = withRecord(e.Request, o.known.Record())
-		}
-	}
-	if result := q.facts.result; result != nil {
-		e.Phase, e.Edits, e.Outcome = policy.Phase_AFTER, o.sent, o.outcome(*result, reveal)
-	}
-	o.addMessageFacts(e, wanted, q.facts.result)
-	return e
-}
-
-func (o *operation) outcome(result wire.Result, reveal bool) *policy.Outcome {
-	text := o.Secrets.Scrub
-	if reveal {
-		text = func(message string) string { return message }
-	}
-	outcome := &policy.Outcome{Code: result.Code(), Message: forModule(text(result.Status.Message())), Delivery: result.Delivery}
-	if result.OK() {
-		outcome.Reply = call.Reply(o.Method, result.Body)
-	}
-	for _, node := range o.nodes {
-		outcome.Nodes = append(outcome.Nodes, &policy.NodeOutcome{NodeId: node.NodeId, Code: node.Code, Message: forModule(text(node.Message))})
-	}
-	return outcome
 }

@@ -2,22 +2,45 @@ package operation
 
 import (
 	"context"
+	"slices"
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/core/chain"
 	"github.com/csiward/csiward/broker/internal/core/guard"
 	"github.com/csiward/csiward/broker/internal/core/trace"
 	"github.com/csiward/csiward/broker/internal/csi/call"
+	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/csi/wire"
 	"github.com/csiward/csiward/broker/internal/state/journal"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
+// attempts describes the latest attempt.
+type attempts struct {
+	// attempt counts from 1.
+	attempt int
+	history policy.History
+	sent    *policy.Edits
+	// overMount is set if something was mounted at the path before it.
+	overMount bool
+	// instance took the latest RPC.
+	instance wire.InstanceID
+	// nodes has the outcome for each node ID of a detach that went to several.
+	nodes []*policy.NodeOutcome
+	// doubted is set if a call was in doubt when the policies were first asked.
+	doubted bool
+	// regaining is set while the call is sent again with the pins that the mount shows.
+	regaining bool
+	// pinUnknown is set once the driver has answered NOT_FOUND to an attach under the pinned node ID.
+	pinUnknown bool
+	// unedited is the driver's error to the call as the caller sent it, if a retry has added edits since.
+	unedited string
+}
+
 // try makes one attempt.
 func (o *operation) try(ctx context.Context) wire.Result {
 	o.attempt++
-	o.nodes, o.sent, o.undo = nil, o.edits, notUndone
-	o.refreshed, o.judgedUnmounted, o.waitedForDisk = false, false, 0
+	o.nodes, o.sent, o.undo, o.waitedForJournal = nil, o.edits, notUndone, 0
 	nodes, pinned := o.nodeIDs()
 	if o.sendEach != nil || pinned != "" && o.Method.Teardown() {
 		return o.detachEach(ctx, nodes, pinned)
@@ -41,6 +64,96 @@ func (o *operation) try(ctx context.Context) wire.Result {
 	return o.sendOnce(ctx)
 }
 
+func (o *operation) sendOnce(ctx context.Context) wire.Result {
+	if !o.Method.Changes() {
+		began := time.Now()
+		o.sent = o.edits
+		body := o.Edited(o.sent)
+		result := o.core.Instances.Forward(ctx, o.Method, body, forwarding(o.traced, o.preferred()))
+		o.traceSent(o.purpose(), o.Method, "", result, began)
+		o.tapeSent(ctx, body, result)
+		if result.OK() && o.Method.Name == policy.NodeGetInfo {
+			o.core.nodeID.Store(&call.Reply(o.Method, result.Body).NodeId)
+		}
+		return result
+	}
+	return o.core.send(ctx, rpc{traced: o.traced, route: o.route, reserved: func(reservation wire.Reservation) wire.Result {
+		if o.Method.SetsUp() {
+			return o.setUp(ctx, reservation)
+		}
+		return o.change(ctx, reservation, o.edits)
+	}})
+}
+
+// purpose names the operation's RPCs in the trace.
+func (o *operation) purpose() string {
+	if o.restaging {
+		return "restage"
+	}
+	return "attempt"
+}
+
+// setUp sends a stage, a publish or an attach. Its history and edits are
+// fixed here, at the last moment, since any wait may have changed them.
+func (o *operation) setUp(ctx context.Context, reservation wire.Reservation) wire.Result {
+	if err := o.awaitUndo(ctx); err != nil {
+		return unsent(err)
+	}
+	s := o.currentState()
+	o.history, o.overMount = guard.History(s), s.Path.Mounted
+	if o.history == policy.History_FIRST && o.unjournaled {
+		o.history = policy.History_HISTORY_UNKNOWN
+	}
+	if o.doubted && !s.InDoubt && o.attempt == 1 && guard.OverLeftover(s, o.history) != nil {
+		result := ownError(policy.Code_UNAVAILABLE, "the instance that was running this call has just died and left something at the path")
+		result.Delivery = policy.Delivery_LOST // so that it is not moved on; the caller's repeat finds the leftover
+		return result
+	}
+	o.sent = o.withPinnedNode(o.pinned(s))
+	ended := o.recordIntent(s, reservation.Instance())
+	// From here on no undo starts, but one may have since the first wait. If ctx
+	// ends meanwhile, nothing is sent.
+	_ = o.awaitUndo(ctx)
+	o.traced.Enter(trace.AtDriver)
+	result := o.call(ctx, reservation, o.purpose(), o.Method, o.Edited(o.sent))
+	ended(result)
+	return result
+}
+
+// change sends any other call that changes state.
+func (o *operation) change(ctx context.Context, reservation wire.Reservation, edits *policy.Edits) wire.Result {
+	o.sent = edits
+	o.stopProbes()
+	var ended func(wire.Result)
+	if o.Method.Creates != "" {
+		ended = o.recordCreate()
+	} else {
+		ended = o.recordTeardown(reservation.Instance(), edits.GetNodeId())
+	}
+	o.traced.Enter(trace.AtDriver)
+	result := o.call(ctx, reservation, o.purpose(), o.Method, o.Edited(edits))
+	ended(result)
+	return result
+}
+
+// pinned returns the edits that G6 gives this attempt.
+func (o *operation) pinned(s guard.State) *policy.Edits {
+	pins, fixed := guard.Pinned(s, o.history)
+	if !fixed {
+		return o.edits
+	}
+	if o.regaining && pins.IsZero() {
+		pins = guard.LostPins(s)
+	}
+	if o.editor != "" {
+		if refusal := guard.Repin(pins, journal.PinsOf(o.edits)); refusal != nil {
+			o.refused(o.editor, chain.Edit, refusal)
+			o.editor = ""
+		}
+	}
+	return pins.Into(o.edits)
+}
+
 // lostPins reports whether the mount shows pins that the journal has lost.
 func (o *operation) lostPins() bool {
 	uneditedRepeat := o.Method.SetsUp() && o.history == policy.History_REPEAT && journal.PinsOf(o.sent).IsZero()
@@ -62,89 +175,105 @@ func (o *operation) dropEdits() bool {
 	return rest.SizeVT() > 0
 }
 
-func (o *operation) sendOnce(ctx context.Context) wire.Result {
-	if !o.Method.Changes() {
-		began := time.Now()
-		o.sent = o.edits
-		body := o.Edited(o.sent)
-		result := o.core.Instances.Forward(ctx, o.Method, body, forwarding(o.traced, o.preferred()))
-		o.traceSent(o.purpose, o.Method, "", result, began)
-		o.tapeSent(ctx, body, result)
-		if result.OK() && o.Method.Name == policy.NodeGetInfo {
-			o.core.nodeID.Store(&call.Reply(o.Method, result.Body).NodeId)
-		}
-		return result
-	}
-	return o.core.send(ctx, rpc{traced: o.traced, route: o.route, reserved: func(reservation wire.Reservation) wire.Result {
-		if o.Method.SetsUp() {
-			return o.setUp(ctx, reservation)
-		}
-		return o.change(ctx, reservation, o.edits)
-	}})
+// maxMoves bounds how often a call that no instance got is offered to another.
+const maxMoves = 16
+
+// rpc is one call that changes state.
+type rpc struct {
+	route func() wire.Route
+	// traced, if set, is told of each wait for an instance.
+	traced trace.Operation
+	// reserved makes the call once the instance is known.
+	reserved func(reservation wire.Reservation) wire.Result
 }
 
-// setUp sends a stage, a publish or an attach. Its history and edits are
-// settled here, at the last moment, since any wait may have changed them.
-func (o *operation) setUp(ctx context.Context, reservation wire.Reservation) wire.Result {
-	if err := o.awaitUndo(ctx); err != nil {
+// send moves a call on to another instance only while it was provably never sent,
+// or when a bypass has taken it from a hung one.
+func (c *Core) send(ctx context.Context, r rpc) wire.Result {
+	for moves := 0; ; moves++ {
+		if r.traced != nil {
+			r.traced.Enter(trace.AwaitingDriver)
+		}
+		reservation, err := c.Instances.Acquire(ctx, r.route())
+		if err != nil {
+			return unsent(err)
+		}
+		result := func() wire.Result {
+			defer reservation.Release()
+			return r.reserved(reservation)
+		}()
+		if result.Delivery != policy.Delivery_UNSENT && !result.Left || ctx.Err() != nil || moves == maxMoves {
+			return result
+		}
+	}
+}
+
+// call sends one RPC on a reservation, and traces it.
+func (o *operation) call(ctx context.Context, reservation wire.Reservation, purpose string, m *method.Method, body []byte) wire.Result {
+	o.cancelIfUnattended()
+	if err := ctx.Err(); err != nil {
 		return unsent(err)
 	}
-	s := o.currentState()
-	o.history, o.overMount = o.historyOf(s), s.Path.Mounted
-	if o.doubted && !s.InDoubt && o.attempt == 1 && guard.OverLeftover(s, o.history) != nil {
-		result := ownError(policy.Code_UNAVAILABLE, "the instance that was running this call has just died and left something at the path")
-		result.Delivery = policy.Delivery_LOST // so that it is not moved on; the caller's repeat finds the leftover
-		return result
-	}
-	o.sent = o.withPinnedNode(o.pinned(s))
-	settle := o.recordIntent(s, reservation.Instance())
-	// From here on no undo starts, but one may have since the first wait. If ctx
-	// ends meanwhile, nothing is sent.
-	_ = o.awaitUndo(ctx)
-	o.traced.Enter(trace.AtDriver)
-	result := o.call(ctx, reservation, o.purpose, o.Method, o.Edited(o.sent))
-	settle(result)
+	began := time.Now()
+	o.instance = reservation.Instance()
+	result := reservation.Call(ctx, m, body)
+	o.traceSent(purpose, m, o.instance, result, began)
+	o.tapeSent(ctx, body, result)
+	o.core.Deaths.Ended(o.instance, m, o.VolumeOrName(), result)
 	return result
 }
 
-// pinned returns the edits that G6 gives this attempt.
-func (o *operation) pinned(s guard.State) *policy.Edits {
-	pins, settled := guard.Pinned(s, o.history)
-	if !settled {
-		return o.edits
+// awaitDriver waits until an instance could take the call.
+func (o *operation) awaitDriver(ctx context.Context) error {
+	o.traced.Enter(trace.AwaitingDriver)
+	route := o.route()
+	if !o.Method.Changes() {
+		route = wire.Route{}
 	}
-	if o.regaining && pins.IsZero() {
-		pins = guard.LostPins(s)
+	reservation, err := o.core.Instances.Acquire(ctx, route)
+	if err == nil {
+		reservation.Release()
 	}
-	if o.editor != "" {
-		if refusal := guard.Repin(pins, journal.PinsOf(o.edits)); refusal != nil {
-			o.refused(o.editor, chain.Edit, refusal)
-			o.editor = ""
+	return err
+}
+
+// route keeps the volume with the instances that may be working on it.
+func (o *operation) route() wire.Route {
+	route := wire.Route{Volume: o.volume(), Prefer: o.preferred()}
+	if o.Request.VolumeId == "" {
+		return route
+	}
+	for r := range o.core.Book.With(journal.Unsettled, o.Request.VolumeId) {
+		route.Doubts = append(append(route.Doubts, r.Doubts...), r.Removing...)
+	}
+	route.Doubts = slices.DeleteFunc(route.Doubts, o.core.Instances.Gone)
+	return route
+}
+
+// preferred is the instance that a sticky volume stays with, if any.
+func (o *operation) preferred() (id wire.InstanceID) {
+	if !o.Sticky || o.Request.VolumeId == "" {
+		return ""
+	}
+	if own := o.known.Record().Success.Instance; o.Method.Node && own != "" && !o.core.Instances.Gone(own) {
+		return own
+	}
+	served := func(r journal.Record) bool {
+		return r.Subject != method.Attach && r.Success.Instance != "" && !o.core.Instances.Gone(r.Success.Instance)
+	}
+	// The stage's instance comes first: it runs the daemon that the publishes use.
+	for r := range o.core.Book.With(journal.Staged, o.Request.VolumeId) {
+		if served(r) {
+			id = r.Success.Instance
 		}
 	}
-	return pins.Into(o.edits)
-}
-
-func (o *operation) historyOf(s guard.State) policy.History {
-	history := guard.History(s)
-	if history == policy.History_FIRST && o.unjournaled {
-		return policy.History_HISTORY_UNKNOWN
+	if id != "" {
+		return id
 	}
-	return history
-}
-
-// change sends any other call that changes state.
-func (o *operation) change(ctx context.Context, reservation wire.Reservation, edits *policy.Edits) wire.Result {
-	o.sent = edits
-	o.stopProbes()
-	var settle func(wire.Result)
-	if o.Method.Creates != "" {
-		settle = o.recordCreate()
-	} else {
-		settle = o.recordTeardown(reservation.Instance(), edits.GetNodeId())
+	for r := range o.core.Book.Each(o.Request.VolumeId) {
+		if served(r) {
+			return r.Success.Instance
+		}
 	}
-	o.traced.Enter(trace.AtDriver)
-	result := o.call(ctx, reservation, o.purpose, o.Method, o.Edited(edits))
-	settle(result)
-	return result
+	return ""
 }

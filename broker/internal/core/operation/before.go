@@ -1,58 +1,99 @@
 package operation
 
 import (
+	"cmp"
 	"context"
 	"slices"
+	"time"
 
 	"github.com/csiward/csiward/broker/internal/core/chain"
 	"github.com/csiward/csiward/broker/internal/core/guard"
+	"github.com/csiward/csiward/broker/internal/core/interrupt"
+	"github.com/csiward/csiward/broker/internal/core/listings"
 	"github.com/csiward/csiward/broker/internal/core/queue"
 	"github.com/csiward/csiward/broker/internal/core/trace"
 	"github.com/csiward/csiward/broker/internal/csi/call"
-	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/csi/wire"
-	"github.com/csiward/csiward/broker/internal/node/mounts"
 	"github.com/csiward/csiward/broker/internal/state/journal"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
-// prepare makes the plan and waits until its first attempt may start. A bypass, a reload or
-// the end of a suspicion meanwhile starts it over, under the policies that then apply.
-func (o *operation) prepare(ctx context.Context) (leave func(), result wire.Result, ended bool) {
+// plan is what the policies have asked for and the guards have allowed.
+type plan struct {
+	edits *policy.Edits
+	// editor is the last policy that asked for a readonly or flag edit.
+	editor string
+	// verifier checks the publish for the first policy that made it read-only, and does not check that itself.
+	verifier *chain.Link
+	sendEach *policy.SendEach
+	queues   []queue.Need
+	priority int
+	delay    time.Duration
+	outlive  time.Duration
+	// outlivers are the policies that asked for outlive.
+	outlivers []*chain.Link
+	// undoer wants an undo first, and suspecter a wait on suspicion.
+	undoer, suspecter decided
+	restage           restagePlan
+	devices           []deviceWait
+	// listing is zero unless a policy has asked to keep a list's reply.
+	listing listings.Paging
+}
+
+// prepare makes the plan and waits until its first attempt may start, unless the operation ends early. A bypass,
+// a reload or the end of a suspicion meanwhile starts it over, under the policies that then apply.
+func (o *operation) prepare(ctx context.Context) (leave func(), early *ending) {
 	for {
 		o.adoptCurrentChain()
 		o.plan = plan{}
-		held, done := o.whileChainStands(ctx)
+		waiting, done := o.whileChainStands(ctx)
 		var err error
-		if result, ended = o.before(held); !ended {
+		result, ended := o.before(waiting)
+		if !ended {
 			var waited func()
-			held, waited = o.whileSuspected(held)
-			if err = o.awaitDelay(held); err == nil {
-				o.awaitDevices(held)
-				leave, err = o.admit(held)
+			waiting, waited = o.whileSuspected(waiting)
+			if err = o.awaitDelay(waiting); err == nil {
+				o.awaitDevices(waiting)
+				leave, err = o.admit(waiting)
 			}
 			waited()
 		}
 		done()
-		switch {
-		case ended && (result.OK() || !freed(held)):
-			return nil, o.ensureNonFinal(result), true
-		case !freed(held) && err != nil:
-			return nil, unsent(err), true
-		case !freed(held):
-			return leave, result, false
+		switch again := interrupt.Freed(waiting); {
+		case ended && result.OK():
+			return nil, &ending{Result: result, answered: true}
+		case ended && !again:
+			return nil, &ending{Result: o.ensureNonFinal(result)}
+		case !again && err != nil:
+			return nil, &ending{Result: unsent(err)}
+		case !again:
+			return leave, nil
 		case !ended && err == nil:
 			leave()
 		}
 	}
 }
 
-func (o *operation) awaitDelay(ctx context.Context) error {
-	if o.delay == 0 {
-		return nil
+// adoptCurrentChain lets a call that has sent nothing yet follow a reload or a bypass.
+func (o *operation) adoptCurrentChain() {
+	if o.core.chain.Load() != o.Chain {
+		setup := o.core.enter()
+		o.adopted, o.Chain = append(o.adopted, setup), setup.Chain
 	}
-	o.traced.Enter(trace.Queued)
-	return o.core.Sleep(ctx, o.delay)
+	o.links = o.Chain.Select(o.Method, o.Request)
+	o.ordered = o.ordered && o.Chain.Enforcing(o.Request.VolumeId)
+}
+
+// whileChainStands returns a context that also ends with a reload, or with a
+// bypass of one of the call's policies.
+func (o *operation) whileChainStands(ctx context.Context) (_ context.Context, done func()) {
+	if len(o.links) == 0 {
+		return ctx, func() {}
+	}
+	began, links, volume := o.Chain, o.links, o.Request.VolumeId
+	return o.core.work.While(ctx, func() bool {
+		return o.core.chain.Load() == began && !slices.ContainsFunc(links, func(l *chain.Link) bool { return began.Bypassed(l, volume) })
+	})
 }
 
 // before asks the policies in order, and makes the plan. The first rejection or
@@ -72,15 +113,14 @@ func (o *operation) before(ctx context.Context) (result wire.Result, ended bool)
 		}
 		o.doubted = o.known.Recorded().InDoubt
 	}
-	if o.setsUpPath() && o.known.Record().Exists() {
+	if o.Method.SetsUp() && o.Method.Node && o.known.Record().Exists() {
 		o.currentState()
 	}
 	o.traced.Enter(trace.Deciding)
-	q := question{at: chain.Before}
-	q.deadline, _ = ctx.Deadline()
-	q.facts = o.newFacts(ctx, nil, q.deadline)
+	deadline, _ := ctx.Deadline()
+	phase := o.phase(chain.Before, deadline, nil)
 	for _, l := range asked {
-		d, err := o.ask(ctx, l, q)
+		d, err := o.ask(ctx, l, phase, false)
 		switch {
 		case ctx.Err() != nil:
 			return unsent(ctx.Err()), true
@@ -92,6 +132,7 @@ func (o *operation) before(ctx context.Context) (result wire.Result, ended bool)
 			}
 		}
 	}
+	o.restage.problem = cmp.Or(o.restage.problem, phase.ShownStage().GetRestageProblem())
 	return result, false
 }
 
@@ -115,38 +156,6 @@ func (o *operation) carryOut(ctx context.Context, l *chain.Link, d *policy.Decis
 		o.suspecter = decided{l, d}
 	}
 	return result, false
-}
-
-// answer gives the caller a policy's OK, if G5 allows it.
-func (o *operation) answer(ctx context.Context, l *chain.Link, a *policy.Answer) (wire.Result, bool) {
-	s, proof := o.known.State(), guard.Proof{Arguments: o.Arguments(), Health: policy.Health_HEALTHY}
-	if o.Method.Name == policy.DeleteVolume {
-		// Its OK ends the records of the volume's attachments, and their doubts with them.
-		s.InDoubt = slices.ContainsFunc(o.known.RecordsOf(o.Request.VolumeId, method.Attach), o.known.InDoubt)
-	}
-	refusal := guard.Answer(s, l.Grants, proof)
-	if refusal == nil && o.Method.SetsUp() {
-		// The probe comes last because it starts a process. It takes time, so the state is read again.
-		proof.Health = o.probeFor(ctx, s.Path, mounts.Ask{Limit: guard.ProbeLimit(l.ProbeMs), Since: o.began}).Health
-		refusal = guard.Answer(o.known.State(), l.Grants, proof)
-	}
-	if !o.allowed(l, chain.Answer, refusal) {
-		return wire.Result{}, false
-	}
-	switch {
-	case o.Method.SetsUp():
-		_ = o.await(o.core.Book.Flush(o.known.Key)) // as for the driver's own OK
-		return wire.Result{}, true
-	case o.Method.Changes():
-		o.recordRemoval()
-		return wire.Result{}, true
-	}
-	body, err := call.Answer(o.Method, a)
-	if err != nil && o.broke(l, err) != nil {
-		return ownError(policy.Code_UNAVAILABLE, o.brokenText(l, err)), true
-	}
-	driver := guard.Identity{Name: o.core.Instances.Driver().GetName(), NodeID: *o.core.nodeID.Load()}
-	return wire.Result{Body: body}, err == nil && o.allowed(l, chain.Answer, guard.KeepsIdentity(o.Method, body, driver))
 }
 
 func (o *operation) reject(l *chain.Link, d *policy.Decision) wire.Result {
@@ -198,7 +207,8 @@ func (o *operation) planSchedule(l *chain.Link, s *policy.Schedule) {
 	if outlive > 0 {
 		o.outlive, o.outlivers = max(o.outlive, outlive), append(o.outlivers, l)
 	}
-	o.planExtras(s)
+	o.planDevice(s)
+	o.planListing(s)
 	o.priority, o.delay = max(o.priority, int(s.Priority)), max(o.delay, guard.Delay(s))
 	for _, q := range s.Queues {
 		o.queues = append(o.queues, queue.Need{
@@ -206,4 +216,33 @@ func (o *operation) planSchedule(l *chain.Link, s *policy.Schedule) {
 			Concurrency: int(q.Concurrency), Reserved: int(q.Reserved), PerSecond: q.PerSecond, Slot: guard.Slot(q),
 		})
 	}
+}
+
+// whileSuspected returns a context for the plan's waits, which G13 bounds if one is on suspicion.
+func (o *operation) whileSuspected(ctx context.Context) (_ context.Context, done func()) {
+	if o.suspecter.by == nil {
+		return ctx, func() {}
+	}
+	return o.suspicion.While(ctx, o.cause(o.suspecter))
+}
+
+func (o *operation) awaitDelay(ctx context.Context) error {
+	if o.delay == 0 {
+		return nil
+	}
+	o.traced.Enter(trace.Queued)
+	return o.core.Sleep(ctx, o.delay)
+}
+
+// admit waits for all that comes before an attempt: the turns of other node
+// IDs, then the queues. In that order no slot is held while a turn is awaited.
+func (o *operation) admit(ctx context.Context) (leave func(), err error) {
+	if err := o.widenForNodes(ctx); err != nil {
+		return nil, err
+	}
+	if len(o.queues) == 0 {
+		return func() {}, nil
+	}
+	o.traced.Enter(trace.Queued)
+	return o.core.queues.Enter(ctx, o.queues, o.priority)
 }

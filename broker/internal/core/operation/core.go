@@ -1,5 +1,3 @@
-// Package operation runs each call to a driver: it takes the call's turn, asks
-// the policies, carries out what the guards allow, and keeps the journal.
 package operation
 
 import (
@@ -10,55 +8,15 @@ import (
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/core/chain"
-	"github.com/csiward/csiward/broker/internal/core/deaths"
 	"github.com/csiward/csiward/broker/internal/core/evidence"
 	"github.com/csiward/csiward/broker/internal/core/flight"
+	"github.com/csiward/csiward/broker/internal/core/interrupt"
 	"github.com/csiward/csiward/broker/internal/core/listings"
 	"github.com/csiward/csiward/broker/internal/core/queue"
-	"github.com/csiward/csiward/broker/internal/core/tape"
-	"github.com/csiward/csiward/broker/internal/core/trace"
+	"github.com/csiward/csiward/broker/internal/core/suspicion"
 	"github.com/csiward/csiward/broker/internal/core/turn"
-	"github.com/csiward/csiward/broker/internal/csi/call"
-	"github.com/csiward/csiward/broker/internal/csi/wire"
 	"github.com/csiward/csiward/broker/internal/state/journal"
-	"github.com/csiward/csiward/broker/internal/state/notes"
-	"github.com/csiward/csiward/internal/wait"
-	"github.com/csiward/csiward/plugins/policy"
 )
-
-// Config is what a Core works with for all its life.
-type Config struct {
-	Instances wire.Instances
-	Book      *journal.Book
-	Mounts    evidence.Mounts
-	Observer  trace.Observer
-	// These two are optional.
-	Cluster           Cluster
-	VolumeAttachments evidence.VolumeAttachments
-	// Disks, if set, gives the facts about block devices.
-	Disks Disks
-	// Tape, if set, keeps the latest calls for a replay.
-	Tape *tape.Tape
-	// Notes, if set, takes the place of those beside Book, on the real clock.
-	Notes *notes.Store
-	// Now, if set, takes the place of the real clock in the count of G13.
-	Now func() time.Time
-	// Sleep, if set, takes the place of real time in a back-off.
-	Sleep func(ctx context.Context, d time.Duration) error
-	// Await, if set, takes the place of real time in the wait for a mount.
-	Await func(ctx context.Context, limit time.Duration, mounted func() bool) bool
-	// Background, if set, takes the place of a goroutine for what follows an operation.
-	Background func(work func())
-	// Deaths, if set, takes the place of a log that knows nothing of how an instance ended.
-	Deaths *deaths.Log
-}
-
-// Cluster is what the broker reads from Kubernetes.
-type Cluster interface {
-	// PersistentVolume returns nil for a volume that is known to have no PV, and an error if that cannot be known.
-	// With confirm the answer comes from the API server, and not from a copy that may lag.
-	PersistentVolume(ctx context.Context, volumeID string, confirm bool) (*policy.PersistentVolume, error)
-}
 
 // Setup is what a reload can change. An operation keeps the one with which it sent its first attempt.
 type Setup struct {
@@ -72,22 +30,14 @@ type Core struct {
 	// hashKey keys the hashes of secrets, and never leaves memory.
 	hashKey []byte
 	turns   turn.Turns
-	// undos holds a claim for each undo that is under way.
+	// undos has a claim for each undo that is under way.
 	undos      turn.Turns
 	queues     queue.Queues
-	flights    flight.Flights
-	listings   listings.Store
 	budget     queue.Budget
-	stages     heldStages
-	promised   promisedLists
-	lastErrors lastErrors
-	suspicions *journal.Book
-	sweeps     sweeps
-	holds      holds
-	targets    targets
-	arrivals   arrivals
-	// firstListing is when a policy was first shown a listing, in milliseconds since 1970.
-	firstListing atomic.Int64
+	work       interrupt.Work
+	suspicions suspicion.Counts
+	// nextCaller is closed and replaced at each NodeGetInfo.
+	nextCaller atomic.Pointer[chan struct{}]
 	// nodeID is from the driver's latest answer to a NodeGetInfo that a policy was asked about.
 	nodeID atomic.Pointer[string]
 	// chain is that of the current setup.
@@ -96,10 +46,18 @@ type Core struct {
 	stopped context.Context //nolint:containedctx // the Core's own lifetime
 	stop    context.CancelFunc
 
+	// Each of these serves one built-in, in whose file it is used.
+	flights       flight.Flights // deadline
+	listings      listings.Store // lists
+	stageRequests stageRequests  // mountcheck
+	lastErrors    lastErrors     // rollback
+	attachments   attachmentLists
+
 	mu      sync.Mutex
 	setup   *usedSetup
 	running int
 	idle    []chan struct{}
+	swept   time.Time
 }
 
 // usedSetup counts the operations that use a setup, and the Core itself while
@@ -112,25 +70,9 @@ type usedSetup struct {
 
 // New returns a Core with no policies.
 func New(config Config) *Core {
-	if config.Sleep == nil {
-		config.Sleep = wait.Sleep
-	}
-	if config.Now == nil {
-		config.Now = time.Now
-	}
-	if config.Notes == nil {
-		config.Notes = notes.Open(config.Book, time.Now)
-	}
-	if config.Deaths == nil {
-		config.Deaths = deaths.New(config.Instances, nil, time.Now)
-	}
-	if config.Background == nil {
-		config.Background = func(work func()) { go work() }
-	}
-	if config.Await == nil {
-		config.Await = pollUntil
-	}
-	c := &Core{Config: config, hashKey: []byte(rand.Text()), suspicions: config.Book.Suspicions()}
+	c := &Core{Config: config.withDefaults(), hashKey: []byte(rand.Text())}
+	c.suspicions = suspicion.Open(c.Book, c.Now)
+	c.lastErrors.byPath.MaxEntries = maxLastErrors
 	c.stopped, c.stop = context.WithCancel(context.Background()) //nolint:gosec // Drain calls stop
 	c.setup = &usedSetup{Setup: Setup{Chain: chain.New(nil, nil)}, users: 1, retired: make(chan struct{})}
 	c.chain.Store(c.setup.Chain)
@@ -138,9 +80,8 @@ func New(config Config) *Core {
 	return c
 }
 
-// Use gives this setup to new operations, and frees those that the old one held.
-// The channel closes once none uses the
-// one before, whose modules may then be closed.
+// Use gives this setup to new operations, and ends the waits that only the old one asked for.
+// The channel closes once no operation uses the one before, whose modules may then be closed.
 func (c *Core) Use(s Setup) (retired <-chan struct{}) {
 	defer c.Reconsider()
 	c.mu.Lock()
@@ -148,10 +89,13 @@ func (c *Core) Use(s Setup) (retired <-chan struct{}) {
 	old := c.setup
 	c.setup = &usedSetup{Setup: s, users: 1, retired: make(chan struct{})}
 	c.chain.Store(s.Chain)
-	c.stages.forgetSecretsUnless(s.Chain.KeepsStageSecrets())
+	c.stageRequests.forgetSecretsUnless(s.Chain.KeepsStageSecrets())
 	old.release()
 	return old.retired
 }
+
+// Reconsider ends the waits for policies that are now bypassed. Call it after each change of what the chain's bypass function answers.
+func (c *Core) Reconsider() { c.work.Reconsider() }
 
 func (s *usedSetup) release() {
 	if s.users--; s.users == 0 {
@@ -194,20 +138,6 @@ func (c *Core) Drain(ctx context.Context) {
 	<-idle
 }
 
-// QueueDepth is the number of operations that wait for a turn or in a queue.
-func (c *Core) QueueDepth() int { return c.turns.Waiting() + c.queues.Waiting() }
-
-// Records returns the records whose volume ID, pod UID or path is the query.
-func (c *Core) Records(query string) []evidence.ExplainedRecord {
-	setup := c.enter()
-	defer c.leave(setup)
-	return c.evidence(setup.Setup).Explain(query)
-}
-
-func (c *Core) evidence(s Setup) evidence.Source {
-	return evidence.Source{Book: c.Book, Instances: c.Instances, Mounts: c.Mounts, SeesMounts: s.SeesMounts, VolumeAttachments: c.VolumeAttachments}
-}
-
 // detach returns a context with ctx's values that ends only with the Core or
 // by its own cancel.
 func (c *Core) detach(ctx context.Context) (context.Context, context.CancelFunc) {
@@ -219,9 +149,57 @@ func (c *Core) detach(ctx context.Context) (context.Context, context.CancelFunc)
 	}
 }
 
-// serve runs a decoded call as an operation.
-func (c *Core) serve(ctx context.Context, setup Setup, decoded *call.Call) wire.Result {
-	result := c.newOperation(setup, decoded).serve(ctx)
-	c.notePromise(ctx, setup, decoded.Method, result)
-	return result
+// Borrow returns the current chain and evidence. The chain's modules stay loaded until release is called.
+func (c *Core) Borrow() (current *chain.Chain, known evidence.Source, release func()) {
+	setup := c.enter()
+	return setup.Chain, c.evidence(setup.Setup), func() { c.leave(setup) }
+}
+
+func (c *Core) evidence(s Setup) evidence.Source {
+	return evidence.Source{Book: c.Book, Instances: c.Instances, Mounts: c.Mounts, SeesMounts: s.SeesMounts, VolumeAttachments: c.VolumeAttachments}
+}
+
+// QueueDepth is the number of operations that wait for a turn or in a queue.
+func (c *Core) QueueDepth() int { return c.turns.Waiting() + c.queues.Waiting() }
+
+// Records returns the records whose volume ID, pod UID or path is the query.
+func (c *Core) Records(query string) []evidence.ExplainedRecord {
+	setup := c.enter()
+	defer c.leave(setup)
+	return c.evidence(setup.Setup).Explain(query)
+}
+
+// Unclaimed returns what the driver has created and no caller knows of.
+func (c *Core) Unclaimed() []evidence.Unclaimed { return c.evidence(Setup{}).Unclaimed() }
+
+// LetGo returns the paths whose calls suspicion keeps from the driver no more.
+func (c *Core) LetGo() []suspicion.LetGo { return c.suspicions.LetGo() }
+
+const sweepEvery = time.Hour
+
+// sweepIfDue drops stale records in the background. Only calls make records,
+// so a call starts it and no timer is needed.
+func (c *Core) sweepIfDue() {
+	c.mu.Lock()
+	due := time.Since(c.swept) >= sweepEvery
+	if due {
+		c.swept = time.Now()
+	}
+	if c.mu.Unlock(); !due {
+		return
+	}
+	setup := c.enter()
+	c.Background(func() {
+		defer c.leave(setup)
+		c.Notes.Expire()
+		c.suspicions.Expire()
+		known := c.evidence(setup.Setup)
+		for _, r := range c.Book.Idle(evidence.StaleAfter) {
+			if c.stopped.Err() == nil && known.Stale(r) {
+				if c.Book.Apply(r.Key, journal.Expired{Touched: r.Touched}); !c.Book.Get(r.Key).Exists() {
+					c.stageRequests.drop(r.Key)
+				}
+			}
+		}
+	})
 }

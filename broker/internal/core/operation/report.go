@@ -1,6 +1,7 @@
 package operation
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/core/chain"
 	"github.com/csiward/csiward/broker/internal/core/guard"
+	"github.com/csiward/csiward/broker/internal/core/tape"
 	"github.com/csiward/csiward/broker/internal/core/trace"
 	"github.com/csiward/csiward/broker/internal/core/turn"
 	"github.com/csiward/csiward/broker/internal/csi/call"
@@ -22,11 +24,8 @@ import (
 	"github.com/csiward/csiward/plugins/policy"
 )
 
-// Limits on a text, in bytes: in the trace or in our part of an error, and in an event.
-const (
-	maxText      = 4 << 10
-	maxEventText = 64 << 10
-)
+// maxText bounds a text in the trace or in our part of an error, in bytes.
+const maxText = 4 << 10
 
 const ownPrefix = "csiward: "
 
@@ -34,6 +33,24 @@ const ownPrefix = "csiward: "
 type reporter struct {
 	traced  trace.Operation
 	secrets redact.Secrets
+	// take is nil unless the call is being taped. A restage shares it with its publish.
+	take *tape.Take
+}
+
+func traceCall(m *method.Method, r *policy.Request) trace.Call {
+	c := trace.Call{
+		Method: m.Name, Volume: r.VolumeId, Node: r.NodeId, StagingPath: r.StagingPath, Target: r.TargetPath,
+		PodUID:       call.PodUID(r.VolumeContext, r.TargetPath),
+		PodNamespace: r.VolumeContext["csi.storage.k8s.io/pod.namespace"], PodName: r.VolumeContext["csi.storage.k8s.io/pod.name"],
+	}
+	if m.Name != policy.CreateVolume && m.Kind != policy.Kind_LIST {
+		c.Snapshot = cmp.Or(r.SnapshotId, r.Name)
+	}
+	if m.Name == policy.CreateVolume {
+		c.Volume = r.Name
+		c.ClaimNamespace, c.ClaimName = r.Parameters["csi.storage.k8s.io/pvc/namespace"], r.Parameters["csi.storage.k8s.io/pvc/name"]
+	}
+	return c
 }
 
 // ownError is an error for a call that the driver did not get.
@@ -95,8 +112,6 @@ func (r reporter) brokenText(l *chain.Link, err error) string {
 // scrub makes a driver's or a module's text fit for the trace (G8).
 func (r reporter) scrub(text string) string { return printable.Clip(r.secrets.Scrub(text), maxText) }
 
-func forModule(text string) string { return printable.Clip(text, maxEventText) }
-
 // allowed reports whether the guard allowed a part of a decision, and traces its refusal.
 func (r reporter) allowed(l *chain.Link, action string, refusal *guard.Refusal) bool {
 	if refusal != nil {
@@ -122,4 +137,8 @@ func (r reporter) traceSent(purpose string, m *method.Method, instance wire.Inst
 		step.CreatedID = call.CreatedID(m, result.Body)
 	}
 	r.traced.Step(step)
+}
+
+func (o *operation) traceLookup(m *method.Method, result wire.Result, began time.Time) {
+	o.traceSent("lookup", m, "", result, began)
 }

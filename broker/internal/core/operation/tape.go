@@ -16,19 +16,12 @@ import (
 // secretsMark is how many bytes of the secrets' keyed hash the tape keeps.
 const secretsMark = 8
 
-// take is nil unless the call is being taped. It is found through the trace,
-// which a restage shares with its publish.
-func (o *operation) take() *tape.Take {
-	take, _ := o.traced.(*tape.Take)
-	return take
-}
-
 // startTape begins to record a call that has its turn. A read is recorded only if a policy is asked about it.
 func (o *operation) startTape(ctx context.Context) {
 	if o.core.Tape == nil || o.volume() == "" || !o.Method.Changes() && len(o.links) == 0 {
 		return
 	}
-	secrets := o.secretsDigest()
+	secrets := o.known.SecretsDigest()
 	c := &tape.Call{Began: time.Now(), Secrets: secrets[:min(len(secrets), secretsMark)], Bypassed: o.Chain.BypassedFor(o.Request.VolumeId)}
 	bypassed := len(c.Bypassed)
 	c.Bypassed = slices.DeleteFunc(c.Bypassed, func(name string) bool {
@@ -41,16 +34,16 @@ func (o *operation) startTape(ctx context.Context) {
 	if o.Method.Subject != "" {
 		c.Past = o.tapePast(secrets)
 	}
-	if o.Method.Changes() && o.core.suspicions.Len() > 0 {
-		switch count := o.suspicion(); {
+	if o.Method.Changes() && o.suspicion.Any() {
+		switch count := o.suspicion.Count(); {
 		case !count.LetGo.IsZero():
 			c.Past.HeldCalls, c.Past.HeldFor = max(count.Calls, 1), time.Hour
 		case count.Calls > 0:
 			c.Past.HeldCalls, c.Past.HeldFor = count.Calls, c.Began.Sub(count.Since)
 		}
 	}
-	take := tape.Start(o.Call, c, o.traced, o.known.Mounts)
-	o.traced, o.known.Mounts = take, take
+	o.take = tape.Start(o.Call, c, o.traced, o.known.Mounts)
+	o.traced, o.known.Mounts = o.take, o.take
 }
 
 func (o *operation) tapePast(secrets string) tape.Past {
@@ -87,17 +80,16 @@ func oldRecord(r journal.Record) string {
 
 // tapeSent adds the messages of the RPC that has just been traced.
 func (o *operation) tapeSent(ctx context.Context, request []byte, result wire.Result) {
-	if take := o.take(); take != nil {
-		take.Sent(request, result, o.Secrets, ctx.Err() != nil)
+	if o.take != nil {
+		o.take.Sent(request, result, o.Secrets, ctx.Err() != nil)
 	}
 }
 
 func (o *operation) tapeEvent(policyName string, e *policy.Event) {
-	take := o.take()
-	if take == nil {
+	if o.take == nil {
 		return
 	}
-	take.Saw(policyName, e)
+	o.take.Saw(policyName, e)
 	at := chain.Before
 	if e.GetOutcome().GetCode() != policy.Code_OK {
 		at = chain.AfterFailure
@@ -106,16 +98,15 @@ func (o *operation) tapeEvent(policyName string, e *policy.Event) {
 	}
 	for _, l := range o.links {
 		if wanted, _ := l.Wants(at, o.Request.AccessMode); l.Name == policyName && wanted.Has(policy.Fact_DEATHS) {
-			take.SawDeaths(e.GetFacts().GetDeaths())
+			o.take.SawDeaths(e.GetFacts().GetDeaths())
 		}
 	}
 }
 
-// endTape takes the result's message as it was scrubbed for the trace.
-func (o *operation) endTape(result wire.Result, message string) {
-	if take := o.take(); take != nil {
-		take.Finish(o.core.Tape, o.volume(), tape.Ending{
-			Result: result, Message: message, Succeeded: o.Method.Subject != "" && !o.known.Record().Success.IsZero(),
+func (o *operation) endTape(result wire.Result) {
+	if o.take != nil {
+		o.take.Finish(o.core.Tape, o.volume(), tape.Ending{
+			Result: result, Message: o.scrub(result.Status.Message()), Succeeded: o.Method.Subject != "" && !o.known.Record().Success.IsZero(),
 			Instances: o.core.Instances,
 		})
 	}

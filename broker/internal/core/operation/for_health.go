@@ -18,6 +18,17 @@ import (
 	"github.com/csiward/csiward/plugins/policy"
 )
 
+// WhileIdle returns a context for a look at a published mount. It ends as soon as a call
+// may change the mount, or a bypass or a reload makes stands false for the current chain.
+func (c *Core) WhileIdle(ctx context.Context, volume, path string, stands func(*chain.Chain) bool) (idle context.Context, done func()) {
+	ctx, release := c.work.While(ctx, func() bool { return stands(c.chain.Load()) })
+	idle, leave := c.work.WhileIdle(ctx, volume, path)
+	return idle, func() {
+		leave()
+		release()
+	}
+}
+
 const (
 	// renewTimeout is what kubelet gives a stage or an unstage.
 	renewTimeout = 2 * time.Minute
@@ -74,12 +85,15 @@ func (o *operation) renewIfBroken(ctx context.Context, r Renewal) (renewed bool,
 	if broken, problem := o.stageBroken(ctx, r.By); !broken {
 		return false, problem
 	}
-	if held := o.heldStage().call; held != nil {
+	if stage := o.core.stageRequests.get(o.core.Book, o.stageKey()).call; stage != nil {
 		// The journal does not keep a publish's. Kubelet's is that of the attachment, which has not changed under the running pod.
-		o.Request.PublishContext = held.Request.PublishContext
+		o.Request.PublishContext = stage.Request.PublishContext
 	}
 	if r.By.Observe {
-		return false, reasonOf(guard.Restage(o.Method, o.stageToRenew(ctx, r)))
+		if refusal := guard.Restage(o.Method, o.stageToRenew(ctx, r).Stage); refusal != nil {
+			problem = refusal.Reason()
+		}
+		return false, problem
 	}
 	taken, err := o.core.turns.Take(ctx, stageClaims(o.Request), false)
 	if err != nil {
@@ -89,7 +103,8 @@ func (o *operation) renewIfBroken(ctx context.Context, r Renewal) (renewed bool,
 	if broken, problem := o.stageBroken(ctx, r.By); !broken {
 		return false, problem // a publish has seen to it
 	}
-	if refusal := guard.Restage(o.Method, o.stageToRenew(ctx, r)); refusal != nil {
+	s := o.stageToRenew(ctx, r)
+	if refusal := guard.Restage(o.Method, s.Stage); refusal != nil {
 		return false, refusal.Reason()
 	}
 	past := r.Past
@@ -98,7 +113,7 @@ func (o *operation) renewIfBroken(ctx context.Context, r Renewal) (renewed bool,
 	}
 	o.traced = o.core.Observer.Begin(r.About)
 	defer o.traced.End(policy.Code_OK, "")
-	problem, delivery := o.renew(ctx, r)
+	problem, delivery := o.renew(ctx, r, s.request)
 	if delivery == policy.Delivery_LOST {
 		past.unanswered++
 	}
@@ -129,61 +144,52 @@ func (o *operation) stageBroken(ctx context.Context, l *chain.Link) (broken bool
 	}
 }
 
-func (o *operation) stageToRenew(ctx context.Context, r Renewal) guard.Stage {
+func (o *operation) stageToRenew(ctx context.Context, r Renewal) stage {
 	dead := o.probeForDeath(ctx, r.By)
-	stage := o.stageState(dead)
-	stage.Published = stage.Published || slices.ContainsFunc(r.Unrecorded(), func(target string) bool {
+	s := o.core.stageOf(&o.known.Call, dead)
+	s.Published = s.Published || slices.ContainsFunc(r.Unrecorded(), func(target string) bool {
 		at := o.known.Look(target)
 		return at.Mounted && !dead(at)
 	})
-	return stage
+	return s
 }
 
 // renew repeats the stage. Some drivers take a dead mount for finished work, or fail on it, so those get their own unstage in between.
-func (o *operation) renew(ctx context.Context, r Renewal) (problem string, _ policy.Delivery) {
+func (o *operation) renew(ctx context.Context, r Renewal, request stageRequest) (problem string, _ policy.Delivery) {
 	// A call that is cut off stays in doubt, and an unstage must not be the last word.
 	lasting, stop := o.core.detach(ctx)
 	defer stop()
-	timed := func(send func(context.Context, func(mounts.PathState) bool) (string, policy.Delivery)) (string, policy.Delivery) {
-		ctx, cancel := context.WithTimeout(lasting, renewTimeout)
-		defer cancel()
-		return send(ctx, o.probeForDeath(lasting, r.By))
-	}
-	problem, delivery := timed(o.repeatStage)
+	dead := o.probeForDeath(lasting, r.By)
+	first, cancel := context.WithTimeout(lasting, renewTimeout)
+	defer cancel()
+	problem, delivery := o.repeatStage(first, request, dead)
 	if problem == "" || delivery != policy.Delivery_ANSWERED {
 		return problem, delivery
 	}
-	if guard.Unstage(o.Method, o.stageToRenew(ctx, r), r.Past.unstaged) != nil || ctx.Err() != nil {
+	s := o.stageToRenew(ctx, r)
+	if guard.Unstage(o.Method, s.Stage, r.Past.unstaged) != nil || ctx.Err() != nil {
 		return problem, delivery
 	}
 	r.Past.unstaged = true
-	return timed(func(ctx context.Context, dead func(mounts.PathState) bool) (string, policy.Delivery) {
-		failure, delivery := o.unstage(ctx)
-		// A driver can fail after its unmount.
-		if failure != "" && (delivery != policy.Delivery_ANSWERED || o.known.Look(o.stageKey().Location).Mounted) {
-			return problem + ", and " + failure, delivery
-		}
-		return o.repeatStage(ctx, dead)
-	})
+	second, cancel := context.WithTimeout(lasting, renewTimeout)
+	defer cancel()
+	failure, delivery := o.unstage(second, s.request.call)
+	// A driver can fail after its unmount.
+	if failure != "" && (delivery != policy.Delivery_ANSWERED || o.known.Look(o.stageKey().Location).Mounted) {
+		return problem + ", and " + failure, delivery
+	}
+	return o.repeatStage(second, s.request, dead)
 }
 
 // unstage keeps the stage's record and its request, since kubelet still holds the volume to be staged.
-func (o *operation) unstage(ctx context.Context) (failure string, _ policy.Delivery) {
-	stage := o.asStage()
-	defer o.core.undos.Announce(stage.undoClaim(turn.Alone)).End()
-	unstage := o.core.newOperation(o.Setup, call.Decode(stage.Method.Opposite, stage.Teardown()))
-	unstage.reporter, unstage.purpose = stage.reporter, stage.purpose
+func (o *operation) unstage(ctx context.Context, stage *call.Call) (failure string, _ policy.Delivery) {
+	unstage := o.forStage(call.Decode(stage.Method.Opposite, stage.Teardown()))
+	unstage.secrets = stage.Secrets // an unstage has none of its own, and the driver may quote the stage's
+	defer o.core.undos.Announce(unstage.undoClaim(turn.Alone)).End()
 	result := unstage.try(ctx)
 	if !result.OK() {
 		unstage.applyToAll(unstage.known.Records(), journal.TeardownFailed{})
 		failure = "the driver's unstage failed with " + unstage.describeError(result)
 	}
 	return failure, result.Delivery
-}
-
-func reasonOf(r *guard.Refusal) string {
-	if r == nil {
-		return ""
-	}
-	return r.Reason()
 }

@@ -3,11 +3,11 @@ package operation
 import (
 	"context"
 	"errors"
-	"path/filepath"
 	"slices"
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/core/flight"
+	"github.com/csiward/csiward/broker/internal/core/interrupt"
 	"github.com/csiward/csiward/broker/internal/core/trace"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/csi/wire"
@@ -15,12 +15,10 @@ import (
 	"github.com/csiward/csiward/plugins/policy"
 )
 
-func (o *operation) flightSubject() flight.Subject {
-	location := o.known.Key.Location
-	if o.Method.Subject == "" && o.Request.TargetPath != "" {
-		location = filepath.Clean(o.Request.TargetPath)
-	}
-	return flight.Subject{Method: o.Method, Volume: o.Request.VolumeId, Location: location}
+// outliving is set while the operation is a flight: it may go on after its caller has gone, and a repeat may join it.
+type outliving struct {
+	flight     *flight.Flight
+	callerGone <-chan struct{}
 }
 
 // join waits for a flight with the same arguments, if there is one.
@@ -28,12 +26,12 @@ func (o *operation) join(ctx context.Context) (wire.Result, bool) {
 	if !slices.ContainsFunc(o.links, enforces) {
 		return wire.Result{}, false
 	}
-	wait := o.core.flights.Join(o.flightSubject(), o.flightArguments)
+	wait := o.core.flights.Join(o.subject, o.flightArguments)
 	if wait == nil {
 		return wire.Result{}, false
 	}
 	if o.mountHasGone() {
-		o.core.flights.Supersede(o.flightSubject())
+		o.core.flights.Supersede(o.subject)
 	}
 	o.traced.Enter(trace.Joined)
 	result, ok := wait(ctx)
@@ -73,11 +71,11 @@ func (o *operation) outliveCaller(caller context.Context) (context.Context, cont
 	if o.outlive == 0 || o.awaitDriver(caller) != nil || caller.Err() != nil {
 		return caller, func() {}
 	}
-	limit := o.began.Add(o.outlive)
+	limit := o.known.Began.Add(o.outlive)
 	ctx, stop := o.core.detach(caller)
 	expire := context.CancelFunc(func() {})
 	if deadline, ok := caller.Deadline(); ok {
-		ctx, expire = context.WithDeadline(ctx, latest(deadline, limit))
+		ctx, expire = context.WithDeadline(ctx, slices.MaxFunc([]time.Time{deadline, limit}, time.Time.Compare))
 	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	timer := time.AfterFunc(time.Until(limit), func() {
@@ -89,15 +87,20 @@ func (o *operation) outliveCaller(caller context.Context) (context.Context, cont
 		case <-ctx.Done():
 		}
 	})
+	f, flights := o.core.flights.Start(o.subject, o.flightArguments(), cancel), &o.core.flights
+	unopposed := o.core.work.OnOpposed(o.subject, func() bool { return flights.Oppose(f) })
 	end := func() {
+		unopposed()
 		timer.Stop()
 		cancel(nil)
 		expire()
 		stop()
 	}
-	if o.flight = o.core.flights.Start(o.flightSubject(), o.flightArguments(), cancel); o.flight == nil {
+	if interrupt.Opposed(ctx) { // the opposite call is waiting already, so this one stays with its caller
+		flights.Withdraw(f)
 		return caller, end
 	}
+	o.outliving = outliving{f, caller.Done()}
 	unwatch := o.watchFlight(caller)
 	return ctx, func() {
 		unwatch()
@@ -111,14 +114,13 @@ func (o *operation) watchFlight(caller context.Context) (stop func()) {
 	f, flights := o.flight, &o.core.flights
 	disconnected, withdrawn := func() bool { return false }, func() bool { return false }
 	if o.Method.NeedsCaller() {
-		disconnected = context.AfterFunc(wire.Connection(caller), func() { flights.Cancel(f, flight.ErrNoCaller) })
+		disconnected = context.AfterFunc(wire.Connection(caller), func() { flights.Cancel(f) })
 	}
-	remove := o.core.holds.add(o.anyEnforces(o.outlivers), func() {
+	remove := o.core.work.OnFreed(o.anyEnforces(o.outlivers), func() {
 		flights.Withdraw(f)
-		withdrawn = context.AfterFunc(caller, func() { flights.Cancel(f, flight.ErrNoCaller) })
+		withdrawn = context.AfterFunc(caller, func() { flights.Cancel(f) })
 	})
 	abandoned := context.AfterFunc(caller, func() { flights.Abandon(f) })
-	o.callerGone = caller.Done()
 	return func() {
 		abandoned()
 		remove()
@@ -132,7 +134,7 @@ func (o *operation) cancelIfUnattended() {
 	select {
 	case <-o.callerGone:
 		if o.Method.NeedsCaller() && !o.core.flights.Joined(o.flight) {
-			o.core.flights.Cancel(o.flight, flight.ErrNoCaller)
+			o.core.flights.Cancel(o.flight)
 		}
 	default:
 	}
@@ -141,15 +143,8 @@ func (o *operation) cancelIfUnattended() {
 // abortIfCancelled gives ABORTED for a flight that was cancelled. A call that joined it did not ask for that.
 func abortIfCancelled(ctx context.Context, result wire.Result) wire.Result {
 	cause := context.Cause(ctx)
-	if result.OK() || result.Delivery == policy.Delivery_ANSWERED || !errors.Is(cause, flight.ErrOpposed) && !errors.Is(cause, flight.ErrNoCaller) {
+	if result.OK() || result.Delivery == policy.Delivery_ANSWERED || !errors.Is(cause, interrupt.ErrOpposed) && !errors.Is(cause, flight.ErrNoCaller) {
 		return result
 	}
 	return withMessage(result, policy.Code_ABORTED, ownPrefix+cause.Error())
-}
-
-func latest(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
 }

@@ -1,32 +1,36 @@
 package operation
 
 import (
+	"github.com/csiward/csiward/broker/internal/core/guard"
 	"github.com/csiward/csiward/broker/internal/core/listings"
 	"github.com/csiward/csiward/broker/internal/csi/wire"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
-// listingPlan is zero unless a policy has asked to keep a list's reply.
-type listingPlan = listings.Paging
+func (o *operation) planListing(s *policy.Schedule) {
+	if keep, pageBytes := guard.KeepReply(o.Method, s); keep > 0 {
+		o.listing = listings.Paging{Keep: keep, Bytes: pageBytes}
+	}
+}
 
 // flightArguments is what a repeat must share to get this call's result. A
 // listing shows what its secrets may see, so for a list they count too.
 func (o *operation) flightArguments() string {
 	if o.Method.Kind == policy.Kind_LIST {
-		return o.Arguments() + o.secretsDigest()
+		return o.Arguments() + o.known.SecretsDigest()
 	}
 	return o.Arguments()
 }
 
 func (o *operation) paging() listings.Paging {
 	p := o.listing
-	p.Owner, p.Entries = o.Method.Name+"/pages/"+o.secretsDigest(), int(o.Request.MaxEntries)
+	p.Owner, p.Entries = o.Method.Name+"/pages/"+o.known.SecretsDigest(), int(o.Request.MaxEntries)
 	return p
 }
 
 func (o *operation) replyKey() string { return o.Method.Name + "/reply/" + o.flightArguments() }
 
-// keptListing answers from a reply that the broker holds.
+// keptListing answers from a reply that the broker has kept.
 func (o *operation) keptListing() (result wire.Result, found bool) {
 	switch token := o.Request.StartingToken; {
 	case o.listing.Keep == 0:

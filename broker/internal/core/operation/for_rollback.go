@@ -5,6 +5,7 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/csi/wire"
 	"github.com/csiward/csiward/broker/internal/state/journal"
+	"github.com/csiward/csiward/internal/lru"
 	"github.com/csiward/csiward/internal/printable"
 	"github.com/csiward/csiward/plugins/policy"
 )
@@ -15,7 +16,7 @@ const maxLastErrors = 1024
 // cannot: a record ends with its undo, and no teardown follows a final code.
 type lastErrors struct {
 	mu     sync.Mutex
-	byPath map[journal.Key]lastError
+	byPath lru.Map[journal.Key, lastError]
 }
 
 type lastError struct {
@@ -24,43 +25,35 @@ type lastError struct {
 	undos int32
 }
 
-func (l *lastErrors) get(key journal.Key) lastError {
+func (m memory) LastError(key journal.Key) (outcome *policy.Outcome, undos int32) {
+	l := &m.core.lastErrors
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.byPath[key]
+	last, _ := l.byPath.Get(key)
+	return last.outcome, last.undos
 }
 
 func (l *lastErrors) drop(key journal.Key) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	delete(l.byPath, key)
+	l.byPath.Delete(key)
 }
 
 func (l *lastErrors) failed(key journal.Key, outcome *policy.Outcome) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	last, known := l.byPath[key]
+	last, _ := l.byPath.Get(key)
 	if last.outcome.GetCode() != outcome.Code || !printable.Alike(last.outcome.GetMessage(), outcome.Message) {
 		last.undos = 0
 	}
-	if l.byPath == nil {
-		l.byPath = map[journal.Key]lastError{}
-	}
-	if !known && len(l.byPath) >= maxLastErrors {
-		for other := range l.byPath { // a path that is still failing is soon back
-			delete(l.byPath, other)
-			break
-		}
-	}
-	l.byPath[key] = lastError{outcome, last.undos}
+	l.byPath.Put(key, lastError{outcome, last.undos}, 0)
 }
 
 func (l *lastErrors) undone(key journal.Key) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if last, known := l.byPath[key]; known {
-		last.undos++
-		l.byPath[key] = last
+	if last, known := l.byPath.Get(key); known {
+		l.byPath.Put(key, lastError{last.outcome, last.undos + 1}, 0)
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/csiward/csiward/broker/internal/core/trace"
 	"github.com/csiward/csiward/broker/internal/csi/call"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/csi/wire"
@@ -25,6 +26,19 @@ func (o *operation) nodeIDs() (planned []string, pinned string) {
 		pinned = as
 	}
 	return planned, pinned
+}
+
+// widenForNodes takes the turns of the other node IDs that the plan sends to.
+func (o *operation) widenForNodes(ctx context.Context) error {
+	nodes, pinned := o.nodeIDs()
+	if pinned != "" {
+		nodes = append(slices.Clip(nodes), pinned)
+	}
+	if !o.ordered || !slices.ContainsFunc(nodes, func(node string) bool { return node != o.Request.NodeId }) {
+		return nil
+	}
+	o.traced.Enter(trace.AwaitingTurn)
+	return o.turn.Widen(ctx, attachClaims(o.Request.VolumeId, nodes...))
 }
 
 // withPinnedNode sends a repeated attach where the first went.

@@ -1,0 +1,87 @@
+package interrupt
+
+import (
+	"context"
+	"slices"
+	"sync"
+)
+
+// registry has, for each key, the work that is under way and the calls that are present.
+type registry[K, Call comparable] struct {
+	mu    sync.Mutex
+	work  map[K]map[*work[Call]]struct{}
+	calls map[K][]Call
+}
+
+// work is asked with the registry's lock held.
+type work[Call any] struct {
+	mustEnd func(present []Call) bool
+	// end reports whether there was still something to end.
+	end func() bool
+}
+
+// add calls end once, when mustEnd reports true: now, or when a call enters.
+func (r *registry[K, Call]) add(key K, mustEnd func(present []Call) bool, end func() bool) (remove func()) {
+	w := &work[Call]{mustEnd, end}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if mustEnd(r.calls[key]) {
+		end()
+		return func() {}
+	}
+	if r.work == nil {
+		r.work = map[K]map[*work[Call]]struct{}{}
+	}
+	if r.work[key] == nil {
+		r.work[key] = map[*work[Call]]struct{}{}
+	}
+	r.work[key][w] = struct{}{}
+	return func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		r.remove(key, w)
+	}
+}
+
+func (r *registry[K, Call]) remove(key K, w *work[Call]) {
+	if delete(r.work[key], w); len(r.work[key]) == 0 {
+		delete(r.work, key)
+	}
+}
+
+// until is add for work that a context ends.
+func (r *registry[K, Call]) until(ctx context.Context, key K, cause error, mustEnd func(present []Call) bool) (_ context.Context, done func()) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	remove := r.add(key, mustEnd, func() bool {
+		cancel(cause)
+		return true
+	})
+	return ctx, func() {
+		remove()
+		cancel(nil)
+	}
+}
+
+// enter makes the call present until leave is called, and reports whether that has ended any work.
+func (r *registry[K, Call]) enter(key K, c Call) (ended bool, leave func()) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.calls == nil {
+		r.calls = map[K][]Call{}
+	}
+	r.calls[key] = append(r.calls[key], c)
+	for w := range r.work[key] {
+		if w.mustEnd(r.calls[key]) {
+			r.remove(key, w)
+			ended = w.end() || ended
+		}
+	}
+	return ended, func() {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		at := slices.Index(r.calls[key], c)
+		if r.calls[key] = slices.Delete(r.calls[key], at, at+1); len(r.calls[key]) == 0 {
+			delete(r.calls, key)
+		}
+	}
+}
