@@ -12,6 +12,7 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/core/evidence"
 	"github.com/csiward/csiward/broker/internal/core/guard"
+	"github.com/csiward/csiward/broker/internal/core/suspicion"
 	"github.com/csiward/csiward/broker/internal/csi/call"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/csi/wire"
@@ -38,7 +39,8 @@ func (s *caseRun) arrange(ctx context.Context) string {
 		return s.Locate([]string{"facts", "history"}, problem).String()
 	}
 	if decoded := call.Decode(s.Method, encode(s.Request)); decoded != nil && s.Facts.HeldCalls > 0 {
-		s.core.AssumeSuspected(decoded, s.Facts.HeldCalls, s.Facts.HeldFor)
+		count := suspicion.Open(s.core.Book, s.Now).For(new(evidence.Source{}.For(decoded)))
+		count.Keep(journal.Suspicion{Calls: s.Facts.HeldCalls, Since: s.Now().Add(-s.Facts.HeldFor)})
 	}
 	s.arrangeDeaths()
 	if problem := s.arrangeNotes(); problem != "" {

@@ -133,15 +133,19 @@ func (s *caseRun) answering(a cases.Answer) {
 	}
 }
 
-func (s *caseRun) sleep(ctx context.Context, d time.Duration) error {
+func (s *caseRun) Now() time.Time { return s.clock.now() }
+
+func (s *caseRun) Background(work func()) { work() }
+
+func (s *caseRun) Sleep(ctx context.Context, d time.Duration) error {
 	s.asked.waits = append(s.asked.waits, d)
 	s.clock.elapsed += d
 	s.transcript.add("the broker waits %s", d)
 	return ctx.Err()
 }
 
-// await lets a late mount appear, if it comes within the limit.
-func (s *caseRun) await(_ context.Context, limit time.Duration, mounted func() bool) bool {
+// Await lets a late mount appear, if it comes within the limit.
+func (s *caseRun) Await(_ context.Context, limit time.Duration, mounted func() bool) bool {
 	limit = limit.Round(100 * time.Millisecond) // the core has taken off what the decisions took
 	if late := s.mountTable.late; late != nil && late.After <= limit {
 		limit = late.After

@@ -15,13 +15,11 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 	"github.com/csiward/csiward/broker/internal/core/chain"
-	"github.com/csiward/csiward/broker/internal/core/deaths"
 	"github.com/csiward/csiward/broker/internal/core/operation"
 	"github.com/csiward/csiward/broker/internal/core/trace"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/policytest/cases"
 	"github.com/csiward/csiward/broker/internal/state/journal"
-	"github.com/csiward/csiward/broker/internal/state/notes"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -92,8 +90,7 @@ func runCase(ctx context.Context, c *cases.Case, l loaded, log *transcript) Resu
 	defer records.Close()
 	book := records.Book("driver")
 	config := operation.Config{
-		Instances: s.driver, Book: book, Notes: notes.Open(book, s.clock.now), Mounts: s.mountTable, Observer: s, Cluster: cluster{s}, Sleep: s.sleep,
-		Now: s.clock.now, Await: s.await, Background: func(work func()) { work() }, Deaths: deaths.New(s.driver, nil, s.clock.now),
+		Instances: s.driver, Book: book, Mounts: s.mountTable, Observer: s, Cluster: cluster{s}, Clock: s,
 	}
 	if slices.ContainsFunc(c.Calls(), func(call *cases.Case) bool { return call.Facts.FormerNode != nil }) {
 		config.VolumeAttachments = cluster{s}

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/csiward/csiward/broker/internal/core/queue"
 	"github.com/csiward/csiward/broker/internal/policytest/cases"
 	"github.com/csiward/csiward/broker/internal/state/journal"
 )
@@ -78,5 +79,5 @@ func (s *caseRun) advance(after time.Duration) {
 		age(&r.Intent.Renewed)
 		s.core.Book.Apply(r.Key, journal.Assumed(r))
 	}
-	s.core.RefillBudget()
+	*s.core.Budget = queue.Budget{} // it refills by the real clock
 }

@@ -89,15 +89,15 @@ func (p *Phase) Event(ctx context.Context, l *chain.Link, edits *policy.Edits) *
 	return e
 }
 
-// Messages adds what only a policy in this process can read: the redacted CSI messages, and why the PV is unknown.
+// Messages returns what only a policy in this process can read: the redacted CSI messages, and why the PV is unknown.
 // Call it before Event, since the wait for a PV would leave the other facts stale.
-func (p *Phase) Messages(ctx context.Context, l *chain.Link) context.Context {
+func (p *Phase) Messages(ctx context.Context, l *chain.Link) call.Messages {
 	var reply []byte
 	if p.Result != nil {
 		reply = p.Result.Body
 	}
 	wanted, _ := l.Wants(p.At, p.Request.AccessMode)
-	return p.WithMessages(ctx, reply, p.volumeFor(ctx, l, wanted).unknown)
+	return p.Call.Messages(reply, p.volumeFor(ctx, l, wanted).unknown)
 }
 
 func (p *Phase) outcome(reveal bool) *policy.Outcome {

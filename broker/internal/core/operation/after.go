@@ -185,7 +185,7 @@ func (o *operation) mayRetry(ctx context.Context, result wire.Result, v verdict)
 		edited, fanned := o.planEdits(d.by, edit), o.planSendEach(d.by, each)
 		wanted = wanted || edited || fanned || edit.SizeVT() == 0 && each == nil
 	}
-	if !wanted || !o.allowed(first, chain.Retry, guard.RetryBudget(o.core.budget.Take())) {
+	if !wanted || !o.allowed(first, chain.Retry, guard.RetryBudget(o.core.Budget.Take())) {
 		return false
 	}
 	if o.Method.Node && o.sent.SizeVT() == 0 && o.edits.SizeVT() > 0 {

@@ -66,11 +66,7 @@ func (o *operation) phase(at chain.Moment, deadline time.Time, result *wire.Resu
 // only observes. Its error is that of a broken policy that rejects the call (G9).
 // settled is set once the wait for a late mount is over.
 func (o *operation) ask(ctx context.Context, l *chain.Link, phase *facts.Phase, settled bool) (*policy.Decision, error) {
-	edits := o.edits
-	if phase.Result != nil {
-		edits = o.sent
-	}
-	d, err := o.decide(phase.Messages(ctx, l), l, phase.At, phase.Event(ctx, l, edits))
+	d, err := o.decide(ctx, l, phase)
 	if err != nil && ctx.Err() != nil || interrupt.Freed(ctx) {
 		return nil, nil //nolint:nilnil,nilerr // the caller has gone, or the policy no longer applies
 	}

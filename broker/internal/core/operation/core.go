@@ -14,15 +14,9 @@ import (
 	"github.com/csiward/csiward/broker/internal/core/listings"
 	"github.com/csiward/csiward/broker/internal/core/queue"
 	"github.com/csiward/csiward/broker/internal/core/suspicion"
-	"github.com/csiward/csiward/broker/internal/core/turn"
 	"github.com/csiward/csiward/broker/internal/state/journal"
+	"github.com/csiward/csiward/internal/turn"
 )
-
-// Setup is what a reload can change. An operation keeps the one with which it sent its first attempt.
-type Setup struct {
-	Chain              *chain.Chain
-	SeesMounts, Sticky bool
-}
 
 // Core runs the operations of one driver.
 type Core struct {
@@ -33,7 +27,6 @@ type Core struct {
 	// undos has a claim for each undo that is under way.
 	undos      turn.Turns
 	queues     queue.Queues
-	budget     queue.Budget
 	work       interrupt.Work
 	suspicions suspicion.Counts
 	// nextCaller is closed and replaced at each NodeGetInfo.

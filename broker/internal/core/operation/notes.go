@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/core/chain"
+	"github.com/csiward/csiward/broker/internal/core/facts"
 	"github.com/csiward/csiward/broker/internal/core/guard"
 	"github.com/csiward/csiward/broker/internal/core/trace"
 	"github.com/csiward/csiward/broker/internal/csi/call"
@@ -41,14 +42,20 @@ func (o *operation) noteSubject() notes.Subject {
 
 // decide asks a policy, and keeps what its decision notes and counts. That is
 // done for a policy that observes too, so that it predicts what it would enforce.
-func (o *operation) decide(ctx context.Context, l *chain.Link, at chain.Moment, e *policy.Event) (d *policy.Decision, err error) {
+func (o *operation) decide(ctx context.Context, l *chain.Link, phase *facts.Phase) (d *policy.Decision, err error) {
+	edits := o.edits
+	if phase.Result != nil {
+		edits = o.sent
+	}
+	at, messages := phase.At, phase.Messages(ctx, l)
+	e := phase.Event(ctx, l, edits)
 	if wanted, _ := l.Wants(at, o.Request.AccessMode); wanted.Has(policy.Fact_NOTES) {
 		var commit journal.Commit
-		if d, commit, err = o.decideOnNotes(ctx, l, at, e, wanted.Has(policy.Fact_SHARED_NOTES)); !l.Observe {
+		if d, commit, err = o.decideOnNotes(ctx, l, at, e, messages, wanted.Has(policy.Fact_SHARED_NOTES)); !l.Observe {
 			o.awaitNotes(commit)
 		}
 	} else {
-		d, err = l.Decide(ctx, at, e)
+		d, err = l.DecideOn(ctx, at, e, messages)
 	}
 	o.tapeEvent(l.Name, e)
 	for _, name := range d.GetCount() {
@@ -59,7 +66,7 @@ func (o *operation) decide(ctx context.Context, l *chain.Link, at chain.Moment, 
 
 // decideOnNotes reads, decides and writes as one step. The other facts have been gathered, and
 // the disk is awaited afterwards, so that only the decisions themselves go one at a time.
-func (o *operation) decideOnNotes(ctx context.Context, l *chain.Link, at chain.Moment, e *policy.Event, totals bool) (*policy.Decision, journal.Commit, error) {
+func (o *operation) decideOnNotes(ctx context.Context, l *chain.Link, at chain.Moment, e *policy.Event, messages call.Messages, totals bool) (*policy.Decision, journal.Commit, error) {
 	limit := noteTurnTimeout
 	if o.Method.Kind == policy.Kind_IDENTITY {
 		limit = 0 // such calls never wait (G2)
@@ -74,7 +81,7 @@ func (o *operation) decideOnNotes(ctx context.Context, l *chain.Link, at chain.M
 		Whole: l.Own && at == chain.Before && o.Method.Irreversible(),
 		Decide: func(read *policy.Notes) (changes []*policy.NoteChange, err error) {
 			e.Facts.Notes, e.NowMs = read, time.Now().UnixMilli()
-			if d, err = l.Decide(ctx, at, e); err != nil || ctx.Err() != nil {
+			if d, err = l.DecideOn(ctx, at, e, messages); err != nil || ctx.Err() != nil {
 				return nil, err // once ctx has ended, no part of the decision is carried out
 			}
 			return guard.Notes(o.Secrets, l.Grants, d.Notes), nil

@@ -16,7 +16,7 @@ func (c *Core) Unary(ctx context.Context, m *method.Method, body []byte) wire.Re
 	setup := c.enter()
 	defer c.leave(setup)
 	if m.Kind != policy.Kind_IDENTITY {
-		c.budget.Count()
+		c.Budget.Count()
 	}
 	if m.Name == policy.NodeGetInfo {
 		if err := c.admitCaller(ctx); err != nil {

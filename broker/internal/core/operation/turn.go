@@ -7,9 +7,9 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/core/interrupt"
 	"github.com/csiward/csiward/broker/internal/core/trace"
-	"github.com/csiward/csiward/broker/internal/core/turn"
 	"github.com/csiward/csiward/broker/internal/csi/call"
 	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/internal/turn"
 	"github.com/csiward/csiward/plugins/policy"
 )
 

@@ -49,6 +49,7 @@ func policyOf(rules ...string) string {
 
 // rig is the real core, and a driver that gives one answer.
 type rig struct {
+	operation.RealClock
 	core   *operation.Core
 	answer wire.Result
 	sent   [][]byte
@@ -62,7 +63,7 @@ func newRig(tb testing.TB, chained []chain.Policy) *rig {
 	tb.Helper()
 	r := &rig{}
 	records := journal.New(journal.Discard{}, nil, "boot", slog.New(slog.DiscardHandler))
-	r.core = operation.New(operation.Config{Instances: r, Book: records.Book("driver"), Observer: r, Cluster: r, Sleep: r.sleep})
+	r.core = operation.New(operation.Config{Instances: r, Book: records.Book("driver"), Observer: r, Cluster: r, Clock: r})
 	r.core.Use(operation.Setup{Chain: chain.New(chained, nil)})
 	tb.Cleanup(func() {
 		r.core.Drain(context.Background())
@@ -104,7 +105,7 @@ func (*rig) PersistentVolume(_ context.Context, id string, _ bool) (*policy.Pers
 	return &policy.PersistentVolume{Name: "pv-1", Labels: map[string]string{"tier": "gold", "example.com/keep": ""}}, nil
 }
 
-func (r *rig) sleep(_ context.Context, d time.Duration) error {
+func (r *rig) Sleep(_ context.Context, d time.Duration) error {
 	r.waits = append(r.waits, d)
 	return nil
 }

@@ -70,6 +70,18 @@ func (ts *Turns) Take(ctx context.Context, claims []Claim, ahead bool) (*Turn, e
 	return turn, nil
 }
 
+// TakeIfFree returns nil if Take would wait.
+func (ts *Turns) TakeIfFree(claims []Claim) *Turn {
+	turn := &Turn{turns: ts}
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	if t := ts.enqueue(turn, claims, false); !t.held {
+		ts.withdraw(t)
+		return nil
+	}
+	return turn
+}
+
 // Announce holds the claims without waiting, for an operation that is not
 // ordered itself but that ordered ones must wait for.
 func (ts *Turns) Announce(claims []Claim) *Turn {
