@@ -52,8 +52,6 @@ func address(parse func(string) (string, error)) value[endpoint] {
 	}}
 }
 
-func localPath() value[string] { return pathFrom(".") }
-
 // pathFrom is a path that is made absolute from dir.
 func pathFrom(dir string) value[string] {
 	return checked(schema{Type: []string{"string"}, MinLength: 1}, func(text string) (string, error) { return absolute(dir, text) })
@@ -107,9 +105,7 @@ func socketPath(text string) (string, error) {
 }
 
 // ListenPath returns the socket that an address names. Its error continues a sentence that starts with the address.
-func ListenPath(text string) (string, error) { return listenPath(text) }
-
-func listenPath(text string) (string, error) {
+func ListenPath(text string) (string, error) {
 	socket, err := socketPath(text)
 	switch {
 	case err != nil:
@@ -124,7 +120,7 @@ func kubeletPath(text string) (string, error) {
 	if bare, err := withoutScheme(text); err == nil && !filepath.IsAbs(bare) {
 		return "", errors.New("is not absolute; write the socket's whole path on the node")
 	}
-	return listenPath(text)
+	return ListenPath(text)
 }
 
 func instancePath(text string) (string, error) {

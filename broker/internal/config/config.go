@@ -56,6 +56,13 @@ type Register struct {
 	Path string
 }
 
+// Kubernetes says what the broker uses the API server for.
+type Kubernetes struct {
+	Events, Volumes, Attachments bool
+	// Notes names a ConfigMap.
+	Notes string
+}
+
 // Policy is a configured use of a built-in or a module, or a list of rules.
 type Policy struct {
 	// Name is unique within the driver.

@@ -116,13 +116,37 @@ func listOf[T any](item value[T]) value[[]T] {
 	}}
 }
 
+// mapOf is a mapping whose keys are the user's own.
+func mapOf[T any](each value[T]) value[map[string]T] {
+	return value[map[string]T]{schema{Type: []string{"object"}, AdditionalProperties: &each.schema}, func(n *yamldoc.Node) (map[string]T, bool) {
+		values, good := map[string]T{}, true
+		for _, entry := range n.Entries() {
+			read, ok := each.read(entry)
+			values[entry.Key()], good = read, good && ok
+		}
+		return values, good
+	}}
+}
+
+// except is v without the values that are bad. The problem may name the value with one %s.
+func except[T any](v value[T], bad func(T) bool, problem string) value[T] {
+	return value[T]{v.schema, func(n *yamldoc.Node) (T, bool) {
+		read, ok := v.read(n)
+		if ok && bad(read) {
+			written, _ := n.Text()
+			n.Problem("%s", strings.Replace(problem, "%s", yamldoc.Quote(written), 1))
+			return *new(T), false
+		}
+		return read, ok
+	}}
+}
+
 // convert is v with its good values passed through to.
 func convert[T, U any](v value[T], to func(T) U) value[U] {
 	return value[U]{v.schema, func(n *yamldoc.Node) (U, bool) {
 		read, ok := v.read(n)
 		if !ok {
-			var zero U
-			return zero, false
+			return *new(U), false
 		}
 		return to(read), true
 	}}

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"path/filepath"
 	"time"
 
@@ -100,11 +101,8 @@ func checkRegistrations(drivers []driverEntry, stateDir string) {
 
 // resolvedSoon is resolved for a folder whose disk may hang, which must hold up no start and no reload (G11).
 func resolvedSoon(dir string) string {
-	var target string
-	if wait.Within(time.Second/4, func() error { target = resolved(dir); return nil }) != nil {
-		return dir
-	}
-	return target
+	target, _ := wait.Guarded(wait.NewGuard(), dir, time.Second/4, func() (string, error) { return resolved(dir), nil })
+	return cmp.Or(target, dir)
 }
 
 // resolved follows the symlinks in the part of dir that exists, since /var/run

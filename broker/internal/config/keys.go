@@ -13,7 +13,7 @@ const anchorPrefix = "x-"
 func (r reader) fileKeys(f *fileEntry) []key {
 	return []key{
 		declare("version", new(int64), version(), "The version of this file's format.").notEmpty(),
-		declare("stateDir", &f.StateDir, localPath(),
+		declare("stateDir", &f.StateDir, pathFrom("."),
 			"The folder for the journal, compiled modules and the admin socket. Default "+defaultStateDir+"."),
 		declare("httpEndpoint", &f.HTTPEndpoint, hostPort(), "Where /metrics, /healthz and /readyz are served, such as :9810. Default: nowhere."),
 		declare("bypass", &f.Bypass, boolean(), "Stops every policy acting."),
@@ -28,7 +28,7 @@ func (r reader) driverKeys(d *driverEntry) []key {
 	sticky := convert(choice("handover", "newest", "sticky"), func(word string) bool { return word == "sticky" })
 	return []key{
 		declare("name", &d.Name, driverName(), "The driver's name, checked against GetPluginInfo."),
-		declare("listen", &d.listen, address(listenPath), "The socket on which the broker listens. Default: --endpoint."),
+		declare("listen", &d.listen, address(ListenPath), "The socket on which the broker listens. Default: --endpoint."),
 		declare("instances", &d.instances, listOf(address(instancePath)), "The driver's sockets, as addresses or globs. Default: --csi-address.").notEmpty(),
 		declare("seesMounts", &d.SeesMounts, boolean(), "Whether the broker sees the driver's mounts at the same paths. Default: --sees-mounts."),
 		declare("waitForDriver", &d.WaitForDriver, duration(), "How long a call waits for an instance. Default "+defaultWaitForDriver.String()+"."),
@@ -42,8 +42,17 @@ func (r reader) driverKeys(d *driverEntry) []key {
 func registerKeys(reg *Register) []key {
 	path := convert(address(kubeletPath), func(e endpoint) string { return e.path })
 	return []key{
-		declare("dir", &reg.Dir, localPath(), "It is kubelet's registration folder, as the broker sees it.").require(),
+		declare("dir", &reg.Dir, pathFrom("."), "It is kubelet's registration folder, as the broker sees it.").require(),
 		declare("path", &reg.Path, path, "It is the listen socket, as kubelet sees it.").require(),
+	}
+}
+
+func kubernetesKeys(k *Kubernetes) []key {
+	return []key{
+		declare("events", &k.Events, boolean(), "Each intervention becomes an Event on the pod or the claim."),
+		declare("attachments", &k.Attachments, boolean(), "Recorded attachments come from the cluster's VolumeAttachments."),
+		declare("volumes", &k.Volumes, boolean(), "Modules can read a PersistentVolume's labels, class and claim, and explain takes its name."),
+		declare("notes", &k.Notes, configMapName(), "The ConfigMap, in the pod's namespace, for modules' notes about controller calls. inject makes one itself."),
 	}
 }
 
@@ -52,12 +61,13 @@ func sources() []string { return []string{"use", "wasm", "exec", "rules"} }
 
 func (r reader) policyKeys(p *Policy) []key {
 	skip := convert(choice("value", "reject", "skip"), func(word string) bool { return word == "skip" })
-	return slices.Concat([]key{
+	return []key{
 		declare("name", &p.Name, policyName(), "The name in logs, metrics and commands. Default: that of the built-in or of the module's file."),
 		declare("use", &p.Use, r.builtin(), "A built-in policy."),
 		declare("wasm", &p.Wasm, r.wasm(), "A Wasm module (.wasm or .wasm.gz), relative to this file; or oci://REPOSITORY@sha256:DIGEST."),
-		declare("exec", &p.Exec, r.module(), "A go-plugin program, relative to this file. It is not sandboxed."),
-	}, r.rulesKeys(p), []key{
+		declare("exec", &p.Exec, pathFrom(r.dir), "A go-plugin program, relative to this file. It is not sandboxed."),
+		declare("rules", &p.Rules, r.rules(), "Rules in CEL, each with its methods, a condition and actions.").notEmpty(),
+		declare("variables", &p.Rules, variables(p), "Names for CEL expressions, which the rules read as variables.NAME.").onlyWith("rules"),
 		declare("sha256", &p.SHA256, digest(), "The digest that the module's file must have.").notEmpty().onlyWith("wasm", "exec"),
 		declare("settings", &p.SettingsJSON, settings(), "The policy's own settings."),
 		declare("mode", &p.Mode, mode(), "enforce (default) acts; observe logs what it would have done; off does nothing.").notEmpty(),
@@ -68,7 +78,7 @@ func (r reader) policyKeys(p *Policy) []key {
 		declare("memory", &p.Memory, memory(), "The limit for one Wasm instance. Default 64Mi.").onlyWith("wasm"),
 		declare("grants", &p.Grants, grants(), "Powers given to a module. Built-ins hold those they need."),
 		declare("covers", &p.Covers, methods(), "The methods that the module is for. Only these wait while it is not loaded.").notEmpty().onlyWith("wasm", "exec"),
-	})
+	}
 }
 
 func enforceOnKeys(e *EnforceOn) []key {

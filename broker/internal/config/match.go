@@ -104,18 +104,15 @@ func patterns() value[map[string][]string] {
 	values := listOf(text())
 	each := values.schema
 	each.MinItems = 1
-	return value[map[string][]string]{schema{Type: []string{"object"}, AdditionalProperties: &each}, func(n *yamldoc.Node) (map[string][]string, bool) {
-		read := map[string][]string{}
-		for _, entry := range n.Entries() {
-			switch {
-			case strings.Contains(entry.Key(), "*"):
-				entry.Problem("* is a wildcard only in values; write the key out")
-			case entry.IsEmpty():
-				entry.Problem("has no value; write key: value, with \"*\" for any value or \"\" for an empty one")
-			default:
-				read[entry.Key()], _ = values.read(entry)
-			}
+	return mapOf(value[[]string]{each, func(entry *yamldoc.Node) ([]string, bool) {
+		switch {
+		case strings.Contains(entry.Key(), "*"):
+			entry.Problem("* is a wildcard only in values; write the key out")
+		case entry.IsEmpty():
+			entry.Problem("has no value; write key: value, with \"*\" for any value or \"\" for an empty one")
+		default:
+			return values.read(entry)
 		}
-		return read, true
-	}}
+		return nil, false
+	}})
 }

@@ -69,7 +69,7 @@ func StateDirOf(data []byte, f Flags) string {
 		doc = yamldoc.Parse("", []byte(topLevelLine(yamldoc.Decode(data), "stateDir")))
 	}
 	for _, n := range []*yamldoc.Node{doc.Root.Get("stateDir"), doc.Flag("", f.StateDir)} {
-		if dir, ok := localPath().read(n); ok {
+		if dir, ok := pathFrom(".").read(n); ok {
 			return dir
 		}
 	}

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/binary"
 	"path/filepath"
@@ -145,12 +146,12 @@ func (p *Policy) defaultName() string {
 	if ref, ok := p.Reference(); ok {
 		module = ref.Repository() // so that the name outlasts a change of digest
 	}
-	name := moduleSuffix.ReplaceAllString(filepath.Base(module), "")
-	if name = strings.Trim(notInName.ReplaceAllString(name, "-"), "._-"); name == "" {
-		return "module"
-	}
+	name := cmp.Or(asName(moduleSuffix.ReplaceAllString(filepath.Base(module), "")), "module")
 	return strings.ToValidUTF8(name[:min(len(name), longest)], "")
 }
+
+// asName has a dash for all that a name cannot contain.
+func asName(text string) string { return strings.Trim(notInName.ReplaceAllString(text, "-"), "._-") }
 
 func policyName() value[string] {
 	const want = "a policy name; use up to 63 letters, digits, dots, _ and -, starting with a letter or a digit"
@@ -174,10 +175,8 @@ func (r reader) builtin() value[string] {
 	}}
 }
 
-func (r reader) module() value[string] { return pathFrom(r.dir) }
-
 func (r reader) wasm() value[string] {
-	return checked(r.module().schema, func(text string) (string, error) {
+	return checked(pathFrom(r.dir).schema, func(text string) (string, error) {
 		if !registry.IsReference(text) {
 			return absolute(r.dir, text)
 		}

@@ -169,16 +169,13 @@ func checkBuiltin(n *yamldoc.Node, p *profile.Policy) {
 }
 
 func (r profileReader) harm(n *yamldoc.Node) (h profile.Harm, ok bool) {
-	values := value[map[string]string]{read: func(n *yamldoc.Node) (map[string]string, bool) {
-		read := map[string]string{}
-		for _, entry := range n.Entries() {
-			read[entry.Key()], _ = sentence().read(entry)
-			if r.File != "" && h.Use != "" {
-				checkHarm(entry, manifestOf(h.Use, "", true).GetSettings(), entry.Key())
-			}
+	values := mapOf(value[string]{read: func(entry *yamldoc.Node) (string, bool) {
+		read, _ := sentence().read(entry)
+		if r.File != "" && h.Use != "" {
+			checkHarm(entry, manifestOf(h.Use, "", true).GetSettings(), entry.Key())
 		}
 		return read, true
-	}}
+	}})
 	r.readEntry(n, []key{
 		declare("use", &h.Use, r.builtin(), ""), declare("what", &h.What, sentence(), ""),
 		declare("with", &h.With, values, "").onlyWith("use"), declare("without", &h.Without, values, "").onlyWith("use"),
@@ -211,15 +208,8 @@ func sentence() value[string] {
 }
 
 func driverPattern() value[string] {
-	name := driverName()
-	return value[string]{read: func(n *yamldoc.Node) (string, bool) {
-		text, ok := name.read(n)
-		if ok && (text == "" || strings.Contains(text[1:], "*")) {
-			n.Problem("%s is not a driver name; write it as GetPluginInfo gives it, with a * only in place of its start", yamldoc.Quote(text))
-			return "", false
-		}
-		return strings.ToLower(text), ok
-	}}
+	bad := func(name string) bool { return name == "" || strings.Contains(name[1:], "*") }
+	return convert(except(driverName(), bad, "%s is not a driver name; write it as GetPluginInfo gives it, with a * only in place of its start"), strings.ToLower)
 }
 
 func bounded[T any](item value[T]) value[[]T] {

@@ -152,7 +152,7 @@ func clashes(item *yamldoc.Node, p *profile.Profile, earlier profile.Set) bool {
 	return false
 }
 
-// profileNameOf is the file's name without its ending, and with a dash for all that a name cannot hold.
+// profileNameOf is the file's name without its ending.
 func profileNameOf(path string) string {
 	name := filepath.Base(path)
 	if profile.IsFile(name) {
@@ -161,5 +161,5 @@ func profileNameOf(path string) string {
 	if yamldoc.Fold(name) == profile.Generic {
 		return profile.Generic
 	}
-	return strings.Trim(notInName.ReplaceAllString(name, "-"), "._-")
+	return asName(name)
 }

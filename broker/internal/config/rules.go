@@ -69,20 +69,12 @@ type RuleRetry struct {
 // Problem locates a mistake at these keys of the rule.
 func (r *Rule) Problem(message string, path ...string) Problem { return r.node.Locate(path, message) }
 
-// rulesKeys are the keys of a policy that make up its rules.
-func (r reader) rulesKeys(p *Policy) []key {
-	return []key{
-		declare("rules", &p.Rules, r.rules(), "Rules in CEL, each with its methods, a condition and actions.").notEmpty(),
-		declare("variables", &p.Rules, variables(p), "Names for CEL expressions, which the rules read as variables.NAME.").onlyWith("rules"),
-	}
-}
-
 var variableName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
 
 // variables adds them to the policy's rules, which have been read.
 func variables(p *Policy) value[*Rules] {
 	each := condition()
-	return value[*Rules]{schema{Type: []string{"object"}, AdditionalProperties: &each.schema}, func(n *yamldoc.Node) (*Rules, bool) {
+	return value[*Rules]{mapOf(each).schema, func(n *yamldoc.Node) (*Rules, bool) {
 		if n.IsList() {
 			n.Problem("is a list; write a mapping, as in variables: {NAME: EXPRESSION}")
 			return nil, true
@@ -212,12 +204,10 @@ func (r reader) ruleSchema() schema {
 }
 
 func errorKeys(e *RuleError) []key {
-	code := value[policy.Code]{codeSchema(), func(n *yamldoc.Node) (policy.Code, bool) {
-		return yamldoc.As(n, "an error code; write one such as InvalidArgument or Unavailable", func(text string) (policy.Code, bool) {
-			code, ok := policy.ParseCode(text)
-			return code, ok && code != policy.Code_OK
-		})
-	}}
+	code := scalar(codeSchema(), "an error code; write one such as InvalidArgument or Unavailable", func(text string) (policy.Code, bool) {
+		code, ok := policy.ParseCode(text)
+		return code, ok && code != policy.Code_OK
+	})
 	return []key{
 		declare("code", &e.Code, orCEL(code), "It is a gRPC error code, such as InvalidArgument.").require(),
 		declare("message", &e.Message, orCEL(text()), "What the caller is told. Default: the rule's number."),

@@ -77,27 +77,7 @@ func condition() value[*Expression] {
 
 func textList() value[List] { return orCEL(listOf(orCEL(text()))) }
 
-func textMap() value[Map] {
-	each := orCEL(text())
-	s := schema{Type: []string{"object"}, AdditionalProperties: &each.schema}
-	return orCEL(value[map[string]Value[string]]{s, func(n *yamldoc.Node) (map[string]Value[string], bool) {
-		read := map[string]Value[string]{}
-		for _, entry := range n.Entries() {
-			read[entry.Key()], _ = each.read(entry)
-		}
-		return read, true
-	}})
-}
-
-func positive() value[int64] {
-	return value[int64]{schema{Type: []string{"integer", "string"}, Pattern: `^[0-9]+$`, Minimum: new(1.0)}, func(n *yamldoc.Node) (int64, bool) {
-		number, ok := n.Int()
-		if ok && number < 1 {
-			n.Problem("must be 1 or more")
-		}
-		return number, ok
-	}}
-}
+func textMap() value[Map] { return orCEL(mapOf(orCEL(text()))) }
 
 // segmentPattern matches the path of one segment, whose key may hold dots.
 const segmentPattern = `^(volume\.)?accessible_topology\.segments(?:\.(.+)|\[["'](.+)["']\])$`

@@ -9,6 +9,8 @@ import (
 	"time"
 	"unicode"
 
+	"k8s.io/apimachinery/pkg/util/validation"
+
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 )
 
@@ -35,22 +37,20 @@ func duration() value[time.Duration] {
 }
 
 func timeout() value[time.Duration] {
-	return value[time.Duration]{schema{Type: []string{"string"}, Pattern: durationPattern}, func(n *yamldoc.Node) (time.Duration, bool) {
-		d, ok := n.Duration()
-		if ok && d == 0 {
-			n.Problem("a decision always has a time limit; write one above 0, such as 250ms")
-		}
-		return d, ok
-	}}
+	v := value[time.Duration]{schema{Type: []string{"string"}, Pattern: durationPattern}, (*yamldoc.Node).Duration}
+	return except(v, func(d time.Duration) bool { return d == 0 }, "a decision always has a time limit; write one above 0, such as 250ms")
+}
+
+func positive() value[int64] {
+	v := value[int64]{schema{Type: []string{"integer", "string"}, Pattern: `^[0-9]+$`, Minimum: new(1.0)}, (*yamldoc.Node).Int}
+	return except(v, func(number int64) bool { return number < 1 }, "must be 1 or more")
 }
 
 func version() value[int64] {
-	return value[int64]{enumSchema([]string{"1"}, 1), func(n *yamldoc.Node) (int64, bool) {
-		return yamldoc.As(n, "a version that this release reads; write version: 1", func(text string) (int64, bool) {
-			number, err := strconv.ParseFloat(text, 64)
-			return 1, err == nil && number == 1
-		})
-	}}
+	return scalar(enumSchema([]string{"1"}, 1), "a version that this release reads; write version: 1", func(text string) (int64, bool) {
+		number, err := strconv.ParseFloat(text, 64)
+		return 1, err == nil && number == 1
+	})
 }
 
 func driverName() value[string] {
@@ -117,4 +117,11 @@ func percent() value[float64] {
 		share, err := strconv.ParseFloat(strings.TrimRight(text, " %"), 64)
 		return share, err == nil && 0 <= share && share <= 100
 	})
+}
+
+func configMapName() value[string] {
+	bad := func(name string) bool {
+		return len(validation.IsDNS1123Subdomain(name)) > 0 || name == "true" || name == "false"
+	}
+	return except(text(), bad, "%s is not a ConfigMap's name; write one such as csiward-notes")
 }

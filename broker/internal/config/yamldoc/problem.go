@@ -1,9 +1,11 @@
 package yamldoc
 
 import (
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
 
 	"github.com/csiward/csiward/internal/printable"
 )
@@ -51,3 +53,48 @@ func (ps Problems) Error() string {
 // Quote returns a user's text for a message: in quotes, with all that is not
 // printable escaped, and cut short if it is very long.
 func Quote(text string) string { return strconv.Quote(printable.Clip(text, maxWord)) }
+
+// valueStart matches what stands before a scalar's own text: an anchor, a tag,
+// and an opening quote or the line that opens a block.
+var valueStart = regexp.MustCompile(`^(?:[&!]\S*\s+)*(?:["']|[|>].*\n)?`)
+
+// LocateText returns, without recording it, a problem at the character of a
+// single value that has this index.
+func (n *Node) LocateText(index int, message string) Problem {
+	p := n.Locate(nil, message)
+	if n.valueLine == 0 {
+		return p
+	}
+	lines := strings.SplitAfterN(n.doc.text, "\n", n.valueLine)
+	rest := []rune(lines[len(lines)-1])
+	start := min(n.valueColumn-1, len(rest))
+	at := start + len([]rune(valueStart.FindString(string(rest[start:]))))
+
+	// Quoting and folding only add characters and change white space, so the
+	// value's other characters stand in the file in the same order.
+	found := at
+	for i, r := range []rune(n.text) {
+		if unicode.IsSpace(r) {
+			continue
+		}
+		for at < len(rest) && rest[at] != r {
+			at++
+		}
+		if at == len(rest) {
+			found = start // it was written as an escape
+			break
+		}
+		if found = at; i >= index {
+			break
+		}
+		at++
+		found = at
+	}
+	p.Line, p.Column = n.valueLine, 1
+	for _, r := range rest[:found] {
+		if p.Column++; r == '\n' {
+			p.Line, p.Column = p.Line+1, 1
+		}
+	}
+	return p
+}
