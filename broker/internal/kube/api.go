@@ -2,23 +2,25 @@ package kube
 
 import (
 	"cmp"
+	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"math/rand/v2"
+	"io"
 	"net/http"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
+	"k8s.io/apimachinery/pkg/types"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
-
-	"github.com/csiward/csiward/internal/wait"
 )
 
 // requestTimeout bounds every request but a watch, and the opening of that.
@@ -59,50 +61,25 @@ func ownNamespace() string {
 	return cmp.Or(namespace, metav1.NamespaceDefault)
 }
 
-// resource is a kind of object, as URLs and RBAC rules name it.
-type resource string
+// resource is a kind of object, as URLs and RBAC rules name it, with all the verbs that the broker needs for it.
+type resource struct{ group, name, verbs string }
 
-const (
-	persistentVolumes resource = "persistentvolumes"
-	volumeAttachments resource = "volumeattachments"
-	coreEvents        resource = "events"
-	corePods          resource = "pods"
-	podEvictions      resource = "pods/eviction"
-	claims            resource = "persistentvolumeclaims"
-	csiNodes          resource = "csinodes"
-	configMaps        resource = "configmaps"
-	rulesReviews      resource = "selfsubjectrulesreviews"
+var (
+	persistentVolumes = resource{"", "persistentvolumes", "list, watch"}
+	volumeAttachments = resource{"storage.k8s.io", "volumeattachments", "list, watch"}
+	coreEvents        = resource{"", "events", "create, patch"}
+	corePods          = resource{"", "pods", "list"}
+	podEvictions      = resource{"", "pods/eviction", "create"}
+	claims            = resource{"", "persistentvolumeclaims", "get"}
+	csiNodes          = resource{"storage.k8s.io", "csinodes", "get"}
+	configMaps        = resource{"", "configmaps", "get, patch"}
+	rulesReviews      = resource{"authorization.k8s.io", "selfsubjectrulesreviews", "create"}
 )
 
-func (r resource) prefix() string {
-	switch r {
-	case volumeAttachments, csiNodes:
-		return "/apis/storage.k8s.io/v1"
-	case rulesReviews:
-		return "/apis/authorization.k8s.io/v1"
-	default:
-		return "/api/v1"
-	}
-}
+func (r resource) String() string { return r.name }
 
-// rule is all that the broker needs of the resource.
 func (r resource) rule() string {
-	switch r {
-	case volumeAttachments:
-		return "{apiGroups: [storage.k8s.io], resources: [volumeattachments], verbs: [list, watch]}"
-	case persistentVolumes:
-		return "{apiGroups: [''], resources: [persistentvolumes], verbs: [list, watch]}"
-	case claims:
-		return "{apiGroups: [''], resources: [persistentvolumeclaims], verbs: [get]}"
-	case csiNodes:
-		return "{apiGroups: [storage.k8s.io], resources: [csinodes], verbs: [get]}"
-	case corePods:
-		return "{apiGroups: [''], resources: [pods], verbs: [list]}"
-	case podEvictions:
-		return "{apiGroups: [''], resources: [pods/eviction], verbs: [create]}"
-	default:
-		return "{apiGroups: [''], resources: [events], verbs: [create, patch]}"
-	}
+	return fmt.Sprintf("{apiGroups: [%s], resources: [%s], verbs: [%s]}", cmp.Or(r.group, "''"), r.name, r.verbs)
 }
 
 // api is a client that is made when it is first needed.
@@ -114,8 +91,7 @@ type api struct {
 	client *rest.RESTClient
 }
 
-// request begins a request that is tried once: its sender has the back-off.
-func (a *api) request(verb string, r resource) (*rest.Request, error) {
+func (a *api) connect() (*rest.RESTClient, error) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	if a.client == nil {
@@ -134,7 +110,128 @@ func (a *api) request(verb string, r resource) (*rest.Request, error) {
 			return nil, err
 		}
 	}
-	return a.client.Verb(verb).AbsPath(r.prefix()).Resource(string(r)).MaxRetries(0), nil
+	return a.client, nil
+}
+
+// request is one request to the API server. It is tried once: its sender has the back-off.
+type request struct {
+	// verb defaults to GET, and accept to JSON.
+	verb, accept    string
+	resource        resource
+	namespace, name string
+	// query has the parameters. An empty one is left out.
+	query map[string]string
+	// content is sent as JSON. For a PATCH it is a merge patch.
+	content any
+}
+
+// open returns the answer's body. It streams, since rest's own Watch turns a timeout into an empty watch and no error.
+func (a *api) open(ctx context.Context, r request) (io.ReadCloser, error) {
+	client, err := a.connect()
+	if err != nil {
+		return nil, err
+	}
+	prefix := "/api/v1"
+	if r.resource.group != "" {
+		prefix = "/apis/" + r.resource.group + "/v1"
+	}
+	name, subresource, _ := strings.Cut(r.resource.name, "/")
+	out := client.Verb(cmp.Or(r.verb, http.MethodGet)).MaxRetries(0).AbsPath(prefix).
+		NamespaceIfScoped(r.namespace, r.namespace != "").Resource(name).SubResource(subresource)
+	if r.name != "" {
+		out.Name(r.name)
+	}
+	if r.accept != "" {
+		out.SetHeader("Accept", r.accept)
+	}
+	for key, value := range r.query {
+		if value != "" {
+			out.Param(key, value)
+		}
+	}
+	if r.content != nil {
+		body, err := json.Marshal(r.content)
+		if err != nil {
+			return nil, err
+		}
+		if out.Body(body).SetHeader("Content-Type", runtime.ContentTypeJSON); r.verb == http.MethodPatch {
+			out.SetHeader("Content-Type", string(types.MergePatchType))
+		}
+	}
+	return out.Stream(ctx)
+}
+
+// send returns the whole answer.
+func (a *api) send(ctx context.Context, r request) ([]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	body, err := a.open(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	defer body.Close()
+	return io.ReadAll(body)
+}
+
+// ask is send for a caller that cannot wait. It fails at once while the API server wants to be left alone.
+func (a *api) ask(ctx context.Context, r request) ([]byte, error) {
+	if a.throttle.asked() > 0 {
+		return nil, errThrottled
+	}
+	return a.send(ctx, r)
+}
+
+// list hands each item of one page to each.
+func (a *api) list(ctx context.Context, r resource, query map[string]string, each func(json.RawMessage) error) (page metav1.ListMeta, err error) {
+	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
+	defer cancel()
+	body, err := a.open(ctx, request{resource: r, query: query})
+	if err != nil {
+		return page, err
+	}
+	defer body.Close()
+	if page, err = readList(json.NewDecoder(body), each); err != nil {
+		return page, fmt.Errorf("reading the list of %s: %w", r, err)
+	}
+	return page, nil
+}
+
+// readList has one item at a time, so a listing's memory does not depend on its length.
+func readList(in *json.Decoder, each func(json.RawMessage) error) (page metav1.ListMeta, err error) {
+	var key json.Token
+	for _, err = in.Token(); err == nil && in.More(); {
+		switch key, err = in.Token(); key {
+		case "metadata":
+			err = in.Decode(&page)
+		case "items":
+			err = readItems(in, each)
+		default:
+			err = cmp.Or(err, in.Decode(new(json.RawMessage)))
+		}
+	}
+	if err == nil {
+		_, err = in.Token() // the closing brace, without which the list was cut short
+	}
+	if err == nil && page.ResourceVersion == "" {
+		err = errors.New("the answer is not a Kubernetes list")
+	}
+	return page, err
+}
+
+func readItems(in *json.Decoder, each func(json.RawMessage) error) error {
+	if open, err := in.Token(); err != nil || open == nil {
+		return err
+	}
+	for item := json.RawMessage(nil); in.More(); {
+		if err := in.Decode(&item); err != nil {
+			return err
+		}
+		if err := each(item); err != nil {
+			return err
+		}
+	}
+	_, err := in.Token()
+	return err
 }
 
 func (a *api) close() {
@@ -143,11 +240,4 @@ func (a *api) close() {
 	if a.client != nil && a.client.Client.Transport != http.DefaultTransport {
 		utilnet.CloseIdleConnectionsFor(a.client.Client.Transport)
 	}
-}
-
-// retryDelay returns the next wait of b, with jitter so that a fleet does not
-// return to the API server at once.
-func retryDelay(b *wait.Backoff, limit time.Duration) time.Duration {
-	d := b.Next(time.Second/2, limit)
-	return d/2 + rand.N(d/2) //nolint:gosec // for jitter
 }

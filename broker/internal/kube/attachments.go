@@ -2,6 +2,7 @@ package kube
 
 import (
 	"cmp"
+	"context"
 	"encoding/json"
 	"slices"
 	"strings"
@@ -47,23 +48,18 @@ func attachmentsOf(driver string) kind[attachment] {
 	read := func(text json.RawMessage) (string, *attachment, error) {
 		var va struct {
 			Metadata struct {
-				Name              string            `json:"name"`
-				UID               string            `json:"uid"`
-				Annotations       map[string]string `json:"annotations"`
-				Finalizers        []string          `json:"finalizers"`
-				DeletionTimestamp string            `json:"deletionTimestamp"`
-			} `json:"metadata"`
+				Name, UID, DeletionTimestamp string
+				Annotations                  map[string]string
+				Finalizers                   []string
+			}
 			Spec struct {
-				Attacher string `json:"attacher"`
-				NodeName string `json:"nodeName"`
-				Source   struct {
-					PersistentVolumeName string     `json:"persistentVolumeName"`
-					InlineVolumeSpec     volumeSpec `json:"inlineVolumeSpec"`
-				} `json:"source"`
-			} `json:"spec"`
-			Status struct {
-				Attached bool `json:"attached"`
-			} `json:"status"`
+				Attacher, NodeName string
+				Source             struct {
+					PersistentVolumeName string
+					InlineVolumeSpec     volumeSpec
+				}
+			}
+			Status struct{ Attached bool }
 		}
 		if err := json.Unmarshal(text, &va); err != nil || va.Spec.Attacher != driver {
 			return va.Metadata.Name, nil, err
@@ -75,7 +71,7 @@ func attachmentsOf(driver string) kind[attachment] {
 		}
 		if meta.DeletionTimestamp != "" {
 			if !slices.ContainsFunc(meta.Finalizers, func(f string) bool { return strings.HasPrefix(f, finalizerPrefix) }) {
-				return meta.Name, nil, nil // detached already, and held by someone else's finalizer
+				return meta.Name, nil, nil // detached already, and kept by someone else's finalizer
 			}
 			a.deletingSince = time.Now()
 		}
@@ -140,4 +136,56 @@ func (p parts) entries(keep func(*attachment) bool) (entries []*policy.Attachmen
 		return cmp.Or(strings.Compare(a.VolumeId, b.VolumeId), strings.Compare(a.NodeName, b.NodeName), strings.Compare(a.NodeId, b.NodeId))
 	})
 	return entries, true
+}
+
+// firstReading is how long a call waits for a copy that is being read for the first time (G11).
+const firstReading = time.Second
+
+// listing is all attachments, as of one version of each mirror. The pages of a
+// ListVolumes share it.
+type listing struct {
+	attachments, volumes uint64
+	entries              []*policy.Attachment
+}
+
+// HasToken reports whether the broker knows an API server. It asks that server nothing.
+func (c *Cluster) HasToken() bool {
+	_, err := c.api.connect()
+	return err == nil
+}
+
+// Listing returns all that Attachments does for each volume, or else why it cannot. The first call
+// starts the copy, whatever the options say, so only the broker of the attacher that leads has one.
+func (c *Cluster) Listing() (entries []*policy.Attachment, unread string) {
+	c.mu.Lock()
+	c.listed = !c.closed
+	c.reconcile()
+	p := c.parts
+	c.mu.Unlock()
+	if p.attachments == nil {
+		return nil, "the broker is stopping"
+	}
+	deadline := time.Now().Add(firstReading)
+	p.attachments.awaitFirstReading(context.Background(), deadline)
+	p.volumes.awaitFirstReading(context.Background(), deadline)
+	// The versions are read first, so a change meanwhile makes the listing look older than it is.
+	now, known := &listing{}, false
+	p.attachments.view(func(s freshness) { now.attachments, known = p.attachments.version, s.usable })
+	p.volumes.view(func(s freshness) { now.volumes, known = p.volumes.version, known && s.usable })
+	if kept := c.listing.Load(); known && kept != nil && kept.attachments == now.attachments && kept.volumes == now.volumes {
+		return kept.entries, ""
+	}
+	if now.entries, known = p.entries(func(*attachment) bool { return true }); !known {
+		return nil, cmp.Or(p.attachments.problem(), p.volumes.problem(), "they are being read")
+	}
+	c.listing.Store(now)
+	return now.entries, ""
+}
+
+// EndListings drops the copy that Listing has started, unless an option needs it.
+func (c *Cluster) EndListings() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.listed = false
+	c.reconcile()
 }

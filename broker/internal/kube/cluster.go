@@ -12,6 +12,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/csiward/csiward/broker/internal/config"
+	"github.com/csiward/csiward/internal/wait"
 )
 
 // Config is what a Cluster works with for all its life.
@@ -59,8 +60,8 @@ type parts struct {
 
 // New returns a Cluster with every option off.
 func New(c Config) *Cluster {
-	cluster := &Cluster{Config: c, api: &api{locate: c.Locate}, health: newHealth(c.Log)}
-	cluster.notes = &notesMap{cluster: cluster, changed: make(chan struct{}, 1)}
+	cluster := &Cluster{Config: c, api: &api{locate: c.Locate}, health: &health{log: c.Log, problems: map[resource]apiProblem{}}}
+	cluster.notes = &notesMap{cluster: cluster, changed: wait.NewSignal()}
 	return cluster
 }
 
@@ -93,14 +94,11 @@ func (c *Cluster) reconcile() {
 		c.volumes = nil
 	}
 	if c.volumes == nil && (needed || c.wantsClaims) {
-		c.volumes = newMirror(c.api, c.health, volumesOf(c.Driver))
-		c.volumes.optional = !needed
-		c.volumes.stop = c.start(persistentVolumes, c.volumes.run)
+		c.volumes = startMirror(c, volumesOf(c.Driver), !needed)
 	}
 	switch {
 	case attachments && c.attachments == nil:
-		c.attachments = newMirror(c.api, c.health, attachmentsOf(c.Driver))
-		c.attachments.stop = c.start(volumeAttachments, c.attachments.run)
+		c.attachments = startMirror(c, attachmentsOf(c.Driver), false)
 	case !attachments && c.attachments != nil:
 		c.attachments.stop()
 		c.attachments = nil
@@ -108,7 +106,7 @@ func (c *Cluster) reconcile() {
 	}
 	switch {
 	case c.options.Events && c.events == nil:
-		c.events = newOutbox(c)
+		c.events = &outbox{cluster: c, wake: wait.NewSignal(), series: map[eventKey]*series{}}
 		c.events.stop = c.start(coreEvents, c.events.run)
 	case !c.options.Events && c.events != nil:
 		c.events.stop()

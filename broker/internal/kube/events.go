@@ -164,7 +164,7 @@ func (r reference) complete() bool {
 // namespace is where the Events of the object are kept.
 func (r reference) namespace() string { return cmp.Or(r.Namespace, "default") }
 
-func (c *Cluster) awaitVolume(ctx context.Context, id string) *volume {
+func (c *Cluster) awaitVolume(ctx context.Context, id string) (v *volume) {
 	c.mu.Lock()
 	first := c.options.Events && !c.wantsClaims
 	if first {
@@ -177,11 +177,12 @@ func (c *Cluster) awaitVolume(ctx context.Context, id string) *volume {
 		return nil
 	}
 	if first {
-		select {
-		case <-m.tried:
-		case <-ctx.Done():
-		case <-time.After(claimWait):
-		}
+		m.awaitFirstReading(ctx, time.Now().Add(claimWait))
 	}
-	return onlyVolume(m, id)
+	m.view(func(s freshness) {
+		if found := m.byKey[id]; s.usable && len(found) == 1 {
+			v = found[0]
+		}
+	})
+	return v
 }

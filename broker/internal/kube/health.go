@@ -25,10 +25,6 @@ type apiProblem struct {
 	text      string
 }
 
-func newHealth(log *slog.Logger) *health {
-	return &health{log: log, problems: map[resource]apiProblem{}}
-}
-
 // failed notes an error, unless its worker has been stopped. An optional
 // resource is one that Events can do without.
 func (h *health) failed(ctx context.Context, r resource, optional bool, err error) {
@@ -62,7 +58,7 @@ func (h *health) worked(r resource) {
 	delete(h.problems, r)
 	switch {
 	case was.forbidden:
-		h.log.Info("the missing RBAC rule is there now", "resource", string(r))
+		h.log.Info("the missing RBAC rule is there now", "resource", r.name)
 	case hadProblem && !h.unreachable():
 		h.log.Info("the Kubernetes API is in use again")
 	}

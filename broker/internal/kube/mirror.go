@@ -4,12 +4,18 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/watch"
 
 	"github.com/csiward/csiward/internal/wait"
 )
@@ -37,7 +43,7 @@ type kind[T any] struct {
 }
 
 // mirror is a copy of one driver's objects of a kind. It is not client-go's
-// reflector, which hides whether its watch is open and holds every driver's
+// reflector, which hides whether its watch is open and keeps every driver's
 // objects whole while it lists.
 type mirror[T any] struct {
 	kind[T]
@@ -64,9 +70,21 @@ type mirror[T any] struct {
 	failing bool
 }
 
-func newMirror[T any](a *api, h *health, k kind[T]) *mirror[T] {
+// startMirror starts a copy. An optional one is only for Events, which can do without it.
+func startMirror[T any](c *Cluster, k kind[T], optional bool) *mirror[T] {
 	tried := make(chan struct{})
-	return &mirror[T]{kind: k, api: a, health: h, tried: tried, markTried: sync.OnceFunc(func() { close(tried) })}
+	m := &mirror[T]{kind: k, api: c.api, health: c.health, optional: optional, tried: tried, markTried: sync.OnceFunc(func() { close(tried) })}
+	m.stop = c.start(k.resource, m.run)
+	return m
+}
+
+// awaitFirstReading returns once that has succeeded or failed, or at the deadline.
+func (m *mirror[T]) awaitFirstReading(ctx context.Context, deadline time.Time) {
+	select {
+	case <-m.tried:
+	case <-ctx.Done():
+	case <-time.After(time.Until(deadline)):
+	}
 }
 
 // run lists again after any break but a 429: a watch that resumes would look current
@@ -179,8 +197,161 @@ func (m *mirror[T]) view(read func(freshness)) {
 func (m *mirror[T]) problem() (text string) {
 	m.view(func(s freshness) {
 		if !s.usable {
-			text = string(m.resource) + " are being read"
+			text = m.resource.name + " are being read"
 		}
 	})
 	return cmp.Or(m.health.problem(m.resource), text)
+}
+
+const (
+	// pageSize keeps each request of a listing short.
+	pageSize = 250
+	// watchLife is how long the API server is asked to keep a watch. One that
+	// lasts much longer has hung, so this bounds how long that goes unnoticed.
+	watchLife = time.Minute
+)
+
+// follow lists, and then watches until that fails.
+func (m *mirror[T]) follow(ctx context.Context) error {
+	objects := map[string]*T{}
+	var page metav1.ListMeta
+	for more := true; more; more = page.Continue != "" {
+		token := page.Continue
+		if err := m.untilAdmitted(ctx, func() (err error) {
+			page, err = m.list(ctx, "", token, objects)
+			return err
+		}); err != nil {
+			return err
+		}
+	}
+	m.replace(objects)
+	for version := page.ResourceVersion; ; {
+		var began time.Time
+		if err := m.untilAdmitted(ctx, func() (err error) {
+			began = time.Now()
+			version, err = m.watch(ctx, version)
+			return err
+		}); err != nil {
+			return err
+		}
+		if time.Since(began) < time.Second {
+			return fmt.Errorf("the watch of %s was closed at once", m.resource)
+		}
+	}
+}
+
+// list adds one page to objects: of all, or of the one with this name. It names no resource
+// version, so that no lagging API server can turn the copy back in time.
+func (m *mirror[T]) list(ctx context.Context, name, token string, objects map[string]*T) (page metav1.ListMeta, err error) {
+	query := map[string]string{"limit": strconv.Itoa(pageSize), "continue": token}
+	if name != "" {
+		query["fieldSelector"] = "metadata.name=" + name
+	}
+	return m.api.list(ctx, m.resource, query, func(item json.RawMessage) error {
+		name, kept, err := m.read(item)
+		if kept != nil {
+			objects[name] = kept
+		}
+		return err
+	})
+}
+
+// watch applies the changes after version, and returns the version that it
+// reached, also with an error.
+func (m *mirror[T]) watch(ctx context.Context, version string) (string, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	hung := time.AfterFunc(requestTimeout, func() { cancel(errors.New("the API server has gone silent")) })
+	defer hung.Stop()
+	body, err := m.api.open(ctx, request{resource: m.resource, query: map[string]string{
+		"watch": "true", "allowWatchBookmarks": "true", "resourceVersion": version, "timeoutSeconds": strconv.Itoa(int(watchLife.Seconds())),
+	}})
+	if err != nil {
+		return version, err
+	}
+	defer body.Close()
+	hung.Reset(watchLife + requestTimeout)
+	defer m.openWhenCaughtUp()()
+	for decoder := json.NewDecoder(body); ; {
+		var c change
+		if err = decoder.Decode(&c); errors.Is(err, io.EOF) && ctx.Err() == nil {
+			return version, nil
+		}
+		var next string
+		if err == nil {
+			next, err = m.apply(c)
+		}
+		if err != nil {
+			return version, fmt.Errorf("watching %s: %w", m.resource, err)
+		}
+		version = next
+	}
+}
+
+type change struct {
+	Type   watch.EventType `json:"type"`
+	Object json.RawMessage `json:"object"`
+}
+
+func (m *mirror[T]) apply(c change) (version string, err error) {
+	if c.Type == watch.Error {
+		var refusal apierrors.StatusError
+		if err := json.Unmarshal(c.Object, &refusal.ErrStatus); err != nil {
+			return "", err
+		}
+		return "", &refusal
+	}
+	var object struct {
+		Metadata struct{ ResourceVersion string }
+	}
+	if err := json.Unmarshal(c.Object, &object); err != nil || c.Type == watch.Bookmark {
+		return object.Metadata.ResourceVersion, err
+	}
+	name, kept, err := m.read(c.Object)
+	if err != nil {
+		return "", err
+	}
+	if c.Type == watch.Deleted {
+		kept = nil
+	}
+	m.put(name, kept)
+	return object.Metadata.ResourceVersion, nil
+}
+
+// untilAdmitted repeats one request while the API server answers 429. To list
+// everything again would add to the load that it is shedding.
+func (m *mirror[T]) untilAdmitted(ctx context.Context, request func() error) error {
+	for backoff := wait.Backoff(0); ; {
+		err := request()
+		if !apierrors.IsTooManyRequests(err) {
+			return err
+		}
+		m.behind = true
+		m.health.failed(ctx, m.resource, m.optional, err)
+		m.watchEnded(true)
+		if err := wait.Sleep(ctx, m.api.throttle.delay(err, &backoff, maxRelistDelay)); err != nil {
+			return err
+		}
+	}
+}
+
+// openWhenCaughtUp takes a watch for current, but not at once if it has changes to
+// catch up on: nothing marks their end. Call done when the watch ends.
+func (m *mirror[T]) openWhenCaughtUp() (done func()) {
+	const catchUp = 2 * time.Second
+	if !m.behind {
+		m.watchOpened()
+		return func() {}
+	}
+	opened := make(chan struct{})
+	timer := time.AfterFunc(catchUp, func() {
+		defer close(opened)
+		m.watchOpened()
+	})
+	return func() {
+		if !timer.Stop() {
+			<-opened
+			m.behind = false
+		}
+	}
 }

@@ -1,11 +1,14 @@
 package kube
 
 import (
+	"bytes"
 	"cmp"
+	"compress/gzip"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"os"
 	"slices"
@@ -15,11 +18,11 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/csiward/csiward/broker/internal/state/journal"
 	"github.com/csiward/csiward/broker/internal/state/notes"
 	"github.com/csiward/csiward/internal/printable"
+	"github.com/csiward/csiward/internal/wait"
 )
 
 const (
@@ -50,7 +53,7 @@ type configMap struct {
 // notesMap is a notes.Remote.
 type notesMap struct {
 	cluster *Cluster
-	changed chan struct{}
+	changed wait.Signal
 	// known belongs to the goroutine that loads and saves.
 	known knownNotes
 
@@ -77,10 +80,7 @@ func (m *notesMap) use(name string) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.configured = cmp.Or(os.Getenv(notesVariable), name)
-	select {
-	case m.changed <- struct{}{}:
-	default:
-	}
+	m.changed.Send()
 }
 
 func (m *notesMap) state() (configured, problem string) {
@@ -119,11 +119,11 @@ func (m *notesMap) Load(ctx context.Context) (notes.Stored, error) {
 func (m *notesMap) load(ctx context.Context) error {
 	k := &m.known
 	if k.stored.Version != "" {
-		if found, err := m.request(ctx, http.MethodGet, onlyMetadata, nil); err != nil || found.Metadata.Version == k.stored.Version {
+		if found, err := m.ask(ctx, request{accept: onlyMetadata}); err != nil || found.Metadata.Version == k.stored.Version {
 			return err
 		}
 	}
-	found, err := m.request(ctx, http.MethodGet, "application/json", nil)
+	found, err := m.ask(ctx, request{accept: "application/json"})
 	if err != nil {
 		return err
 	}
@@ -154,7 +154,7 @@ func (m *notesMap) load(ctx context.Context) error {
 	return nil
 }
 
-// unreadable is a fault of what the ConfigMap holds.
+// unreadable is a fault of what is in the ConfigMap.
 type unreadable struct{ error }
 
 func (k *knownNotes) keep(version string, all []*journal.Note, packed, unpacked int) {
@@ -185,26 +185,15 @@ func (m *notesMap) Save(ctx context.Context, all []*journal.Note) (notes.Stored,
 func (m *notesMap) patch(ctx context.Context, version string, data map[string][]byte) (configMap, error) {
 	change := configMap{BinaryData: data}
 	change.Metadata.Version, change.Metadata.Annotations = version, map[string]string{notesMark: time.Now().UTC().Format(time.RFC3339Nano)}
-	body, _ := json.Marshal(change) // it has only strings and bytes
-	return m.request(ctx, http.MethodPatch, onlyMetadata, body)
+	return m.ask(ctx, request{verb: http.MethodPatch, accept: onlyMetadata, content: change})
 }
 
-func (m *notesMap) request(ctx context.Context, verb, accept string, patch []byte) (found configMap, err error) {
-	if m.cluster.api.throttle.asked() > 0 {
-		return found, errThrottled
-	}
-	request, err := m.cluster.api.request(verb, configMaps)
+func (m *notesMap) ask(ctx context.Context, r request) (found configMap, err error) {
+	r.resource, r.namespace, r.name = configMaps, m.known.namespace, m.known.name
+	body, err := m.cluster.api.ask(ctx, r)
 	if err != nil {
 		return found, err
 	}
-	if patch != nil {
-		request.SetHeader("Content-Type", string(types.MergePatchType)).Body(patch)
-	}
-	result := request.SetHeader("Accept", accept).Namespace(m.known.namespace).Name(m.known.name).Do(ctx)
-	if err := result.Error(); err != nil {
-		return found, err
-	}
-	body, _ := result.Raw() // its error is the one above
 	if json.Unmarshal(body, &found) != nil || found.Metadata.Version == "" {
 		return found, errors.New("the answer is not a ConfigMap")
 	}
@@ -228,20 +217,19 @@ type rulesReview struct {
 // findRenamed looks among the pod's own rights for inject's name with a prefix or a suffix.
 // Kustomize adds those to the ConfigMap and in the Role, but not in the variable.
 func (m *notesMap) findRenamed(ctx context.Context) bool {
-	request, err := m.cluster.api.request(http.MethodPost, rulesReviews)
-	if err != nil || os.Getenv(notesVariable) == "" {
+	if os.Getenv(notesVariable) == "" {
 		return false
 	}
 	review := rulesReview{TypeMeta: metav1.TypeMeta{APIVersion: "authorization.k8s.io/v1", Kind: "SelfSubjectRulesReview"}}
 	review.Spec.Namespace = m.known.namespace
-	body, _ := json.Marshal(review) // it has only strings
-	if body, err = request.SetHeader("Content-Type", "application/json").Body(body).DoRaw(ctx); err != nil || json.Unmarshal(body, &review) != nil {
+	body, err := m.cluster.api.send(ctx, request{verb: http.MethodPost, resource: rulesReviews, content: review})
+	if err != nil || json.Unmarshal(body, &review) != nil {
 		return false
 	}
 	var names []string
 	for _, rule := range review.Status.Rules {
 		for _, name := range rule.Names {
-			if slices.Contains(rule.Resources, string(configMaps)) && strings.Contains(name, m.known.configured) && !slices.Contains(names, name) {
+			if slices.Contains(rule.Resources, configMaps.name) && strings.Contains(name, m.known.configured) && !slices.Contains(names, name) {
 				names = append(names, name)
 			}
 		}
@@ -285,4 +273,45 @@ func (m *notesMap) report(ctx context.Context, problem *string, err error) error
 		m.cluster.Log.Info("notes are in use again")
 	}
 	return err
+}
+
+const (
+	notesVersion = 1
+	// maxUnpacked bounds the memory that reading the notes takes.
+	maxUnpacked = 32 << 20
+)
+
+// packedNotes is stored as JSON in gzip, whose checksum shows any damage.
+type packedNotes struct {
+	Version int             `json:"version"`
+	Notes   []*journal.Note `json:"notes"`
+}
+
+func packNotes(all []*journal.Note) (packed []byte, unpacked int, err error) {
+	text, err := json.Marshal(packedNotes{notesVersion, all})
+	if err != nil {
+		return nil, 0, err
+	}
+	var out bytes.Buffer
+	w := gzip.NewWriter(&out)
+	_, err = w.Write(text)
+	err = errors.Join(err, w.Close())
+	return out.Bytes(), len(text), err
+}
+
+// unpackNotes has errors that follow the ConfigMap's name.
+func unpackNotes(packed []byte) (all []*journal.Note, unpacked int, err error) {
+	var text []byte
+	r, err := gzip.NewReader(bytes.NewReader(packed))
+	if err == nil {
+		text, err = io.ReadAll(io.LimitReader(r, maxUnpacked))
+	}
+	var p packedNotes
+	switch err = errors.Join(err, json.Unmarshal(text, &p)); {
+	case p.Version > notesVersion:
+		return nil, 0, errors.New("was written by a later release of csiward; run that release")
+	case err != nil || p.Version != notesVersion || slices.Contains(p.Notes, nil):
+		return nil, 0, errors.New("is damaged; restore it from a backup")
+	}
+	return p.Notes, len(text), nil
 }

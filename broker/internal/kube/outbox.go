@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/csiward/csiward/internal/wait"
@@ -30,7 +31,7 @@ const (
 // series is the interventions of one topic, which make one Event with a count.
 type series struct {
 	eventCount
-	// sent is the count that is settled, and due the earliest time to write more.
+	// sent is the count that is written or given up, and due the earliest time to write more.
 	sent int32
 	due  time.Time
 	gap  wait.Backoff
@@ -53,15 +54,11 @@ type eventCount struct {
 type outbox struct {
 	cluster *Cluster
 	stop    func()
-	wake    chan struct{}
+	wake    wait.Signal
 	dropped atomic.Uint64
 
 	mu     sync.Mutex
 	series map[eventKey]*series
-}
-
-func newOutbox(c *Cluster) *outbox {
-	return &outbox{cluster: c, wake: make(chan struct{}, 1), series: map[eventKey]*series{}}
 }
 
 func (o *outbox) add(t eventKey, message string) {
@@ -78,10 +75,7 @@ func (o *outbox) add(t eventKey, message string) {
 	}
 	s.Count, s.Message, s.Last = s.Count+1, message, now
 	if s.Count == s.sent+1 {
-		select {
-		case o.wake <- struct{}{}:
-		default:
-		}
+		o.wake.Send()
 	}
 }
 
@@ -116,16 +110,16 @@ func (o *outbox) run(ctx context.Context) {
 	var backoff wait.Backoff
 	for ctx.Err() == nil {
 		t, s, counted := o.next()
-		if s == nil || time.Now().Before(s.due) {
-			o.await(ctx, s)
-			continue
-		}
-		if limit.Wait(ctx) != nil {
+		switch {
+		case s == nil:
+			o.wake.Await(ctx, nil)
+		case time.Now().Before(s.due):
+			o.wake.Await(ctx, time.After(time.Until(s.due)))
+		case limit.Wait(ctx) != nil:
 			return
-		}
-		if o.deliver(ctx, t, s, counted) {
+		case o.deliver(ctx, t, s, counted):
 			backoff = 0
-		} else {
+		default:
 			_ = wait.Sleep(ctx, o.cluster.api.throttle.delay(nil, &backoff, maxSendDelay))
 		}
 	}
@@ -134,7 +128,7 @@ func (o *outbox) run(ctx context.Context) {
 // awaitClient reports missing credentials at once, and not only at its first Event.
 func (o *outbox) awaitClient(ctx context.Context) {
 	for {
-		_, err := o.cluster.api.request(http.MethodPost, coreEvents)
+		_, err := o.cluster.api.connect()
 		if err == nil {
 			o.cluster.health.worked(coreEvents)
 			return
@@ -146,29 +140,16 @@ func (o *outbox) awaitClient(ctx context.Context) {
 	}
 }
 
-// await returns when an intervention is added, or s is due.
-func (o *outbox) await(ctx context.Context, s *series) {
-	var due <-chan time.Time
-	if s != nil {
-		due = time.After(time.Until(s.due))
-	}
-	select {
-	case <-ctx.Done():
-	case <-o.wake:
-	case <-due:
-	}
-}
-
-// deliver reports whether the count is settled: written, or given up.
-func (o *outbox) deliver(ctx context.Context, t eventKey, s *series, counted eventCount) (settled bool) {
+// deliver reports whether the count is done with: written, or given up.
+func (o *outbox) deliver(ctx context.Context, t eventKey, s *series, counted eventCount) (done bool) {
 	if s.subject.Name == "" {
 		s.subject = o.cluster.subject(ctx, t.call)
 	}
-	dropped, settled := s.subject.Name == "", true
+	dropped, done := s.subject.Name == "", true
 	if !dropped {
 		err := o.write(ctx, t, s, counted)
 		dropped = isFinalError(err)
-		if settled = err == nil || dropped; settled {
+		if done = err == nil || dropped; done {
 			o.cluster.health.worked(coreEvents)
 		} else {
 			o.cluster.health.failed(ctx, coreEvents, false, err)
@@ -180,8 +161,59 @@ func (o *outbox) deliver(ctx context.Context, t eventKey, s *series, counted eve
 		o.dropped.Add(uint64(counted.Count - s.sent)) //nolint:gosec // a count only grows
 	}
 	// One that failed goes behind the others, in case the fault is its own.
-	if s.due = time.Now(); settled {
+	if s.due = time.Now(); done {
 		s.sent, s.due = counted.Count, s.due.Add(s.gap.Next(minGap, maxGap))
 	}
-	return settled
+	return done
+}
+
+// isFinalError reports whether writing this Event can never succeed, as when its namespace is gone.
+func isFinalError(err error) bool {
+	return apierrors.IsNotFound(err) || apierrors.IsInvalid(err) || apierrors.IsBadRequest(err) ||
+		apierrors.HasStatusCause(err, "NamespaceTerminating")
+}
+
+// event is a core/v1 Event.
+type event struct {
+	metav1.TypeMeta
+	eventCount
+	Metadata       metav1.ObjectMeta `json:"metadata"`
+	InvolvedObject reference         `json:"involvedObject"`
+	Reason         string            `json:"reason"`
+	Type           string            `json:"type"`
+	Source         source            `json:"source"`
+	// These two repeat Source, for readers of events.k8s.io.
+	ReportingComponent string `json:"reportingComponent"`
+	ReportingInstance  string `json:"reportingInstance"`
+}
+
+type source struct {
+	Component string `json:"component"`
+	Host      string `json:"host,omitempty"`
+}
+
+// write patches the Event, or creates it if it is new or has expired.
+func (o *outbox) write(ctx context.Context, t eventKey, s *series, counted eventCount) error {
+	api, namespace := o.cluster.api, s.subject.namespace()
+	patch := request{verb: http.MethodPatch, resource: coreEvents, namespace: namespace, name: s.name, content: counted}
+	if s.created {
+		if _, err := api.send(ctx, patch); !apierrors.IsNotFound(err) {
+			return err
+		}
+	}
+	e := event{
+		TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "Event"}, eventCount: counted,
+		Metadata:       metav1.ObjectMeta{Namespace: namespace, Name: s.name},
+		InvolvedObject: s.subject, Reason: t.reason, Type: "Normal", Source: source{component, o.cluster.NodeName},
+		ReportingComponent: component, ReportingInstance: o.cluster.NodeName,
+	}
+	if t.warning {
+		e.Type = "Warning"
+	}
+	_, err := api.send(ctx, request{verb: http.MethodPost, resource: coreEvents, namespace: namespace, content: e})
+	if apierrors.IsAlreadyExists(err) { // an earlier try's answer was lost
+		_, err = api.send(ctx, patch)
+	}
+	s.created = err == nil
+	return err
 }

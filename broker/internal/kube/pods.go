@@ -73,27 +73,17 @@ func (c *Cluster) nodePods(ctx context.Context) (map[string]guard.Pod, error) {
 	if c.api.throttle.asked() > 0 {
 		return nil, errThrottled
 	}
-	request, err := c.api.request(http.MethodGet, corePods)
-	if err != nil {
-		return nil, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
 	// The API server's cache has an index by node, where etcd would be read whole. It may lag,
 	// but the eviction names the UID, and the server judges it by the pod as it is.
-	body, err := request.Param("fieldSelector", fields.OneTermEqualSelector("spec.nodeName", c.NodeName).String()).Param("resourceVersion", "0").Stream(ctx)
-	if err != nil {
-		return nil, withRule(corePods, err)
-	}
-	defer body.Close()
+	query := map[string]string{"fieldSelector": fields.OneTermEqualSelector("spec.nodeName", c.NodeName).String(), "resourceVersion": "0"}
 	pods := map[string]guard.Pod{}
-	_, err = readList(json.NewDecoder(body), func(item json.RawMessage) error {
+	_, err := c.api.list(ctx, corePods, query, func(item json.RawMessage) error {
 		var o podObject
 		err := json.Unmarshal(item, &o)
 		pods[o.Metadata.UID] = o.pod()
 		return err
 	})
-	return pods, err
+	return pods, withRule(corePods, err)
 }
 
 func withRule(r resource, err error) error {
@@ -126,22 +116,12 @@ func (c *Cluster) Registered(ctx context.Context) (bool, error) {
 
 // get reads one object from the API server's cache, and leaves into as it is if there is none.
 func (c *Cluster) get(ctx context.Context, r resource, namespace, name string, into any) error {
-	if c.api.throttle.asked() > 0 {
-		return errThrottled
-	}
-	request, err := c.api.request(http.MethodGet, r)
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	result := request.NamespaceIfScoped(namespace, namespace != "").Name(name).Param("resourceVersion", "0").Do(ctx)
-	if err := result.Error(); apierrors.IsNotFound(err) {
+	body, err := c.api.ask(ctx, request{resource: r, namespace: namespace, name: name, query: map[string]string{"resourceVersion": "0"}})
+	if apierrors.IsNotFound(err) {
 		return nil
 	} else if err != nil {
 		return withRule(r, err)
 	}
-	body, _ := result.Raw() // its error is the one above
 	return json.Unmarshal(body, into)
 }
 
@@ -152,26 +132,13 @@ type eviction struct {
 	DeleteOptions metav1.DeleteOptions `json:"deleteOptions"`
 }
 
-// Evict goes through the Eviction API, which holds disruption budgets, and names the UID,
+// Evict goes through the Eviction API, which honours disruption budgets, and names the UID,
 // since a StatefulSet's replacement has the same name.
 func (c *Cluster) Evict(ctx context.Context, pod guard.Pod) error {
-	if c.api.throttle.asked() > 0 {
-		return errThrottled
-	}
-	content, err := json.Marshal(eviction{
+	_, err := c.api.ask(ctx, request{verb: http.MethodPost, resource: podEvictions, namespace: pod.Namespace, name: pod.Name, content: eviction{
 		TypeMeta: metav1.TypeMeta{APIVersion: "policy/v1", Kind: "Eviction"}, Metadata: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name},
 		DeleteOptions: metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: new(types.UID(pod.UID))}},
-	})
-	if err != nil {
-		return err
-	}
-	request, err := c.api.request(http.MethodPost, corePods)
-	if err != nil {
-		return err
-	}
-	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
-	defer cancel()
-	err = request.Namespace(pod.Namespace).Name(pod.Name).SubResource("eviction").SetHeader("Content-Type", "application/json").Body(content).Do(ctx).Error()
+	}})
 	status, answered := errors.AsType[*apierrors.StatusError](err)
 	switch {
 	case apierrors.HasStatusCause(err, "DisruptionBudget"):
@@ -213,4 +180,97 @@ func (c *Cluster) podNamed(ctx context.Context, uid string) reference {
 		}
 	}
 	return core("Pod", l.pods[uid].Namespace, l.pods[uid].Name, uid)
+}
+
+type podVolumeSpec struct {
+	Name                  string
+	PersistentVolumeClaim *struct{ ClaimName string }
+	// Kubelet hands AzureFile to a CSI driver too, under a name of its own.
+	CSI, Ephemeral, AzureFile *struct{}
+}
+
+type containerSpec struct {
+	Name, RestartPolicy         string
+	VolumeMounts, VolumeDevices []struct{ Name string }
+}
+
+type containerStatus struct {
+	Name  string
+	State struct {
+		Running *struct{}
+		Waiting *struct{ Reason string }
+	}
+}
+
+func (o podObject) statuses() []containerStatus {
+	return slices.Concat(o.Status.InitContainerStatuses, o.Status.ContainerStatuses)
+}
+
+// mounting reports whether every container still has the reason that kubelet gives before it has looked at any.
+func (o podObject) mounting() bool {
+	return !slices.ContainsFunc(o.statuses(), func(s containerStatus) bool {
+		waiting := s.State.Waiting
+		return waiting == nil || waiting.Reason != "ContainerCreating" && waiting.Reason != "PodInitializing"
+	})
+}
+
+// volumes takes a container that keeps crashing for a running one: a dead mount may be just why it does.
+func (o podObject) volumes() (all []guard.PodVolume) {
+	used, statuses := map[string]bool{}, o.statuses()
+	for i, c := range slices.Concat(o.Spec.InitContainers, o.Spec.Containers) {
+		restarts := c.RestartPolicy == "Always" || c.RestartPolicy == "" && i >= len(o.Spec.InitContainers)
+		if restarts || slices.ContainsFunc(statuses, func(s containerStatus) bool { return s.Name == c.Name && s.State.Running != nil }) {
+			for _, m := range slices.Concat(c.VolumeMounts, c.VolumeDevices) {
+				used[m.Name] = true
+			}
+		}
+	}
+	for _, v := range o.Spec.Volumes {
+		found := guard.PodVolume{Used: used[v.Name]}
+		switch {
+		case v.CSI != nil:
+			found.Inline = v.Name
+		case v.PersistentVolumeClaim != nil:
+			found.Claim = v.PersistentVolumeClaim.ClaimName
+		case v.Ephemeral != nil:
+			found.Claim = o.Metadata.Name + "-" + v.Name
+		case v.AzureFile == nil:
+			continue
+		}
+		all = append(all, found)
+	}
+	return all
+}
+
+// Uses reports whether a running container mounts the pod's inline volume or PersistentVolume of this name.
+// A pod names only its claims, so those are read if some are in use and some are not.
+func (c *Cluster) Uses(ctx context.Context, pod guard.Pod, name string) (bool, error) {
+	var used, unused []string
+	for _, v := range pod.Volumes {
+		switch {
+		case v.Inline == name:
+			return v.Used, nil
+		case v.Inline != "":
+		case v.Used:
+			used = append(used, v.Claim)
+		default:
+			unused = append(unused, v.Claim)
+		}
+	}
+	if !slices.ContainsFunc(unused, func(claim string) bool { return claim == "" || !slices.Contains(used, claim) }) {
+		return len(used) > 0, nil
+	}
+	for _, claimName := range used {
+		var claim struct{ Spec struct{ VolumeName string } }
+		if claimName == "" {
+			continue
+		}
+		if err := c.get(ctx, claims, pod.Namespace, claimName, &claim); err != nil {
+			return false, fmt.Errorf("it is not known whether a running container mounts the volume: %w", err)
+		}
+		if claim.Spec.VolumeName == name {
+			return true, nil
+		}
+	}
+	return false, nil
 }

@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"context"
 	"math/rand/v2"
 	"net/http"
 	"strconv"
@@ -13,7 +12,7 @@ import (
 	"github.com/csiward/csiward/internal/wait"
 )
 
-// maxRetryAfter keeps a wild Retry-After from silencing the broker for good.
+// maxRetryAfter keeps a wild Retry-After from cutting the broker off for good.
 const maxRetryAfter = 10 * time.Minute
 
 // throttle remembers until when the API server has asked to be left alone.
@@ -38,13 +37,13 @@ func (t *throttle) asked() time.Duration {
 }
 
 // delay returns how long to wait after err: the back-off, or longer if the API server
-// said so. Jitter keeps a fleet that was told one time from returning at once.
+// said so. Jitter keeps the brokers of a cluster from all returning at once.
 func (t *throttle) delay(err error, b *wait.Backoff, limit time.Duration) time.Duration {
 	if seconds, given := apierrors.SuggestsClientDelay(err); given {
 		t.extend(time.Duration(seconds) * time.Second)
 	}
-	asked := t.asked()
-	return max(retryDelay(b, limit), asked+rand.N(asked/4+1)) //nolint:gosec // for jitter
+	asked, next := t.asked(), b.Next(time.Second/2, limit)
+	return max(next/2+rand.N(next/2), asked+rand.N(asked/4+1)) //nolint:gosec // for jitter
 }
 
 // throttledTransport reads Retry-After, which client-go drops from an error that has a Status.
@@ -69,41 +68,3 @@ func (t throttledTransport) RoundTrip(request *http.Request) (*http.Response, er
 
 // WrappedRoundTripper lets client-go close the idle connections.
 func (t throttledTransport) WrappedRoundTripper() http.RoundTripper { return t.next }
-
-// untilAdmitted repeats one request while the API server answers 429. To list
-// everything again would add to the load that it is shedding.
-func (m *mirror[T]) untilAdmitted(ctx context.Context, request func() error) error {
-	for backoff := wait.Backoff(0); ; {
-		err := request()
-		if !apierrors.IsTooManyRequests(err) {
-			return err
-		}
-		m.behind = true
-		m.health.failed(ctx, m.resource, m.optional, err)
-		m.watchEnded(true)
-		if err := wait.Sleep(ctx, m.api.throttle.delay(err, &backoff, maxRelistDelay)); err != nil {
-			return err
-		}
-	}
-}
-
-// openWhenCaughtUp takes a watch for current, but not at once if it has changes to
-// catch up on: nothing marks their end. Call done when the watch ends.
-func (m *mirror[T]) openWhenCaughtUp() (done func()) {
-	const catchUp = 2 * time.Second
-	if !m.behind {
-		m.watchOpened()
-		return func() {}
-	}
-	opened := make(chan struct{})
-	timer := time.AfterFunc(catchUp, func() {
-		defer close(opened)
-		m.watchOpened()
-	})
-	return func() {
-		if !timer.Stop() {
-			<-opened
-			m.behind = false
-		}
-	}
-}

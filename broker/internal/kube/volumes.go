@@ -38,19 +38,12 @@ type reference struct {
 }
 
 type volumeSpec struct {
-	CSI struct {
-		Driver       string `json:"driver"`
-		VolumeHandle string `json:"volumeHandle"`
-	} `json:"csi"`
+	CSI struct{ Driver, VolumeHandle string }
 	// Of the in-tree plugins whose volumes a CSI driver has taken over, these two have one that cannot list attachments.
-	AWSElasticBlockStore struct {
-		VolumeID string `json:"volumeID"`
-	} `json:"awsElasticBlockStore"`
-	AzureDisk struct {
-		DiskURI string `json:"diskURI"`
-	} `json:"azureDisk"`
-	StorageClassName string    `json:"storageClassName"`
-	ClaimRef         reference `json:"claimRef"`
+	AWSElasticBlockStore struct{ VolumeID string }
+	AzureDisk            struct{ DiskURI string }
+	StorageClassName     string
+	ClaimRef             reference
 }
 
 // idFor returns the ID that the driver is sent for the volume, or "" if it is not that driver's.
@@ -71,14 +64,11 @@ func volumesOf(driver string) kind[volume] {
 	read := func(text json.RawMessage) (string, *volume, error) {
 		var pv struct {
 			Metadata struct {
-				Name   string            `json:"name"`
-				UID    string            `json:"uid"`
-				Labels map[string]string `json:"labels"`
-			} `json:"metadata"`
-			Spec   volumeSpec `json:"spec"`
-			Status struct {
-				Phase string `json:"phase"`
-			} `json:"status"`
+				Name, UID string
+				Labels    map[string]string
+			}
+			Spec   volumeSpec
+			Status struct{ Phase string }
 		}
 		if err := json.Unmarshal(text, &pv); err != nil || pv.Spec.idFor(driver) == "" {
 			return pv.Metadata.Name, nil, err
@@ -107,11 +97,7 @@ func (c *Cluster) PersistentVolume(ctx context.Context, volumeID string, confirm
 		return nil, errors.New("kubernetes.volumes is off")
 	}
 	if !confirm {
-		select {
-		case <-p.volumes.tried:
-		case <-ctx.Done():
-		case <-time.After(firstReading):
-		}
+		p.volumes.awaitFirstReading(ctx, time.Now().Add(firstReading))
 	}
 	var found []*volume
 	var usable bool
@@ -166,15 +152,6 @@ func (v *volume) fact() *policy.PersistentVolume {
 	return &policy.PersistentVolume{
 		Name: v.name, Labels: labels, StorageClass: v.class, ClaimNamespace: v.claim.Namespace, ClaimName: v.claim.Name,
 	}
-}
-
-func onlyVolume(m *mirror[volume], id string) (v *volume) {
-	m.view(func(s freshness) {
-		if found := m.byKey[id]; s.usable && len(found) == 1 {
-			v = found[0]
-		}
-	})
-	return v
 }
 
 // VolumeID returns the volume ID of the named PV, or "". Only explain uses it, so

@@ -8,6 +8,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/csiward/csiward/internal/wait"
 )
 
 // patience is how long a load waits for a registry. The pull goes on after it.
@@ -41,15 +43,6 @@ type attempt struct {
 	earlier error
 }
 
-func (a *attempt) ended() bool {
-	select {
-	case <-a.done:
-		return true
-	default:
-		return false
-	}
-}
-
 // NewCache returns a cache over the files.
 func NewCache(files Files) *Cache { return &Cache{files: files, pulls: map[Reference]*attempt{}} }
 
@@ -57,10 +50,8 @@ func NewCache(files Files) *Cache { return &Cache{files: files, pulls: map[Refer
 // answers promptly. A pull that takes longer goes on until ctx ends.
 func (c *Cache) Get(ctx context.Context, ref Reference) (Artifact, error) {
 	a := c.start(ctx, ref)
-	select {
-	case <-a.done:
+	if wait.ClosesWithin(a.done, patience) {
 		return a.artifact, a.err
-	case <-time.After(patience):
 	}
 	if a.earlier != nil {
 		return Artifact{}, a.earlier
@@ -72,7 +63,7 @@ func (c *Cache) start(ctx context.Context, ref Reference) *attempt {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	next := &attempt{done: make(chan struct{})}
-	if last := c.pulls[ref]; last != nil && (!last.ended() || last.err == nil) {
+	if last := c.pulls[ref]; last != nil && (!wait.Closed(last.done) || last.err == nil) {
 		return last
 	} else if last != nil {
 		next.earlier = last.err
@@ -99,7 +90,7 @@ func (c *Cache) Arrived() bool { return c.arrived.Swap(false) }
 func (c *Cache) Keep(refs []Reference) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	maps.DeleteFunc(c.pulls, func(ref Reference, a *attempt) bool { return a.ended() && !slices.Contains(refs, ref) })
+	maps.DeleteFunc(c.pulls, func(ref Reference, a *attempt) bool { return wait.Closed(a.done) && !slices.Contains(refs, ref) })
 }
 
 // Save writes the files that these references lack. It can hang with the disk.
@@ -108,7 +99,7 @@ func (c *Cache) Save(refs []Reference) error {
 		c.mu.Lock()
 		a := c.pulls[ref]
 		c.mu.Unlock()
-		if a == nil || !a.ended() || a.err != nil || !a.unsaved && c.files.HasPulled(ref.Sum()) {
+		if a == nil || !wait.Closed(a.done) || a.err != nil || !a.unsaved && c.files.HasPulled(ref.Sum()) {
 			continue
 		}
 		if err := c.files.SavePulled(ref.Sum(), a.artifact.pack()); err != nil {
