@@ -26,7 +26,7 @@ func evictionPlants() []plant {
 		{"G12", "a stage that is older than the broker is not looked for", "watch/stage.go", "if p.recorded ||", "if p.recorded || BUG ||"},
 		{"G12", "a stage is unstaged again and again", "core/guard/restage.go", "case tried:", "case tried && !BUG:"},
 		{"G12", "a stage is renewed under an unrecorded publish", "core/operation/for_health.go", "return at.Mounted && !dead(at)", "return at.Mounted && !dead(at) && !BUG"},
-		{"G12", "an observer evicts", "watch/evict.go", "if !t.wish.link.Observe {", "if !t.wish.link.Observe || BUG {"},
+		{"G12", "an observer evicts", "watch/evict.go", "if !t.request.link.Observe {", "if !t.request.link.Observe || BUG {"},
 		{"G12", "an observer renews a stage", "core/operation/for_health.go", "if r.By.Observe {", "if r.By.Observe && !BUG {"},
 		{"G12", "any vanished mount counts as dead", "core/evidence/finding.go", "(p.Seen.Disconnected ||", "(p.Seen.Disconnected || BUG ||"},
 		{"G12", "no vanished mount counts as dead", "core/evidence/finding.go", "&& s.daemonDied(p):", "&& s.daemonDied(p) && !BUG:"},
