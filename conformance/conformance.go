@@ -1,4 +1,6 @@
 // Package conformance shows, with real processes and mounts, what driver faults do and how the broker cures them.
+//
+// It serves the csiward and faultdriver commands, and is not a Go API: only plugins/policy and plugins/module are.
 package conformance
 
 import (

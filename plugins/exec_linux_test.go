@@ -125,7 +125,7 @@ func TestAFailingProgramFinishesItsOtherCalls(t *testing.T) {
 	awaitDeath(t, pid)
 }
 
-func TestThePinHoldsForARestart(t *testing.T) {
+func TestThePinIsCheckedAtARestart(t *testing.T) {
 	var log logs
 	path := script(t, "exec "+unrulyProgram(t))
 	m := open(t, plugins.OpenExec, path, plugins.Options{Log: log.logger(), SHA256: fmt.Sprintf("%x", sha256.Sum256(read(t, path)))})
@@ -162,7 +162,7 @@ func TestAProgramDiesWithTheBroker(t *testing.T) {
 		program string
 		signal  syscall.Signal
 	}{
-		"frozen":           {unrulyProgram(t), syscall.SIGSTOP},
+		"stopped":          {unrulyProgram(t), syscall.SIGSTOP},
 		"behind a wrapper": {script(t, unrulyProgram(t)+"; exit"), 0},
 	} {
 		t.Run(name, func(t *testing.T) {

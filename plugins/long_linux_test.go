@@ -38,7 +38,7 @@ func TestAHungProgramFinishesItsOtherCalls(t *testing.T) {
 	awaitDeath(t, pid)
 }
 
-func TestAFrozenProgramIsKilledThoughItsCallerWent(t *testing.T) {
+func TestAStoppedProgramIsKilledThoughItsCallerWent(t *testing.T) {
 	var log logs
 	m := execHost.open(t, plugins.Options{Timeout: 2 * time.Second, Log: log.logger()})
 	pid := pidOf(t, m)

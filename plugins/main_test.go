@@ -135,9 +135,9 @@ func wantError(tb testing.TB, err error, words ...string) {
 	}
 }
 
-func eventually(tb testing.TB, what string, holds func() bool) {
+func eventually(tb testing.TB, what string, isTrue func() bool) {
 	tb.Helper()
-	for began := time.Now(); !holds(); time.Sleep(5 * time.Millisecond) {
+	for began := time.Now(); !isTrue(); time.Sleep(5 * time.Millisecond) {
 		if time.Since(began) > ample {
 			tb.Fatalf("never saw that %s", what)
 		}

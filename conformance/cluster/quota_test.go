@@ -51,7 +51,7 @@ func (t *trial) provisions(name string) bool {
 	return strings.Contains(strings.ToLower(out.stdout), "successfully acquired lease")
 }
 
-func TestAQuotaHoldsAcrossARolloutAndAChangeOfLeader(test *testing.T) {
+func TestAQuotaLastsAcrossARolloutAndAChangeOfLeader(test *testing.T) {
 	test.Parallel()
 	t := newTrial(test, "quota", true, spec{Controller: true})
 	manifests := t.quotaManifests()

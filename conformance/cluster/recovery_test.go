@@ -98,9 +98,9 @@ func (t *trial) startOf(name string) time.Time {
 }
 
 // momentWhen is await with a finer clock.
-func (t *trial) momentWhen(what string, holds func() bool) time.Time {
+func (t *trial) momentWhen(what string, isTrue func() bool) time.Time {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(50 * time.Millisecond) {
+	for deadline := time.Now().Add(patience); !isTrue(); time.Sleep(50 * time.Millisecond) {
 		t.expect(time.Now().Before(deadline), "gave up waiting until %s", what)
 	}
 	return time.Now()

@@ -116,24 +116,24 @@ func (t *trial) must(err error) {
 	}
 }
 
-func (t *trial) expect(holds bool, format string, args ...any) {
+func (t *trial) expect(isTrue bool, format string, args ...any) {
 	t.Helper()
-	if !holds {
+	if !isTrue {
 		t.must(fmt.Errorf(format, args...))
 	}
 }
 
-func (t *trial) await(what string, holds func() bool) {
+func (t *trial) await(what string, isTrue func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !holds(); time.Sleep(500 * time.Millisecond) {
+	for deadline := time.Now().Add(patience); !isTrue(); time.Sleep(500 * time.Millisecond) {
 		t.expect(time.Now().Before(deadline), "gave up waiting until %s", what)
 	}
 }
 
-func (t *trial) stays(what string, holds func() bool) {
+func (t *trial) stays(what string, isTrue func() bool) {
 	t.Helper()
 	for end := time.Now().Add(lasting); time.Now().Before(end); time.Sleep(500 * time.Millisecond) {
-		t.expect(holds(), "it did not stay so that %s", what)
+		t.expect(isTrue(), "it did not stay so that %s", what)
 	}
 }
 

@@ -213,7 +213,7 @@ func TestNoPodIsWorseOff(t *testing.T) {
 }
 
 // From outside, a tmpfs that was never filled looks the same as one that needs no filling.
-func TestATmpfsWhoseLaterStepAlwaysFailsStaysHeld(t *testing.T) {
+func TestATmpfsWhoseLaterStepAlwaysFailsStaysRefused(t *testing.T) {
 	t.Parallel()
 	chmodFails := story{use: writer, fault: lastingFaults(wording{text: "chmod failed"})[0], patience: 2}
 	for name, want := range map[string]struct {

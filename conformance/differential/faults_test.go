@@ -47,7 +47,7 @@ type fault struct {
 	// cues are set before the attach, and meanwhile runs beside the first pod's start.
 	cues      []cue.Cue
 	meanwhile func(context.Context, *life) error
-	// later happens once the first pod has had its turn. Then laterCues are set, for a republish to meet.
+	// later happens once the first pod has tried to start. Then laterCues are set, for a republish to meet.
 	later     func(context.Context, *life) error
 	laterCues []cue.Cue
 }

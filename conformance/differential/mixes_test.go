@@ -21,7 +21,7 @@ var (
 
 const (
 	livesPerMix = 10
-	// profilesPerMix play a mix beside generic. They take turns by the seed, so that a few mixes in a row meet them all.
+	// profilesPerMix play a mix beside generic. They rotate with the seed, so that a few mixes in a row meet them all.
 	profilesPerMix = 3
 )
 

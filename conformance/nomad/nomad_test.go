@@ -161,7 +161,7 @@ func driverOutlastsTheBroker(a *agent, _ bool) {
 }
 
 // killInPublish kills the agent when the driver has mounted the volume, and has not yet filled it.
-// The fault holds the publish until the cues are replaced.
+// The fault blocks the publish until the cues are replaced.
 func killInPublish(a *agent, name string, fault cue.Fault) app {
 	a.cue(cue.Cue{Fault: fault, Method: publish, For: time.Hour})
 	p := a.runApp(name)

@@ -20,7 +20,7 @@ import (
 	"github.com/csiward/csiward/conformance/internal/harness"
 )
 
-// giveUpAtDriver makes a call that the driver holds, and leaves it once the driver has it, as a caller that times out does.
+// giveUpAtDriver makes a call that the driver does not answer, and leaves it once the driver has it, as a caller that times out does.
 func (n *node) giveUpAtDriver(method string, call func(context.Context) error) {
 	n.t.Helper()
 	before := len(n.received().To(method))

@@ -149,13 +149,13 @@ func TestFailedPublishesShowEverywhereAndTheSuggestionPredictsTheCure(t *testing
 	n.diagnose()
 }
 
-func TestAFrozenDriverIsShownAndItsPodIsExplained(t *testing.T) {
+func TestAnUnresponsiveDriverIsShownAndItsPodIsExplained(t *testing.T) {
 	n := newExaminedNode(t, harness.BrokerSpec{Propagation: harness.HostToContainer})
 	pod := caller.Pod{Name: "pod-uid", Volume: n.volume("claim", caller.Volume{})}
 	n.must(n.driver.Signal(syscall.SIGSTOP))
 	started := begin(func() error { return n.kubelet.Mount(n.ctx, pod) })
 	// Nothing but the waiting call may bring this about, so doctor runs only afterwards.
-	n.wait("the gauge to show the frozen driver", func() bool { return n.gaugeIs("csiward_driver_unresponsive", 1) })
+	n.wait("the gauge to show the unresponsive driver", func() bool { return n.gaugeIs("csiward_driver_unresponsive", 1) })
 	n.awaitLogged("answers nothing", 1)
 	if status := n.command("status"); !hasLine(status, "NOT ANSWERING") || !hasLine(status, n.driver.Socket, " unresponsive ") {
 		t.Error(status)
@@ -173,7 +173,7 @@ func TestAFrozenDriverIsShownAndItsPodIsExplained(t *testing.T) {
 	}
 }
 
-func TestDoctorFindsADriverThatIsFrozenWhileIdleOrAway(t *testing.T) {
+func TestDoctorFindsADriverThatIsUnresponsiveWhileIdleOrAway(t *testing.T) {
 	n := newExaminedNode(t, harness.BrokerSpec{})
 	n.must(n.driver.Signal(syscall.SIGSTOP))
 	if _, kinds := n.examine(); !slices.Equal(kinds, []string{"driver-unresponsive"}) {

@@ -44,7 +44,7 @@ func (h *history) record(ctx context.Context, method string, request, reply any,
 	err := send(ctx, method, request, reply, conn, options...)
 
 	e.End, e.Code, e.Message = time.Now(), cue.Code(status.Code(err)), status.Convert(err).Message()
-	e.Mounted = err == nil && e.Path != "" && holdsVolume(e.Path)
+	e.Mounted = err == nil && e.Path != "" && hasVolume(e.Path)
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.exchanges[at] = e
@@ -54,9 +54,9 @@ func (h *history) record(ctx context.Context, method string, request, reply any,
 	return err
 }
 
-// holdsVolume reports whether the path is on another filesystem than its parent. No check of a
+// hasVolume reports whether the path is on another filesystem than its parent. No check of a
 // volume opens a file in it: a process that the test is starting would inherit that, and keep the mount busy.
-func holdsVolume(path string) bool {
+func hasVolume(path string) bool {
 	var self, parent unix.Stat_t
 	return unix.Stat(path, &self) == nil && unix.Stat(filepath.Dir(path), &parent) == nil && self.Dev != parent.Dev
 }

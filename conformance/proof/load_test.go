@@ -176,7 +176,7 @@ func (l *load) couldNotUndo(pod caller.Pod) bool {
 // end deletes a running pod, which must still have its volume and its data.
 func (l *load) end(pod caller.Pod) {
 	_, err := os.Stat(l.data(pod))
-	if !holdsVolume(l.node.kubelet.Target(pod)) || err != nil && pod.Volume.Mode != caller.ReadOnlyMany {
+	if !hasVolume(l.node.kubelet.Target(pod)) || err != nil && pod.Volume.Mode != caller.ReadOnlyMany {
 		l.harm("pod %s lost its volume (%v)", pod.Name, err)
 	}
 	l.delete(pod)

@@ -25,7 +25,7 @@ import (
 	"github.com/csiward/csiward/conformance/internal/harness"
 )
 
-// stuckAfter turns a held call into a failure. It is far above the 2 s that G11 gives,
+// stuckAfter turns a blocked call into a failure. It is far above the 2 s that G11 gives,
 // since the machine may be busy, and below every timeout that could free the call instead.
 const stuckAfter = 20 * time.Second
 
@@ -46,7 +46,7 @@ func withAndWithoutBroker(t *testing.T, driver harness.DriverSpec, broker harnes
 	}
 }
 
-// promptly runs a step that nothing may hold, and logs how long it took.
+// promptly runs a step that nothing may block, and logs how long it took.
 func (n *node) promptly(what string, step func(context.Context) error) {
 	n.t.Helper()
 	ctx, cancel := context.WithTimeout(n.ctx, stuckAfter)
@@ -87,7 +87,7 @@ func (n *node) sample(name string) float64 {
 	return value
 }
 
-func TestG11AnUnreadLogHoldsNothing(t *testing.T) {
+func TestG11AnUnreadLogBlocksNothing(t *testing.T) {
 	t.Parallel()
 	n := newNode(t)
 	n.startDriver(harness.DriverSpec{})

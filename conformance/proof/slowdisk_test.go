@@ -19,7 +19,7 @@ import (
 	"github.com/csiward/csiward/conformance/internal/harness"
 )
 
-func TestABrokerThatOnlyObservesHoldsNoOKForItsDeadStateDirectory(t *testing.T) {
+func TestABrokerThatOnlyObservesDelaysNoOKForItsDeadStateDirectory(t *testing.T) {
 	t.Parallel()
 	spec := enforcing("{profile: auto, mode: observe}")
 	withAndWithoutBroker(t, withHabits("noStage"), spec, func(n *node) {

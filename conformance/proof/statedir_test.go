@@ -353,8 +353,8 @@ func unreadableAtStart(n *diskNode) {
 	n.wantRecord(newcomer)
 }
 
-// holdPublish returns once the driver has the pod's first publish, and so its intent is on disk.
-func (n *diskNode) holdPublish(pod caller.Pod) (result func() error) {
+// blockPublish returns once the driver has the pod's first publish, and so its intent is on disk.
+func (n *diskNode) blockPublish(pod caller.Pod) (result func() error) {
 	n.t.Helper()
 	n.cue(cue.Cue{Fault: cue.Slow, Method: publish, For: time.Hour})
 	result = begin(func() error { return n.kubelet.Mount(n.ctx, pod) })
@@ -366,7 +366,7 @@ func frozenDuringAPublish(n *diskNode) {
 	n.startBroker(n.spec)
 	n.connect()
 	pod := inlinePod("under-way")
-	result := n.holdPublish(pod)
+	result := n.blockPublish(pod)
 	stored, err := os.ReadFile(filepath.Join(n.spec.StateDir, "journal.db"))
 	n.must(err)
 	thaw := n.freeze()
@@ -390,7 +390,7 @@ func crashWithinTheLease(n *diskNode) {
 	n.startBroker(n.spec)
 	n.connect()
 	pod := inlinePod("under-way")
-	result := n.holdPublish(pod)
+	result := n.blockPublish(pod)
 	thaw := n.freeze()
 	n.cue()
 	n.wait("the OK to be held", func() bool { return strings.Contains(n.broker.Output(), heldForLease) })

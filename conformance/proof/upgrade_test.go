@@ -106,14 +106,14 @@ func (n *node) halfMount(instance, method string) {
 	n.wait("a call to hang after its mount", func() bool {
 		time.Sleep(200 * time.Millisecond) // reading the log is costly
 		return slices.ContainsFunc(n.received().To(method), func(c calllog.Call) bool {
-			return c.Instance == instance && c.Running() && holdsVolume(c.Path)
+			return c.Instance == instance && c.Running() && hasVolume(c.Path)
 		})
 	})
 }
 
 func TestUpgradesByKillLoseNothing(t *testing.T) {
 	t.Parallel()
-	const nodes = 10 // each kill holds its volumes for the grace
+	const nodes = 10 // each kill blocks its volumes for the grace
 	var total tally
 	var cutOff atomic.Int64
 	sideBySide(t, nodes, func(t *testing.T) {

@@ -81,7 +81,7 @@ func unpacked(t *testing.T, archive []byte) (v1.Descriptor, v1.ImageIndex) {
 	return entry, must(top.ImageIndex(entry.Digest))
 }
 
-func TestEachArchitectureHoldsItsBinaryAndNothingElse(t *testing.T) {
+func TestEachArchitectureHasItsBinaryAndNothingElse(t *testing.T) {
 	programs := map[string][]byte{"amd64": program(elf.EM_X86_64, elf.PT_LOAD), "arm64": program(elf.EM_AARCH64, elf.PT_LOAD)}
 	_, index := unpacked(t, must(packed(t, "csiward:v1", programs["amd64"], programs["arm64"])))
 	if err := validate.Index(index); err != nil {

@@ -6,6 +6,8 @@ import (
 	"os"
 	"os/exec"
 	"syscall"
+
+	"github.com/csiward/csiward/internal/wait"
 )
 
 // Propagation is how a process's mounts relate to the node's, in the terms of a pod's volumeMounts.
@@ -74,14 +76,7 @@ func (r *Rig) Start(name string, argv []string, propagation Propagation) (*Proce
 func (p *Process) Signal(signal os.Signal) error { return p.cmd.Process.Signal(signal) }
 
 // Exited reports whether the process has ended.
-func (p *Process) Exited() bool {
-	select {
-	case <-p.exited:
-		return true
-	default:
-		return false
-	}
-}
+func (p *Process) Exited() bool { return wait.Closed(p.exited) }
 
 // Wait waits for the process to end, and returns an error unless it exited with 0.
 func (p *Process) Wait(ctx context.Context) error {

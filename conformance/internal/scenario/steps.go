@@ -20,6 +20,7 @@ import (
 	"github.com/csiward/csiward/conformance/internal/driver"
 	"github.com/csiward/csiward/conformance/internal/harness"
 	"github.com/csiward/csiward/conformance/internal/mounts"
+	"github.com/csiward/csiward/internal/wait"
 )
 
 const (
@@ -45,8 +46,7 @@ func fail(method string, code codes.Code, message string) cue.Cue {
 }
 
 func (t *trial) calls(method string) calllog.Calls {
-	calls := checked(t.rig.Calls())
-	return calls.To(method)
+	return checked(t.rig.Calls()).To(method)
 }
 
 func (t *trial) volume(claim string, wanted caller.Volume) caller.Volume {
@@ -167,14 +167,7 @@ func begin(call func() error) *pending {
 	return p
 }
 
-func (p *pending) done() bool {
-	select {
-	case <-p.finished:
-		return true
-	default:
-		return false
-	}
-}
+func (p *pending) done() bool { return wait.Closed(p.finished) }
 
 func (p *pending) result() error {
 	<-p.finished

@@ -19,7 +19,7 @@ type Redirection struct {
 	// Callers were pointed at the front socket, and Defaulted were given a flag for that.
 	Callers   []string `json:"callers"`
 	Defaulted []string `json:"defaulted,omitempty"`
-	// NoArgs has those that were given args to hold the flag: "absent", or how their null was written.
+	// NoArgs has those that were given args for the flag: "absent", or how their null was written.
 	NoArgs map[string]string `json:"noArgs,omitempty"`
 }
 

@@ -17,6 +17,7 @@ import (
 
 	"github.com/hashicorp/go-plugin"
 
+	"github.com/csiward/csiward/internal/wait"
 	"github.com/csiward/csiward/plugins/internal/contain"
 )
 
@@ -103,15 +104,6 @@ func (c *child) kill() {
 
 func (c *child) started() bool { return c.ID() != "" }
 
-func (c *child) hasExited() bool {
-	select {
-	case <-c.exited:
-		return true
-	default:
-		return false
-	}
-}
-
 // awaitExit gives a process that seems to be dying the time to do so.
 func (c *child) awaitExit(ctx context.Context) bool {
 	select {
@@ -119,7 +111,7 @@ func (c *child) awaitExit(ctx context.Context) bool {
 	case <-ctx.Done():
 	case <-time.After(2 * pipeGrace):
 	}
-	return c.hasExited()
+	return wait.Closed(c.exited)
 }
 
 // signalled may be called only after the child has exited.

@@ -14,6 +14,7 @@ import (
 	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/status"
 
+	"github.com/csiward/csiward/internal/wait"
 	"github.com/csiward/csiward/plugins/internal/contain"
 	"github.com/csiward/csiward/plugins/internal/rpc"
 	"github.com/csiward/csiward/plugins/policy"
@@ -31,15 +32,14 @@ type process struct {
 	decided atomic.Bool
 
 	mu      sync.Mutex
-	retired bool
-	failed  chan struct{}
+	retired chan struct{}
 	calls   sync.WaitGroup
 }
 
 func (p *process) admit() bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.retired || p.child.hasExited() {
+	if wait.Closed(p.retired) || wait.Closed(p.child.exited) {
 		return false
 	}
 	p.calls.Add(1)
@@ -50,9 +50,8 @@ func (p *process) admit() bool {
 func (p *process) retire() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if !p.retired {
-		p.retired = true
-		close(p.failed)
+	if !wait.Closed(p.retired) {
+		close(p.retired)
 	}
 }
 

@@ -106,7 +106,7 @@ func (m *Module) supervise() {
 	var backoff wait.Backoff
 	for p := m.current; p != nil; {
 		select {
-		case <-p.failed:
+		case <-p.retired:
 		case <-p.child.exited:
 			m.Log.Warn("restarting the module", p.exitError())
 		case <-m.Lifetime.Done():

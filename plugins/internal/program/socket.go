@@ -8,7 +8,7 @@ import (
 	"strconv"
 	"time"
 
-	"golang.org/x/sync/singleflight"
+	"github.com/csiward/csiward/internal/wait"
 )
 
 const (
@@ -108,21 +108,19 @@ func (d *socketDir) remove() {
 const dirWait = time.Second
 
 // dirChecks keeps a hung disk to one blocked thread for each directory.
-var dirChecks singleflight.Group
+var dirChecks = wait.NewGuard()
 
 // checkDir makes a directory, and fails if its disk does not take that write promptly.
 // The disk may have hung since the load, and calls wait for a program's restart.
 func checkDir(dir string) error {
-	checked := dirChecks.DoChan(dir, func() (any, error) {
+	_, err := wait.Guarded(dirChecks, dir, dirWait, func() (none struct{}, _ error) {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
-			return nil, err
+			return none, err
 		}
-		return nil, os.Chtimes(dir, time.Time{}, time.Now())
+		return none, os.Chtimes(dir, time.Time{}, time.Now())
 	})
-	select {
-	case result := <-checked:
-		return result.Err
-	case <-time.After(dirWait):
+	if errors.Is(err, wait.ErrNoAnswer) {
 		return fmt.Errorf("a write to %s did not finish within %s", dir, dirWait)
 	}
+	return err
 }

@@ -39,7 +39,7 @@ func (m *Module) start(ctx context.Context) (*process, *policy.Manifest, error) 
 		fmt.Errorf("the program did not start within the limit of %s; look for a hang in its init or configure, or %s", m.StartLimit, howToMake))
 	defer cancel()
 
-	p := &process{child: newChild(m.path, m.Log), began: time.Now(), failed: make(chan struct{})}
+	p := &process{child: newChild(m.path, m.Log), began: time.Now(), retired: make(chan struct{})}
 	p.client = plugin.NewClient(m.clientConfig(ctx, p.child, dir))
 	cancelKill := context.AfterFunc(ctx, p.child.kill)
 	manifest := &policy.Manifest{}

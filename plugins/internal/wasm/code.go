@@ -1,6 +1,7 @@
 package wasm
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -37,7 +38,7 @@ func compile(ctx context.Context, module []byte, cacheDir string, log *contain.L
 	if c == nil {
 		var err error
 		if c, err = compileInto(ctx, module, wazero.NewCompilationCache()); err != nil {
-			return nil, causeOr(ctx, fmt.Errorf("not a valid Wasm module (%s); copy it again, or %s", contain.Line(err.Error()), howToMake))
+			return nil, cmp.Or(context.Cause(ctx), fmt.Errorf("not a valid Wasm module (%s); copy it again, or %s", contain.Line(err.Error()), howToMake))
 		}
 	}
 	if cacheErr != nil {
@@ -48,14 +49,6 @@ func compile(ctx context.Context, module []byte, cacheDir string, log *contain.L
 		return nil, err
 	}
 	return c, nil
-}
-
-// causeOr prefers the reason that ctx ended, if it has, to err.
-func causeOr(ctx context.Context, err error) error {
-	if cause := context.Cause(ctx); cause != nil {
-		return cause
-	}
-	return err
 }
 
 // compileInto closes cache on failure. Otherwise closing the code does.

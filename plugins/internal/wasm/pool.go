@@ -24,7 +24,7 @@ const (
 type pool struct {
 	module        *Module
 	idle          chan *instance
-	changed       chan struct{}
+	changed       wait.Signal
 	live, waiting atomic.Int32
 	startErr      atomic.Pointer[error] // of the last start
 	// decided and failed count the decisions that ended well and badly.
@@ -32,14 +32,14 @@ type pool struct {
 }
 
 func newPool(m *Module, first *instance) *pool {
-	p := &pool{module: m, idle: make(chan *instance, maxInstances), changed: make(chan struct{}, 1)}
+	p := &pool{module: m, idle: make(chan *instance, maxInstances), changed: wait.NewSignal()}
 	p.add(first)
 	m.Go(p.startInstances)
 	return p
 }
 
 func (p *pool) take(ctx context.Context) (*instance, error) {
-	if err := causeOr(p.module.Lifetime, ctx.Err()); err != nil {
+	if err := cmp.Or(context.Cause(p.module.Lifetime), ctx.Err()); err != nil {
 		return nil, err
 	}
 	select {
@@ -54,7 +54,7 @@ func (p *pool) await(ctx context.Context) (*instance, error) {
 	// A callback, because leaving the select would lose the place in the queue.
 	ask := time.AfterFunc(growAfter, func() {
 		p.waiting.Add(1)
-		p.signal()
+		p.changed.Send()
 	})
 	defer func() {
 		if !ask.Stop() {
@@ -119,14 +119,7 @@ func (p *pool) add(in *instance) {
 func (p *pool) drop(in *instance) {
 	in.close()
 	p.live.Add(-1)
-	p.signal()
-}
-
-func (p *pool) signal() {
-	select {
-	case p.changed <- struct{}{}:
-	default:
-	}
+	p.changed.Send()
 }
 
 func (p *pool) needsInstance() bool {
@@ -139,10 +132,7 @@ func (p *pool) startInstances() {
 	var backoff wait.Backoff
 	for lifetime.Err() == nil {
 		if !p.needsInstance() {
-			select {
-			case <-p.changed:
-			case <-lifetime.Done():
-			}
+			p.changed.Await(lifetime, nil)
 			continue
 		}
 		in, _, err := p.module.start(lifetime)
