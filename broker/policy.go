@@ -29,12 +29,8 @@ type Cases struct {
 func (c Cases) Run(ctx context.Context) (Report, error) {
 	results, err := policytest.Run(ctx, c.Module, c.File, c.Only)
 	results.Verbose = c.Verbose
-	return casesReport{results}, err
+	return results, err
 }
-
-type casesReport struct{ policytest.Results }
-
-func (r casesReport) OK() bool { return r.Failed == 0 }
 
 // InspectPolicy reports what a module, named as in [Cases], says of itself
 // under these settings, which are YAML or empty. It runs the module, which logs

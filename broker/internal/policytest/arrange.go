@@ -38,9 +38,9 @@ func (s *caseRun) arrange(ctx context.Context) string {
 	} else if problem := s.arrangeFirst(ctx); problem != "" {
 		return s.Locate([]string{"facts", "history"}, problem).String()
 	}
-	if decoded := call.Decode(s.Method, encode(s.Request)); decoded != nil && s.Facts.HeldCalls > 0 {
+	if decoded, stated := s.Decoded(), s.Facts.Suspected; decoded != nil && stated.Calls > 0 {
 		count := suspicion.Open(s.core.Book, s.Now).For(new(evidence.Source{}.For(decoded)))
-		count.Keep(journal.Suspicion{Calls: s.Facts.HeldCalls, Since: s.Now().Add(-s.Facts.HeldFor)})
+		count.Keep(journal.Suspicion{Calls: int(stated.Calls), Since: s.Now().Add(-stated.For)})
 	}
 	s.arrangeDeaths()
 	if problem := s.arrangeNotes(); problem != "" {
@@ -51,21 +51,24 @@ func (s *caseRun) arrange(ctx context.Context) string {
 
 func (s *caseRun) arrangeOldRecords() {
 	old := s.Facts.OldRecords
-	for subject, leftMount := range old.LeftMount {
+	for subject, left := range map[method.Subject]cases.State{method.Stage: old.Staging, method.Publish: old.Target} {
+		if left == "" {
+			continue
+		}
 		decoded := call.Decode(s.SetUp(), encode(old.Request))
 		if decoded == nil {
 			return
 		}
 		r := decoded.Request
 		key := evidence.KeyOf(subject, r)
-		s.core.Book.Apply(key, journal.Assumed(journal.Record{Key: key, LeftMount: leftMount, Details: journal.Details{
+		s.core.Book.Apply(key, journal.Assumed(journal.Record{Key: key, LeftMount: left == cases.Mounted, Details: journal.Details{
 			StagingPath: r.StagingPath, AccessMode: r.AccessMode, AccessType: r.AccessType, FsType: r.FsType, VolumeContext: journal.ContextOf(r.VolumeContext),
 		}}))
 	}
 }
 
 func (s *caseRun) arrangeDeaths() {
-	decoded, lost := call.Decode(s.Method, encode(s.Request)), wire.Result{Delivery: policy.Delivery_LOST}
+	decoded, lost := s.Decoded(), wire.Result{Delivery: policy.Delivery_LOST}
 	if decoded == nil {
 		return
 	}
@@ -83,7 +86,7 @@ func (s *caseRun) arrangeDeaths() {
 
 // arrangePlaces changes only what the call states, since the rest follows from the calls before it.
 func (s *caseRun) arrangePlaces() {
-	decoded := call.Decode(s.Method, encode(s.Request))
+	decoded := s.Decoded()
 	if decoded == nil {
 		return
 	}
@@ -121,7 +124,7 @@ func (s *caseRun) setPlaces(r *policy.Request) {
 func (s *caseRun) arrangeFirst(ctx context.Context) (problem string) {
 	f, m, request := s.Facts, s.Method, s.Request
 	if setUp := s.SetUp(); setUp != nil {
-		m, request = setUp, f.LastRequest
+		m, request = setUp, f.LastRequest.Request
 	}
 	decoded := call.Decode(m, encode(request))
 	if decoded == nil {
@@ -130,7 +133,7 @@ func (s *caseRun) arrangeFirst(ctx context.Context) (problem string) {
 	r := decoded.Request
 	s.mountTable.set(r.StagingPath, cases.PathState{State: cases.Empty})
 	if m.Node && m.Subject != method.Stage && r.StagingPath != "" {
-		s.setUp(ctx, method.Find(policy.NodeStageVolume), request, f.Staged)
+		s.setUp(ctx, method.Find(policy.NodeStageVolume), request, !f.Unstaged)
 	}
 	for _, target := range f.LivePublishes {
 		publish, _ := csiyaml.Request(method.Find(policy.NodePublishVolume), request).(*csi.NodePublishVolumeRequest)
@@ -148,13 +151,13 @@ func (s *caseRun) arrangePast(ctx context.Context, m *method.Method, r *policy.R
 	case m.Subject == "":
 		s.mountTable.set(r.TargetPath, cases.PathState{State: cases.Mounted}) // as stats and expansion find it
 	case f.History == policy.History_REPEAT:
-		s.setUp(ctx, m, f.LastRequest, !f.LastSuccess.Never)
+		s.setUp(ctx, m, f.LastRequest.Request, !f.LastSuccess.Never)
 		if record := s.core.Book.Get(evidence.KeyOf(m.Subject, r)); record.Exists() {
 			record.Success.At, record.Pins = s.began.Add(-f.LastSuccess.Ago), f.Pinned
 			s.core.Book.Apply(record.Key, journal.Assumed(record))
 		}
 	case s.Method.Teardown():
-		s.setUp(ctx, m, f.LastRequest, false)
+		s.setUp(ctx, m, f.LastRequest.Request, false)
 	case f.History == policy.History_HISTORY_UNKNOWN && m.Node:
 		s.mountTable.set(evidence.KeyOf(m.Subject, r).Location, cases.PathState{State: cases.Filled})
 	}
@@ -189,7 +192,7 @@ func (s *caseRun) recordAttachments() {
 
 // checkHistory compares a stated history with the one that the core will find.
 func (s *caseRun) checkHistory(r *policy.Request) string {
-	if !s.Facts.HistoryStated || !s.Method.SetsUp() {
+	if s.Facts.StatedHistory == "" || !s.Method.SetsUp() {
 		return ""
 	}
 	key := evidence.KeyOf(s.Method.Subject, r)

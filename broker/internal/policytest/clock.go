@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/core/chain"
+	"github.com/csiward/csiward/broker/internal/core/facts"
 	"github.com/csiward/csiward/broker/internal/csi/call"
 	"github.com/csiward/csiward/broker/internal/policytest/cases"
 	"github.com/csiward/csiward/plugins"
@@ -65,8 +66,10 @@ func (p scriptedModule) ask(ctx context.Context, e *policy.Event, decide func(co
 	}
 	p.asked.events++
 	e = p.onCaseClock(e)
-	if p.allDeaths != nil && slices.ContainsFunc(p.Manifest().GetHooks(), func(h *policy.Hook) bool { return slices.Contains(h.GetFacts(), policy.Fact_DEATHS) }) {
-		e.Facts.Deaths = p.allDeaths
+	for _, fact := range facts.All {
+		if fact.In(&p.told) && slices.ContainsFunc(p.Manifest().GetHooks(), func(h *policy.Hook) bool { return slices.Contains(h.GetFacts(), fact.Fact) }) {
+			fact.Copy(e.Facts, &p.told)
+		}
 	}
 	// The caller's deadline is scripted too, and must not replace the module's real timeout.
 	d, err := decide(context.WithoutCancel(ctx), e)
@@ -85,7 +88,7 @@ func (p scriptedModule) ask(ctx context.Context, e *policy.Event, decide func(co
 func (s *caseRun) onCaseClock(e *policy.Event) *policy.Event {
 	shift := s.clock.start.UnixMilli() - s.began.UnixMilli()
 	e = e.CloneVT()
-	e.NowMs, e.Random = s.clock.now().UnixMilli(), s.Facts.Random
+	e.NowMs, e.Random = s.clock.now().UnixMilli(), uint64(s.Facts.Random) //nolint:gosec // any bits will do
 	move := func(ms *int64) {
 		if *ms != 0 {
 			*ms = min(*ms, s.began.UnixMilli()) + shift
@@ -124,8 +127,13 @@ func (s *caseRun) answering(a cases.Answer) {
 	if !s.enabled {
 		return
 	}
-	if a.AllDeaths != nil || a.Delivery == cases.Died {
-		s.allDeaths = a.AllDeaths
+	if a.Delivery == cases.Died {
+		s.told.Deaths = nil // the core counts this one itself
+	}
+	for _, fact := range facts.All {
+		if fact.In(&a.Told) {
+			fact.Copy(&s.told, &a.Told)
+		}
 	}
 	if s.clock.elapsed += a.Took; a.CallerLeaves {
 		s.transcript.add("the caller gives up")

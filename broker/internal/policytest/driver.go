@@ -136,7 +136,7 @@ func (d *driver) updateMounts(m *method.Method, body []byte, a cases.Answer) {
 	}
 	r := decoded.Request
 	path := evidence.KeyOf(m.Subject, r).Location
-	bind, brokenStage := d.mountTable.bindOf(r.StagingPath, d.of.Facts.Staged && d.of.Facts.Staging != nil && r.AccessType != policy.AccessType_BLOCK)
+	bind, brokenStage := d.mountTable.bindOf(r.StagingPath, !d.of.Facts.Unstaged && d.of.Facts.Staging != nil && r.AccessType != policy.AccessType_BLOCK)
 	switch now := d.mountTable.Look(path); {
 	case !now.Evidence:
 	case a.Leaves != nil:

@@ -7,7 +7,6 @@ import (
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/core/chain"
-	"github.com/csiward/csiward/broker/internal/csi/call"
 	"github.com/csiward/csiward/broker/internal/policytest/cases"
 	"github.com/csiward/csiward/broker/internal/state/journal"
 	"github.com/csiward/csiward/broker/internal/state/notes"
@@ -19,7 +18,7 @@ const otherVolume = "another volume: "
 
 // noteSubject is the volume or snapshot that the call is about.
 func (s *caseRun) noteSubject() notes.Subject {
-	if decoded := call.Decode(s.Method, encode(s.Request)); decoded != nil {
+	if decoded := s.Decoded(); decoded != nil {
 		return notes.SubjectOf(s.Method.Name, decoded.Request)
 	}
 	return notes.Subject{}
@@ -41,7 +40,7 @@ func (s *caseRun) arrangeNotes() (problem string) {
 	return ""
 }
 
-func (s *caseRun) setNotes(p chain.Policy, stated []cases.Note) error {
+func (s *caseRun) setNotes(p chain.Policy, stated []*cases.Note) error {
 	owner, now := notes.Owner{Policy: p.Name, Observed: p.Observe}, s.clock.start
 	defer func() { s.clock.start = now }()
 	s.core.Notes.Forget(owner)
@@ -51,7 +50,7 @@ func (s *caseRun) setNotes(p chain.Policy, stated []cases.Note) error {
 			of = notes.Subject{Kind: notes.Volume, ID: otherVolume + n.Key}
 		}
 		s.clock.start = now.Add(-n.Age)
-		if _, _, err := s.core.Notes.Apply(owner, of, []*policy.NoteChange{n.NoteChange}); err != nil {
+		if _, _, err := s.core.Notes.Apply(owner, of, []*policy.NoteChange{&n.NoteChange}); err != nil {
 			return err
 		}
 	}
@@ -74,7 +73,7 @@ func (v *checker) notes(expected []cases.Notes, got []*journal.Note) {
 		}
 		for _, n := range got {
 			var keep time.Duration
-			if slices.ContainsFunc(of.Notes, func(e cases.Note) bool { return e.Key == n.Key && e.KeepMs != 0 }) {
+			if slices.ContainsFunc(of.Notes, func(e *cases.Note) bool { return e.Key == n.Key && e.KeepMs != 0 }) {
 				keep = n.Expires.Sub(n.Set)
 			}
 			if of.Policy == "" || of.Policy == n.Policy {

@@ -72,8 +72,8 @@ type caseRun struct {
 	enabled bool
 	steps   []trace.Step
 	asked   asked
-	// allDeaths are the latest that the call has stated.
-	allDeaths []*policy.Death
+	// told has the latest that the call has stated of the facts that the policies get as they are.
+	told policy.Facts
 	// leave ends the caller's context.
 	leave context.CancelFunc
 }
@@ -111,7 +111,7 @@ func runCase(ctx context.Context, c *cases.Case, l loaded, log *transcript) Resu
 // makeCall makes the call itself.
 func (s *caseRun) makeCall(ctx context.Context) outcome {
 	s.driver.answers, s.driver.got, s.steps, s.asked = slices.Clone(s.Answers), nil, nil, asked{}
-	s.enabled, s.allDeaths = true, s.Facts.AllDeaths
+	s.enabled, s.told = true, s.Facts.Told
 	defer func() { s.enabled = false }()
 	ctx, s.leave = context.WithCancel(ctx)
 	defer s.leave()
@@ -128,11 +128,11 @@ func (s *caseRun) makeCall(ctx context.Context) outcome {
 type cluster struct{ caseRun *caseRun }
 
 func (c cluster) PersistentVolume(_ context.Context, _ string, confirm bool) (*policy.PersistentVolume, error) {
-	f := c.caseRun.Facts
-	if c.caseRun.enabled && (f.VolumeUnknown || f.VolumeUnconfirmed && confirm) {
+	v := c.caseRun.Facts.Volume
+	if c.caseRun.enabled && (v.Unknown || v.Unconfirmed && confirm) {
 		return nil, errors.New("the API server is away")
 	}
-	return f.PersistentVolume, nil
+	return v.PV, nil
 }
 
 // Attachments are the former node's, which are being deleted, and the others on record.

@@ -1,11 +1,8 @@
 package policytest
 
 import (
-	"fmt"
-	"strings"
-
 	"github.com/csiward/csiward/broker/internal/modules/catalog"
-	"github.com/csiward/csiward/internal/printable"
+	"github.com/csiward/csiward/internal/page"
 )
 
 // Results are those of one file, in its order.
@@ -50,50 +47,42 @@ func (r *Results) count() {
 	}
 }
 
-// lines is text for a terminal, in which each add makes exactly one printable line.
-type lines struct{ strings.Builder }
-
-func (l *lines) add(format string, args ...any) {
-	l.WriteString(printable.Line(fmt.Sprintf(format, args...)) + "\n")
-}
-
 func (r Result) details() string {
-	var text lines
+	var text page.Page
 	for i, f := range r.Failures {
 		if f.Expected == "" {
-			text.add("%s", f.What)
+			text.Line("%s", f.What)
 			continue
 		}
 		if i == 0 || r.Failures[i-1].What != f.What {
-			text.add("%s:", f.What)
+			text.Line("%s:", f.What)
 		}
-		text.add("  - expected  %s", f.Expected)
-		text.add("  + got       %s", f.Got)
+		text.Line("  - expected  %s", f.Expected)
+		text.Line("  + got       %s", f.Got)
 	}
 	if len(r.Transcript) > 0 {
-		text.add("what happens:")
+		text.Line("what happens:")
 	}
-	for _, line := range r.Transcript {
-		text.add("  %s", line)
-	}
+	text.Lines("  ", r.Transcript)
 	return text.String()
 }
 
+// OK reports whether every case has passed.
+func (r Results) OK() bool { return r.Failed == 0 }
+
 // Text renders the results for a terminal.
 func (r Results) Text() string {
-	var text lines
+	var text page.Page
 	for _, c := range r.Cases {
 		if c.Passed {
-			text.add("ok    %s", c.Name)
+			text.Line("ok    %s", c.Name)
 		} else {
-			text.add("FAIL  %s (%s:%d)", c.Name, r.File, c.Line)
+			text.Line("FAIL  %s (%s:%d)", c.Name, r.File, c.Line)
 		}
 		if !c.Passed || r.Verbose {
-			for line := range strings.Lines(c.Text) {
-				text.WriteString("      " + line)
-			}
+			text.Indent("      ", c.Text)
 		}
 	}
-	text.add("%s (%s): %d passed, %d failed", r.Module, r.Runtime, r.Passed, r.Failed)
+	text.Line("%s (%s): %d passed, %d failed", r.Module, r.Runtime, r.Passed, r.Failed)
 	return text.String()
 }

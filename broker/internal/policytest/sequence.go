@@ -32,7 +32,7 @@ func (s *caseRun) runCalls(ctx context.Context) Result {
 func (s *caseRun) repeat(ctx context.Context, c *cases.Case) (failures []Failure, story []string) {
 	s.Case, s.driver.of, s.driver.disk = c, c, nil
 	label := ""
-	for n := 1; n <= c.Times && len(failures) == 0 && ctx.Err() == nil; n++ {
+	for n := int64(1); n <= c.Times && len(failures) == 0 && ctx.Err() == nil; n++ {
 		var got outcome
 		if n == 1 {
 			s.advance(c.After)

@@ -110,7 +110,7 @@ func (s *caseRun) logEnd(result wire.Result) {
 	case s.asked.events > 0:
 	case s.named:
 		s.transcript.add("no policy is asked about this call")
-	case call.Decode(s.Method, encode(s.Request)) == nil:
+	case s.Decoded() == nil:
 		s.transcript.add("the policy is not asked: the request lacks a field that the CSI spec requires")
 	default:
 		s.transcript.add("the policy is not asked: none of its hooks fits this call and its outcome")

@@ -3,7 +3,6 @@ package policytest
 import (
 	"context"
 
-	"github.com/csiward/csiward/broker/internal/csi/call"
 	"github.com/csiward/csiward/broker/internal/node/mounts"
 	"github.com/csiward/csiward/broker/internal/watch"
 )
@@ -14,7 +13,7 @@ func (s *caseRun) watch(ctx context.Context) {
 	if len(s.Watch) == 0 {
 		return
 	}
-	target := call.Decode(s.Method, encode(s.Request)).Request.TargetPath
+	target := s.Decoded().Request.TargetPath
 	watcher := watch.New(watch.Config{Core: s.core, Kubelet: noKubelet{}, Observer: s})
 	watcher.Round(ctx)
 	for _, state := range s.Watch {

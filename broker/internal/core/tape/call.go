@@ -4,9 +4,12 @@ package tape
 
 import (
 	"bytes"
+	"reflect"
 	"slices"
 	"time"
 
+	"github.com/csiward/csiward/broker/internal/core/chain"
+	"github.com/csiward/csiward/broker/internal/core/facts"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/csi/wire"
 	"github.com/csiward/csiward/broker/internal/state/journal"
@@ -31,14 +34,12 @@ type Call struct {
 
 	Past            Past
 	Target, Staging Place
-	// Facts holds what the policies were told of the cluster and attachments, as a policy.Facts.
-	Facts []byte
+	// Told has the facts that hold for the whole call, and the others as they were before the first attempt.
+	Told Told
 	// VolumeUnknown is set if a policy needed the PV, and it could not be read.
 	VolumeUnknown bool
-	// Deaths are those that the policies were told of before the first attempt; nil if none asked.
-	Deaths []*policy.Death
-	// Notes has what each policy read of its notes when it was first asked.
-	Notes []Notes
+	// Own has the facts that each policy has for itself.
+	Own []Told
 
 	RPCs      []RPC
 	Decisions []Decision
@@ -86,10 +87,41 @@ type Place struct {
 	Elsewhere bool
 }
 
-// Notes is the fact that one policy read.
-type Notes struct {
+// Told is what policies were told of the facts that a replay could not derive; see [facts.Taped].
+type Told struct {
+	// Policy is empty for what all were told.
 	Policy string
-	Fact   []byte
+	// Asked has the facts that a policy asked for, which may have been absent.
+	Asked chain.Facts
+	// open is there while the call runs, and encoded afterwards.
+	open    *policy.Facts
+	encoded []byte
+}
+
+// Facts returns a copy of them.
+func (t Told) Facts() *policy.Facts {
+	f := &policy.Facts{}
+	_ = f.UnmarshalVT(t.encoded) // seal encoded it
+	return f
+}
+
+func (t *Told) keep(fact *facts.Declaration, from *policy.Facts) {
+	if t.open == nil {
+		t.open = &policy.Facts{}
+	}
+	t.Asked |= 1 << fact.Fact
+	fact.Copy(t.open, from)
+}
+
+func (t *Told) seal() {
+	t.encoded, _ = t.open.MarshalVT() // it never fails
+	t.open = nil
+}
+
+// same decodes what may differ only in order, since a map is encoded in any.
+func (t Told) same(other Told) bool {
+	return t.Policy == other.Policy && len(t.encoded) == len(other.encoded) &&
+		(bytes.Equal(t.encoded, other.encoded) || reflect.DeepEqual(t.Facts(), other.Facts()))
 }
 
 // RPC is one request to the driver, and its answer.
@@ -104,10 +136,8 @@ type RPC struct {
 	// Died is set if the instance that never answered is gone, and CallerLeft if the RPC's context had ended.
 	Died, CallerLeft bool
 	Leaves           Place
-	// Disk is what the policies were told of the disk afterwards, as a policy.Disk.
-	Disk []byte
-	// Deaths is as in Call, after this answer.
-	Deaths []*policy.Death
+	// Told has the facts that an attempt can change, as they were after this one.
+	Told Told
 
 	instance wire.InstanceID
 }
@@ -117,36 +147,29 @@ type Decision struct{ Policy, Action string }
 
 // repeats reports whether running c again would stand for other too.
 func (c *Call) repeats(other *Call) bool {
-	sameNotes := func(a, b Notes) bool { return a.Policy == b.Policy && bytes.Equal(a.Fact, b.Fact) }
 	return c.Method == other.Method && c.Code == other.Code && c.Secrets == other.Secrets && bytes.Equal(c.Request, other.Request) &&
 		c.Past.Succeeded.IsZero() == other.Past.Succeeded.IsZero() && c.Past.PassedBy == other.Past.PassedBy && c.Target == other.Target && c.Staging == other.Staging &&
-		bytes.Equal(c.Facts, other.Facts) && c.VolumeUnknown == other.VolumeUnknown && sameDeaths(c.Deaths, other.Deaths) &&
+		c.Told.same(other.Told) && c.VolumeUnknown == other.VolumeUnknown &&
 		c.Broken == other.Broken && slices.Equal(c.Bypassed, other.Bypassed) && c.BypassAll == other.BypassAll &&
 		slices.Equal(c.Decisions, other.Decisions) && slices.Equal(c.Refused, other.Refused) &&
-		slices.EqualFunc(c.RPCs, other.RPCs, sameRPC) && slices.EqualFunc(c.Notes, other.Notes, sameNotes)
+		slices.EqualFunc(c.RPCs, other.RPCs, sameRPC) && slices.EqualFunc(c.Own, other.Own, Told.same)
 }
 
 // sameRPC ignores what a read answers, such as the bytes in use, which differs each time.
 func sameRPC(a, b RPC) bool {
-	return a.Method == b.Method && a.Code == b.Code && a.Message == b.Message && a.Delivery == b.Delivery && a.Died == b.Died && sameDeaths(a.Deaths, b.Deaths) &&
-		a.Leaves == b.Leaves && bytes.Equal(a.Disk, b.Disk) && bytes.Equal(a.Request, b.Request) && (!a.Method.Changes() || bytes.Equal(a.Reply, b.Reply))
-}
-
-func sameDeaths(a, b []*policy.Death) bool {
-	return slices.EqualFunc(a, b, func(a, b *policy.Death) bool {
-		return a.AtMs == b.AtMs && a.Method == b.Method && a.Alone == b.Alone && a.Recovered == b.Recovered
-	})
+	return a.Method == b.Method && a.Code == b.Code && a.Message == b.Message && a.Delivery == b.Delivery && a.Died == b.Died &&
+		a.Leaves == b.Leaves && a.Told.same(b.Told) && bytes.Equal(a.Request, b.Request) && (!a.Method.Changes() || bytes.Equal(a.Reply, b.Reply))
 }
 
 func (c *Call) size() int {
-	const callOverhead, rpcOverhead, itemOverhead, deathSize = 768, 256, 48, 72
-	size := callOverhead + len(c.Request) + len(c.Facts) + len(c.Broken) + len(c.Message) + len(c.Reply) + len(c.Past.SetUp) + len(c.Past.AttachedAs) +
-		c.Target.size() + c.Staging.size() + itemOverhead*(len(c.Bypassed)+len(c.Decisions)+len(c.Refused)+len(c.Notes)) + deathSize*len(c.Deaths)
+	const callOverhead, rpcOverhead, itemOverhead = 768, 256, 64
+	size := callOverhead + len(c.Request) + len(c.Told.encoded) + len(c.Broken) + len(c.Message) + len(c.Reply) + len(c.Past.SetUp) + len(c.Past.AttachedAs) +
+		c.Target.size() + c.Staging.size() + itemOverhead*(len(c.Bypassed)+len(c.Decisions)+len(c.Refused)+len(c.Own))
 	for _, rpc := range c.RPCs {
-		size += rpcOverhead + len(rpc.Request) + len(rpc.Reply) + len(rpc.Message) + len(rpc.Disk) + rpc.Leaves.size() + deathSize*len(rpc.Deaths)
+		size += rpcOverhead + len(rpc.Request) + len(rpc.Reply) + len(rpc.Message) + len(rpc.Told.encoded) + rpc.Leaves.size()
 	}
-	for _, n := range c.Notes {
-		size += len(n.Fact)
+	for _, own := range c.Own {
+		size += len(own.encoded)
 	}
 	return size
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/core/chain"
 	"github.com/csiward/csiward/broker/internal/core/evidence"
+	"github.com/csiward/csiward/broker/internal/core/facts"
 	"github.com/csiward/csiward/broker/internal/core/trace"
 	"github.com/csiward/csiward/broker/internal/csi/call"
 	"github.com/csiward/csiward/broker/internal/csi/method"
@@ -29,7 +30,6 @@ type Take struct {
 
 	decoded *call.Call
 	call    *Call
-	facts   policy.Facts
 }
 
 // Start begins a take. c holds what is known before any policy is asked.
@@ -163,55 +163,49 @@ func (t *Take) describe(path string, state mounts.PathState) Place {
 	return place
 }
 
-// Saw records the facts of an event that neither the journal nor a look has shown.
+// Saw is Told for the facts that the event has.
 func (t *Take) Saw(policyName string, e *policy.Event) {
-	f := e.GetFacts()
-	t.probed(t.decoded.Request.TargetPath, f.GetTarget())
-	t.probed(t.decoded.Request.StagingPath, f.GetStaging())
-	if t.facts.PersistentVolume == nil {
-		t.facts.PersistentVolume = f.GetPersistentVolume()
-	}
-	if t.facts.Reported == nil {
-		t.facts.Reported = f.GetReported()
-	}
-	t.sawDisk(f.GetDisk())
-	if t.facts.Attachments == nil {
-		t.facts.Attachments = f.GetAttachments()
-	}
-	if notes := f.GetNotes(); notes != nil && !slices.ContainsFunc(t.call.Notes, func(n Notes) bool { return n.Policy == policyName }) {
-		fact, _ := notes.MarshalVT() // it never fails
-		t.call.Notes = append(t.call.Notes, Notes{policyName, fact})
-	}
-}
-
-// attempt returns the latest; nil before the first.
-func (t *Take) attempt() *RPC {
-	for i := len(t.call.RPCs) - 1; i >= 0; i-- {
-		if rpc := &t.call.RPCs[i]; rpc.Method == t.call.Method {
-			return rpc
+	var wanted chain.Facts
+	for _, fact := range facts.All {
+		if fact.In(e.Facts) {
+			wanted |= 1 << fact.Fact
 		}
 	}
-	return nil
+	t.Told(policyName, wanted, e.Facts)
 }
 
-// SawDeaths records what a policy that asked for them was told. Other volumes' calls have a part in that.
+// SawDeaths is Told for the deaths.
 func (t *Take) SawDeaths(deaths []*policy.Death) {
-	told := &t.call.Deaths
-	if rpc := t.attempt(); rpc != nil {
-		told = &rpc.Deaths
-	}
-	*told = append([]*policy.Death{}, deaths...)
+	t.Told("", 1<<policy.Fact_DEATHS, &policy.Facts{Deaths: deaths})
 }
 
-// sawDisk keeps a disk with the latest attempt, which may have mounted or grown it, or else with the facts before the call.
-func (t *Take) sawDisk(disk *policy.Disk) {
-	switch rpc := t.attempt(); {
-	case disk == nil:
-	case rpc != nil:
-		rpc.Disk, _ = disk.MarshalVT() // it never fails
-	default:
-		t.facts.Disk = disk
+// Told records those of the wanted facts that neither the journal nor a look has shown.
+func (t *Take) Told(policyName string, wanted chain.Facts, f *policy.Facts) {
+	c := t.call
+	t.probed(t.decoded.Request.TargetPath, f.GetTarget())
+	t.probed(t.decoded.Request.StagingPath, f.GetStaging())
+	for i := range facts.All {
+		switch fact := &facts.All[i]; {
+		case !wanted.Has(fact.Fact):
+		case fact.Taped == facts.OnceACall && fact.In(f) && !fact.In(c.Told.open):
+			c.Told.keep(fact, f)
+		case fact.Taped == facts.EachAttempt:
+			t.sinceAttempt().keep(fact, f)
+		case fact.Taped == facts.EachPolicy && fact.In(f) && !slices.ContainsFunc(c.Own, func(own Told) bool { return own.Policy == policyName }):
+			c.Own = append(c.Own, Told{Policy: policyName})
+			c.Own[len(c.Own)-1].keep(fact, f)
+		}
 	}
+}
+
+// sinceAttempt returns what was told since the latest attempt, or else before the first.
+func (t *Take) sinceAttempt() *Told {
+	for i := len(t.call.RPCs) - 1; i >= 0; i-- {
+		if rpc := &t.call.RPCs[i]; rpc.Method == t.call.Method {
+			return &rpc.Told
+		}
+	}
+	return &t.call.Told
 }
 
 func (t *Take) probed(path string, m *policy.Mount) {
@@ -254,8 +248,12 @@ func (t *Take) Finish(tape *Tape, volume string, end Ending) {
 	}
 	c.Code, c.Message, c.Succeeded = end.Result.Code(), end.Message, end.Succeeded
 	c.Reply = clean(c.Method.NewReply, end.Result.Body, secrets)
-	c.Facts, _ = t.facts.MarshalVT() // it never fails
+	c.Told.seal()
+	for i := range c.Own {
+		c.Own[i].seal()
+	}
 	for i, rpc := range c.RPCs {
+		c.RPCs[i].Told.seal()
 		c.RPCs[i].Died = rpc.Delivery == policy.Delivery_LOST && rpc.instance != "" && end.Instances.Gone(rpc.instance)
 	}
 	created := ""

@@ -46,3 +46,16 @@ func TestTheTapeIsBounded(t *testing.T) {
 		t.Errorf("the latest volume has %d calls", len(calls))
 	}
 }
+
+func TestRepeatsFoldWhateverOrderTheirLabelsAreEncodedIn(t *testing.T) {
+	var tape Tape
+	for range 100 {
+		c := taped(policy.NodePublishVolume, "same")
+		c.Told.open = &policy.Facts{PersistentVolume: &policy.PersistentVolume{Labels: map[string]string{"a": "1", "b": "2", "c": "3"}}}
+		c.Told.seal()
+		tape.add("id", "", c)
+	}
+	if calls, missing := tape.Calls("id"); len(calls) != 1 || missing != 0 {
+		t.Errorf("it has %d calls and misses %d", len(calls), missing)
+	}
+}

@@ -1,4 +1,4 @@
-// Package cases reads a policy's cases.yaml.
+// Package cases reads and writes a policy's cases.yaml.
 package cases
 
 import (
@@ -6,10 +6,12 @@ import (
 	"encoding/json"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	"gopkg.in/yaml.v3"
 
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
@@ -56,12 +58,12 @@ type Case struct {
 	Position int
 	// The call begins After the one before began, and is made Times, one Every so often.
 	After, Every time.Duration
-	Times        int
+	Times        int64
 	// Then are the other calls of a sequence. Only the first call has them.
 	Then []*Case
 
 	// sources holds the node that gave each key: the case, or the file.
-	sources map[string]*yamldoc.Node
+	sources entries
 	node    *yamldoc.Node
 }
 
@@ -113,9 +115,39 @@ func distinct(problems yamldoc.Problems) yamldoc.Problems {
 	return kept
 }
 
-// sharedKeys may stand at the top of the file, for the cases that lack them.
-func sharedKeys() []string {
-	return []string{"settings", "grants", "seesMounts", "timeout", "driver", "listen", "nodeName", "call", "deadline"}
+// sharedKeys may stand at the top of the file, for the cases that lack them. So may call.
+func (c *Case) sharedKeys(dir string) []key {
+	return []key{
+		declare("driver", &c.Driver, driver),
+		declare("seesMounts", &c.SeesMounts, form[bool]{flag.read, func(sees bool) *yaml.Node { return csiyaml.Plain(strconv.FormatBool(sees)) }}),
+		declare("listen", &c.Listen, text),
+		declare("nodeName", &c.NodeName, text),
+		declare("settings", &c.SettingsJSON, settings(dir)),
+		declare("grants", &c.Grants, listOf(convert(choice("grant", config.GrantNames()...), config.GrantNamed, config.GrantName))),
+		declare("timeout", &c.Timeout, duration.checked(func(n *yamldoc.Node, timeout time.Duration) {
+			if timeout == 0 {
+				n.Problem("leaves a decision no time; write a duration such as 250ms")
+			}
+		})),
+	}
+}
+
+// sharedNames also has the keys of a call that may be shared.
+func sharedNames() []string { return append(names(new(Case).sharedKeys("")), "call", "deadline") }
+
+// callKeys belong to one call, and so stand inside calls in a sequence. Each may depend on those before it.
+func (c *Case) callKeys() []key {
+	return []key{
+		declare("bypassed", &c.Bypassed, texts),
+		declare("bypassAll", &c.BypassAll, flag),
+		{name: "request", read: func(n *yamldoc.Node) { csiyaml.Fill(c.Request, n) }, write: func() *yaml.Node {
+			return csiyaml.Filled(csiyaml.Write(c.Request, csiyaml.Request(c.Method, nil)))
+		}},
+		{name: "facts", read: c.readFacts, write: func() *yaml.Node { return writeKeys(c.factKeys()) }},
+		declare("answers", &c.Answers, listOf(c.answer())),
+		declare("watch", &c.Watch, listOf(pathState).checked(c.checkWatch)),
+		{name: "expect", read: c.readExpect, write: func() *yaml.Node { return writeKeys(c.expectKeys()) }},
+	}
 }
 
 func readFile(root *yamldoc.Node, dir string) []*Case {
@@ -123,7 +155,7 @@ func readFile(root *yamldoc.Node, dir string) []*Case {
 		root.Problem("the file is a list; write cases: on a line above it")
 		return nil
 	}
-	shared := root.Fields(append(sharedKeys(), "cases")...)
+	shared := root.Fields(append(sharedNames(), "cases")...)
 	if shared["cases"].IsEmpty() {
 		cmp.Or(shared["cases"], root).Problem("the file has no cases, so it would test nothing; under cases: list at least one, with a name, a call and expect")
 	}
@@ -143,94 +175,87 @@ func readFile(root *yamldoc.Node, dir string) []*Case {
 	return all
 }
 
-func readCase(n, root *yamldoc.Node, shared map[string]*yamldoc.Node, dir string) *Case {
-	c := &Case{Line: n.Line(), Times: 1, node: n, sources: map[string]*yamldoc.Node{}}
-	keys := n.Fields(slices.Concat(sharedKeys(), callKeys(), []string{"name", "calls"})...)
-	for _, key := range sharedKeys() {
-		if keys[key] == nil && shared[key] != nil {
-			keys[key], c.sources[key] = shared[key], root
+func readCase(n, root *yamldoc.Node, shared entries, dir string) *Case {
+	c := &Case{
+		Line: n.Line(), Load: Load{SeesMounts: true, Timeout: defaultTimeout}, Driver: usualDriver(), Deadline: defaultDeadline, Times: 1,
+		node: n, sources: entries{},
+	}
+	found := n.Fields(slices.Concat(sharedNames(), names(c.callKeys()), []string{"name", "calls"})...)
+	for _, name := range sharedNames() {
+		if found[name] == nil && shared[name] != nil {
+			found[name], c.sources[name] = shared[name], root
 		}
 	}
-	if name, ok := keys["name"].Text(); strings.TrimSpace(name) != "" {
+	if name, ok := found["name"].Text(); strings.TrimSpace(name) != "" {
 		c.Name = strings.TrimSpace(name)
-	} else if ok || keys["name"] == nil {
+	} else if ok || found["name"] == nil {
 		n.Problem("has no name; add one that says what the case shows")
 	}
-	c.Load = readLoad(keys, dir)
-	c.Grants, c.Driver = readGrants(keys["grants"]), readDriver(keys["driver"])
-	c.Deadline = durationOr(keys["deadline"], defaultDeadline)
-	c.Listen, c.NodeName = textOr(keys["listen"], ""), textOr(keys["nodeName"], "")
-	switch invalid := keys["expect"].Get("invalid"); {
-	case keys["calls"] != nil:
-		c.readSequence(keys)
+	readEntries(found, append(c.sharedKeys(dir), c.deadline()))
+	switch invalid := found["expect"].Get("invalid"); {
+	case found["calls"] != nil:
+		c.readSequence(found)
 	case invalid != nil:
-		c.Expect = readInvalid(keys, invalid)
+		c.readInvalid(found, invalid)
 	default:
-		c.readCall(keys)
+		c.readCall(found)
 	}
 	return c
 }
 
-func (c *Case) readCall(keys map[string]*yamldoc.Node) {
-	if keys["call"] == nil {
+func (c *Case) deadline() key { return declare("deadline", &c.Deadline, span) }
+
+func (c *Case) readCall(found entries) {
+	if found["call"] == nil {
 		c.node.Problem("has no call; add one, such as call: NodePublishVolume")
 	}
-	if c.Method = readMethod(keys["call"]); c.Method == nil {
-		return
-	}
-	c.Request = csiyaml.Request(c.Method, nil)
-	csiyaml.Fill(c.Request, keys["request"])
-	c.Facts = c.readFacts(keys["facts"])
-	for _, item := range keys["answers"].Items() {
-		c.Answers = append(c.Answers, c.readAnswer(item))
-	}
-	for _, item := range keys["watch"].Items() {
-		c.Watch = append(c.Watch, readPathState(item))
-	}
-	if keys["watch"] != nil && c.Method.Name != policy.NodePublishVolume {
-		keys["watch"].Problem("says what becomes of a published mount; move it to a NodePublishVolume")
-	} else if body, _ := proto.Marshal(c.Request); keys["watch"] != nil && call.Decode(c.Method, body) == nil {
-		keys["watch"].Problem("has no mount to look at, since the request lacks its targetPath, volumeId or volumeCapability; give it those")
-	}
-	c.Bypassed, c.BypassAll = texts(keys["bypassed"]), boolOr(keys["bypassAll"], false)
-	if keys["expect"] != nil || c.Position == 0 {
-		c.Expect = c.readExpect(keys["expect"])
+	if c.Method = readMethod(found["call"]); c.Method != nil {
+		c.Request = csiyaml.Request(c.Method, nil)
+		readEntries(found, c.callKeys())
 	}
 }
 
-func readLoad(keys map[string]*yamldoc.Node, dir string) Load {
-	l := Load{SeesMounts: boolOr(keys["seesMounts"], true), Timeout: durationOr(keys["timeout"], defaultTimeout)}
-	if l.Timeout == 0 {
-		keys["timeout"].Problem("leaves a decision no time; write a duration such as 250ms")
+func (c *Case) checkWatch(n *yamldoc.Node, _ []*PathState) {
+	if c.Method.Name != policy.NodePublishVolume {
+		n.Problem("says what becomes of a published mount; move it to a NodePublishVolume")
+	} else if c.Decoded() == nil {
+		n.Problem("has no mount to look at, since the request lacks its targetPath, volumeId or volumeCapability; give it those")
 	}
-	if len(keys["settings"].Entries()) > 0 {
-		quoted, _ := json.Marshal(dir) //nolint:errchkjson // a string always marshals
-		l.SettingsJSON = strings.ReplaceAll(keys["settings"].JSON(), dirVariable, string(quoted[1:len(quoted)-1]))
-	}
-	return l
 }
 
-func readGrants(n *yamldoc.Node) []policy.Grant {
-	var grants []policy.Grant
-	for _, item := range n.Items() {
-		if word, ok := item.Word("grant", config.GrantNames()...); ok {
-			grants = append(grants, config.GrantNamed(word))
+// Decoded returns the request as the core decodes it, or nil if it lacks a field that the spec requires.
+func (c *Case) Decoded() *call.Call {
+	body, _ := proto.Marshal(c.Request) // a case's text is UTF-8
+	return call.Decode(c.Method, body)
+}
+
+func settings(dir string) form[string] {
+	return form[string]{func(n *yamldoc.Node) (string, bool) {
+		if len(n.Entries()) == 0 {
+			return "", false
 		}
-	}
-	return grants
+		quoted, _ := json.Marshal(dir) //nolint:errchkjson // a string always marshals
+		return strings.ReplaceAll(n.JSON(), dirVariable, string(quoted[1:len(quoted)-1])), true
+	}, text.write}
 }
 
-func readDriver(n *yamldoc.Node) *policy.Driver {
-	keys := n.Fields("name", "version", "pluginCapabilities", "controllerCapabilities", "groupControllerCapabilities", "nodeCapabilities")
-	capabilities := func(key, call string) []string {
-		reply := method.Find(call).NewReply().ProtoReflect().Descriptor()
-		return words(keys[key], "capability", csiyaml.Words(reply.Fields().ByName("capabilities").Message())...)
+func usualDriver() *policy.Driver { return &policy.Driver{Name: "csi.example.com", Version: "1.0.0"} }
+
+var driver = optional(usualDriver, func(d *policy.Driver) []key {
+	return []key{
+		declare("name", &d.Name, text),
+		declare("version", &d.Version, text),
+		declare("pluginCapabilities", &d.PluginCapabilities, capabilities(policy.GetPluginCapabilities)),
+		declare("controllerCapabilities", &d.ControllerCapabilities, capabilities(policy.ControllerGetCapabilities)),
+		declare("groupControllerCapabilities", &d.GroupControllerCapabilities, capabilities(policy.GroupControllerGetCapabilities)),
+		declare("nodeCapabilities", &d.NodeCapabilities, capabilities(policy.NodeGetCapabilities)),
 	}
-	return &policy.Driver{
-		Name: textOr(keys["name"], "csi.example.com"), Version: textOr(keys["version"], "1.0.0"),
-		PluginCapabilities:          capabilities("pluginCapabilities", policy.GetPluginCapabilities),
-		ControllerCapabilities:      capabilities("controllerCapabilities", policy.ControllerGetCapabilities),
-		GroupControllerCapabilities: capabilities("groupControllerCapabilities", policy.GroupControllerGetCapabilities),
-		NodeCapabilities:            capabilities("nodeCapabilities", policy.NodeGetCapabilities),
-	}
+})
+
+// capabilities are those that the method's reply can name. Others, of a newer spec, are not written.
+func capabilities(name string) form[[]string] {
+	known := csiyaml.Words(method.Find(name).NewReply().ProtoReflect().Descriptor().Fields().ByName("capabilities").Message())
+	return form[[]string]{listOf(choice("capability", known...)).read, func(all []string) *yaml.Node {
+		return texts.write(slices.DeleteFunc(slices.Clone(all), func(word string) bool { return !slices.Contains(known, word) }))
+	}}
 }

@@ -2,14 +2,15 @@ package cases
 
 import (
 	"cmp"
-	"math"
 	"time"
 
 	"google.golang.org/protobuf/proto"
+	"gopkg.in/yaml.v3"
 
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 	"github.com/csiward/csiward/broker/internal/core/chain"
 	"github.com/csiward/csiward/broker/internal/core/guard"
+	"github.com/csiward/csiward/broker/internal/core/tape"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/policytest/csiyaml"
 	"github.com/csiward/csiward/plugins/policy"
@@ -21,7 +22,7 @@ import (
 type Expect struct {
 	// Requests are all that the driver gets, in order.
 	Requests []Sent
-	Code     *policy.Code
+	Code     *Heard
 	Message  string
 	Reply    proto.Message
 	// Decisions are the actions of the decisions that are not empty.
@@ -38,132 +39,138 @@ type Expect struct {
 	Broken, Invalid string
 }
 
-// Sent is a request to the driver.
+func (c *Case) expectKeys() []key {
+	e := &c.Expect
+	return []key{
+		declare("decisions", &e.Decisions, statedList(decision).onOneLine()),
+		declare("refused", &e.Refused, statedList(choice("guarantee", "G2", "G3", "G4", "G5", "G6", "G7", "G8", guard.Limit))),
+		declare("broken", &e.Broken, part),
+		declare("requests", &e.Requests, statedList(form[Sent]{c.readRequest, c.writeRequest})),
+		declare("code", &e.Code, heard),
+		declare("message", &e.Message, part),
+		declare("reply", &e.Reply, reply(&c.Method)),
+		declare("reason", &e.Reason, part),
+		declare("waits", &e.Waits, statedList(span)),
+		declare("schedule", &e.Schedule, schedule),
+		declare("pause", &e.Pause, pause),
+		declare("notes", &e.Notes, notes("age", "elsewhere")),
+		declare("counts", &e.Counts, statedList(text)),
+		declare("invalid", &e.Invalid, part),
+	}
+}
+
+func (c *Case) readExpect(n *yamldoc.Node) {
+	if n == nil && c.Position > 0 {
+		return // another call of the sequence has one
+	}
+	if n.IsEmpty() {
+		cmp.Or(n, c.node).Problem("expects nothing, so it could not fail; under expect: give at least one of requests, code, message and reply")
+	}
+	readKeys(n, c.expectKeys())
+}
+
+func (c *Case) readInvalid(found entries, invalid *yamldoc.Node) {
+	for _, other := range append([]*yamldoc.Node{found["request"], found["facts"], found["answers"]}, found["expect"].Entries()...) {
+		if other != nil && other != invalid {
+			other.Problem("has no use beside invalid, since a policy that does not load gets no call; remove one of them")
+		}
+	}
+	c.Expect.Invalid, _ = part.read(invalid)
+}
+
+// part is text that another must contain.
+var part = text.checked(func(n *yamldoc.Node, words string) {
+	if words == "" {
+		n.Problem("is empty, and every text holds that; write some of the words expected")
+	}
+})
+
+// Heard is the caller's code. A replay writes the Comment beside it.
+type Heard struct {
+	policy.Code
+	Comment string
+}
+
+var heard = form[*Heard]{func(n *yamldoc.Node) (*Heard, bool) {
+	c, ok := code().read(n)
+	return &Heard{Code: c}, ok
+}, func(h *Heard) *yaml.Node {
+	n := code().write(h.Code)
+	n.LineComment = h.Comment
+	return n
+}}
+
+// Decision is an expected decision's action, and who makes it if the case says.
+type Decision = tape.Decision
+
+var action = choice("action", chain.Edit, chain.Reject, chain.Answer, chain.Schedule, chain.SendEach, chain.Undo, chain.Restage,
+	chain.Retry, chain.ReplaceError, chain.Fail, chain.EditReply, chain.Pause, chain.Evict, chain.Hint, chain.Report)
+
+// decision is an action, or a mapping from a policy's name to one.
+var decision = form[Decision]{func(n *yamldoc.Node) (d Decision, ok bool) {
+	if n.IsMapping() && len(n.Entries()) == 1 {
+		n = n.Entries()[0]
+		d.Policy = n.Key()
+	}
+	d.Action, ok = action.read(n)
+	return d, ok
+}, func(d Decision) *yaml.Node { return csiyaml.Entries(map[string]string{d.Policy: d.Action}) }}
+
+// Sent is a request to the driver. A replay writes only the method of one without a Request.
 type Sent struct {
 	Method  *method.Method
 	Request proto.Message
 }
 
-func readInvalid(keys map[string]*yamldoc.Node, invalid *yamldoc.Node) Expect {
-	for _, other := range append([]*yamldoc.Node{keys["request"], keys["facts"], keys["answers"]}, keys["expect"].Entries()...) {
-		if other != nil && other != invalid {
-			other.Problem("has no use beside invalid, since a policy that does not load gets no call; remove one of them")
-		}
-	}
-	return Expect{Invalid: readPart(invalid)}
-}
-
-func (c *Case) readExpect(n *yamldoc.Node) Expect {
-	if n.IsEmpty() {
-		cmp.Or(n, c.node).Problem("expects nothing, so it could not fail; under expect: give at least one of requests, code, message and reply")
-	}
-	keys := n.Fields("requests", "code", "message", "reply", "decisions", "reason", "waits", "schedule", "pause", "notes", "counts", "refused", "broken", "invalid")
-	e := Expect{
-		Message: readPart(keys["message"]), Reason: readPart(keys["reason"]), Broken: readPart(keys["broken"]),
-		Requests: readList(keys["requests"], c.readRequest),
-		Waits:    readList(keys["waits"], func(n *yamldoc.Node) time.Duration { return durationOr(n, 0) }),
-		Schedule: readSchedule(keys["schedule"]), Pause: readPause(keys["pause"]),
-		Decisions: readList(keys["decisions"], decisionOf(wordOf("action", chain.Edit, chain.Reject, chain.Answer, chain.Schedule, chain.SendEach,
-			chain.Undo, chain.Restage, chain.Retry, chain.ReplaceError, chain.Fail, chain.EditReply, chain.Pause, chain.Evict, chain.Hint, chain.Report))),
-		Notes: readNotes(keys["notes"]), Counts: readList(keys["counts"], func(n *yamldoc.Node) string { return textOr(n, "") }),
-		Refused: readList(keys["refused"], wordOf("guarantee", "G2", "G3", "G4", "G5", "G6", "G7", "G8", guard.Limit)),
-	}
-	if code, ok := readCode(keys["code"]); ok {
-		e.Code = &code
-	}
-	if keys["reply"] != nil {
-		e.Reply = c.Method.NewReply()
-		csiyaml.Fill(e.Reply, keys["reply"])
-	}
-	return e
-}
-
-// readPart reads text that another must hold.
-func readPart(n *yamldoc.Node) string {
-	text, ok := n.Text()
-	if ok && text == "" {
-		n.Problem("is empty, and every text holds that; write some of the words expected")
-	}
-	return text
-}
-
-// readList returns nil only for a key that is absent.
-func readList[T any](n *yamldoc.Node, read func(*yamldoc.Node) T) []T {
-	if n == nil {
-		return nil
-	}
-	if !n.IsSet() {
-		n.Problem("has no value; write [] for none, or remove it")
-	}
-	list := []T{}
-	for _, item := range n.Items() {
-		list = append(list, read(item))
-	}
-	return list
-}
-
-func wordOf(noun string, valid ...string) func(*yamldoc.Node) string {
-	return func(n *yamldoc.Node) string {
-		word, _ := n.Word(noun, valid...)
-		return word
-	}
-}
-
 // readRequest starts from the caller's request, so that an edit which the case
 // does not name fails it.
-func (c *Case) readRequest(n *yamldoc.Node) Sent {
+func (c *Case) readRequest(n *yamldoc.Node) (Sent, bool) {
 	named := n.Get("call")
 	if !n.IsMapping() && !isWord(n, "unchanged") {
 		named = n
-		if text, ok := n.Text(); !ok {
-			return Sent{}
-		} else if _, near := yamldoc.Nearest(text, method.Names()); !near {
-			n.Problem("%s is not a request; write unchanged, a method's name, or the fields that differ from the caller's", yamldoc.Quote(text))
-			return Sent{}
+		if word, ok := n.Text(); !ok {
+			return Sent{}, false
+		} else if _, near := yamldoc.Nearest(word, method.Names()); !near {
+			n.Problem("%s is not a request; write unchanged, a method's name, or the fields that differ from the caller's", yamldoc.Quote(word))
+			return Sent{}, false
 		}
 	}
-	m := cmp.Or(c.readSent(named), c.Method)
+	m, _ := c.sent().read(named)
+	m = cmp.Or(m, c.Method)
 	s := Sent{Method: m, Request: csiyaml.Request(m, c.Request)}
 	if m != c.Method && m.SetsUp() {
-		s.Request = csiyaml.Request(m, c.Facts.LastRequest)
+		s.Request = csiyaml.Request(m, c.Facts.LastRequest.Request)
 	}
 	if n.IsMapping() {
 		csiyaml.Fill(s.Request, n, "call")
 	}
-	return s
+	return s, true
 }
 
-func readSchedule(n *yamldoc.Node) *policy.Schedule {
-	if n == nil {
-		return nil
+func (c *Case) writeRequest(s Sent) *yaml.Node {
+	if s.Request == nil {
+		return c.sent().write(s.Method)
 	}
-	keys := n.Fields("outlive", "priority", "queues", "awaitDevice", "keepReply", "pageSize", "delay")
-	s := &policy.Schedule{OutliveMs: durationOr(keys["outlive"], 0).Milliseconds(), Priority: readInt32(keys["priority"])}
-	s.AwaitDevice, s.PageBytes = textOr(keys["awaitDevice"], ""), readSize(keys["pageSize"])
-	s.KeepReplyMs, s.DelayMs = durationOr(keys["keepReply"], 0).Milliseconds(), durationOr(keys["delay"], 0).Milliseconds()
-	for _, item := range keys["queues"].Items() {
-		keys := item.Fields("key", "concurrency", "reserved", "perSecond", "slot")
-		q := &policy.Queue{Key: textOr(keys["key"], ""), Concurrency: readInt32(keys["concurrency"]), Reserved: readInt32(keys["reserved"])}
-		q.PerSecond, _ = keys["perSecond"].Number()
-		q.SlotMs = durationOr(keys["slot"], 0).Milliseconds()
-		s.Queues = append(s.Queues, q)
-	}
-	return s
+	n := csiyaml.Write(s.Request, csiyaml.Request(s.Method, c.Request))
+	csiyaml.Set(n, "call", c.sent().write(s.Method))
+	return cmp.Or(csiyaml.Filled(n), csiyaml.Plain("unchanged"))
 }
 
-func readPause(n *yamldoc.Node) *policy.Pause {
-	if n == nil {
-		return nil
+var schedule = optional(nil, func(s *policy.Schedule) []key {
+	return []key{
+		declare("outlive", &s.OutliveMs, millis), declare("priority", &s.Priority, small), declare("queues", &s.Queues, listOf(queue)),
+		declare("awaitDevice", &s.AwaitDevice, text), declare("keepReply", &s.KeepReplyMs, millis),
+		declare("pageSize", &s.PageBytes, size), declare("delay", &s.DelayMs, millis),
 	}
-	keys := n.Fields("key", "for")
-	return &policy.Pause{Key: textOr(keys["key"], ""), ForMs: durationOr(keys["for"], 0).Milliseconds()}
-}
+})
 
-func readInt32(n *yamldoc.Node) int32 {
-	value, _ := n.Int()
-	if value < math.MinInt32 || value > math.MaxInt32 {
-		n.Problem("is too large; write a number up to %d", math.MaxInt32)
-		return 0
+var queue = optional(nil, func(q *policy.Queue) []key {
+	return []key{
+		declare("key", &q.Key, text), declare("concurrency", &q.Concurrency, small), declare("reserved", &q.Reserved, small),
+		declare("perSecond", &q.PerSecond, fraction), declare("slot", &q.SlotMs, millis),
 	}
-	return int32(value)
-}
+})
+
+var pause = optional(nil, func(p *policy.Pause) []key {
+	return []key{declare("key", &p.Key, text), declare("for", &p.ForMs, millis)}
+})

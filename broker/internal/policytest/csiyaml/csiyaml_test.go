@@ -60,7 +60,7 @@ func TestTimeTakesTheUsualFormsButNeedsAZone(t *testing.T) {
 		"2026-01-31T08:00:00": false, "2026-01-31": false, "31/01/2026 08:00:00Z": false,
 	} {
 		doc := yamldoc.Parse("test", []byte(text))
-		if got := csiyaml.Time(doc.Root); (doc.Err() == nil) != valid || valid && got.Unix() != 1769846400 {
+		if got, _ := csiyaml.Time(doc.Root); (doc.Err() == nil) != valid || valid && got.Unix() != 1769846400 {
 			t.Errorf("%s: got %s, %v", text, got, doc.Err())
 		}
 	}

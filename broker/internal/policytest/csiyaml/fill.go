@@ -95,8 +95,9 @@ func setMessage(m protoreflect.Message, n *yamldoc.Node) {
 			setWord(m, word)
 		}
 	case n.IsScalar() && name == "google.protobuf.Timestamp":
+		at, _ := Time(n)
 		proto.Reset(m.Interface())
-		proto.Merge(m.Interface(), timestamppb.New(Time(n)))
+		proto.Merge(m.Interface(), timestamppb.New(at))
 	case n.IsScalar() && strings.HasPrefix(string(name), "google.protobuf."):
 		setField(m, m.Descriptor().Fields().ByName("value"), n) // the spec's others are wrappers
 	default:
@@ -104,9 +105,9 @@ func setMessage(m protoreflect.Message, n *yamldoc.Node) {
 	}
 }
 
-// Time reads a date and a time with its zone. It is zero for an absent node.
-func Time(n *yamldoc.Node) time.Time {
-	value, _ := yamldoc.As(n, "a time with its zone; write it as in 2026-01-31T08:00:00Z", func(text string) (time.Time, bool) {
+// Time reads a date and a time with its zone.
+func Time(n *yamldoc.Node) (time.Time, bool) {
+	return yamldoc.As(n, "a time with its zone; write it as in 2026-01-31T08:00:00Z", func(text string) (time.Time, bool) {
 		text = strings.ReplaceAll(strings.Replace(strings.ToUpper(text), "T", " ", 1), " ", "")
 		for _, zone := range []string{"Z07:00", "Z0700", "Z07"} {
 			if t, err := time.Parse("2006-01-0215:04:05"+zone, text); err == nil {
@@ -115,7 +116,21 @@ func Time(n *yamldoc.Node) time.Time {
 		}
 		return time.Time{}, false
 	})
-	return value
+}
+
+// Size reads a number of bytes.
+func Size(n *yamldoc.Node) (int64, bool) {
+	return yamldoc.As(n, "a size; write it as in 4096 or 10Gi", policy.ParseSize)
+}
+
+// Int32 reads a whole number that fits.
+func Int32(n *yamldoc.Node) (int32, bool) {
+	value, ok := n.Int()
+	if value < math.MinInt32 || value > math.MaxInt32 {
+		n.Problem("is too large; write a number up to %d", math.MaxInt32)
+		return 0, false
+	}
+	return int32(value), ok
 }
 
 func scalar(field protoreflect.FieldDescriptor, n *yamldoc.Node) (protoreflect.Value, bool) {
@@ -125,18 +140,14 @@ func scalar(field protoreflect.FieldDescriptor, n *yamldoc.Node) (protoreflect.V
 		return protoreflect.ValueOfBool(value), ok
 	case protoreflect.Int64Kind:
 		if strings.HasSuffix(string(field.Name()), "_bytes") {
-			value, ok := yamldoc.As(n, "a size; write it as in 4096 or 10Gi", policy.ParseSize)
+			value, ok := Size(n)
 			return protoreflect.ValueOfInt64(value), ok
 		}
 		value, ok := n.Int()
 		return protoreflect.ValueOfInt64(value), ok
 	case protoreflect.Int32Kind:
-		value, ok := n.Int()
-		if value < math.MinInt32 || value > math.MaxInt32 {
-			n.Problem("is too large; write a number up to %d", math.MaxInt32)
-			return protoreflect.Value{}, false
-		}
-		return protoreflect.ValueOfInt32(int32(value)), ok
+		value, ok := Int32(n)
+		return protoreflect.ValueOfInt32(value), ok
 	case protoreflect.EnumKind:
 		word, ok := n.Word("value", valueNames(field.Enum())...)
 		if !ok {

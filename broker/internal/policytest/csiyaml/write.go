@@ -4,6 +4,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
@@ -34,6 +35,30 @@ func Text(text string) *yaml.Node {
 	n := &yaml.Node{Kind: yaml.ScalarNode, Tag: "!!str", Value: text}
 	if printable.Line(text) != text || text == "<<" {
 		n.Style = yaml.DoubleQuotedStyle
+	}
+	return n
+}
+
+// Stated is Text for a value that is left out if it is empty.
+func Stated(text string) *yaml.Node {
+	if text == "" {
+		return nil
+	}
+	return Text(strings.ToValidUTF8(text, "\uFFFD"))
+}
+
+// Filled returns nil for a list or a mapping with nothing in it.
+func Filled(n *yaml.Node) *yaml.Node {
+	if n == nil || len(n.Content) == 0 {
+		return nil
+	}
+	return n
+}
+
+// OneLine has a list or a mapping, if there is one, written on one line.
+func OneLine(n *yaml.Node) *yaml.Node {
+	if n != nil {
+		n.Style = yaml.FlowStyle
 	}
 	return n
 }

@@ -1,19 +1,17 @@
 package replay
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strings"
 	"time"
 
 	"google.golang.org/protobuf/proto"
-	"gopkg.in/yaml.v3"
 
 	"github.com/csiward/csiward/broker/internal/core/tape"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/csi/redact"
-	y "github.com/csiward/csiward/broker/internal/policytest/csiyaml"
+	"github.com/csiward/csiward/broker/internal/policytest/cases"
 	"github.com/csiward/csiward/broker/internal/state/journal"
 	"github.com/csiward/csiward/internal/printable"
 	"github.com/csiward/csiward/plugins/policy"
@@ -27,45 +25,37 @@ const (
 	shownText  = 200
 )
 
-// sequence is what the earlier calls of a case have settled.
+// sequence is what the earlier calls of a case have led to.
 type sequence struct {
 	// last is when the call before began; zero for the first.
 	last time.Time
 	// secrets has, for each method, the different secrets that it came with.
 	secrets map[*method.Method][]string
-	// stage is the latest stage that succeeded, which a restage repeats.
-	stage proto.Message
-	// places are those that the calls were about, and died is set once the driver has.
+	// places are those that the calls were about.
 	places map[journal.Key]bool
-	died   bool
+	// staged is set once a stage has succeeded, which a restage repeats, and died once the driver has.
+	staged, died bool
 }
 
-func (s *sequence) writeCall(c tape.Call) *yaml.Node {
-	n, mask := y.Mapping(), s.maskFor(c)
-	request := decode(c.Method.NewRequest(), c.Request, mask)
-	y.Set(n, "call", y.Plain(c.Method.Name))
-	times, every := min(c.Times, maxTimes), c.Last.Sub(c.Began)/time.Duration(max(c.Times-1, 1))
-	c.Began = c.Began.Add(every * time.Duration(c.Times-times))
+func (s *sequence) next(c tape.Call) *cases.Case {
+	mask := s.maskFor(c)
+	next := &cases.Case{
+		Method: c.Method, Request: decode(c.Method.NewRequest(), c.Request, mask), Deadline: c.Deadline, Bypassed: c.Bypassed, BypassAll: c.BypassAll,
+	}
+	if times := min(c.Times, maxTimes); times > 1 {
+		next.Times, next.Every = int64(times), c.Last.Sub(c.Began)/time.Duration(c.Times-1)
+		c.Began = c.Began.Add(next.Every * time.Duration(c.Times-times))
+	}
 	if !s.last.IsZero() {
-		y.Set(n, "after", duration(c.Began.Sub(s.last)))
+		next.After = c.Began.Sub(s.last)
 	}
-	if times > 1 {
-		y.Set(n, "times", number(int64(times)))
-		y.Set(n, "every", duration(every))
+	next.Facts = s.facts(c)
+	for _, rpc := range c.RPCs {
+		next.Answers = append(next.Answers, s.answer(rpc))
 	}
-	y.Set(n, "deadline", cmp.Or(duration(c.Deadline), y.Plain("0s")))
-	y.Set(n, "bypassed", texts(c.Bypassed))
-	y.Set(n, "bypassAll", flag(c.BypassAll))
-	y.Set(n, "request", filled(y.Write(request, y.Request(c.Method, nil))))
-	y.Set(n, "facts", filled(s.writeFacts(c)))
-	if len(c.RPCs) > 0 {
-		y.Set(n, "answers", listOf(c.RPCs, func(rpc tape.RPC) *yaml.Node { return s.writeAnswer(c.Method, rpc) }))
-	}
-	y.Set(n, "expect", s.writeExpect(c, request, mask))
-	if s.last = c.Last; c.Method.Name == policy.NodeStageVolume && c.Succeeded {
-		s.stage = request
-	}
-	return n
+	next.Expect = s.expect(c, next.Request, mask)
+	s.last, s.staged = c.Last, s.staged || c.Method.Name == policy.NodeStageVolume && c.Succeeded
+	return next
 }
 
 // maskFor numbers the masks of secrets that have changed, so that a policy is told of the change again.
@@ -101,84 +91,52 @@ func masked(key, value string) string {
 	return none.Scrub(value)
 }
 
-// code is Unknown for a number that gRPC does not define.
-func code(c policy.Code) *yaml.Node {
-	if _, known := policy.Code_name[int32(c)]; !known {
-		c = policy.Code_UNKNOWN
+func (s *sequence) answer(rpc tape.RPC) cases.Answer {
+	s.died = s.died || rpc.Died
+	told := s.told(rpc.Told)
+	a := cases.Answer{
+		To: rpc.Method, Delivery: cases.Answered, Code: rpc.Code, Message: rpc.Message,
+		Leaves: pathState(rpc.Leaves), Told: *told, Disk: told.Disk, CallerLeaves: rpc.CallerLeft,
 	}
-	return y.Plain(c.String())
-}
-
-func (s *sequence) writeAnswer(to *method.Method, rpc tape.RPC) *yaml.Node {
-	n := y.Mapping()
-	if rpc.Method != to {
-		y.Set(n, "to", y.Plain(rpc.Method.Name))
-	}
-	y.Set(n, "code", code(rpc.Code))
-	y.Set(n, "message", text(rpc.Message))
 	switch {
 	case rpc.Died:
-		y.Set(n, "delivery", y.Plain("died"))
-	case rpc.Delivery == policy.Delivery_LOST, rpc.Delivery == policy.Delivery_UNSENT:
-		y.Set(n, "delivery", y.Plain(strings.ToLower(rpc.Delivery.String())))
+		a.Delivery = cases.Died
+	case rpc.Delivery == policy.Delivery_LOST:
+		a.Delivery = cases.Lost
+	case rpc.Delivery == policy.Delivery_UNSENT:
+		a.Delivery = cases.Unsent
 	case rpc.Code == policy.Code_OK && rpc.Method.NewReply().ProtoReflect().Descriptor().Fields().Len() > 0:
-		y.Set(n, "reply", writeReply(rpc.Method, rpc.Reply))
+		a.Reply = decode(rpc.Method.NewReply(), rpc.Reply, redact.Mask)
 	}
 	if rpc.Took >= slowAnswer {
-		y.Set(n, "took", duration(rpc.Took))
+		a.Took = rpc.Took
 	}
-	s.died = s.died || rpc.Died
-	y.Set(n, "allDeaths", s.writeDeaths(rpc.Deaths))
-	y.Set(n, "callerLeaves", flag(rpc.CallerLeft))
-	y.Set(n, "leaves", writePlace(rpc.Leaves))
-	if disk := new(policy.Disk); len(rpc.Disk) > 0 && disk.UnmarshalVT(rpc.Disk) == nil {
-		y.Set(n, "disk", writeDisk(disk))
-	}
-	return n
+	return a
 }
 
-func writeReply(m *method.Method, body []byte) *yaml.Node {
-	return y.Write(decode(m.NewReply(), body, redact.Mask), m.NewReply())
-}
-
-func (s *sequence) writeExpect(c tape.Call, request proto.Message, mask string) *yaml.Node {
-	n := y.Mapping()
-	y.Set(n, "decisions", oneLine(listOf(c.Decisions, func(d tape.Decision) *yaml.Node {
-		decision := y.Mapping()
-		y.Set(decision, d.Policy, y.Plain(d.Action))
-		return decision
-	})))
-	y.Set(n, "refused", texts(c.Refused))
-	if cause, _, _ := strings.Cut(c.Broken, ":"); cause != "" {
-		y.Set(n, "broken", text(cause))
+func (s *sequence) expect(c tape.Call, request proto.Message, mask string) cases.Expect {
+	e := cases.Expect{
+		Decisions: append([]cases.Decision{}, c.Decisions...), Refused: c.Refused, Requests: []cases.Sent{},
+		// The text is not expected, since it may have a time or a delay in it.
+		Code: &cases.Heard{Code: c.Code, Comment: printable.Clip(printable.Line(c.Message), shownText)},
 	}
-	received := slices.DeleteFunc(slices.Clone(c.RPCs), func(rpc tape.RPC) bool { return rpc.Delivery == policy.Delivery_UNSENT })
-	y.Set(n, "requests", listOf(received, func(rpc tape.RPC) *yaml.Node { return s.writeRequest(c.Method, request, rpc, mask) }))
-	heard := code(c.Code)
-	if c.Message != "" {
-		// The text is not expected, since it may hold a time or a delay.
-		heard.LineComment = printable.Clip(printable.Line(c.Message), shownText)
-	}
-	y.Set(n, "code", heard)
+	e.Broken, _, _ = strings.Cut(c.Broken, ":")
 	if len(c.Reply) > 0 {
-		y.Set(n, "reply", writeReply(c.Method, c.Reply))
+		e.Reply = decode(c.Method.NewReply(), c.Reply, redact.Mask)
 	}
-	return n
-}
-
-func (s *sequence) writeRequest(m *method.Method, request proto.Message, rpc tape.RPC, mask string) *yaml.Node {
-	sent := request
-	switch {
-	case rpc.Method != m && (rpc.Method.Teardown() || s.stage == nil):
-		return y.Plain(rpc.Method.Name)
-	case rpc.Method != m:
-		sent = decode(rpc.Method.NewRequest(), rpc.Request, redact.Mask)
-	case rpc.Request != nil:
-		sent = decode(m.NewRequest(), rpc.Request, mask)
+	for _, rpc := range c.RPCs {
+		sent := cases.Sent{Method: rpc.Method}
+		switch {
+		case rpc.Delivery == policy.Delivery_UNSENT:
+			continue
+		case rpc.Method == c.Method && rpc.Request == nil:
+			sent.Request = request
+		case rpc.Method == c.Method:
+			sent.Request = decode(rpc.Method.NewRequest(), rpc.Request, mask)
+		case s.staged && !rpc.Method.Teardown():
+			sent.Request = decode(rpc.Method.NewRequest(), rpc.Request, redact.Mask)
+		}
+		e.Requests = append(e.Requests, sent)
 	}
-	n := y.Write(sent, y.Request(rpc.Method, request))
-	if rpc.Method != m {
-		y.Set(n, "call", y.Plain(rpc.Method.Name))
-	}
-	return cmp.Or(filled(n), y.Plain("unchanged"))
+	return e
 }

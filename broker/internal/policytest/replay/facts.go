@@ -7,154 +7,123 @@ import (
 	"strings"
 	"time"
 
-	"gopkg.in/yaml.v3"
-
 	"github.com/csiward/csiward/broker/internal/core/evidence"
+	"github.com/csiward/csiward/broker/internal/core/facts"
 	"github.com/csiward/csiward/broker/internal/core/tape"
 	"github.com/csiward/csiward/broker/internal/csi/call"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/csi/redact"
 	"github.com/csiward/csiward/broker/internal/policytest/cases"
-	y "github.com/csiward/csiward/broker/internal/policytest/csiyaml"
+	"github.com/csiward/csiward/broker/internal/policytest/csiyaml"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
-// writeFacts states a call's past only for the first of a case.
-func (s *sequence) writeFacts(c tape.Call) *yaml.Node {
-	n, seen := y.Mapping(), &policy.Facts{}
-	_ = seen.UnmarshalVT(c.Facts) // the tape encoded it
+// facts states a call's past only for the first of a case.
+func (s *sequence) facts(c tape.Call) cases.Facts {
+	told, r := s.told(c.Told), call.Decode(c.Method, c.Request).Request
+	f := cases.Facts{
+		Told: *told, OldRecords: s.oldRecords(c, r), PassedBy: c.Past.PassedBy, Target: pathState(c.Target), Staging: pathState(c.Staging), Disk: told.Disk,
+		Volume: cases.Volume{PV: told.PersistentVolume, Unconfirmed: c.VolumeUnknown, Unknown: c.VolumeUnknown && (told.PersistentVolume == nil || !c.Method.Delete)},
+	}
 	if s.last.IsZero() {
-		y.Set(n, "now", instant(c.Began))
-		writePast(n, c)
-		entries := seen.Attachments.GetEntries()
-		if node := call.Decode(c.Method, c.Request).Request.NodeId; len(entries) == 0 && c.Past.AttachedAs != "" {
-			entries = []*policy.Attachment{{NodeId: node, AttachedAs: c.Past.AttachedAs, ConfirmedMs: max(c.Past.Succeeded.UnixMilli(), 0)}}
-		}
-		if len(entries) > 0 {
-			y.Set(n, "attachments", listOf(entries, func(a *policy.Attachment) *yaml.Node { return writeAttachment(a, c.Began) }))
-		}
+		f.Now, f.Attachments = c.Began, attachments(c, r, told.Attachments.GetEntries())
+		statePast(&f, c)
 	}
-	y.Set(n, "oldRecords", s.writeOldRecords(c))
-	y.Set(n, "allDeaths", s.writeDeaths(c.Deaths))
-	y.Set(n, "passedBy", flag(c.Past.PassedBy))
-	y.Set(n, "target", writePlace(c.Target))
-	y.Set(n, "staging", writePlace(c.Staging))
-	writeCluster(n, c, seen)
-	notes := y.Mapping()
-	for _, of := range c.Notes {
-		y.Set(notes, of.Policy, writeNotes(of, c.Began))
+	if reported := told.Reported; reported.GetFailed() {
+		f.Reported = &cases.Reported{Code: policy.Code_UNAVAILABLE}
+	} else if reported != nil {
+		f.Reported = &cases.Reported{NodeIDs: reported.NodeIds}
 	}
-	y.Set(n, "notes", filled(notes))
-	return n
+	if facts.Detach.Has(c.Method) {
+		f.FormerNode = told.Attachments.GetFormerNode()
+	}
+	for _, own := range c.Own {
+		f.Notes = append(f.Notes, cases.Notes{Policy: own.Policy, Notes: notes(own.Facts().Notes, c.Began)})
+	}
+	return f
 }
 
-func writePast(n *yaml.Node, c tape.Call) {
+// told says that there were no deaths only where the case's answers suggest otherwise.
+func (s *sequence) told(t tape.Told) *policy.Facts {
+	told := t.Facts()
+	if s.died && told.Deaths == nil && t.Asked.Has(policy.Fact_DEATHS) {
+		told.Deaths = []*policy.Death{}
+	}
+	return told
+}
+
+func statePast(f *cases.Facts, c tape.Call) {
 	past := c.Past
-	if c.Method.Subject == method.Publish && !past.Staged {
-		y.Set(n, "staged", y.Plain("false"))
-	}
-	if past.HeldCalls > 0 {
-		held := y.Mapping()
-		y.Set(held, "calls", number(int64(past.HeldCalls)))
-		y.Set(held, "for", duration(past.HeldFor))
-		y.Set(n, "suspected", oneLine(held))
-	}
+	f.Unstaged, f.Suspected = c.Method.Subject == method.Publish && !past.Staged, cases.Suspected{Calls: int64(past.HeldCalls), For: past.HeldFor}
 	switch {
 	case !past.Succeeded.IsZero():
-		y.Set(n, "lastSuccess", age(c.Began, past.Succeeded))
-		y.Set(n, "lastRequest", filled(writeLastRequest(c)))
-		pins := y.Mapping()
-		y.Set(pins, "readonly", flag(past.Pins.Readonly))
-		y.Set(pins, "addMountFlags", texts(past.Pins.AddFlags))
-		y.Set(pins, "removeMountFlags", texts(past.Pins.RemoveFlags))
-		y.Set(n, "pinned", filled(pins))
+		f.LastSuccess, f.LastRequest, f.Pinned = &cases.Age{Ago: c.Began.Sub(past.Succeeded)}, earlier(c), past.Pins
 	case c.Method.Teardown():
-		y.Set(n, "history", y.Plain("unknown"))
+		f.StatedHistory = "unknown"
 	}
 	switch {
 	case !c.Method.SetsUp():
 	case past.InDoubt:
-		y.Set(n, "lastAttempt", y.Plain("lost"))
+		f.LastAttempt = &cases.Answer{Delivery: cases.Lost}
 	case past.Attempted && c.Method.Node:
-		attempt := y.Mapping()
-		y.Set(attempt, "code", code(policy.Code_INTERNAL))
-		y.Set(attempt, "leaves", y.Plain("mounted")) // so that its record stays; the place says what is there now
-		y.Set(n, "lastAttempt", oneLine(attempt))
+		// It leaves a mount so that its record stays. The place says what is there now.
+		f.LastAttempt = &cases.Answer{To: c.Method, Delivery: cases.Answered, Code: policy.Code_INTERNAL, Leaves: &cases.PathState{State: cases.Mounted}}
 	}
 }
 
-// writeOldRecords leaves out the records that the case's own calls have made.
-func (s *sequence) writeOldRecords(c tape.Call) *yaml.Node {
-	n, r := y.Mapping(), call.Decode(c.Method, c.Request).Request
-	old := func(subject method.Subject, left string) {
+// oldRecords leaves out the records that the case's own calls have made.
+func (s *sequence) oldRecords(c tape.Call, r *policy.Request) (old cases.OldRecords) {
+	unlessMade := func(subject method.Subject, left string) cases.State {
 		key := evidence.KeyOf(subject, r)
-		if !s.places[key] {
-			y.Set(n, map[method.Subject]string{method.Stage: "staging", method.Publish: "target"}[subject], text(left))
+		if s.places[key] {
+			return ""
 		}
 		s.places[key] = true
+		return cases.State(left)
 	}
-	if c.Method.Subject == method.Publish && r.StagingPath != "" {
-		old(method.Stage, c.Past.OldStage)
+	if c.Method.Subject == method.Stage {
+		old.Staging = unlessMade(method.Stage, c.Past.OldRecord)
+	} else if c.Method.Subject == method.Publish {
+		if old.Target = unlessMade(method.Publish, c.Past.OldRecord); r.StagingPath != "" {
+			old.Staging = unlessMade(method.Stage, c.Past.OldStage)
+		}
 	}
-	if old(c.Method.Subject, c.Past.OldRecord); len(n.Content) > 0 && c.Method.Teardown() {
-		y.Set(n, "request", filled(writeLastRequest(c)))
+	if c.Method.Teardown() && old.Staging+old.Target != "" {
+		old.Earlier = earlier(c)
 	}
-	return filled(n)
+	return old
 }
 
-// writeDeaths says that there were none only where the case's answers suggest otherwise.
-func (s *sequence) writeDeaths(deaths []*policy.Death) *yaml.Node {
-	if deaths == nil || len(deaths) == 0 && !s.died {
-		return nil
-	}
-	return listOf(deaths, func(d *policy.Death) *yaml.Node {
-		n := y.Mapping()
-		y.Set(n, "at", instant(time.UnixMilli(d.AtMs)))
-		y.Set(n, "method", text(d.Method))
-		y.Set(n, "alone", flag(d.Alone))
-		y.Set(n, "recovered", flag(d.Recovered))
-		return oneLine(n)
-	})
-}
-
-func instant(t time.Time) *yaml.Node { return y.Plain(t.UTC().Format("2006-01-02T15:04:05.000Z")) }
-
-func age(now, then time.Time) *yaml.Node { return cmp.Or(duration(now.Sub(then)), y.Plain("0s")) }
-
-// writeLastRequest tells a teardown what its record held. Of a repeat's last
+// earlier tells a teardown what its record held. Of a repeat's last
 // request the journal knows only whether it was another, so a stand-in differs.
-func writeLastRequest(c tape.Call) *yaml.Node {
-	n, setUp := y.Mapping(), &policy.Request{}
+func earlier(c tape.Call) cases.Earlier {
+	n, setUp := csiyaml.Mapping(), &policy.Request{}
 	if c.Past.ArgumentsChanged {
-		y.Set(n, "volumeContext", oneLine(y.Entries(map[string]string{"csiward.io/earlier": "arguments"})))
+		csiyaml.Set(n, "volumeContext", csiyaml.OneLine(csiyaml.Entries(map[string]string{"csiward.io/earlier": "arguments"})))
 	}
 	if c.Past.SecretsChanged {
-		y.Set(n, "secrets", oneLine(y.Entries(map[string]string{"earlier": redact.Mask})))
+		csiyaml.Set(n, "secrets", csiyaml.OneLine(csiyaml.Entries(map[string]string{"earlier": redact.Mask})))
 	}
-	if !c.Method.Teardown() || setUp.UnmarshalVT(c.Past.SetUp) != nil {
-		return n
+	if c.Method.Teardown() && setUp.UnmarshalVT(c.Past.SetUp) == nil {
+		if _, known := policy.AccessMode_name[int32(setUp.AccessMode)]; known && setUp.AccessMode != 0 {
+			csiyaml.Set(n, "accessMode", csiyaml.Plain(setUp.AccessMode.String()))
+		}
+		if setUp.AccessType == policy.AccessType_BLOCK {
+			csiyaml.Set(n, "accessType", csiyaml.Plain("block"))
+		}
+		csiyaml.Set(n, "fsType", csiyaml.Stated(setUp.FsType))
+		if c.Method.Subject == method.Publish {
+			csiyaml.Set(n, "stagingPath", cmp.Or(csiyaml.Stated(setUp.StagingPath), csiyaml.Plain("null")))
+		}
+		for key, value := range setUp.VolumeContext {
+			setUp.VolumeContext[key] = masked(key, value)
+		}
+		csiyaml.Set(n, "volumeContext", csiyaml.Filled(csiyaml.Entries(setUp.VolumeContext)))
 	}
-	if _, known := policy.AccessMode_name[int32(setUp.AccessMode)]; known && setUp.AccessMode != 0 {
-		y.Set(n, "accessMode", y.Plain(setUp.AccessMode.String()))
-	}
-	if setUp.AccessType == policy.AccessType_BLOCK {
-		y.Set(n, "accessType", y.Plain("block"))
-	}
-	y.Set(n, "fsType", text(setUp.FsType))
-	if c.Method.Subject == method.Publish {
-		y.Set(n, "stagingPath", cmp.Or(text(setUp.StagingPath), y.Plain("null")))
-	}
-	for key, value := range setUp.VolumeContext {
-		setUp.VolumeContext[key] = masked(key, value)
-	}
-	y.Set(n, "volumeContext", filled(y.Entries(setUp.VolumeContext)))
-	return n
+	return cases.Earlier{Differences: csiyaml.Filled(n)}
 }
 
-func writePlace(p tape.Place) *yaml.Node {
-	if p.FsType == "" {
-		return text(p.State)
-	}
+func pathState(p tape.Place) *cases.PathState {
 	// Whether a mount is of its parent's device must stay true on the case's own node.
 	switch p.Device {
 	case p.ParentDevice:
@@ -162,90 +131,45 @@ func writePlace(p tape.Place) *yaml.Node {
 	case cases.NodeDevice:
 		p.Device = p.ParentDevice
 	}
-	options := func(joined string) *yaml.Node {
-		return texts(policy.SplitFlags([]string{masked("", strings.Join(redact.Flags([]string{joined}), ""))}))
+	options := func(joined string) []string {
+		return policy.SplitFlags([]string{masked("", strings.Join(redact.Flags([]string{joined}), ""))})
 	}
-	n := y.Mapping()
-	y.Set(n, "state", text(p.State))
-	y.Set(n, "fsType", text(p.FsType))
-	y.Set(n, "device", text(p.Device))
-	y.Set(n, "mountPoint", text(p.Point))
-	y.Set(n, "options", options(p.Options))
-	y.Set(n, "superOptions", options(p.SuperOptions))
-	y.Set(n, "mountedElsewhere", flag(p.Elsewhere))
-	return oneLine(n)
-}
-
-func writeAttachment(a *policy.Attachment, now time.Time) *yaml.Node {
-	n, confirmed := y.Mapping(), y.Plain("never")
-	if a.ConfirmedMs != 0 {
-		confirmed = age(now, time.UnixMilli(a.ConfirmedMs))
-	}
-	y.Set(n, "nodeId", text(a.NodeId))
-	y.Set(n, "attachedAs", text(a.AttachedAs))
-	y.Set(n, "confirmed", confirmed)
-	return oneLine(n)
-}
-
-func writeCluster(n *yaml.Node, c tape.Call, seen *policy.Facts) {
-	if pv := seen.PersistentVolume; c.VolumeUnknown && (pv == nil || !c.Method.Delete) {
-		y.Set(n, "persistentVolume", y.Plain("unknown"))
-	} else if pv != nil {
-		written := y.Mapping()
-		y.Set(written, "unconfirmed", flag(c.VolumeUnknown))
-		y.Set(written, "name", text(pv.Name))
-		y.Set(written, "storageClass", text(pv.StorageClass))
-		y.Set(written, "claimNamespace", text(pv.ClaimNamespace))
-		y.Set(written, "claimName", text(pv.ClaimName))
-		y.Set(written, "labels", filled(y.Entries(pv.Labels)))
-		y.Set(n, "persistentVolume", written)
-	}
-	y.Set(n, "disk", writeDisk(seen.Disk))
-	if reported := seen.Reported; reported.GetFailed() {
-		y.Set(n, "reported", oneLine(y.Entries(map[string]string{"code": policy.Code_UNAVAILABLE.String()})))
-	} else if reported != nil {
-		y.Set(n, "reported", cmp.Or(texts(reported.NodeIds), y.List()))
-	}
-	if former := seen.Attachments.GetFormerNode(); former != nil && c.Method.Name == policy.ControllerUnpublishVolume {
-		written := y.Mapping()
-		y.Set(written, "name", text(former.Name))
-		y.Set(written, "nodeIds", texts(former.NodeIds))
-		y.Set(written, "doubt", text(former.Doubt))
-		y.Set(written, "pending", flag(former.Pending))
-		y.Set(n, "formerNode", written)
+	return &cases.PathState{
+		State: cases.State(p.State), MountPoint: p.Point, FsType: p.FsType, Device: p.Device,
+		Options: options(p.Options), SuperOptions: options(p.SuperOptions), MountedElsewhere: p.Elsewhere,
 	}
 }
 
-func writeNotes(of tape.Notes, now time.Time) *yaml.Node {
-	fact := &policy.Notes{}
-	_ = fact.UnmarshalVT(of.Fact) // the tape encoded it
-	var all []*yaml.Node
+func attachments(c tape.Call, r *policy.Request, told []*policy.Attachment) (all []cases.Attachment) {
+	if len(told) == 0 && c.Past.AttachedAs != "" {
+		told = []*policy.Attachment{{NodeId: r.NodeId, AttachedAs: c.Past.AttachedAs, ConfirmedMs: max(c.Past.Succeeded.UnixMilli(), 0)}}
+	}
+	for _, a := range told {
+		confirmed := &cases.Age{Ago: c.Began.Sub(time.UnixMilli(a.ConfirmedMs)), Never: a.ConfirmedMs == 0}
+		all = append(all, cases.Attachment{NodeID: a.NodeId, AttachedAs: a.AttachedAs, Confirmed: confirmed})
+	}
+	return all
+}
+
+func notes(told *policy.Notes, now time.Time) (all []*cases.Note) {
 	add := func(notes map[string]*policy.Note, shared bool) {
 		for _, key := range slices.Sorted(maps.Keys(notes)) {
-			n, note := y.Mapping(), notes[key]
-			y.Set(n, "key", text(key))
-			y.Set(n, "text", text(note.Text))
-			y.Set(n, "number", number(note.Number))
-			y.Set(n, "summed", flag(note.Summed))
-			y.Set(n, "shared", flag(shared))
-			y.Set(n, "age", duration(now.Sub(time.UnixMilli(note.SetMs))))
-			y.Set(n, "keep", duration(time.Duration(note.ExpiresMs-note.SetMs)*time.Millisecond))
-			all = append(all, oneLine(n))
+			n := notes[key]
+			all = append(all, &cases.Note{Age: now.Sub(time.UnixMilli(n.SetMs)), NoteChange: policy.NoteChange{
+				Key: key, Text: n.Text, Number: n.Number, Summed: n.Summed, Shared: shared, KeepMs: n.ExpiresMs - n.SetMs,
+			}})
 		}
 	}
-	add(fact.Volume, false)
-	add(fact.Shared, true)
-	for _, key := range slices.Sorted(maps.Keys(fact.Totals)) {
-		others := fact.Totals[key]
-		if own := fact.Volume[key]; own.GetSummed() {
+	add(told.GetVolume(), false)
+	add(told.GetShared(), true)
+	for _, key := range slices.Sorted(maps.Keys(told.GetTotals())) {
+		others := told.Totals[key]
+		if own := told.Volume[key]; own.GetSummed() {
 			others -= own.Number
 		}
-		if n := y.Mapping(); others > 0 {
-			y.Set(n, "key", text(key))
-			y.Set(n, "number", number(others))
-			y.Set(n, "elsewhere", flag(true))
-			all = append(all, oneLine(n))
+		if others > 0 {
+			all = append(all, &cases.Note{Elsewhere: true, NoteChange: policy.NoteChange{Key: key, Number: others}})
 		}
 	}
-	return y.List(all...)
+	return all
 }

@@ -2,10 +2,10 @@
 package replay
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -16,7 +16,8 @@ import (
 	"github.com/csiward/csiward/broker/internal/core/tape"
 	"github.com/csiward/csiward/broker/internal/csi/call"
 	"github.com/csiward/csiward/broker/internal/csi/method"
-	y "github.com/csiward/csiward/broker/internal/policytest/csiyaml"
+	"github.com/csiward/csiward/broker/internal/policytest/cases"
+	"github.com/csiward/csiward/broker/internal/policytest/csiyaml"
 	"github.com/csiward/csiward/broker/internal/state/journal"
 	"github.com/csiward/csiward/internal/printable"
 	"github.com/csiward/csiward/plugins/policy"
@@ -58,15 +59,15 @@ func render(volumes []Volume) (string, error) {
 	var all []*yaml.Node
 	for _, v := range volumes {
 		for i, calls := range sequences(v.Calls) {
-			c := v.writeCase(len(all)+1, calls)
+			c := v.caseOf(len(all)+1, calls).Write()
 			if i == 0 && v.Missing > 0 {
 				c.HeadComment = fmt.Sprintf("Calls of this volume that are no longer remembered: %d", v.Missing)
 			}
 			all = append(all, c)
 		}
 	}
-	file := y.Mapping()
-	y.Set(file, "cases", y.List(all...))
+	file := csiyaml.Mapping()
+	csiyaml.Set(file, "cases", csiyaml.List(all...))
 	var text strings.Builder
 	encoder := yaml.NewEncoder(&text)
 	encoder.SetIndent(2)
@@ -113,91 +114,14 @@ func sequences(calls []tape.Call) (all [][]tape.Call) {
 	return all
 }
 
-func (v Volume) writeCase(number int, calls []tape.Call) *yaml.Node {
+func (v Volume) caseOf(number int, calls []tape.Call) *cases.Case {
 	const shownID = 64
-	c := y.Mapping()
-	y.Set(c, "name", y.Text(fmt.Sprintf("%d. %s from %s", number, printable.Clip(v.ID, shownID), calls[0].Began.UTC().Format(time.RFC3339))))
-	y.Set(c, "driver", writeDriver(v.Driver))
-	y.Set(c, "seesMounts", y.Plain(strconv.FormatBool(v.SeesMounts)))
-	y.Set(c, "listen", text(v.Listen))
-	y.Set(c, "nodeName", text(v.NodeName))
 	s := sequence{secrets: map[*method.Method][]string{}, places: map[journal.Key]bool{}}
-	var written []*yaml.Node
-	for _, call := range calls {
-		written = append(written, s.writeCall(call))
+	c := s.next(calls[0])
+	for _, later := range calls[1:] {
+		c.Then = append(c.Then, s.next(later))
 	}
-	y.Set(c, "calls", y.List(written...))
+	c.Name = fmt.Sprintf("%d. %s from %s", number, printable.Clip(v.ID, shownID), calls[0].Began.UTC().Format(time.RFC3339))
+	c.Driver, c.SeesMounts, c.Listen, c.NodeName = cmp.Or(v.Driver, &policy.Driver{}), v.SeesMounts, v.Listen, v.NodeName
 	return c
-}
-
-func writeDriver(d *policy.Driver) *yaml.Node {
-	n := y.Mapping()
-	y.Set(n, "name", text(d.GetName()))
-	y.Set(n, "version", text(d.GetVersion()))
-	capabilities := func(key, call string, names []string) {
-		known := y.Words(method.Find(call).NewReply().ProtoReflect().Descriptor().Fields().ByName("capabilities").Message())
-		y.Set(n, key, texts(slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !slices.Contains(known, name) })))
-	}
-	capabilities("pluginCapabilities", policy.GetPluginCapabilities, d.GetPluginCapabilities())
-	capabilities("controllerCapabilities", policy.ControllerGetCapabilities, d.GetControllerCapabilities())
-	capabilities("groupControllerCapabilities", policy.GroupControllerGetCapabilities, d.GetGroupControllerCapabilities())
-	capabilities("nodeCapabilities", policy.NodeGetCapabilities, d.GetNodeCapabilities())
-	return n
-}
-
-// These return nil for a zero value, which csiyaml.Set leaves out.
-
-func text(value string) *yaml.Node {
-	if value == "" {
-		return nil
-	}
-	return y.Text(strings.ToValidUTF8(value, "\uFFFD"))
-}
-
-func texts(values []string) *yaml.Node {
-	if len(values) == 0 {
-		return nil
-	}
-	return listOf(values, func(value string) *yaml.Node { return y.Text(strings.ToValidUTF8(value, "\uFFFD")) })
-}
-
-func flag(set bool) *yaml.Node {
-	if !set {
-		return nil
-	}
-	return y.Plain("true")
-}
-
-func number(n int64) *yaml.Node {
-	if n == 0 {
-		return nil
-	}
-	return y.Plain(strconv.FormatInt(n, 10))
-}
-
-func duration(d time.Duration) *yaml.Node {
-	if d = d.Round(time.Millisecond); d <= 0 {
-		return nil
-	}
-	return y.Plain(d.String())
-}
-
-func filled(mapping *yaml.Node) *yaml.Node {
-	if len(mapping.Content) == 0 {
-		return nil
-	}
-	return mapping
-}
-
-func listOf[T any](items []T, write func(T) *yaml.Node) *yaml.Node {
-	nodes := make([]*yaml.Node, len(items))
-	for i, item := range items {
-		nodes[i] = write(item)
-	}
-	return y.List(nodes...)
-}
-
-func oneLine(n *yaml.Node) *yaml.Node {
-	n.Style = yaml.FlowStyle
-	return n
 }
