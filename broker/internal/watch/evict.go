@@ -70,7 +70,9 @@ func (w *Watcher) evictionRequests() (all []evictionRequest) {
 			}
 		}
 	}
-	slices.SortFunc(all, func(a, b evictionRequest) int { return cmp.Or(a.tried.Compare(b.tried), a.mount.since.Compare(b.mount.since)) })
+	slices.SortFunc(all, func(a, b evictionRequest) int {
+		return cmp.Or(a.tried.Compare(b.tried), a.mount.since.Compare(b.mount.since))
+	})
 	return all
 }
 

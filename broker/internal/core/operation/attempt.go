@@ -243,7 +243,7 @@ func (o *operation) route() wire.Route {
 	if o.Request.VolumeId == "" {
 		return route
 	}
-	for r := range o.core.Book.With(journal.Unsettled, o.Request.VolumeId) {
+	for r := range o.core.Book.With(journal.Unanswered, o.Request.VolumeId) {
 		route.Doubts = append(append(route.Doubts, r.Doubts...), r.Removing...)
 	}
 	route.Doubts = slices.DeleteFunc(route.Doubts, o.core.Instances.Gone)

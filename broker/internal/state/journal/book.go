@@ -211,9 +211,6 @@ const (
 	// BareBlock records are of raw block publishes that succeeded, and were not seen to mount. Those of all volumes are filed under "".
 	BareBlock
 	traits
-
-	// Unsettled is the earlier name of Unanswered.
-	Unsettled = Unanswered
 )
 
 func (t Trait) of(r *Record) bool {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/state/journal"
+	"github.com/csiward/csiward/internal/turn"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -84,4 +85,55 @@ func (s *Store) decide(q Question) ([]Change, journal.Commit, error) {
 
 func onlyProvisional(changes []Change) []Change {
 	return slices.DeleteFunc(changes, func(c Change) bool { return !c.provisional })
+}
+
+// lock waits until no other decision of the owner can read or change the
+// subject's notes nor, with shared, the shared notes and the totals.
+func (s *Store) lock(ctx context.Context, owner Owner, of Subject, shared bool) (unlock func(), err error) {
+	unlockSubject := func() {}
+	// The subject comes first, so that a call that waits for one volume keeps no other waiting.
+	for of != (Subject{}) {
+		resource := s.resource(owner, of)
+		if unlockSubject, err = s.take(ctx, resource); err != nil {
+			return nil, err
+		}
+		if resource == s.resource(owner, of) {
+			break
+		}
+		unlockSubject() // a create has tied the ID to a name meanwhile
+	}
+	if !shared {
+		return unlockSubject, nil
+	}
+	unlockShared, err := s.take(ctx, s.resource(owner, Subject{}))
+	if err != nil {
+		unlockSubject()
+		return nil, err
+	}
+	return func() {
+		unlockShared()
+		unlockSubject()
+	}, nil
+}
+
+// resource prefers the name, which is all that a repeated create has.
+func (s *Store) resource(owner Owner, of Subject) turn.Resource {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if of = s.notebook(owner).resolve(of); of.Name != "" {
+		of = of.named()
+	}
+	return turn.Resource{Kind: fmt.Sprintf("%q %t %s", owner.Policy, owner.Observed, of.Kind), Volume: of.ID, Location: of.Name}
+}
+
+// take gets a free resource even if ctx allows no wait.
+func (s *Store) take(ctx context.Context, resource turn.Resource) (end func(), err error) {
+	claims := []turn.Claim{{Resource: resource}}
+	taken := s.turns.TakeIfFree(claims)
+	if taken == nil {
+		if taken, err = s.turns.Take(ctx, claims, false); err != nil {
+			return nil, context.Cause(ctx)
+		}
+	}
+	return taken.End, nil
 }

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/state/journal"
+	"github.com/csiward/csiward/internal/turn"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -43,7 +44,7 @@ type Store struct {
 	book   *journal.Book
 	remote *rounds
 	now    func() time.Time
-	locks  locks
+	turns  turn.Turns
 
 	mu sync.Mutex
 	// loaded is set once the stored notes are indexed, which on a sick disk can be after the first calls.

@@ -1,6 +1,7 @@
 package notes
 
 import (
+	"context"
 	"fmt"
 	"log/slog"
 	"math"
@@ -164,5 +165,31 @@ func TestRecordsThatAnOlderReleaseEmptiedAreDropped(t *testing.T) {
 	}
 	if r.reopen(); r.records.Notes().Len() != 0 {
 		t.Error("the empty record stays")
+	}
+}
+
+func TestADecisionThatMayNotWaitGetsOnlyFreeNotes(t *testing.T) {
+	r, one, other := newRig(t), Subject{Kind: Volume, ID: "1"}, Subject{Kind: Volume, ID: "2"}
+	noWait, cancel := context.WithCancel(t.Context())
+	cancel()
+	try := func(who Owner, of Subject, shared bool) bool {
+		unlock, err := r.lock(noWait, who, of, shared)
+		if err == nil {
+			unlock()
+		}
+		return err == nil
+	}
+	unlock, err := r.lock(noWait, owner, one, true)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if try(owner, one, false) || try(owner, other, true) {
+		t.Error("two decisions have the same notes")
+	}
+	if !try(owner, other, false) || !try(Owner{Policy: owner.Policy, Observed: true}, one, true) {
+		t.Error("a decision is kept from notes that no other has")
+	}
+	if unlock(); !try(owner, one, true) {
+		t.Error("a refused decision has kept its place")
 	}
 }

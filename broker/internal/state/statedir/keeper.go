@@ -99,7 +99,7 @@ func (k *Keeper) run(ctx context.Context) {
 	tick := time.NewTicker(checkLockEvery)
 	defer tick.Stop()
 	for probed := (time.Time{}); ctx.Err() == nil; {
-		if time.Since(probed) >= probeEvery || k.Problem() != nil || !k.holdsLock() {
+		if time.Since(probed) >= probeEvery || k.Problem() != nil || !k.hasLock() {
 			probed = time.Now()
 			k.round(ctx)
 		}
@@ -134,7 +134,7 @@ func (k *Keeper) round(ctx context.Context) {
 	k.began = time.Time{}
 }
 
-func (k *Keeper) holdsLock() bool {
+func (k *Keeper) hasLock() bool {
 	k.mu.Lock()
 	lock := k.lock
 	k.mu.Unlock()
