@@ -95,9 +95,6 @@ type ReadsMessages interface {
 
 // Decide asks the policy between calls, where there are no messages.
 func (l *Link) Decide(ctx context.Context, at Moment, e *policy.Event) (*policy.Decision, error) {
-	if messages := call.MessagesFrom(ctx); messages != nil {
-		return l.DecideOn(ctx, at, e, *messages)
-	}
 	return l.DecideOn(ctx, at, e, call.Messages{})
 }
 

@@ -1,5 +1,5 @@
-// Package facts makes the event that a policy is asked with. Gathering changes nothing:
-// it is told by value how far the operation has got, and has no way to reach the operation.
+// Package facts declares the facts in [All], and makes the event that a policy is asked with.
+// Gathering changes nothing: it is told by value how far the operation has got, and has no way to reach the operation.
 package facts
 
 import (

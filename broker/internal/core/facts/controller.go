@@ -19,12 +19,20 @@ const (
 	volumeTimeout = time.Minute
 )
 
-func (p *Phase) gatherAttachments() *policy.Attachments {
-	fact := p.Attachments()
-	if p.Method.Name == policy.ListVolumes {
-		fact.FirstListingMs = p.Memory.FirstListing().UnixMilli()
+func (p *Phase) addAttachments(_ context.Context, _ *chain.Link, e *policy.Event) {
+	e.Facts.Attachments = p.attachments.get(func() *policy.Attachments {
+		fact := p.Attachments()
+		if p.Method.Name == policy.ListVolumes {
+			fact.FirstListingMs = p.Memory.FirstListing().UnixMilli()
+		}
+		return fact
+	})
+}
+
+func (p *Phase) addReported(ctx context.Context, l *chain.Link, e *policy.Event) {
+	if !l.Observe {
+		e.Facts.Reported = p.reported.get(func() *policy.Reported { return p.lookUp(ctx) })
 	}
-	return fact
 }
 
 // lookUp asks the driver for the volume's nodes. It never lists: a listing
@@ -54,6 +62,10 @@ func (p *Phase) lookUp(ctx context.Context) *policy.Reported {
 	return &policy.Reported{NodeIds: nodes, Failed: !result.OK() || err != nil}
 }
 
+func (p *Phase) addVolume(ctx context.Context, l *chain.Link, e *policy.Event) {
+	e.Facts.PersistentVolume = p.volumeFor(ctx, l).pv
+}
+
 // volumeFact has a PV, or why it cannot be known, or neither for a volume that has none.
 type volumeFact struct {
 	pv      *policy.PersistentVolume
@@ -61,8 +73,8 @@ type volumeFact struct {
 }
 
 // volumeFor has the API server confirm the PV where an order may depend on it to stop what cannot be taken back.
-func (p *Phase) volumeFor(ctx context.Context, l *chain.Link, wanted chain.Facts) volumeFact {
-	if !wanted.Has(policy.Fact_PERSISTENT_VOLUME) || p.Cluster == nil || p.Request.VolumeId == "" {
+func (p *Phase) volumeFor(ctx context.Context, l *chain.Link) volumeFact {
+	if !p.wanted(l).Has(policy.Fact_PERSISTENT_VOLUME) || p.Cluster == nil || p.Request.VolumeId == "" {
 		return volumeFact{}
 	}
 	fact, limit := &p.awaitedVolume, volumeTimeout

@@ -1,12 +1,13 @@
-// Package facts declares each fact that a policy can ask for, and gathers it.
 package facts
 
 import (
+	"context"
 	"errors"
 	"reflect"
 	"slices"
 	"strings"
 
+	"github.com/csiward/csiward/broker/internal/core/chain"
 	"github.com/csiward/csiward/broker/internal/csi/call"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/plugins/policy"
@@ -21,6 +22,8 @@ type Declaration struct {
 	// NeedsMounts is set if the fact is always absent without seesMounts.
 	NeedsMounts bool
 	Taped       Taped
+	// add gathers the fact into the event. A policy that observes must get nothing whose gathering the driver or its mounts could notice.
+	add func(*Phase, context.Context, *chain.Link, *policy.Event)
 }
 
 // Field is a field of the ABI that only some events have.
@@ -48,9 +51,9 @@ const (
 	EachPolicy
 )
 
-// All declares each value of [policy.Fact].
+// All declares each value of [policy.Fact], in the order in which they are gathered.
 var All = []Declaration{
-	{Fact: policy.Fact_PAST, Fields: []Field{
+	{Fact: policy.Fact_PAST, add: (*Phase).addPast, Fields: []Field{
 		{Name: "Facts.past", Calls: Recorded},
 		{Name: "Past.leftover", Calls: SetUps},
 		{Name: "Past.leftover_in_memory", Calls: SetUps},
@@ -58,41 +61,43 @@ var All = []Declaration{
 		{Name: "Past.last_error", Calls: SetUps},
 		{Name: "Past.undos", Calls: SetUps},
 	}},
-	{Fact: policy.Fact_MOUNTS, NeedsMounts: true, Fields: []Field{
+	{Fact: policy.Fact_MOUNTS, add: (*Phase).addMounts, NeedsMounts: true, Fields: []Field{
 		{Name: "Facts.target", Calls: withTarget},
 		{Name: "Facts.staging", Calls: withStage},
 		{Name: "Facts.stage", Calls: withStage},
 		{Name: "Facts.live_publishes", Calls: withStage},
 	}},
+	// addMounts probes for it.
 	{Fact: policy.Fact_STALENESS, NeedsMounts: true, Fields: []Field{
 		{Name: "Mount.health", Calls: Changes},
 	}},
-	{Fact: policy.Fact_DISK, NeedsMounts: true, Taped: EachAttempt, Fields: []Field{
+	{Fact: policy.Fact_DISK, add: (*Phase).addDisk, NeedsMounts: true, Taped: EachAttempt, Fields: []Field{
 		{Name: "Facts.disk", Calls: withDisk},
 	}},
-	{Fact: policy.Fact_FINDING, NeedsMounts: true, Fields: []Field{
+	{Fact: policy.Fact_FINDING, add: (*Phase).addFinding, NeedsMounts: true, Fields: []Field{
 		{Name: "Facts.finding", Calls: Only(policy.NodeGetVolumeStats, policy.NodeGetVolumeHealth)},
 	}},
-	{Fact: policy.Fact_DEATHS, Taped: EachAttempt, Fields: []Field{
+	{Fact: policy.Fact_DEATHS, add: (*Phase).addDeaths, Taped: EachAttempt, Fields: []Field{
 		{Name: "Facts.deaths", Calls: Every},
 	}},
-	{Fact: policy.Fact_ATTACHMENTS, Taped: OnceACall, Fields: []Field{
+	{Fact: policy.Fact_ATTACHMENTS, add: (*Phase).addAttachments, Taped: OnceACall, Fields: []Field{
 		{Name: "Facts.attachments", Calls: withAttachments},
 		{Name: "Attachments.former_node", Calls: Detach},
 	}},
-	{Fact: policy.Fact_REPORTED_ATTACHMENT, Taped: OnceACall, Fields: []Field{
+	{Fact: policy.Fact_REPORTED_ATTACHMENT, add: (*Phase).addReported, Taped: OnceACall, Fields: []Field{
 		{Name: "Facts.reported", Calls: OfVolume},
 		{Name: "Reported.node_ids", Calls: Every, Unknown: reportFailed},
 	}},
-	{Fact: policy.Fact_PERSISTENT_VOLUME, Taped: OnceACall, Fields: []Field{
+	{Fact: policy.Fact_PERSISTENT_VOLUME, add: (*Phase).addVolume, Taped: OnceACall, Fields: []Field{
 		{Name: "Facts.persistent_volume", Calls: OfVolume, Unknown: volumeUnread},
 	}},
-	{Fact: policy.Fact_MESSAGES, Fields: []Field{
+	{Fact: policy.Fact_MESSAGES, add: (*Phase).addMessages, Fields: []Field{
 		{Name: "Facts.request_json", Calls: Every},
 		{Name: "Facts.reply_json", Calls: Every, AfterSuccess: true},
 	}},
-	{Fact: policy.Fact_CAPACITY},
-	{Fact: policy.Fact_TOPOLOGY, Fields: []Field{
+	// These two lie in the request and the reply. A module must ask for them, so that a broker which lacks them refuses it.
+	{Fact: policy.Fact_CAPACITY, add: (*Phase).addCapacity},
+	{Fact: policy.Fact_TOPOLOGY, add: (*Phase).addTopology, Fields: []Field{
 		{Name: "Reply.topology", Calls: Only(policy.NodeGetInfo, policy.CreateVolume)},
 	}},
 	// Notes are read and written in one step with the decision, so the operation adds them itself.
@@ -100,6 +105,7 @@ var All = []Declaration{
 		{Name: "Facts.notes", Calls: Every},
 	}},
 	{Fact: policy.Fact_SHARED_NOTES},
+	// It only lets a decision count.
 	{Fact: policy.Fact_COUNTERS},
 }
 

@@ -55,3 +55,13 @@ func TestEveryDeclaredFieldIsInTheABI(t *testing.T) {
 		}
 	}
 }
+
+func TestEveryFactThatFillsAFieldIsGathered(t *testing.T) {
+	// The mounts are probed for the first, and the operation reads the second under its lock.
+	elsewhere := map[policy.Fact]bool{policy.Fact_STALENESS: true, policy.Fact_NOTES: true}
+	for _, d := range All {
+		if len(d.Fields) > 0 && d.add == nil && !elsewhere[d.Fact] {
+			t.Errorf("nothing gathers %s; give its declaration an add", d.Fact)
+		}
+	}
+}

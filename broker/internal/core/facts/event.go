@@ -60,34 +60,39 @@ func (c *Call) Phase(at Progress) *Phase {
 
 // Event returns what the policy is asked with. The edits are those that are planned or, after an attempt, were sent.
 func (p *Phase) Event(ctx context.Context, l *chain.Link, edits *policy.Edits) *policy.Event {
-	wanted, _ := l.Wants(p.At, p.Request.AccessMode)
 	e := &policy.Event{
 		Phase: policy.Phase_BEFORE, Method: p.Method.Name, Kind: p.Method.Kind, Driver: p.Instances.Driver(),
 		Request: p.Request, Edits: edits, Attempt: int32(max(p.Attempt, 1)), //nolint:gosec // guard caps the attempts
-		Facts: p.wantedBy(ctx, l, wanted), NowMs: time.Now().UnixMilli(), Random: rand.Uint64(), //nolint:gosec // for jitter
+		Facts: &policy.Facts{}, Random: rand.Uint64(), //nolint:gosec // for jitter
 	}
-	if !p.Deadline.IsZero() {
-		e.TimeLeftMs = max(time.Until(p.Deadline).Milliseconds(), 1)
-	}
-	reveal := slices.Contains(l.Grants, policy.Grant_SECRETS)
-	if reveal {
+	if seesSecrets(l) {
 		e.Request = p.Revealed()
 		if p.Method.Teardown() {
 			e.Request = p.WithRecord(e.Request)
 		}
 	}
 	if p.Result != nil {
-		e.Phase, e.Outcome = policy.Phase_AFTER, p.outcome(reveal)
+		e.Phase, e.Outcome = policy.Phase_AFTER, p.outcome(seesSecrets(l))
 	}
-	// These facts lie in the request and the reply. A module must ask for them, so that a broker which lacks them refuses it.
-	if wanted.Has(policy.Fact_CAPACITY) {
-		e.Request = p.WithCapacity(e.Request)
+	wanted := p.wanted(l)
+	for i := range All {
+		if fact := &All[i]; wanted.Has(fact.Fact) && fact.add != nil {
+			fact.add(p, ctx, l, e)
+		}
 	}
-	if reply := e.GetOutcome().GetReply(); reply != nil && wanted.Has(policy.Fact_TOPOLOGY) {
-		reply.Topology = call.Topology(p.Method, p.Result.Body)
+	// Gathering can take long, so the clock is read last.
+	if e.NowMs = time.Now().UnixMilli(); !p.Deadline.IsZero() {
+		e.TimeLeftMs = max(time.Until(p.Deadline).Milliseconds(), 1)
 	}
 	return e
 }
+
+func (p *Phase) wanted(l *chain.Link) chain.Facts {
+	wanted, _ := l.Wants(p.At, p.Request.AccessMode)
+	return wanted
+}
+
+func seesSecrets(l *chain.Link) bool { return slices.Contains(l.Grants, policy.Grant_SECRETS) }
 
 // Messages returns what only a policy in this process can read: the redacted CSI messages, and why the PV is unknown.
 // Call it before Event, since the wait for a PV would leave the other facts stale.
@@ -96,8 +101,7 @@ func (p *Phase) Messages(ctx context.Context, l *chain.Link) call.Messages {
 	if p.Result != nil {
 		reply = p.Result.Body
 	}
-	wanted, _ := l.Wants(p.At, p.Request.AccessMode)
-	return p.Call.Messages(reply, p.volumeFor(ctx, l, wanted).unknown)
+	return p.Call.Messages(reply, p.volumeFor(ctx, l).unknown)
 }
 
 func (p *Phase) outcome(reveal bool) *policy.Outcome {
@@ -117,40 +121,31 @@ func (p *Phase) outcome(reveal bool) *policy.Outcome {
 	return outcome
 }
 
-// wantedBy returns the facts that the policy asked for. One that observes gets
-// none whose gathering the driver or its mounts could notice.
-func (p *Phase) wantedBy(ctx context.Context, l *chain.Link, wanted chain.Facts) *policy.Facts {
-	m, got := p.Method, &policy.Facts{}
-	if wanted.Has(policy.Fact_PAST) && m.Subject != "" {
-		got.Past = p.past.get(p.gatherPast)
+func (p *Phase) addMessages(_ context.Context, l *chain.Link, e *policy.Event) {
+	e.Facts.RequestJson = p.RequestJSON(seesSecrets(l))
+	if p.Result != nil && p.Result.OK() {
+		e.Facts.ReplyJson = call.ReplyJSON(p.Method, p.Result.Body, seesSecrets(l))
 	}
-	if wanted.Has(policy.Fact_MOUNTS) && m.Node {
-		p.addMounts(ctx, got, l, wanted.Has(policy.Fact_STALENESS) && !l.Observe && m.Changes())
+}
+
+func (p *Phase) addCapacity(_ context.Context, _ *chain.Link, e *policy.Event) {
+	e.Request = p.WithCapacity(e.Request)
+}
+
+func (p *Phase) addTopology(_ context.Context, _ *chain.Link, e *policy.Event) {
+	if reply := e.Outcome.GetReply(); reply != nil {
+		reply.Topology = call.Topology(p.Method, p.Result.Body)
 	}
-	if wanted.Has(policy.Fact_DISK) {
-		got.Disk = p.gatherDisk(ctx, l)
+}
+
+func (p *Phase) addDeaths(_ context.Context, _ *chain.Link, e *policy.Event) {
+	e.Facts.Deaths = p.Deaths.Of(p.VolumeOrName())
+}
+
+func (p *Phase) addPast(_ context.Context, _ *chain.Link, e *policy.Event) {
+	if Recorded.Has(p.Method) {
+		e.Facts.Past = p.past.get(p.gatherPast)
 	}
-	if wanted.Has(policy.Fact_FINDING) && m.Node && !m.Changes() {
-		got.Finding = p.finding(ctx, l)
-	}
-	if wanted.Has(policy.Fact_DEATHS) {
-		got.Deaths = p.Deaths.Of(p.VolumeOrName())
-	}
-	if wanted.Has(policy.Fact_ATTACHMENTS) {
-		got.Attachments = p.attachments.get(p.gatherAttachments)
-	}
-	if wanted.Has(policy.Fact_REPORTED_ATTACHMENT) && !l.Observe {
-		got.Reported = p.reported.get(func() *policy.Reported { return p.lookUp(ctx) })
-	}
-	got.PersistentVolume = p.volumeFor(ctx, l, wanted).pv
-	if wanted.Has(policy.Fact_MESSAGES) {
-		reveal := slices.Contains(l.Grants, policy.Grant_SECRETS)
-		got.RequestJson = p.RequestJSON(reveal)
-		if p.Result != nil && p.Result.OK() {
-			got.ReplyJson = call.ReplyJSON(m, p.Result.Body, reveal)
-		}
-	}
-	return got
 }
 
 func (p *Phase) gatherPast() *policy.Past {

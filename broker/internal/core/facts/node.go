@@ -55,8 +55,12 @@ func (p *Phase) SawNoMount() bool {
 	return shown.Evidence && !shown.Mounted
 }
 
-func (p *Phase) addMounts(ctx context.Context, got *policy.Facts, l *chain.Link, probe bool) {
-	m, stage := p.Method, &p.stage
+func (p *Phase) addMounts(ctx context.Context, l *chain.Link, e *policy.Event) {
+	m, got, stage := p.Method, e.Facts, &p.stage
+	if !m.Node {
+		return
+	}
+	probe := p.wanted(l).Has(policy.Fact_STALENESS) && !l.Observe && m.Changes()
 	got.Target, got.Staging = p.mount(ctx, &p.target, l, probe), p.mount(ctx, &p.staging, l, probe)
 	if probe {
 		stage = &p.probedStage
@@ -117,27 +121,27 @@ func (p *Phase) gatherStage(ctx context.Context, l *chain.Link, probe bool) *pol
 // ShownStage returns the fact that the policies were shown, or nil. A probed one comes first, since without a probe a dead stage passes for a live one.
 func (p *Phase) ShownStage() *policy.Stage { return cmp.Or(p.probedStage.value, p.stage.value) }
 
-// gatherDisk describes the device at the path that the call mounts or grows. Nothing is probed for a policy that observes.
-func (p *Phase) gatherDisk(ctx context.Context, l *chain.Link) *policy.Disk {
-	if p.Disks == nil || !p.Method.Node || p.Method.Kind != policy.Kind_CHANGE {
-		return nil
+// addDisk describes the device at the path that the call mounts or grows. Nothing is probed for a policy that observes.
+func (p *Phase) addDisk(ctx context.Context, l *chain.Link, e *policy.Event) {
+	if p.Disks == nil || !withDisk.Has(p.Method) {
+		return
 	}
 	disk := &p.disk
 	if l.Observe {
 		disk = &p.unprobedDisk
 	}
-	return disk.get(func() *policy.Disk {
+	e.Facts.Disk = disk.get(func() *policy.Disk {
 		d, _ := p.Disks.At(ctx, p.Request.VolumeId, p.own().path, p.look(p.own()), !l.Observe)
 		return d
 	})
 }
 
-// finding judges the mount that a call for health or stats names. A driver that can answer has its say first.
-func (p *Phase) finding(ctx context.Context, l *chain.Link) *policy.Finding {
+// addFinding judges the mount that a call for health or stats names. A driver that can answer has its say first.
+func (p *Phase) addFinding(ctx context.Context, l *chain.Link, e *policy.Event) {
 	path := p.Request.TargetPath
 	capability := map[string]string{policy.NodeGetVolumeHealth: "GET_VOLUME_HEALTH", policy.NodeGetVolumeStats: "GET_VOLUME_STATS"}[p.Method.Name]
-	if path == "" || !p.SeesMounts || p.Result == nil && slices.Contains(p.Instances.Driver().GetNodeCapabilities(), capability) {
-		return nil
+	if capability == "" || path == "" || !p.SeesMounts || p.Result == nil && slices.Contains(p.Instances.Driver().GetNodeCapabilities(), capability) {
+		return
 	}
 	idle, done := p.Work.WhileIdle(ctx, p.Request.VolumeId, path)
 	defer done()
@@ -150,8 +154,7 @@ func (p *Phase) finding(ctx context.Context, l *chain.Link) *policy.Finding {
 	if !l.Observe {
 		answer = p.ProbePublished(idle, published, at, ask)
 	}
-	if !at.Evidence || idle.Err() != nil {
-		return nil
+	if at.Evidence && idle.Err() == nil {
+		e.Facts.Finding = p.Finding(published, at, answer)
 	}
-	return p.Finding(published, at, answer)
 }

@@ -71,7 +71,7 @@ func (o *operation) sendOnce(ctx context.Context) wire.Result {
 		body := o.Edited(o.sent)
 		result := o.core.Instances.Forward(ctx, o.Method, body, forwarding(o.traced, o.preferred()))
 		o.traceSent(o.purpose(), o.Method, "", result, began)
-		o.tapeSent(ctx, body, result)
+		o.take.Sent(body, result, o.Secrets, ctx.Err() != nil)
 		if result.OK() && o.Method.Name == policy.NodeGetInfo {
 			o.core.nodeID.Store(&call.Reply(o.Method, result.Body).NodeId)
 		}
@@ -218,7 +218,7 @@ func (o *operation) call(ctx context.Context, reservation wire.Reservation, purp
 	o.instance = reservation.Instance()
 	result := reservation.Call(ctx, m, body)
 	o.traceSent(purpose, m, o.instance, result, began)
-	o.tapeSent(ctx, body, result)
+	o.take.Sent(body, result, o.Secrets, ctx.Err() != nil)
 	o.core.Deaths.Ended(o.instance, m, o.VolumeOrName(), result)
 	return result
 }

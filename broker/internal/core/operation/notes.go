@@ -49,7 +49,8 @@ func (o *operation) decide(ctx context.Context, l *chain.Link, phase *facts.Phas
 	}
 	at, messages := phase.At, phase.Messages(ctx, l)
 	e := phase.Event(ctx, l, edits)
-	if wanted, _ := l.Wants(at, o.Request.AccessMode); wanted.Has(policy.Fact_NOTES) {
+	wanted, _ := l.Wants(at, o.Request.AccessMode)
+	if wanted.Has(policy.Fact_NOTES) {
 		var commit journal.Commit
 		if d, commit, err = o.decideOnNotes(ctx, l, at, e, messages, wanted.Has(policy.Fact_SHARED_NOTES)); !l.Observe {
 			o.awaitNotes(commit)
@@ -57,7 +58,7 @@ func (o *operation) decide(ctx context.Context, l *chain.Link, phase *facts.Phas
 	} else {
 		d, err = l.DecideOn(ctx, at, e, messages)
 	}
-	o.tapeEvent(l.Name, e)
+	o.take.Saw(l.Name, wanted, e.Facts)
 	for _, name := range d.GetCount() {
 		o.traced.Step(trace.Step{Kind: trace.Counted, Policy: l.Name, Observed: l.Observe, Action: name})
 	}

@@ -157,7 +157,7 @@ func (o *operation) stateForUndo(ctx context.Context) guard.State {
 	if s.Disk == nil {
 		return s
 	}
-	o.tapeEvent("", &policy.Event{Facts: &policy.Facts{Disk: s.Disk}})
+	o.take.Saw("", 1<<policy.Fact_DISK, &policy.Facts{Disk: s.Disk})
 	if o.Method.Subject == method.Publish && o.Request.StagingPath != "" {
 		stage := o.known.Look(o.Request.StagingPath).Top
 		s.BindsStage = stage != nil && stage.Device == s.Disk.Device

@@ -3,9 +3,11 @@ package tape
 import (
 	"bytes"
 	"cmp"
+	"context"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"google.golang.org/protobuf/proto"
 
@@ -18,24 +20,86 @@ import (
 	"github.com/csiward/csiward/broker/internal/csi/redact"
 	"github.com/csiward/csiward/broker/internal/csi/wire"
 	"github.com/csiward/csiward/broker/internal/node/mounts"
+	"github.com/csiward/csiward/broker/internal/state/journal"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
 // Take records one operation. It stands in front of the operation's trace and
 // of its mount table, and keeps what passes by: it asks nothing of the driver
-// or the kernel itself. Only the operation's goroutine uses it.
+// or the kernel itself. Only the operation's goroutine uses it. A nil one ignores Sent and Saw.
 type Take struct {
 	trace.Operation
 	evidence.Mounts
 
-	decoded *call.Call
-	call    *Call
+	known *facts.Call
+	call  *Call
 }
 
-// Start begins a take. c holds what is known before any policy is asked.
-func Start(decoded *call.Call, c *Call, traced trace.Operation, table evidence.Mounts) *Take {
-	c.Method, c.Last, c.Times = decoded.Method, c.Began, 1
-	return &Take{Operation: traced, Mounts: table, decoded: decoded, call: c}
+// secretsMark is how many bytes of the secrets' keyed hash the tape keeps.
+const secretsMark = 8
+
+// Start begins a take, before any policy is asked.
+func Start(ctx context.Context, known *facts.Call, traced trace.Operation) *Take {
+	now, secrets := time.Now(), known.SecretsDigest()
+	c := &Call{Method: known.Method, Began: now, Last: now, Times: 1, Secrets: secrets[:min(len(secrets), secretsMark)]}
+	if deadline, ok := ctx.Deadline(); ok {
+		c.Deadline = max(deadline.Sub(now), time.Millisecond)
+	}
+	if known.Method.Subject != "" {
+		c.Past = pastOf(known)
+	}
+	return &Take{Operation: traced, Mounts: known.Mounts, known: known, call: c}
+}
+
+func pastOf(known *facts.Call) Past {
+	r := known.Record()
+	past := Past{Succeeded: r.Success.At, Pins: r.Pins, AttachedAs: r.AttachedAs, Attempted: r.Intent.First, InDoubt: known.InDoubt(r)}
+	if known.Method.Node {
+		past.OldRecord = oldRecord(r)
+	}
+	if known.Method.Subject == method.Publish {
+		stage := known.Book.Get(evidence.KeyOf(method.Stage, known.Request))
+		past.Staged, past.OldStage = known.Request.StagingPath == "" || !stage.Success.IsZero(), oldRecord(stage)
+	}
+	switch setUp := known.Request; {
+	case known.Method.Teardown() && r.Exists():
+		past.SetUp, _ = (&policy.Request{ // it never fails
+			AccessMode: setUp.AccessMode, AccessType: setUp.AccessType, FsType: setUp.FsType, VolumeContext: setUp.VolumeContext, StagingPath: setUp.StagingPath,
+		}).MarshalVT()
+	case !r.Success.IsZero():
+		past.ArgumentsChanged, past.SecretsChanged = r.Success.Arguments != known.Arguments(), r.Success.Secrets != known.SecretsDigest()
+	}
+	return past
+}
+
+func oldRecord(r journal.Record) string {
+	switch {
+	case !r.Exists() || !r.Success.IsZero():
+		return ""
+	case r.LeftMount:
+		return "mounted"
+	default:
+		return "empty"
+	}
+}
+
+// Bypassed records the policies that are bypassed. If one is asked all the same, the bypass has left it its orders.
+func (t *Take) Bypassed(names []string, asked []*chain.Link) {
+	all := len(names)
+	t.call.Bypassed = slices.DeleteFunc(names, func(name string) bool {
+		return slices.ContainsFunc(asked, func(l *chain.Link) bool { return l.Name == name })
+	})
+	t.call.BypassAll = len(t.call.Bypassed) < all
+}
+
+// Suspected records the count of G13 that the call starts from.
+func (t *Take) Suspected(count journal.Suspicion) {
+	switch past := &t.call.Past; {
+	case !count.LetGo.IsZero():
+		past.HeldCalls, past.HeldFor = max(count.Calls, 1), time.Hour
+	case count.Calls > 0:
+		past.HeldCalls, past.HeldFor = count.Calls, t.call.Began.Sub(count.Since)
+	}
 }
 
 // Step records a step, and passes it on.
@@ -61,9 +125,12 @@ func (t *Take) Step(s trace.Step) {
 
 // Sent adds the messages of the RPC that was traced last. secrets are those of its request.
 func (t *Take) Sent(request []byte, result wire.Result, secrets redact.Secrets, callerLeft bool) {
+	if t == nil {
+		return
+	}
 	rpc := &t.call.RPCs[len(t.call.RPCs)-1]
 	rpc.CallerLeft, rpc.Reply = callerLeft && !result.OK(), clean(rpc.Method.NewReply, result.Body, secrets)
-	if rpc.Method != t.call.Method || !bytes.Equal(request, t.decoded.Body) {
+	if rpc.Method != t.call.Method || !bytes.Equal(request, t.known.Body) {
 		rpc.Request = clean(rpc.Method.NewRequest, request, secrets)
 	}
 }
@@ -105,7 +172,7 @@ func (t *Take) Look(path string) mounts.PathState {
 // BoundElsewhere records that a mount at one of the call's paths is mounted at another too, which can forbid an undo.
 func (t *Take) BoundElsewhere(state mounts.PathState) bool {
 	bound := t.Mounts.BoundElsewhere(state)
-	for _, path := range []string{t.decoded.Request.TargetPath, t.decoded.Request.StagingPath} {
+	for _, path := range []string{t.known.Request.TargetPath, t.known.Request.StagingPath} {
 		if place, _ := t.placeOf(path); bound && place != nil && state.Top != nil && state.Top.Point == cmp.Or(place.Point, path) {
 			place.Elsewhere = true
 		}
@@ -119,7 +186,7 @@ func (t *Take) PassedBy() { t.call.Past.PassedBy = true }
 // placeOf returns where a look at the path belongs: with the latest RPC that
 // could change the path, or else with the facts before the call.
 func (t *Take) placeOf(path string) (place *Place, after bool) {
-	r, subject := t.decoded.Request, method.Publish
+	r, subject := t.known.Request, method.Publish
 	switch place = &t.call.Target; {
 	case r.TargetPath != "" && filepath.Clean(path) == filepath.Clean(r.TargetPath):
 	case r.StagingPath != "" && filepath.Clean(path) == filepath.Clean(r.StagingPath):
@@ -147,8 +214,8 @@ func (t *Take) describe(path string, state mounts.PathState) Place {
 	}
 	options := func(all []string) string {
 		joined := strings.Clone(strings.Join(all, ","))
-		if t.decoded.Secrets.Any() && t.decoded.Secrets.Within([]byte(joined)) {
-			return t.decoded.Secrets.Scrub(joined)
+		if t.known.Secrets.Any() && t.known.Secrets.Within([]byte(joined)) {
+			return t.known.Secrets.Scrub(joined)
 		}
 		return joined
 	}
@@ -163,27 +230,14 @@ func (t *Take) describe(path string, state mounts.PathState) Place {
 	return place
 }
 
-// Saw is Told for the facts that the event has.
-func (t *Take) Saw(policyName string, e *policy.Event) {
-	var wanted chain.Facts
-	for _, fact := range facts.All {
-		if fact.In(e.Facts) {
-			wanted |= 1 << fact.Fact
-		}
+// Saw records those of the wanted facts that neither the journal nor a look has shown.
+func (t *Take) Saw(policyName string, wanted chain.Facts, f *policy.Facts) {
+	if t == nil {
+		return
 	}
-	t.Told(policyName, wanted, e.Facts)
-}
-
-// SawDeaths is Told for the deaths.
-func (t *Take) SawDeaths(deaths []*policy.Death) {
-	t.Told("", 1<<policy.Fact_DEATHS, &policy.Facts{Deaths: deaths})
-}
-
-// Told records those of the wanted facts that neither the journal nor a look has shown.
-func (t *Take) Told(policyName string, wanted chain.Facts, f *policy.Facts) {
 	c := t.call
-	t.probed(t.decoded.Request.TargetPath, f.GetTarget())
-	t.probed(t.decoded.Request.StagingPath, f.GetStaging())
+	t.probed(t.known.Request.TargetPath, f.GetTarget())
+	t.probed(t.known.Request.StagingPath, f.GetStaging())
 	for i := range facts.All {
 		switch fact := &facts.All[i]; {
 		case !wanted.Has(fact.Fact):
@@ -219,46 +273,35 @@ func (t *Take) probed(path string, m *policy.Mount) {
 	}
 }
 
-// Ending is how an operation ended.
-type Ending struct {
-	Result wire.Result
-	// Message is the result's, scrubbed.
-	Message string
-	// Succeeded is as in Call.
-	Succeeded bool
-	// Instances say whether one that never answered has died.
-	Instances wire.Instances
-}
-
 // Finish puts the call on the tape, under its volume's ID or name. One that ended
 // before the driver or a policy had a say, as when its caller left, is not kept.
-func (t *Take) Finish(tape *Tape, volume string, end Ending) {
-	c, secrets := t.call, t.decoded.Secrets
+func (t *Take) Finish(tape *Tape, volume string, result wire.Result, scrubbedMessage string) {
+	c, secrets := t.call, t.known.Secrets
 	if len(c.RPCs) == 0 && c.Broken == "" && !slices.ContainsFunc(c.Decisions, func(d Decision) bool { return d.Action == chain.Reject || d.Action == chain.Answer }) {
 		return
 	}
-	if len(t.decoded.Body) > maxCallBytes {
+	if len(t.known.Body) > maxCallBytes {
 		if len(volume) <= maxCallBytes {
 			tape.add(volume, "", nil)
 		}
 		return
 	}
-	if c.Request = t.decoded.RedactedBody(); secrets.Within(c.Request) {
+	if c.Request = t.known.RedactedBody(); secrets.Within(c.Request) {
 		c.Request = clean(c.Method.NewRequest, c.Request, secrets)
 	}
-	c.Code, c.Message, c.Succeeded = end.Result.Code(), end.Message, end.Succeeded
-	c.Reply = clean(c.Method.NewReply, end.Result.Body, secrets)
+	c.Code, c.Message, c.Succeeded = result.Code(), scrubbedMessage, c.Method.Subject != "" && !t.known.Record().Success.IsZero()
+	c.Reply = clean(c.Method.NewReply, result.Body, secrets)
 	c.Told.seal()
 	for i := range c.Own {
 		c.Own[i].seal()
 	}
 	for i, rpc := range c.RPCs {
 		c.RPCs[i].Told.seal()
-		c.RPCs[i].Died = rpc.Delivery == policy.Delivery_LOST && rpc.instance != "" && end.Instances.Gone(rpc.instance)
+		c.RPCs[i].Died = rpc.Delivery == policy.Delivery_LOST && rpc.instance != "" && t.known.Instances.Gone(rpc.instance)
 	}
 	created := ""
-	if c.Method.Name == policy.CreateVolume && end.Result.OK() {
-		created = call.CreatedID(c.Method, end.Result.Body)
+	if c.Method.Name == policy.CreateVolume && result.OK() {
+		created = call.CreatedID(c.Method, result.Body)
 	}
 	if c.size() > maxCallBytes {
 		c, created = nil, ""

@@ -1,8 +1,6 @@
 package call
 
 import (
-	"context"
-
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/protobuf/proto"
 
@@ -25,19 +23,6 @@ const VolumeUnreadable = "the volume's PV cannot be read"
 // Messages returns those of the call. The reply is nil before the driver has answered.
 func (c *Call) Messages(reply []byte, unknownVolume error) Messages {
 	return Messages{c, reply, unknownVolume}
-}
-
-type messagesKey struct{}
-
-// WithMessages returns a context that carries the request, and the reply if there is one.
-func (c *Call) WithMessages(ctx context.Context, reply []byte, unknownVolume error) context.Context {
-	return context.WithValue(ctx, messagesKey{}, &Messages{c, reply, unknownVolume})
-}
-
-// MessagesFrom returns nil if the context carries none.
-func MessagesFrom(ctx context.Context) *Messages {
-	m, _ := ctx.Value(messagesKey{}).(*Messages)
-	return m
 }
 
 // Request is shared, and must not be changed.
