@@ -14,6 +14,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/core/deaths"
 	"github.com/csiward/csiward/broker/internal/core/operation"
 	"github.com/csiward/csiward/broker/internal/core/tape"
+	"github.com/csiward/csiward/broker/internal/core/trace"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/kube"
 	"github.com/csiward/csiward/broker/internal/modules"
@@ -171,7 +172,7 @@ func (d *driver) startCore(key string) {
 		Disks:     &disks.Source{Table: b.mounts, Book: d.book, StateDir: b.dir.Path()},
 		Deaths:    deaths.New(d.instances, d.instances, time.Now),
 		Instances: d.instances, Book: d.book, Mounts: d.sight, Cluster: d.cluster, VolumeAttachments: d.cluster,
-		Notes: d.openNotes(), Tape: &tape.Tape{}, Observer: observerPair{&d.history, observerPair{d.observer, d.cluster}},
+		Notes: d.openNotes(), Tape: &tape.Tape{}, Observer: trace.Observers{&d.history, d.observer, d.cluster},
 	})
 	d.watcher = watch.New(watch.Config{
 		Core: d.core, Kubelet: b.mounts, Observer: d.core.Observer, Cluster: d.cluster, Notes: d.core.Notes, NodeName: b.NodeName,
@@ -221,7 +222,7 @@ func (d *driver) install() (retired <-chan struct{}) {
 	if s.badConfig {
 		names = append(names, modules.BadConfig)
 	}
-	d.releaseSeries = d.observer.Hold(names)
+	d.releaseSeries = d.observer.KeepSeries(names)
 	defer d.watcher.Reconsider()
 	return d.core.Use(operation.Setup{Chain: policies, SeesMounts: s.SeesMounts, Sticky: s.Sticky})
 }

@@ -66,16 +66,7 @@ func (o *operation) try(ctx context.Context) wire.Result {
 
 func (o *operation) sendOnce(ctx context.Context) wire.Result {
 	if !o.Method.Changes() {
-		began := time.Now()
-		o.sent = o.edits
-		body := o.Edited(o.sent)
-		result := o.core.Instances.Forward(ctx, o.Method, body, forwarding(o.traced, o.preferred()))
-		o.traceSent(o.purpose(), o.Method, "", result, began)
-		o.take.Sent(body, result, o.Secrets, ctx.Err() != nil)
-		if result.OK() && o.Method.Name == policy.NodeGetInfo {
-			o.core.nodeID.Store(&call.Reply(o.Method, result.Body).NodeId)
-		}
-		return result
+		return o.read(ctx)
 	}
 	return o.core.send(ctx, rpc{traced: o.traced, route: o.route, reserved: func(reservation wire.Reservation) wire.Result {
 		if o.Method.SetsUp() {
@@ -83,6 +74,23 @@ func (o *operation) sendOnce(ctx context.Context) wire.Result {
 		}
 		return o.change(ctx, reservation, o.edits)
 	}})
+}
+
+// read sends a call that changes nothing, unless this attempt is the one that was relayed.
+func (o *operation) read(ctx context.Context) (result wire.Result) {
+	o.sent = o.edits
+	began, body := time.Now(), o.Edited(o.sent)
+	if o.relayed != nil && o.attempt == 1 {
+		began, result = o.relayed.began, o.relayed.result
+	} else {
+		result = o.core.Instances.Forward(ctx, o.Method, body, forwarding(o.traced, o.preferred()))
+	}
+	o.traceSent(o.purpose(), o.Method, "", result, began)
+	o.take.Sent(body, result, o.Secrets, ctx.Err() != nil)
+	if result.OK() && o.Method.Name == policy.NodeGetInfo {
+		o.core.nodeID.Store(&call.Reply(o.Method, result.Body).NodeId)
+	}
+	return result
 }
 
 // purpose names the operation's RPCs in the trace.
@@ -251,18 +259,25 @@ func (o *operation) route() wire.Route {
 }
 
 // preferred is the instance that a sticky volume stays with, if any.
-func (o *operation) preferred() (id wire.InstanceID) {
-	if !o.Sticky || o.Request.VolumeId == "" {
+func (o *operation) preferred() wire.InstanceID {
+	if o.Sticky && o.Method.Node {
+		if own := o.known.Record().Success.Instance; own != "" && !o.core.Instances.Gone(own) {
+			return own
+		}
+	}
+	return o.core.stickyInstance(o.Setup, o.Request.VolumeId)
+}
+
+// stickyInstance is preferred for a call that has no record of its own.
+func (c *Core) stickyInstance(setup Setup, volume string) (id wire.InstanceID) {
+	if !setup.Sticky || volume == "" {
 		return ""
 	}
-	if own := o.known.Record().Success.Instance; o.Method.Node && own != "" && !o.core.Instances.Gone(own) {
-		return own
-	}
 	served := func(r journal.Record) bool {
-		return r.Subject != method.Attach && r.Success.Instance != "" && !o.core.Instances.Gone(r.Success.Instance)
+		return r.Subject != method.Attach && r.Success.Instance != "" && !c.Instances.Gone(r.Success.Instance)
 	}
 	// The stage's instance comes first: it runs the daemon that the publishes use.
-	for r := range o.core.Book.With(journal.Staged, o.Request.VolumeId) {
+	for r := range c.Book.With(journal.Staged, volume) {
 		if served(r) {
 			id = r.Success.Instance
 		}
@@ -270,7 +285,7 @@ func (o *operation) preferred() (id wire.InstanceID) {
 	if id != "" {
 		return id
 	}
-	for r := range o.core.Book.Each(o.Request.VolumeId) {
+	for r := range c.Book.Each(volume) {
 		if served(r) {
 			return r.Success.Instance
 		}

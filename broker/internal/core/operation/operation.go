@@ -40,6 +40,8 @@ type operation struct {
 	reporter
 	// restaging is set for a stage or an unstage that the broker sends for another call's sake.
 	restaging bool
+	// relayed is set if the first attempt was made before the operation began.
+	relayed *relayed
 
 	links []*chain.Link
 	// ordered is set while G2 and G3 apply.
@@ -77,11 +79,15 @@ type memory struct{ core *Core }
 // panicked is the result until there is another.
 var panicked = ownError(policy.Code_UNAVAILABLE, "the operation ended in a panic")
 
-// serve runs a decoded call as an operation, and returns what its caller hears.
-func (c *Core) serve(ctx context.Context, setup Setup, decoded *call.Call) (reply wire.Result) {
+// serve runs a decoded call as an operation, and returns what its caller hears. first is nil unless the call was relayed.
+func (c *Core) serve(ctx context.Context, setup Setup, decoded *call.Call, first *relayed) (reply wire.Result) {
 	c.sweepIfDue()
 	o := c.newOperation(setup, decoded)
-	o.traced = c.Observer.Begin(traceCall(o.Method, o.Request))
+	if o.relayed = first; first != nil {
+		o.traced, o.known.Began = first.traced, first.began
+	} else {
+		o.traced = c.Observer.Begin(traceCall(o.Method, o.Request))
+	}
 	defer o.startPredictions()
 	defer func() { o.traced.End(reply.Code(), o.scrub(reply.Status.Message())) }()
 	reply = panicked
@@ -111,7 +117,7 @@ func (o *operation) run(ctx context.Context) ending {
 		return ending{Result: unsent(err)}
 	}
 	o.startTape(ctx)
-	leave, early := o.prepare(ctx)
+	leave, early := o.prepareUnlessRelayed(ctx)
 	if early != nil {
 		return *early
 	}

@@ -15,11 +15,43 @@ type Observer interface {
 	Begin(c Call) Operation
 }
 
+// Observers passes every operation on to each of several.
+type Observers []Observer
+
+// Begin implements Observer.
+func (all Observers) Begin(c Call) Operation {
+	begun := make(operations, len(all))
+	for i, o := range all {
+		begun[i] = o.Begin(c)
+	}
+	return begun
+}
+
+type operations []Operation
+
+func (all operations) Enter(s State) {
+	for _, o := range all {
+		o.Enter(s)
+	}
+}
+
+func (all operations) Step(s Step) {
+	for _, o := range all {
+		o.Step(s)
+	}
+}
+
+func (all operations) End(code policy.Code, message string) {
+	for _, o := range all {
+		o.End(code, message)
+	}
+}
+
 // Watch stands in Call.Method for what happens to a published mount between calls.
 const Watch = "Watch"
 
 // Call says what an operation is about. Only Method is set for a call that is
-// forwarded undecoded.
+// malformed, or that concerns no volume and no policy.
 type Call struct {
 	Method string
 	// Volume is the volume ID, or the name of a volume being created.
@@ -33,6 +65,8 @@ type Call struct {
 	// CreateVolume from a provisioner with --extra-create-metadata.
 	PodNamespace, PodName     string
 	ClaimNamespace, ClaimName string
+	// Relayed is set for a call that changes nothing, and that no policy is asked about unless it fails.
+	Relayed bool
 }
 
 // Operation hears of one operation, from one goroutine at a time.

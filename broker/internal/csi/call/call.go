@@ -7,7 +7,6 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"slices"
-	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/protobuf/encoding/protojson"
@@ -127,25 +126,6 @@ func (c *Call) Volumes() []string {
 	return slices.DeleteFunc(volumes, func(id string) bool { return id == "" })
 }
 
-// PodUID returns the pod that a request with this context and target is for,
-// or "" if they do not say.
-func PodUID(volumeContext map[string]string, target string) string {
-	if uid := volumeContext["csi.storage.k8s.io/pod.uid"]; uid != "" || target == "" {
-		return uid
-	}
-	// kubelet's targets have /pods/UID/volumes/, or end in /volumeDevices/publish/PV/UID.
-	parts := strings.Split(target, "/")
-	for i := 1; i+3 < len(parts); i++ {
-		switch rest := parts[i:]; {
-		case rest[0] == "pods" && rest[2] == "volumes":
-			return rest[1]
-		case rest[0] == "volumeDevices" && rest[1] == "publish" && len(rest) == 4:
-			return rest[3]
-		}
-	}
-	return ""
-}
-
 // RequestJSON returns the whole request, with its secrets only if reveal is set.
 func (c *Call) RequestJSON(reveal bool) string {
 	if reveal {
@@ -178,4 +158,10 @@ func (c *Call) Lookup() []byte {
 func encode(m proto.Message) []byte {
 	body, _ := proto.Marshal(m)
 	return body
+}
+
+// MayHoldSecrets reports whether the request has a secret, or a field that this
+// copy of the spec does not know and that could be one.
+func (c *Call) MayHoldSecrets() bool {
+	return c.Secrets.Any() || len(c.redacted.ProtoReflect().GetUnknown()) > 0
 }

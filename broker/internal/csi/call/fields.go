@@ -6,6 +6,7 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/csi/redact"
 	"github.com/csiward/csiward/plugins/policy"
 )
@@ -41,6 +42,17 @@ func commonFields(m proto.Message) *policy.Request {
 		}
 	}
 	return r
+}
+
+// Names returns those of the common fields that say what a call which changes nothing is about,
+// without decoding the request. None of them can hold a secret.
+func Names(m *method.Method, body []byte) *policy.Request {
+	return &policy.Request{
+		VolumeId:    m.RequestText(body, "volume_id"),
+		SnapshotId:  cmp.Or(m.RequestText(body, "snapshot_id"), m.RequestText(body, "group_snapshot_id")),
+		StagingPath: m.RequestText(body, "staging_target_path"),
+		TargetPath:  cmp.Or(m.RequestText(body, "volume_path"), m.RequestText(body, "volume_publish_path")),
+	}
 }
 
 // The requests that have a field.

@@ -35,7 +35,7 @@ func Reply(m *method.Method, body []byte) *policy.Reply {
 	common := &policy.Reply{}
 	if list := capabilityList(reply); list != nil {
 		for i := range list.Len() {
-			if name := capabilityName(list.Get(i).Message()); name != "" {
+			if name, known := capabilityName(list.Get(i).Message()); known {
 				common.Capabilities = append(common.Capabilities, name)
 			}
 		}
@@ -119,7 +119,7 @@ func EditReply(m *method.Method, body []byte, e *policy.ReplyEdits) ([]byte, err
 func editCapabilities(list protoreflect.List, e *policy.ReplyEdits) error {
 	var kept []string
 	for i := range list.Len() {
-		if name := capabilityName(list.Get(i).Message()); name == "" || !slices.Contains(e.RemoveCapabilities, name) {
+		if name, known := capabilityName(list.Get(i).Message()); !known || !slices.Contains(e.RemoveCapabilities, name) {
 			list.Set(len(kept), list.Get(i))
 			kept = append(kept, name)
 		}
@@ -147,16 +147,29 @@ func capabilityList(reply proto.Message) protoreflect.List {
 	return reply.ProtoReflect().Mutable(field).List()
 }
 
-func capabilityName(capability protoreflect.Message) string {
+// Capabilities returns the sorted names in the reply to a capability call, with those that are newer than our spec.
+func Capabilities(reply proto.Message) (names []string) {
+	list := capabilityList(reply)
+	for i := 0; list != nil && i < list.Len(); i++ {
+		name, _ := capabilityName(list.Get(i).Message())
+		names = append(names, name)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// capabilityName gives a capability that our spec does not know as its number.
+func capabilityName(capability protoreflect.Message) (name string, known bool) {
 	choice := capability.WhichOneof(capability.Descriptor().Oneofs().Get(0))
 	if choice == nil {
-		return ""
+		return "UNKNOWN", false
 	}
 	field := choice.Message().Fields().ByName("type")
-	if value := field.Enum().Values().ByNumber(capability.Get(choice).Message().Get(field).Enum()); value != nil {
-		return string(value.Name())
+	number := capability.Get(choice).Message().Get(field).Enum()
+	if value := field.Enum().Values().ByNumber(number); value != nil {
+		return string(value.Name()), true
 	}
-	return ""
+	return fmt.Sprint(number), false
 }
 
 func setCapability(capability protoreflect.Message, name string) bool {
@@ -169,4 +182,20 @@ func setCapability(capability protoreflect.Message, name string) bool {
 		}
 	}
 	return false
+}
+
+// CreatedID returns the ID in the reply to a create, or "".
+func CreatedID(m *method.Method, body []byte) string {
+	reply := m.NewReply()
+	_ = proto.Unmarshal(body, reply) // a malformed reply has no ID
+	switch r := reply.(type) {
+	case *csi.CreateVolumeResponse:
+		return r.GetVolume().GetVolumeId()
+	case *csi.CreateSnapshotResponse:
+		return r.GetSnapshot().GetSnapshotId()
+	case *csi.CreateVolumeGroupSnapshotResponse:
+		return r.GetGroupSnapshot().GetGroupSnapshotId()
+	default:
+		return ""
+	}
 }

@@ -3,8 +3,10 @@ package method
 
 import (
 	"slices"
+	"unicode/utf8"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/protobuf/encoding/protowire"
 	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 	"google.golang.org/protobuf/reflect/protoregistry"
@@ -181,3 +183,34 @@ func (m *Method) NewRequest() proto.Message { return m.request.New().Interface()
 
 // NewReply returns an empty reply of this method.
 func (m *Method) NewReply() proto.Message { return m.reply.New().Interface() }
+
+// RequestText reads one top-level text field of an encoded request, and decodes nothing else.
+// It returns "" if the field is missing or malformed.
+func (m *Method) RequestText(body []byte, name protoreflect.Name) string {
+	return textField(m.request, body, name)
+}
+
+// ReplyText is RequestText for a reply.
+func (m *Method) ReplyText(body []byte, name protoreflect.Name) string {
+	return textField(m.reply, body, name)
+}
+
+func textField(kind protoreflect.MessageType, body []byte, name protoreflect.Name) string {
+	field := kind.Descriptor().Fields().ByName(name)
+	var text []byte
+	for field != nil && len(body) > 0 {
+		number, wireType, size := protowire.ConsumeField(body)
+		if size < 0 {
+			return ""
+		}
+		if number == field.Number() && wireType == protowire.BytesType {
+			_, _, tagSize := protowire.ConsumeTag(body)
+			text, _ = protowire.ConsumeBytes(body[tagSize:])
+		}
+		body = body[size:]
+	}
+	if !utf8.Valid(text) {
+		return ""
+	}
+	return string(text)
+}

@@ -1,6 +1,7 @@
 package redact
 
 import (
+	"bytes"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/base64"
@@ -41,6 +42,14 @@ const (
 )
 
 const withheld = Mask + " (the call has too many secrets to search this text for)"
+
+// Any reports whether the request had secrets.
+func (s Secrets) Any() bool { return len(s.found) > 0 }
+
+// Within reports whether one of the secrets stands in data as it is. It costs much less than Scrub.
+func (s Secrets) Within(data []byte) bool {
+	return slices.ContainsFunc(s.found, func(f secret) bool { return f.value != "" && bytes.Contains(data, []byte(f.value)) })
+}
 
 // Digest is a keyed hash of the secrets, to tell whether they have changed. It
 // is empty when there are none.

@@ -47,7 +47,7 @@ type InstanceID string
 
 // Route says which instance may take a call.
 type Route struct {
-	// Volume, if set, is held from Acquire to Release: meanwhile, and after a
+	// Volume, if set, stays with the instance from Acquire to Release: meanwhile, and after a
 	// lost call until that instance answers OK for the volume or is gone, no
 	// other instance gets a call for it. Set for calls that change state.
 	Volume string
@@ -97,4 +97,21 @@ type Reservation interface {
 	// instance or waits for one.
 	Call(ctx context.Context, m *method.Method, body []byte) Result
 	Release()
+}
+
+type connectionKey struct{}
+
+// WithConnection returns a call's context that also knows the life of the
+// connection on which the call came.
+func WithConnection(call, connection context.Context) context.Context {
+	return context.WithValue(call, connectionKey{}, connection)
+}
+
+// Connection returns a context that ends when the call's connection closes. It
+// never ends for a call that came on none.
+func Connection(call context.Context) context.Context {
+	if connection, ok := call.Value(connectionKey{}).(context.Context); ok {
+		return connection
+	}
+	return context.Background()
 }

@@ -35,18 +35,7 @@ func locationOf(c trace.Call) Location {
 
 // Name is the target, the staging path, the snapshot or the node, whichever the call is
 // about. A call and its opposite have the same name.
-func (p Location) Name() string {
-	switch {
-	case p.Target != "":
-		return p.Target
-	case p.StagingPath != "":
-		return p.StagingPath
-	case p.Snapshot != "":
-		return p.Snapshot
-	default:
-		return p.Node
-	}
-}
+func (p Location) Name() string { return cmp.Or(p.Path(), p.Snapshot, p.Node) }
 
 func (p Location) size() int {
 	return len(p.Node) + len(p.StagingPath) + len(p.Target) + len(p.PodUID) + len(p.Snapshot)

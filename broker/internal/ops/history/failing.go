@@ -43,19 +43,19 @@ func (f Failing) size() int {
 	return Entry{Location: f.Location, Message: f.Message, Steps: f.Steps}.size()
 }
 
-// turn is what one call has changed. Both fields are zero for most calls.
-type turn struct {
+// transition is what one call has changed. Both fields are zero for most calls.
+type transition struct {
 	firstFailure bool
 	// recoveredFrom counts the failures that the call has put an end to.
 	recoveredFrom int
 }
 
 // track brings the volume's failing calls up to date with one that has ended.
-func (v *volume) track(id string, e Entry, now time.Time) turn {
+func (v *volume) track(id string, e Entry, now time.Time) transition {
 	ok := e.Code == policy.Code_OK.String()
 	// Callers try a read to learn whether the driver has it.
 	if ok && len(v.failing) == 0 || e.Code == policy.Code_UNIMPLEMENTED.String() && !changes(e) {
-		return turn{}
+		return transition{}
 	}
 	v.failing = slices.DeleteFunc(v.failing, func(f Failing) bool { return now.Sub(f.Last) > Lately })
 	sameMethod := func(f Failing) bool { return f.Method == e.Method }
@@ -66,25 +66,25 @@ func (v *volume) track(id string, e Entry, now time.Time) turn {
 		v.failing = slices.Delete(v.failing, i, i+1)
 	}
 	if e.ordered {
-		return turn{}
+		return transition{}
 	}
 	if ok {
-		v.failing = slices.DeleteFunc(v.failing, e.settles)
+		v.failing = slices.DeleteFunc(v.failing, e.resolves)
 		if slices.ContainsFunc(v.failing, sameMethod) {
-			return turn{}
+			return transition{}
 		}
-		return turn{recoveredFrom: f.Count}
+		return transition{recoveredFrom: f.Count}
 	}
 	f.Location, f.Count, f.Last, f.Code, f.Message, f.Steps = e.Location, f.Count+1, now, e.Code, e.Message, e.Steps
 	if len(v.failing) == maxFailing {
 		v.failing = slices.Delete(v.failing, 0, 1)
 	}
 	v.failing = append(v.failing, f)
-	return turn{firstFailure: !wasFailing}
+	return transition{firstFailure: !wasFailing}
 }
 
-// settles reports whether the success of e means that no caller will repeat f.
-func (e Entry) settles(f Failing) bool {
+// resolves reports whether the success of e means that no caller will repeat f.
+func (e Entry) resolves(f Failing) bool {
 	m := method.Find(e.Method)
 	switch {
 	case m == nil:
@@ -105,7 +105,7 @@ func (e Entry) settles(f Failing) bool {
 func (r *Recorder) Failing() (failing []Failing) {
 	now := time.Now()
 	r.mu.Lock()
-	for _, v := range r.history.volumes {
+	for _, v := range r.history.volumes.All() {
 		for _, f := range v.failing {
 			if now.Sub(f.Last) <= Lately {
 				failing = append(failing, f)
@@ -131,7 +131,7 @@ func (r *Recorder) Incidents(kinds ...trace.Kind) (found []Incident) {
 	now := time.Now()
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	for id, v := range r.history.volumes {
+	for id, v := range r.history.volumes.All() {
 		for _, e := range v.entries {
 			for _, s := range e.Steps {
 				if now.Sub(e.Last) <= Lately && slices.Contains(kinds, s.Kind) {

@@ -1,73 +1,57 @@
 package history
 
 import (
-	"container/list"
 	"slices"
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/internal/lru"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
-// history holds the volumes that had a call most recently.
+// history has the volumes that had a call most recently.
 type history struct {
-	volumes map[string]*volume
-	byUse   list.List // of volume IDs, least recently used first
-	bytes   int
+	volumes lru.Map[string, *volume]
 }
 
 type volume struct {
-	use     *list.Element
 	entries []Entry
 	// firstErrors has one error for each location, oldest first.
 	firstErrors []Failure
 	failing     []Failing
 	forgotten   int
-	bytes       int
 }
 
 // end records a call that has just ended.
-func (h *history) end(id string, e Entry, failure *Failure) turn {
-	v := h.use(id)
+func (h *history) end(id string, e Entry, failure *Failure) transition {
+	v, known := h.volumes.Get(id)
+	if !known {
+		v = &volume{}
+	}
 	v.add(e)
 	if failure != nil {
 		v.fail(*failure)
 	}
 	change := v.track(id, e, time.Now())
-	h.fit(id, v)
+	h.keep(id, v)
 	return change
 }
 
-func (h *history) use(id string) *volume {
-	v := h.volumes[id]
-	if v == nil {
-		if h.volumes == nil {
-			h.volumes = map[string]*volume{}
-		}
-		v = &volume{use: h.byUse.PushBack(id)}
-		h.volumes[id] = v
-	}
-	h.byUse.MoveToBack(v.use)
-	return v
+// keep stores a volume that has changed, and forgets others to stay within the bounds.
+func (h *history) keep(id string, v *volume) {
+	h.volumes.MaxEntries, h.volumes.MaxBytes = maxVolumes, maxBytes
+	h.volumes.Put(id, v, len(id)+v.size())
 }
 
-// fit counts the bytes of a volume that has changed, and forgets others to stay within the bounds.
-func (h *history) fit(id string, v *volume) {
-	size := len(id) + v.size()
-	h.bytes += size - v.bytes
-	v.bytes = size
-
-	for len(h.volumes) > maxVolumes || h.bytes > maxBytes {
-		oldest := h.byUse.Remove(h.byUse.Front()).(string) //nolint:errcheck // the list holds nothing else
-		h.bytes -= h.volumes[oldest].bytes
-		delete(h.volumes, oldest)
-	}
+func (h *history) isFailing(id string) bool {
+	v, known := h.volumes.Get(id)
+	return known && len(v.failing) > 0
 }
 
 // amend adds a step to the latest call of the method that succeeded at the location.
 func (h *history) amend(id, name string, at Location, step Step) {
-	v := h.volumes[id]
-	if v == nil {
+	v, known := h.volumes.Get(id)
+	if !known {
 		return
 	}
 	for i, e := range slices.Backward(v.entries) {
@@ -79,8 +63,8 @@ func (h *history) amend(id, name string, at Location, step Step) {
 			v.entries = slices.Delete(v.entries, i, i+1)
 		}
 		e.First, e.Count, e.Steps = e.Last, 1, addStep(slices.Clone(e.Steps), step)
-		h.use(id).add(e)
-		h.fit(id, v)
+		v.add(e)
+		h.keep(id, v)
 		return
 	}
 }
@@ -150,7 +134,7 @@ func (v *volume) size() int {
 
 func (h *history) find(q query) []string {
 	var ids []string
-	for id, v := range h.volumes {
+	for id, v := range h.volumes.All() {
 		if slices.ContainsFunc(v.entries, func(e Entry) bool { return e.CreatedID != "" && e.CreatedID == q.text }) {
 			ids = append(ids, q.text)
 		}
@@ -167,8 +151,8 @@ func (h *history) of(id string, q query) VolumeHistory {
 	if id == q.text {
 		h.addCreation(&found)
 	}
-	v := h.volumes[id]
-	if v == nil {
+	v, known := h.volumes.Get(id)
+	if !known {
 		return found
 	}
 	found.Forgotten = v.forgotten
@@ -186,7 +170,7 @@ func (h *history) of(id string, q query) VolumeHistory {
 // addCreation adds the calls that created the volume or snapshot, failed ones too. They
 // are kept under the name that was asked for, or under the volume that the snapshot is of.
 func (h *history) addCreation(found *VolumeHistory) {
-	for id, v := range h.volumes {
+	for id, v := range h.volumes.All() {
 		i := slices.IndexFunc(v.entries, func(e Entry) bool { return e.CreatedID == found.Volume })
 		if i < 0 || id == found.Volume {
 			continue

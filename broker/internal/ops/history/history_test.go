@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/google/go-cmp/cmp"
 
@@ -131,15 +133,49 @@ func TestTheHistoryIsBounded(t *testing.T) {
 				r.tell(stage(), "")
 			}
 			held := 0
-			for id, v := range r.history.volumes {
+			for id, v := range r.history.volumes.All() {
 				held += len(id) + v.size()
 			}
-			if n := len(r.history.volumes); n > maxVolumes || n < maxVolumes/4 || held > maxBytes || held != r.history.bytes {
-				t.Errorf("%d volumes hold %d bytes, counted as %d", n, held, r.history.bytes)
+			if n := r.history.volumes.Len(); n > maxVolumes || n < maxVolumes/4 || held > maxBytes || n < maxVolumes && held < maxBytes-8*maxName {
+				t.Errorf("%d volumes hold %d bytes", n, held)
 			}
 			if r.Explain("0") != nil || r.Explain("vol") == nil {
 				t.Error("it is not the volume that was idle longest that went")
 			}
 		})
 	}
+}
+
+func TestARelayedCallIsKeptOnlyIfItIsNews(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var r Recorder
+		stats := forPod(policy.NodeGetVolumeStats, "a")
+		stats.Relayed = true
+		want := func(when string, lines ...string) {
+			t.Helper()
+			if diff := cmp.Diff(lines, outline(r.Explain("vol"))); diff != "" {
+				t.Errorf("%s: %s", when, diff)
+			}
+		}
+		r.tell(stats, "")
+		want("after a quick OK")
+
+		slow := r.Begin(stats)
+		time.Sleep(slowRead)
+		if running := r.Explain("a")[0].Running; len(running) != 1 || running[0].Volume != "vol" {
+			t.Errorf("running: %+v", running)
+		}
+		slow.End(policy.Code_OK, "")
+		const ok, failed = "1 NodeGetVolumeStats /pods/a", "1 NodeGetVolumeStats /pods/a no disk"
+		want("after a slow OK", ok)
+
+		if r.tell(stats, "no disk"); len(r.Failing()) != 1 {
+			t.Error("the failure is not reported")
+		}
+		if r.tell(stats, ""); len(r.Failing()) != 0 {
+			t.Error("the OK has not ended the failure")
+		}
+		r.tell(stats, "")
+		want("after a failure and two OKs", ok, failed, ok)
+	})
 }

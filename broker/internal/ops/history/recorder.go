@@ -27,11 +27,15 @@ const (
 	maxName  = 1024
 )
 
+// slowRead is the time from which a relayed call is remembered even if it succeeds.
+const slowRead = time.Second
+
 // Recorder is a trace.Observer.
 type Recorder struct {
 	// Streaks is optional, and is set before the first call.
 	Streaks Streaks
 
+	// mu guards what follows, and the operations.
 	mu      sync.Mutex
 	running list.List // of *operation, oldest first
 	history history
@@ -55,8 +59,9 @@ type operation struct {
 	element  *list.Element
 	call     trace.Call
 	began    time.Time
+	// subject is the volume that the call is kept under, or else its snapshot. It is empty for a call that has neither.
+	subject string
 
-	mu    sync.Mutex
 	state trace.State
 	steps []Step
 	// failure is the first error of the driver, which a retry may hide.
@@ -64,9 +69,6 @@ type operation struct {
 	createdID string
 	ordered   bool
 }
-
-// subject is the volume that the call is kept under, or else its snapshot. It is empty for a call that has neither.
-func (o *operation) subject() string { return cmp.Or(o.call.Volume, o.call.Snapshot) }
 
 // Called reports whether any call has come.
 func (r *Recorder) Called() bool {
@@ -84,7 +86,7 @@ func (r *Recorder) LastPublish() time.Time {
 
 // Begin starts the record of an operation.
 func (r *Recorder) Begin(c trace.Call) trace.Operation {
-	o := &operation{recorder: r, call: c, began: time.Now(), state: trace.AtDriver}
+	o := &operation{recorder: r, call: c, began: time.Now(), subject: printable.Clip(cmp.Or(c.Volume, c.Snapshot), maxName), state: trace.AtDriver}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	o.element, r.called = r.running.PushBack(o), r.called || c.Method != trace.Watch
@@ -95,28 +97,26 @@ func (r *Recorder) Begin(c trace.Call) trace.Operation {
 }
 
 func (o *operation) Enter(s trace.State) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
+	o.recorder.mu.Lock()
+	defer o.recorder.mu.Unlock()
 	o.state = s
 }
 
 func (o *operation) Step(s trace.Step) {
-	if s.Kind == trace.Matched || s.Kind == trace.Counted || o.subject() == "" {
+	if s.Kind == trace.Matched || s.Kind == trace.Counted || o.subject == "" {
 		return
 	}
+	step := stepOf(s, o.call.Method)
+	o.recorder.mu.Lock()
+	defer o.recorder.mu.Unlock()
 	if s.Late {
-		o.recorder.mu.Lock()
-		defer o.recorder.mu.Unlock()
-		o.recorder.history.amend(printable.Clip(o.subject(), maxName), o.call.Method, locationOf(o.call), stepOf(s, o.call.Method))
+		o.recorder.history.amend(o.subject, o.call.Method, locationOf(o.call), step)
 		return
 	}
-	o.mu.Lock()
-	defer o.mu.Unlock()
 	if s.Kind == trace.Ordered {
 		o.ordered = true
 		return
 	}
-	step := stepOf(s, o.call.Method)
 	o.steps = addStep(o.steps, step)
 	if s.CreatedID != "" {
 		o.createdID = printable.Clip(s.CreatedID, maxName)
@@ -127,69 +127,53 @@ func (o *operation) Step(s trace.Step) {
 }
 
 func (o *operation) End(code policy.Code, message string) {
-	var entry Entry
-	var failure *Failure
-	var change turn
-	if o.subject() != "" {
-		entry, failure = o.outcome(code, message)
-	}
-	r := o.recorder
-	r.mu.Lock()
-	r.running.Remove(o.element)
-	if o.subject() != "" {
-		change = r.history.end(printable.Clip(o.subject(), maxName), entry, failure)
-	}
-	r.mu.Unlock()
-	switch {
-	case r.Streaks == nil:
+	switch change, streaks := o.record(code, message), o.recorder.Streaks; {
+	case streaks == nil:
 	case change.firstFailure:
-		r.Streaks.Failed(o.call, code, message)
+		streaks.Failed(o.call, code, message)
 	case change.recoveredFrom > 0:
-		r.Streaks.Recovered(o.call, change.recoveredFrom)
+		streaks.Recovered(o.call, change.recoveredFrom)
 	}
 }
 
-func (o *operation) outcome(code policy.Code, message string) (Entry, *Failure) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
+// record moves the operation from those that run to its volume's history.
+func (o *operation) record(code policy.Code, message string) transition {
+	r, took := o.recorder, time.Since(o.began)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.running.Remove(o.element)
+	// A relayed call that went well is no news, unless it may end a failure.
+	well := code == policy.Code_OK && o.failure == nil && took < slowRead
+	if o.subject == "" || o.call.Relayed && well && !r.history.isFailing(o.subject) {
+		return transition{}
+	}
 	entry := Entry{
 		Method: o.call.Method, Location: locationOf(o.call), First: o.began, Last: o.began, Count: 1,
-		Code: code.String(), Message: printable.Clip(message, maxText), TookSeconds: time.Since(o.began).Seconds(), Steps: o.steps,
+		Code: code.String(), Message: printable.Clip(message, maxText), TookSeconds: took.Seconds(), Steps: o.steps,
 		CreatedID: o.createdID, ordered: o.ordered,
 	}
-	failure := o.failure
-	if failure == nil && code != policy.Code_OK {
-		failure = &Failure{Time: time.Now(), Method: entry.Method, Code: entry.Code, Message: entry.Message}
+	if o.failure == nil && code != policy.Code_OK {
+		o.failure = &Failure{Time: time.Now(), Method: entry.Method, Code: entry.Code, Message: entry.Message}
 	}
-	if failure != nil {
-		failure.Location = entry.Location
+	if o.failure != nil {
+		o.failure.Location = entry.Location
 	}
-	return entry, failure
+	return r.history.end(o.subject, entry, o.failure)
 }
 
 // Running returns the operations under way, oldest first.
 func (r *Recorder) Running() []Running {
 	r.mu.Lock()
-	operations := make([]*operation, 0, r.running.Len())
+	defer r.mu.Unlock()
+	running := make([]Running, 0, r.running.Len())
 	for e := r.running.Front(); e != nil; e = e.Next() {
-		operations = append(operations, e.Value.(*operation)) //nolint:errcheck // the list holds nothing else
-	}
-	r.mu.Unlock()
-
-	running := make([]Running, len(operations))
-	for i, o := range operations {
-		running[i] = o.describe()
+		o := e.Value.(*operation) //nolint:errcheck // the list holds nothing else
+		running = append(running, Running{
+			Method: o.call.Method, Volume: o.subject, Location: locationOf(o.call),
+			State: o.state, AgeSeconds: time.Since(o.began).Seconds(), Steps: slices.Clone(o.steps),
+		})
 	}
 	return running
-}
-
-func (o *operation) describe() Running {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return Running{
-		Method: o.call.Method, Volume: printable.Clip(o.subject(), maxName), Location: locationOf(o.call),
-		State: o.state, AgeSeconds: time.Since(o.began).Seconds(), Steps: slices.Clone(o.steps),
-	}
 }
 
 // VolumeHistory is what is remembered of one volume.

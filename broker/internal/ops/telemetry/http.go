@@ -76,13 +76,13 @@ func (e *Endpoint) Listen(address string) {
 }
 
 func (e *Endpoint) keepServing(ctx context.Context, address string) {
-	for told := ""; ; {
+	for logged := ""; ; {
 		err := e.serve(ctx, address)
 		if ctx.Err() != nil {
 			return
 		}
-		if err.Error() != told {
-			told = err.Error()
+		if err.Error() != logged {
+			logged = err.Error()
 			e.Log.Error("no metrics or health checks; calls are served all the same, and the address is tried again", "error", err)
 		}
 		if wait.Sleep(ctx, time.Second/2) != nil {

@@ -20,87 +20,60 @@ import (
 
 // Observer logs and counts one driver's operations. It is a trace.Observer.
 type Observer struct {
-	metrics    *Metrics
-	driver     string
-	log        *slog.Logger
-	operations *memo[outcome, prometheus.Observer]
-	steps      *memo[stepLabels, prometheus.Counter]
+	metrics *Metrics
+	driver  string
+	log     *slog.Logger
 
 	mu sync.Mutex
-	// policies counts, for each name, the chains that hold it.
+	// policies counts, for each name, the chains that have it.
 	policies map[string]int
 	refused  map[string]uint64
 }
 
-type outcome struct {
-	method string
-	code   codes.Code
-}
-
-// stepLabels is the part of a step that is fit for labels.
-type stepLabels struct {
-	kind                              trace.Kind
-	policy, action, guarantee, method string
-	observed                          bool
-	delivery                          policy.Delivery
-	code                              codes.Code
-}
-
 // Observer returns the observer of a driver. No two may have one name at once.
 func (m *Metrics) Observer(driver string, log *slog.Logger) *Observer {
-	o := &Observer{metrics: m, driver: label(driver), log: log, policies: map[string]int{}, refused: map[string]uint64{}}
-	o.steps = newMemo(o.counter)
-	o.operations = newMemo(func(k outcome) prometheus.Observer {
-		return m.operations.WithLabelValues(o.driver, methodName(k.method), k.code.String())
-	})
-	return o
+	return &Observer{metrics: m, driver: label(driver), log: log, policies: map[string]int{}, refused: map[string]uint64{}}
 }
 
-func (o *Observer) counter(s stepLabels) prometheus.Counter {
-	m, mode := o.metrics, "enforce"
-	if s.observed {
+func (o *Observer) counter(s trace.Step) prometheus.Counter {
+	m, name, code, mode := o.metrics, label(s.Policy), knownCode(s.Code).String(), "enforce"
+	if s.Observed {
 		mode = "observe"
 	}
-	switch s.kind {
+	switch s.Kind {
 	case trace.Sent:
-		return m.attempts.WithLabelValues(o.driver, methodName(s.method), s.code.String(), s.action, strings.ToLower(s.delivery.String()))
+		return m.attempts.WithLabelValues(o.driver, methodName(s.Method), code, s.Action, strings.ToLower(s.Delivery.String()))
 	case trace.Matched:
-		return m.matches.WithLabelValues(o.driver, label(s.policy))
+		return m.matches.WithLabelValues(o.driver, name)
 	case trace.Decided:
-		return m.decisions.WithLabelValues(o.driver, label(s.policy), mode, s.action)
+		return m.decisions.WithLabelValues(o.driver, name, mode, s.Action)
 	case trace.Ordered:
-		return m.ordered.WithLabelValues(o.driver, label(s.policy), methodName(s.method), s.code.String())
+		return m.ordered.WithLabelValues(o.driver, name, methodName(s.Method), code)
 	case trace.Counted:
-		return m.counted.WithLabelValues(o.driver, label(s.policy), mode, s.action)
+		return m.counted.WithLabelValues(o.driver, name, mode, s.Action)
 	case trace.Refused:
-		return m.refusals.WithLabelValues(o.driver, label(s.policy), s.guarantee, s.action)
+		return m.refusals.WithLabelValues(o.driver, name, s.Guarantee, s.Action)
 	case trace.Broke:
-		return m.failures.WithLabelValues(o.driver, label(s.policy), mode, s.action)
+		return m.failures.WithLabelValues(o.driver, name, mode, s.Action)
 	case trace.Evicted:
-		return m.evictions.WithLabelValues(o.driver, label(s.policy), s.action)
+		return m.evictions.WithLabelValues(o.driver, name, s.Action)
 	case trace.Hid:
-		return m.hidden.WithLabelValues(o.driver, label(s.policy), s.code.String())
+		return m.hidden.WithLabelValues(o.driver, name, code)
 	default:
-		return m.actions.WithLabelValues(o.driver, s.guarantee, s.action)
+		return m.actions.WithLabelValues(o.driver, s.Guarantee, s.Action)
 	}
 }
 
-// unknownMethod stands for every method that is not in the CSI spec.
-const unknownMethod = "unknown"
-
-// methodName is the full gRPC name, as in the metrics of the CSI sidecars.
+// methodName is the full gRPC name, as in the metrics of the CSI sidecars. All methods that are not in the spec share one.
 func methodName(name string) string {
-	if m := method.Find(name); m != nil {
+	switch m := method.Find(name); {
+	case m != nil:
 		return m.Path
+	case name == csi.SnapshotMetadata_GetMetadataAllocated_FullMethodName, name == csi.SnapshotMetadata_GetMetadataDelta_FullMethodName:
+		return name
+	default:
+		return "unknown"
 	}
-	return streamName(name)
-}
-
-func streamName(path string) string {
-	if path == csi.SnapshotMetadata_GetMetadataAllocated_FullMethodName || path == csi.SnapshotMetadata_GetMetadataDelta_FullMethodName {
-		return path
-	}
-	return unknownMethod
 }
 
 // knownCode bounds the label: a driver can send any number as its code.
@@ -125,10 +98,7 @@ func (o *Observer) Begin(c trace.Call) trace.Operation {
 func (*operation) Enter(trace.State) {}
 
 func (op *operation) Step(s trace.Step) {
-	op.observer.steps.get(stepLabels{
-		kind: s.Kind, policy: s.Policy, action: s.Action, guarantee: s.Guarantee, method: s.Method,
-		observed: s.Observed, delivery: s.Delivery, code: knownCode(s.Code),
-	}).Inc()
+	op.observer.counter(s).Inc()
 	if s.Kind == trace.Ordered { // its decision has been logged
 		op.observer.mu.Lock()
 		defer op.observer.mu.Unlock()
@@ -139,12 +109,14 @@ func (op *operation) Step(s trace.Step) {
 }
 
 func (op *operation) End(code policy.Code, message string) {
-	if op.call.Method == trace.Watch {
-		return // it is no call
+	if op.call.Method != trace.Watch { // which is no call
+		op.observer.ended(op.call, code, message, time.Since(op.began))
 	}
-	took := time.Since(op.began)
-	op.observer.operations.get(outcome{op.call.Method, knownCode(code)}).Observe(took.Seconds())
-	logEnd(op.observer.log, op.call, code, message, took)
+}
+
+func (o *Observer) ended(c trace.Call, code policy.Code, message string, took time.Duration) {
+	o.metrics.operations.WithLabelValues(o.driver, methodName(c.Method), knownCode(code).String()).Observe(took.Seconds())
+	logEnd(o.log, c, code, message, took)
 }
 
 // Streams returns forward with each call counted. The driver's error text is
@@ -153,9 +125,7 @@ func (o *Observer) Streams(forward func(string, grpc.ServerStream) error) func(s
 	return func(path string, stream grpc.ServerStream) error {
 		began := time.Now()
 		err := forward(path, stream)
-		code, took := knownCode(status.Code(err)), time.Since(began)
-		o.operations.get(outcome{streamName(path), code}).Observe(took.Seconds())
-		logEnd(o.log, trace.Call{Method: path}, policy.Code(code), "", took) //nolint:gosec // at most 16
+		o.ended(trace.Call{Method: path}, policy.Code(knownCode(status.Code(err))), "", time.Since(began)) //nolint:gosec // at most 16
 		return err
 	}
 }
@@ -171,9 +141,9 @@ func (o *Observer) Counts(policyName string) (matches, refused uint64) {
 	return uint64(m.GetCounter().GetValue()), o.refused[policyName]
 }
 
-// Hold keeps the series of these policies until release is called. They go
-// with the last hold, so that renamed policies do not pile up.
-func (o *Observer) Hold(policyNames []string) (release func()) {
+// KeepSeries keeps the series of these policies until release is called. They go
+// with the last release, so that renamed policies do not pile up.
+func (o *Observer) KeepSeries(policyNames []string) (release func()) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for _, name := range policyNames {
@@ -188,7 +158,6 @@ func (o *Observer) Hold(policyNames []string) (release func()) {
 				delete(o.policies, name)
 				delete(o.refused, name)
 				o.metrics.forget(prometheus.Labels{driverLabel: o.driver, policyLabel: label(name)})
-				o.steps.reset()
 			}
 		}
 	}

@@ -158,7 +158,7 @@ func TestSeriesGoWithTheirPolicyAndDriver(t *testing.T) {
 		return strings.Contains(text, label)
 	}
 	for range 2 {
-		first, second := o.Hold([]string{"p"}), o.Hold([]string{"p"})
+		first, second := o.KeepSeries([]string{"p"}), o.KeepSeries([]string{"p"})
 		operate(o, everyStep(), policy.Code_OK)
 		first()
 		if matches, _ := o.Counts("p"); matches != 1 || !has(`action="retry"`) {

@@ -29,7 +29,7 @@ type Config struct {
 	// Unary handles the unary CSI methods. The context has the caller's
 	// deadline and incoming metadata.
 	Unary func(context.Context, *method.Method, []byte) wire.Result
-	// Stream handles everything else. Its messages are of type *raw.Message.
+	// Stream handles everything else. Its messages are of type *wire.Message.
 	Stream func(fullMethod string, ss grpc.ServerStream) error
 	Log    *slog.Logger
 }

@@ -54,7 +54,7 @@ func (g *generation) take(accepted net.Conn) {
 // drain lets running calls finish until aborted ends, and closes the connections.
 func (g *generation) drain(aborted context.Context) {
 	// Handshakes are finished or closed first. A stopping gRPC server drops a new
-	// connection, which fails its call, and waits minutes for a silent one.
+	// connection, which fails its call, and waits minutes for one that says nothing.
 	limit := time.Now().Add(handshakeLimit)
 	for len(g.inHandshake()) > 0 && aborted.Err() == nil && time.Now().Before(limit) {
 		time.Sleep(time.Millisecond)

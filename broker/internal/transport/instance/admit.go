@@ -107,11 +107,11 @@ func (s *Set) peer(in *instance) *instance {
 	if in.admitted {
 		return nil
 	}
-	if serving := s.newest(); serving != nil && !serving.silent {
+	if serving := s.newest(); serving != nil && !serving.passedOver {
 		return serving
 	}
 	for _, other := range s.instances {
-		if other.admitted && other.listed && other.open > 0 && other.node != nil && !other.silent {
+		if other.admitted && other.listed && other.open > 0 && other.node != nil && !other.passedOver {
 			return other
 		}
 	}
@@ -124,6 +124,8 @@ func (s *Set) compareWithPeer(in *instance, c *connection, peer *instance) error
 	s.mu.Lock()
 	peerConnection, peerNodeKnown, peerReady := peer.connection, peer.node != nil, peer.ready()
 	nodeSkipped := s.skips(policy.NodeGetCapabilities)
+	ctx, done := s.until(c.ctx, func() bool { return peer.passedOver })
+	defer done()
 	s.mu.Unlock()
 	if peerReady {
 		if err := c.probe(); err != nil {
@@ -132,8 +134,6 @@ func (s *Set) compareWithPeer(in *instance, c *connection, peer *instance) error
 	}
 	m := method.Find(policy.NodeGetInfo)
 	if !peerNodeKnown && peerReady && !nodeSkipped {
-		ctx, cancel := s.untilSilent(c.ctx, peer)
-		defer cancel()
 		result := peerConnection.askWithin(ctx, m, optionalCallLimit)
 		err := s.learnNode(peer, result)
 		if peerNodeKnown = err == nil; !peerNodeKnown && result.Status.Code() != codes.Unimplemented {

@@ -12,16 +12,16 @@ import (
 )
 
 const (
-	// silentAfter is how long an older instance has to answer a Probe. It leaves
+	// passOverAfter is how long an older instance has to answer a Probe. It leaves
 	// time to free the node within 2 seconds of the bypass.
-	silentAfter = 1800 * time.Millisecond
-	probeEvery  = 200 * time.Millisecond
+	passOverAfter = 1800 * time.Millisecond
+	probeEvery    = 200 * time.Millisecond
 )
 
-var errSilent = errors.New("the instance answers no Probe")
+var errPassedOver = errors.New("the instance answers no Probe")
 
 // SetBypass turns a full bypass on or off. While it is on, capability calls are
-// forwarded, and an older instance that answers no Probe holds no volume.
+// forwarded, and an older instance that answers no Probe is passed over: it keeps no volume.
 func (s *Set) SetBypass(on bool) {
 	s.update(func() { s.bypassed = on })
 }
@@ -40,8 +40,7 @@ func (s *Set) superseded(in *instance) bool {
 	return false
 }
 
-// probeOlder has each superseded instance probed while a bypass is on, and takes
-// calls away from a silent one. It needs s.mu.
+// probeOlder has each superseded instance probed while a bypass is on. It needs s.mu.
 func (s *Set) probeOlder() {
 	for _, in := range s.instances {
 		switch wanted := s.bypassed && !in.gone && s.ctx.Err() == nil && s.superseded(in); {
@@ -52,7 +51,6 @@ func (s *Set) probeOlder() {
 		case !wanted && in.stopProbing != nil:
 			in.endProbing()
 		}
-		s.cutDiverted(in)
 	}
 }
 
@@ -60,7 +58,7 @@ func (in *instance) endProbing() {
 	if in.stopProbing != nil {
 		in.stopProbing()
 	}
-	in.stopProbing, in.silent = nil, false
+	in.stopProbing, in.passedOver = nil, false
 }
 
 // keepProbing has one Probe open at a time, so that none pile up in a hung driver.
@@ -71,12 +69,10 @@ func (s *Set) keepProbing(ctx context.Context, in *instance) {
 			defer close(answered)
 			s.probeUntilAnswered(ctx, in)
 		})
-		select {
-		case <-answered:
-		case <-time.After(silentAfter):
-			s.setSilent(ctx, in, true)
+		if !wait.ClosesWithin(answered, passOverAfter) {
+			s.passOver(ctx, in, true)
 			<-answered
-			s.setSilent(ctx, in, false)
+			s.passOver(ctx, in, false)
 		}
 		_ = wait.Sleep(ctx, probeEvery)
 	}
@@ -95,47 +91,27 @@ func (s *Set) probeUntilAnswered(ctx context.Context, in *instance) {
 	}
 }
 
-func (s *Set) setSilent(probing context.Context, in *instance, silent bool) {
+func (s *Set) passOver(probing context.Context, in *instance, on bool) {
 	s.update(func() {
 		if probing.Err() != nil {
 			return
 		}
-		if in.silent = silent; silent {
+		if in.passedOver = on; on {
 			s.log.Warn("bypass is on and an older instance answers no Probe; its volumes go to the newest", "instance", in.id)
 		}
 	})
 }
 
-// cutDiverted needs s.mu.
-func (s *Set) cutDiverted(in *instance) {
-	if in.silent && s.serving != nil && s.serving != in {
-		for cut := range in.diverted {
-			(*cut)(errSilent)
-		}
-	}
-}
-
-// untilSilent returns a context that also ends when the instance falls silent.
-func (s *Set) untilSilent(ctx context.Context, in *instance) (context.Context, context.CancelFunc) {
-	ctx, cancel := context.WithCancel(ctx)
-	s.workers.Go(func() {
-		defer cancel()
-		s.await(ctx, time.Time{}, func() bool { return in.silent })
-	})
-	return ctx, cancel
-}
-
-// divert returns the context for a call that goes to an older instance, which ends
-// with errSilent if that falls silent. Both divert and done need s.mu.
-func (s *Set) divert(ctx context.Context, in *instance) (diverted context.Context, done func()) {
+// until returns a context that ends with errPassedOver once passedOver is true. It needs s.mu, and so does passedOver.
+func (s *Set) until(ctx context.Context, passedOver func() bool) (_ context.Context, done func()) {
 	ctx, cut := context.WithCancelCause(ctx)
-	if in.diverted == nil {
-		in.diverted = map[*context.CancelCauseFunc]struct{}{}
+	if passedOver() {
+		cut(errPassedOver)
 	}
-	in.diverted[&cut] = struct{}{}
-	s.cutDiverted(in)
-	return ctx, func() {
-		delete(in.diverted, &cut)
-		cut(nil)
-	}
+	go func() {
+		if s.await(ctx, time.Time{}, passedOver) {
+			cut(errPassedOver)
+		}
+	}()
+	return ctx, func() { cut(nil) }
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/csiward/csiward/plugins/policy"
 )
 
-func TestG11UnderBypassOnlyASilentInstanceLosesItsVolumes(t *testing.T) {
+func TestG11UnderBypassOnlyAnUnresponsiveInstanceLosesItsVolumes(t *testing.T) {
 	r := newRig(t)
 	stuck, cured := make(chan struct{}), make(chan struct{})
 	old := r.driver("a", handlers{
@@ -29,7 +29,7 @@ func TestG11UnderBypassOnlyASilentInstanceLosesItsVolumes(t *testing.T) {
 	undo := r.begin(r.ctx, r.reservation(undoRoute, old), old, policy.NodeUnpublishVolume)
 
 	r.SetBypass(true)
-	r.eventually("it has answered for longer than the limit", func() bool { return old.count(policy.Probe) > int(silentAfter/probeEvery)+1 })
+	r.eventually("it has answered for longer than the limit", func() bool { return old.count(policy.Probe) > int(passOverAfter/probeEvery)+1 })
 	r.reservation(doubted, old).Release()
 
 	close(stuck)
@@ -70,7 +70,7 @@ func TestG11UnderBypassACallStopsWaitingForAnInstanceThatNeverFinishesDraining(t
 	}
 }
 
-func TestG11UnderBypassASilentInstanceDoesNotHoldBackANewcomer(t *testing.T) {
+func TestG11UnderBypassAnUnresponsiveInstanceDoesNotHoldBackANewcomer(t *testing.T) {
 	r := newRig(t)
 	r.driver("a", handlers{policy.Probe: hang, policy.NodeGetInfo: hang})
 	r.serve(Config{})

@@ -62,7 +62,7 @@ func (c *connection) spare() *channel {
 	if err != nil {
 		return c.channel
 	}
-	ch.client.Connect() // even if the call has ended: a stopping driver waits for a silent connection
+	ch.client.Connect() // even if the call has ended: a stopping driver waits for a connection that says nothing
 	c.spares = append(c.spares, ch)
 	return ch
 }
@@ -112,17 +112,11 @@ func (c *connection) call(ctx context.Context, m *method.Method, body []byte) wi
 	if len(body) > wire.MaxMessage {
 		return wire.Result{Status: wire.TooLarge("the request"), Delivery: policy.Delivery_UNSENT}
 	}
-	var (
-		reply           wire.Message
-		header, trailer metadata.MD
-	)
+	var reply wire.Message
 	result := c.carry(func(client *grpc.ClientConn) wire.Result {
 		outgoing, subtype, seen := prepare(ctx)
-		return seen.result(ctx, client.Invoke(outgoing, m.Path, &wire.Message{Body: body}, &reply, subtype, grpc.Header(&header), grpc.Trailer(&trailer)))
+		return seen.result(ctx, client.Invoke(outgoing, m.Path, &wire.Message{Body: body}, &reply, subtype))
 	})
-	if result.Delivery == policy.Delivery_ANSWERED {
-		result.Header, result.Trailer = wire.Strip(header), wire.Strip(trailer)
-	}
 	if result.OK() {
 		result.Body = reply.Body
 	}
@@ -133,5 +127,9 @@ func (c *connection) call(ctx context.Context, m *method.Method, body []byte) wi
 func prepare(ctx context.Context) (outgoing context.Context, subtype grpc.CallOption, seen *evidence) {
 	md, _ := metadata.FromIncomingContext(ctx) // a copy
 	subtype, seen = grpc.CallContentSubtype(wire.Subtype(md)), &evidence{}
-	return metadata.NewOutgoingContext(context.WithValue(ctx, evidenceKey{}, seen), wire.Strip(md)), subtype, seen
+	outgoing = context.WithValue(ctx, evidenceKey{}, seen)
+	if md = wire.Strip(md); md != nil {
+		outgoing = metadata.NewOutgoingContext(outgoing, md)
+	}
+	return outgoing, subtype, seen
 }

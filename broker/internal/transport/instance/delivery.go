@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/metadata"
 	"google.golang.org/grpc/stats"
 	"google.golang.org/grpc/status"
 
@@ -19,6 +20,9 @@ import (
 // made it: gRPC's own errors look like the driver's.
 type evidence struct {
 	sent, trailers atomic.Bool
+	// These may be read once trailers is set. gRPC copies them for the stats handler
+	// in any case, and would copy them again for a call that asks for them.
+	header, trailer metadata.MD
 }
 
 type evidenceKey struct{}
@@ -26,7 +30,7 @@ type evidenceKey struct{}
 // result says how a call ended, given gRPC's error for it.
 func (e *evidence) result(ctx context.Context, err error) wire.Result {
 	if err == nil && e.trailers.Load() {
-		return wire.Result{Delivery: policy.Delivery_ANSWERED}
+		return e.answered(nil)
 	}
 	st, over := status.Convert(err), ended(ctx)
 	if isOversizedReply(st) {
@@ -35,12 +39,16 @@ func (e *evidence) result(ctx context.Context, err error) wire.Result {
 	// A driver that only echoes our cancellation may still be working, so that is no answer.
 	echo := over != codes.OK && (st.Code() == codes.Canceled || st.Code() == codes.DeadlineExceeded)
 	if e.trailers.Load() && !echo {
-		return wire.Result{Status: st, Delivery: policy.Delivery_ANSWERED}
+		return e.answered(st)
 	}
 	if !e.sent.Load() || isRefusedStream(st) {
 		return failure(ctx, policy.Delivery_UNSENT, "the call did not reach the driver: "+st.Message())
 	}
 	return failure(ctx, policy.Delivery_LOST, "the driver got the call, did not answer and may still be working on it: "+st.Message())
+}
+
+func (e *evidence) answered(st *status.Status) wire.Result {
+	return wire.Result{Status: st, Delivery: policy.Delivery_ANSWERED, Header: wire.Strip(e.header), Trailer: wire.Strip(e.trailer)}
 }
 
 // isOversizedReply tells our limit from a driver's limit on requests, which has
@@ -79,7 +87,7 @@ type statsHandler struct{}
 
 func (statsHandler) HandleRPC(ctx context.Context, event stats.RPCStats) {
 	seen, ok := ctx.Value(evidenceKey{}).(*evidence)
-	if !ok {
+	if !ok || seen.trailers.Load() {
 		return
 	}
 	switch event := event.(type) {
@@ -90,7 +98,10 @@ func (statsHandler) HandleRPC(ctx context.Context, event stats.RPCStats) {
 		}
 	case *stats.OutHeader:
 		seen.sent.Store(true)
+	case *stats.InHeader:
+		seen.header = event.Header
 	case *stats.InTrailer:
+		seen.trailer = event.Trailer
 		seen.trailers.Store(true)
 	}
 }

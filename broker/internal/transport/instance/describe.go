@@ -13,6 +13,7 @@ import (
 	"google.golang.org/grpc/status"
 	"google.golang.org/protobuf/proto"
 
+	"github.com/csiward/csiward/broker/internal/csi/call"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/csi/wire"
 	"github.com/csiward/csiward/internal/wait"
@@ -83,9 +84,7 @@ func (s *Set) describe(c *connection) error {
 	for _, m := range calls {
 		tried := make(chan struct{})
 		s.workers.Go(func() { s.learnCapabilities(c, m, sync.OnceFunc(func() { close(tried) })) })
-		select {
-		case <-tried:
-		case <-time.After(patience):
+		if !wait.ClosesWithin(tried, patience) {
 			patience = shortWait
 		}
 		if !c.usable() {
@@ -148,7 +147,7 @@ func (d *description) with(m *method.Method, result wire.Result) *description {
 		a.capabilities = d.answers[m].capabilities
 	}
 	if reply := m.NewReply(); decode(m, result, reply) == nil {
-		a.cacheable, a.capabilities = true, capabilityNames(reply)
+		a.cacheable, a.capabilities = true, call.Capabilities(reply)
 	}
 	answers := maps.Clone(d.answers)
 	answers[m] = a
@@ -160,35 +159,6 @@ func (d *description) with(m *method.Method, result wire.Result) *description {
 		GroupControllerCapabilities: of(policy.GroupControllerGetCapabilities),
 		NodeCapabilities:            of(policy.NodeGetCapabilities),
 	}}
-}
-
-// capabilityNames gives a capability newer than our spec as its number.
-func capabilityNames(reply proto.Message) []string {
-	var list []string
-	switch reply := reply.(type) {
-	case *csi.GetPluginCapabilitiesResponse:
-		for _, c := range reply.GetCapabilities() {
-			if expansion := c.GetVolumeExpansion(); expansion != nil {
-				list = append(list, expansion.GetType().String())
-			} else {
-				list = append(list, c.GetService().GetType().String())
-			}
-		}
-	case *csi.ControllerGetCapabilitiesResponse:
-		for _, c := range reply.GetCapabilities() {
-			list = append(list, c.GetRpc().GetType().String())
-		}
-	case *csi.GroupControllerGetCapabilitiesResponse:
-		for _, c := range reply.GetCapabilities() {
-			list = append(list, c.GetRpc().GetType().String())
-		}
-	case *csi.NodeGetCapabilitiesResponse:
-		for _, c := range reply.GetCapabilities() {
-			list = append(list, c.GetRpc().GetType().String())
-		}
-	}
-	slices.Sort(list)
-	return slices.Compact(list)
 }
 
 // ask sends a call of the broker's own, with an empty request. It ends when the connection
@@ -214,14 +184,10 @@ func transient(result wire.Result) bool {
 
 func decode(m *method.Method, result wire.Result, reply proto.Message) error {
 	if !result.OK() {
-		return failed(m, result)
+		return fmt.Errorf("%s failed with %s: %.300q", m.Name, result.Status.Code(), result.Status.Message())
 	}
 	if err := proto.Unmarshal(result.Body, reply); err != nil {
 		return fmt.Errorf("its reply to %s is malformed: %w", m.Name, err)
 	}
 	return nil
-}
-
-func failed(m *method.Method, result wire.Result) error {
-	return fmt.Errorf("%s failed with %s: %.300q", m.Name, result.Status.Code(), result.Status.Message())
 }

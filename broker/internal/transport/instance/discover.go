@@ -100,7 +100,7 @@ func newFinder(log *slog.Logger) *finder {
 }
 
 func (f *finder) run(ctx context.Context, scan func()) {
-	created := make(chan struct{}, 1)
+	created := wait.NewSignal()
 	if f.watcher != nil {
 		var listening sync.WaitGroup
 		listening.Go(func() { f.listen(created) })
@@ -112,11 +112,8 @@ func (f *finder) run(ctx context.Context, scan func()) {
 		if f.unwatched.Load() {
 			poll = pollUnwatched
 		}
-		select {
-		case <-ctx.Done():
+		if created.Await(ctx, time.After(poll)); ctx.Err() != nil {
 			return
-		case <-created:
-		case <-time.After(poll):
 		}
 		scan()
 		_ = wait.Sleep(ctx, scanGap)
@@ -124,7 +121,7 @@ func (f *finder) run(ctx context.Context, scan func()) {
 }
 
 // listen folds events into one signal, until the watcher is closed.
-func (f *finder) listen(created chan<- struct{}) {
+func (f *finder) listen(created wait.Signal) {
 	for open := true; open; {
 		var event fsnotify.Event
 		select {
@@ -134,10 +131,7 @@ func (f *finder) listen(created chan<- struct{}) {
 			}
 		case _, open = <-f.watcher.Errors: // events were dropped
 		}
-		select {
-		case created <- struct{}{}:
-		default:
-		}
+		created.Send()
 	}
 }
 

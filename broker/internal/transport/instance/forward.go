@@ -2,23 +2,25 @@ package instance
 
 import (
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"time"
 
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
-	"google.golang.org/protobuf/encoding/protowire"
-	"google.golang.org/protobuf/proto"
-	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/csi/wire"
+	"github.com/csiward/csiward/internal/wait"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
 // notReady is a ProbeResponse whose field ready is present and false.
 const notReady = "\x0a\x00"
+
+// refusedPause is the wait after a connected instance refuses a call, so that retries do not spin.
+const refusedPause = 20 * time.Millisecond
 
 // Forward implements wire.Instances. A call that never reached an instance goes
 // to the next. So does one that was lost with its connection, but only once,
@@ -29,7 +31,7 @@ func (s *Set) Forward(ctx context.Context, m *method.Method, body []byte, f wire
 	}
 	var token string
 	if m.Kind == policy.Kind_LIST {
-		token = textField(m.NewRequest(), "starting_token", body)
+		token = m.RequestText(body, "starting_token")
 	}
 	limit, lost := s.waitLimit(), false
 	for {
@@ -75,13 +77,13 @@ func (s *Set) choose(ctx context.Context, limit time.Time, m *method.Method, tok
 		if result, answered = s.ownAnswer(m); answered {
 			return true
 		}
-		identity, issued := s.tokens.get(digestOf(m.Name + token))
+		identity, issued := s.tokens.Get(digestOf(m.Name + token))
 		if !issued {
 			chosen, waitFor = s.preferred(prefer)
 			return chosen != nil
 		}
 		switch waitFor = s.alive(identity); {
-		case waitFor == nil || waitFor.refusing || waitFor.silent:
+		case waitFor == nil || waitFor.refusing || waitFor.passedOver:
 			result.Delivery = policy.Delivery_UNSENT
 			result.Status = status.New(codes.Aborted, "csiward: the instance of the driver that issued starting_token has stopped; list again from the start")
 			return true
@@ -132,31 +134,58 @@ func (s *Set) learn(in *instance, m *method.Method, result wire.Result) {
 				in.connection.keep(m, result)
 			}
 		})
-		s.stopSkipping(m)
+		s.setSkipped(m, false)
 	case m.Kind == policy.Kind_LIST:
-		if token := textField(m.NewReply(), "next_token", result.Body); token != "" {
+		if token := m.ReplyText(result.Body, "next_token"); token != "" {
 			s.mu.Lock()
 			defer s.mu.Unlock()
-			s.tokens.put(digestOf(m.Name+token), in.file.Identity)
+			s.tokens.Put(digestOf(m.Name+token), in.file.Identity, 0)
 		}
 	}
 }
 
-// textField reads one string field of an encoded message of the given kind,
-// without decoding the rest: a listing can be large.
-func textField(kind proto.Message, name protoreflect.Name, body []byte) string {
-	field := kind.ProtoReflect().Descriptor().Fields().ByName(name)
-	var text []byte
-	for field != nil && len(body) > 0 {
-		number, wireType, size := protowire.ConsumeField(body)
-		if size < 0 {
-			return ""
-		}
-		if number == field.Number() && wireType == protowire.BytesType {
-			_, _, tagSize := protowire.ConsumeTag(body)
-			text, _ = protowire.ConsumeBytes(body[tagSize:])
-		}
-		body = body[size:]
+func (s *Set) call(ctx context.Context, in *instance, mayLeave bool, m *method.Method, body []byte) wire.Result {
+	result := s.send(ctx, in, mayLeave, func(ctx context.Context, c *connection) wire.Result { return c.call(ctx, m, body) })
+	if m.Name == policy.NodeGetInfo {
+		_ = s.learnNode(in, result) // if this fails it is asked when needed
 	}
-	return string(text)
+	return result
+}
+
+// send runs one call or stream on the instance's connection. With mayLeave, a call
+// to an older instance ends if a bypass passes that instance over.
+func (s *Set) send(ctx context.Context, in *instance, mayLeave bool, carry func(context.Context, *connection) wire.Result) wire.Result {
+	s.mu.Lock()
+	if !in.ready() {
+		defer s.mu.Unlock()
+		return failure(ctx, policy.Delivery_UNSENT, "the call did not reach the driver: "+in.summary())
+	}
+	c, sent, done := in.connection, ctx, func() {}
+	if mayLeave && s.superseded(in) {
+		sent, done = s.until(ctx, func() bool { return in.passedOver && s.serving != nil && s.serving != in })
+	}
+	c.calls.Add(1)
+	in.calls++
+	in.unanswered.owed = true
+	s.mu.Unlock()
+	var result wire.Result
+	defer func() {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if in.calls--; result.Delivery == policy.Delivery_ANSWERED {
+			s.heard(in)
+		}
+		c.calls.Done()
+		done()
+	}()
+
+	result = carry(sent, c)
+	if result.Delivery != policy.Delivery_ANSWERED && errors.Is(context.Cause(sent), errPassedOver) {
+		result = failure(ctx, result.Delivery, "bypass is on, and the call left an older instance of the driver that answers no Probe")
+		result.Left = true
+	}
+	if result.Delivery == policy.Delivery_UNSENT && c.usable() {
+		_ = wait.Sleep(ctx, refusedPause)
+	}
+	return result
 }

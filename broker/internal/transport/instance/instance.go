@@ -43,13 +43,10 @@ type instance struct {
 	graceStart time.Time
 	gone       bool
 
-	// stopProbing is set while it is probed under a bypass, and silent while it does not answer.
+	unanswered unanswered
+	// stopProbing is set while it is probed under a bypass, and passedOver while it answers no Probe then.
 	stopProbing context.CancelFunc
-	silent      bool
-	// diverted ends each running call that came here although there was a newer instance.
-	diverted map[*context.CancelCauseFunc]struct{}
-
-	silence silence
+	passedOver  bool
 
 	state, reason string
 	since         time.Time
@@ -86,7 +83,7 @@ func (s *Set) add(file socket.File) *instance {
 		at = len(s.instances)
 	}
 	s.instances = slices.Insert(s.instances, at, in)
-	s.forgotten.delete(file.Identity)
+	s.forgotten.Delete(file.Identity)
 	if s.ctx.Err() == nil {
 		s.expect(in)
 		s.workers.Go(func() { s.follow(in) })
@@ -143,7 +140,7 @@ func (s *Set) dial(in *instance) (*channel, error) {
 
 // use serves on the connection until it takes no more calls, and leaves it to drain.
 func (s *Set) use(in *instance, c *connection) {
-	s.workers.Go(func() { s.watchSilence(in, c) })
+	s.workers.Go(func() { s.watchAnswers(in, c) })
 	if s.admitWithRetry(in, c) {
 		s.update(func() { s.heard(in) })
 		c.awaitUnusable()
@@ -173,7 +170,7 @@ func (s *Set) unreachable(in *instance, err error) (graceLeft time.Duration, for
 		in.expectedUntil, in.reason, in.refused = time.Time{}, err.Error(), false
 		in.refusing = removed || errors.Is(err, socket.ErrRefused)
 		if in.refusing {
-			in.silence = silence{}
+			in.unanswered = unanswered{}
 		} else {
 			in.graceStart = time.Time{}
 		}
@@ -191,7 +188,7 @@ func (s *Set) unreachable(in *instance, err error) (graceLeft time.Duration, for
 
 func (s *Set) forget(in *instance) {
 	s.instances = slices.DeleteFunc(s.instances, func(other *instance) bool { return other == in })
-	s.forgotten.put(in.file.Identity, struct{}{})
+	s.forgotten.Put(in.file.Identity, struct{}{}, 0)
 	in.endProbing()
 	s.updateState(in)
 	s.lastGone = append(s.lastGone[max(0, len(s.lastGone)+1-shownGone):], in.status())

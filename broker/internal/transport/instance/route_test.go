@@ -241,13 +241,3 @@ func (w *workLog) handler(label string) handler {
 		return ss.SendMsg(&m)
 	}
 }
-
-func TestRecentIsBounded(t *testing.T) {
-	r := recent[int, int]{size: 10}
-	for i := range 1000 {
-		r.put(i, i)
-		if _, ok := r.get(max(0, i-9)); !ok || len(r.newer)+len(r.older) > 20 {
-			t.Fatalf("after %d: %+v", i, r)
-		}
-	}
-}

@@ -14,6 +14,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/csi/wire"
 	"github.com/csiward/csiward/broker/internal/transport/socket"
+	"github.com/csiward/csiward/internal/lru"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -22,7 +23,7 @@ const (
 	defaultGrace         = 3 * time.Second
 	remindEvery          = 30 * time.Second
 
-	// At least this many lost calls, list tokens and gone instances are remembered.
+	// This many lost calls, list tokens and gone instances are remembered.
 	keptLostCalls = 1 << 15
 	keptTokens    = 1 << 12
 	keptGone      = 1 << 12
@@ -51,7 +52,7 @@ type Config struct {
 	OnSkippedCalls func(methods []string)
 	Log            *slog.Logger
 
-	// tick is the unit in which an instance's silence is counted.
+	// tick is the unit in which the time without an answer is counted.
 	tick time.Duration
 }
 
@@ -86,13 +87,13 @@ type Set struct {
 	known        *description
 	announced    map[*method.Method][]string
 	skippedCalls []string
-	held         map[digest]*hold
-	lostCalls    recent[digest, lostCall]
+	affinities   map[digest]*affinity
+	lostCalls    lru.Map[digest, lostCall]
 	losses       uint64
-	tokens       recent[digest, socket.Identity]
-	forgotten    recent[socket.Identity, struct{}]
-	replaced     recent[wire.InstanceID, struct{}]
-	lostReads    recent[wire.InstanceID, time.Time]
+	tokens       lru.Map[digest, socket.Identity]
+	forgotten    lru.Map[socket.Identity, struct{}]
+	replaced     lru.Map[wire.InstanceID, struct{}]
+	lostReads    lru.Map[wire.InstanceID, time.Time]
 	lastGone     []Status
 }
 
@@ -102,10 +103,10 @@ var _ wire.Instances = (*Set)(nil)
 func Start(config Config) *Set {
 	s := &Set{
 		log: cmp.Or(config.Log, slog.Default()), config: config.withDefaults(), skippedCalls: slices.Clone(config.SkippedCalls),
-		announced: map[*method.Method][]string{}, held: map[digest]*hold{},
+		announced: map[*method.Method][]string{}, affinities: map[digest]*affinity{},
 	}
-	s.lostCalls.size, s.tokens.size, s.forgotten.size = keptLostCalls, keptTokens, keptGone
-	s.replaced.size, s.lostReads.size = keptGone, keptGone
+	s.lostCalls.MaxEntries, s.tokens.MaxEntries, s.forgotten.MaxEntries = keptLostCalls, keptTokens, keptGone
+	s.replaced.MaxEntries, s.lostReads.MaxEntries = keptGone, keptGone
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	s.finder = newFinder(s.log)
 	s.scan()
@@ -164,6 +165,18 @@ func (s *Set) SocketMode() fs.FileMode {
 	return s.serving.file.Mode
 }
 
+// FirstBorn returns when the socket of the oldest connected instance was made, or the zero time.
+func (s *Set) FirstBorn() time.Time {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, in := range s.instances {
+		if in.ready() {
+			return time.Unix(0, in.file.Born)
+		}
+	}
+	return time.Time{}
+}
+
 // AwaitFirst returns once an instance has answered, and those found with it
 // have had a moment to, so that the first call already goes to the newest.
 func (s *Set) AwaitFirst(ctx context.Context) error {
@@ -218,7 +231,7 @@ func (s *Set) AwaitConnectedOrGone(ctx context.Context, id wire.InstanceID) {
 	in, limit := s.findOrFollow(id), time.Now().Add(s.config.Grace+time.Second)
 	s.mu.Unlock()
 	if in != nil {
-		s.await(ctx, limit, func() bool { return in.gone || in.silent || in.ready() })
+		s.await(ctx, limit, func() bool { return in.gone || in.passedOver || in.ready() })
 	}
 }
 
@@ -229,7 +242,7 @@ func (s *Set) findOrFollow(id wire.InstanceID) *instance {
 	if !ok {
 		return nil
 	}
-	if _, gone := s.forgotten.get(file.Identity); !gone && s.find(file.Identity) == nil {
+	if _, gone := s.forgotten.Get(file.Identity); !gone && s.find(file.Identity) == nil {
 		s.add(file)
 	}
 	return s.alive(file.Identity)

@@ -23,7 +23,7 @@ func (s *Set) askCapabilities(c *connection, m *method.Method) wire.Result {
 	}
 	result := c.askWithin(c.ctx, m, requiredCallLimit)
 	if result.Delivery == policy.Delivery_LOST && !c.usable() && s.ctx.Err() == nil && m.Name != policy.GetPluginCapabilities {
-		s.startSkipping(m)
+		s.setSkipped(m, true)
 	}
 	return result
 }
@@ -31,34 +31,21 @@ func (s *Set) askCapabilities(c *connection, m *method.Method) wire.Result {
 // skips needs s.mu.
 func (s *Set) skips(name string) bool { return slices.Contains(s.skippedCalls, name) }
 
-// startSkipping records that the call crashed the instance, unless the driver has answered it before.
-func (s *Set) startSkipping(m *method.Method) {
-	s.changeSkipped(func() bool {
-		if _, answered := s.announced[m]; answered || s.skips(m.Name) {
-			return false
-		}
-		s.log.Warn("the driver stopped during a call of the broker's own; from now on only callers make it", "method", m.Name)
-		s.skippedCalls = append(s.skippedCalls, m.Name)
-		return true
-	})
-}
-
-// stopSkipping is for a call that the driver has answered after all.
-func (s *Set) stopSkipping(m *method.Method) {
-	s.changeSkipped(func() bool {
-		was := s.skips(m.Name)
-		s.skippedCalls = slices.DeleteFunc(s.skippedCalls, func(name string) bool { return name == m.Name })
-		return was
-	})
-}
-
-// changeSkipped reports a change in the background, since saving it may hang on a sick disk.
-func (s *Set) changeSkipped(change func() (changed bool)) {
+// setSkipped records that the call crashed the instance, or that the driver has answered it after all.
+// A call that the driver has answered before is not to blame for a crash.
+func (s *Set) setSkipped(m *method.Method, skip bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if change() {
-		go s.reportSkipped()
+	switch _, answered := s.announced[m]; {
+	case skip == s.skips(m.Name), skip && answered:
+		return
+	case skip:
+		s.log.Warn("the driver stopped during a call of the broker's own; from now on only callers make it", "method", m.Name)
+		s.skippedCalls = append(s.skippedCalls, m.Name)
+	default:
+		s.skippedCalls = slices.DeleteFunc(s.skippedCalls, func(name string) bool { return name == m.Name })
 	}
+	go s.reportSkipped() // saving it may hang on a sick disk
 }
 
 func (s *Set) reportSkipped() {

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/csi/wire"
+	"github.com/csiward/csiward/plugins/policy"
 )
 
 // The states of an instance.
@@ -55,7 +56,7 @@ func (in *instance) status() Status {
 	}
 	return Status{
 		ID: in.id, Address: in.file.Path, State: in.state, Version: in.version, Reason: reason, Since: in.since, Calls: in.calls,
-		UnresponsiveSince: in.silence.since,
+		UnresponsiveSince: in.unanswered.since,
 	}
 }
 
@@ -83,8 +84,8 @@ func (s *Set) announce() {
 	changed := false
 	for m, answer := range s.known.answers {
 		if answer.cacheable {
-			before, told := s.announced[m]
-			changed = changed || told && !slices.Equal(before, answer.capabilities)
+			before, announced := s.announced[m]
+			changed = changed || announced && !slices.Equal(before, answer.capabilities)
 			s.announced[m] = answer.capabilities
 		}
 	}
@@ -143,4 +144,38 @@ func (in *instance) summary() string {
 		return fmt.Sprintf("the instance at %s is %s", in.file.Path, in.state)
 	}
 	return fmt.Sprintf("the instance at %s is %s: %s", in.file.Path, in.state, in.reason)
+}
+
+// Replaced reports whether a newer instance was serving when this one's
+// connection ended. Its end was then an upgrade, and no death of the driver.
+func (s *Set) Replaced(id wire.InstanceID) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	_, replaced := s.replaced.Get(id)
+	return replaced
+}
+
+// noteReplacement runs when an instance's connection has ended. It needs s.mu.
+func (s *Set) noteReplacement(in *instance) {
+	if newest := s.newest(); newest != nil && newest.file.Born >= in.file.Born {
+		s.replaced.Put(in.id, struct{}{}, 0)
+	} else {
+		s.replaced.Delete(in.id)
+	}
+}
+
+// LastLostRead is when the instance last left a read, a listing or a stream unanswered. Any of them can have killed it.
+func (s *Set) LastLostRead(id wire.InstanceID) time.Time {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	at, _ := s.lostReads.Get(id)
+	return at
+}
+
+func (s *Set) noteRead(in *instance, result wire.Result) {
+	if result.Delivery == policy.Delivery_LOST {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.lostReads.Put(in.id, time.Now(), 0)
+	}
 }

@@ -102,9 +102,7 @@ func (r *relay) attempt(ctx context.Context, client *grpc.ClientConn) wire.Resul
 	}
 	sender.Go(func() { r.sendRequests(outgoing, driver) })
 	result := seen.result(ctx, r.sendReplies(driver))
-	if result.Delivery == policy.Delivery_ANSWERED {
-		r.caller.SetTrailer(wire.Strip(driver.Trailer()))
-	}
+	r.caller.SetTrailer(result.Trailer)
 	return result
 }
 

@@ -2,6 +2,7 @@ package instance
 
 import (
 	"context"
+	"sync/atomic"
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/csi/method"
@@ -11,7 +12,7 @@ import (
 )
 
 // An instance that owes an answer and has given none for askAfter ticks is asked for its
-// name, to tell slow work from a frozen process. After unresponsiveAfter it is reported.
+// name, to tell slow work from a process that has stopped. After unresponsiveAfter it is reported.
 // Ticks are counted, not the time, so that a broker that was itself stalled blames nobody.
 const (
 	defaultTick       = time.Second
@@ -19,8 +20,9 @@ const (
 	unresponsiveAfter = 15
 )
 
-// silence is how long an instance has answered nothing. It is only reported, and moves no call.
-type silence struct {
+// unanswered is how long an instance has answered nothing. It is only reported, and moves no call.
+// A bypass has a stricter test, which does move calls: see keepProbing.
+type unanswered struct {
 	// owed is set from a call until an answer to any call, even if its caller gives up.
 	owed  bool
 	ticks int
@@ -30,47 +32,42 @@ type silence struct {
 
 // heard notes an answer of any kind. It needs s.mu.
 func (s *Set) heard(in *instance) {
-	if since := in.silence.since; !since.IsZero() {
+	if since := in.unanswered.since; !since.IsZero() {
 		s.log.Info("the driver answers again", "instance", in.id, "after", time.Since(since).Round(time.Second))
 	}
-	in.silence = silence{owed: in.calls > 0}
+	in.unanswered = unanswered{owed: in.calls > 0}
 }
 
-// watchSilence runs for as long as the connection takes calls.
-func (s *Set) watchSilence(in *instance, c *connection) {
+// watchAnswers runs for as long as the connection takes calls.
+func (s *Set) watchAnswers(in *instance, c *connection) {
 	s.mu.Lock()
 	tick := s.config.tick
-	in.silence.owed = true // the checks on a new connection begin
+	in.unanswered.owed = true // the checks on a new connection begin
 	s.mu.Unlock()
-	// One question is open at a time, so that none pile up in a frozen driver.
-	asking := make(chan struct{}, 1)
+	// One question is open at a time, so that none pile up in an unresponsive driver.
+	var asking atomic.Bool
 	for wait.Sleep(c.ctx, tick) == nil {
-		if s.countSilence(in, tick) < askAfter {
-			continue
-		}
-		select {
-		case asking <- struct{}{}:
+		if s.countUnanswered(in, tick) >= askAfter && !asking.Swap(true) {
 			s.workers.Go(func() {
+				defer asking.Store(false)
 				s.askName(c.ctx, in, c)
-				<-asking
 			})
-		default:
 		}
 	}
 }
 
-func (s *Set) countSilence(in *instance, tick time.Duration) (ticks int) {
+func (s *Set) countUnanswered(in *instance, tick time.Duration) (ticks int) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if !in.silence.owed {
+	if !in.unanswered.owed {
 		return 0
 	}
-	if in.silence.ticks++; in.silence.ticks == unresponsiveAfter {
-		silent := unresponsiveAfter * tick
-		in.silence.since = time.Now().Add(-silent)
-		s.log.Error("the driver accepts connections and answers nothing; restart it", "instance", in.id, "for", silent, "calls", in.calls)
+	if in.unanswered.ticks++; in.unanswered.ticks == unresponsiveAfter {
+		span := unresponsiveAfter * tick
+		in.unanswered.since = time.Now().Add(-span)
+		s.log.Error("the driver accepts connections and answers nothing; restart it", "instance", in.id, "for", span, "calls", in.calls)
 	}
-	return in.silence.ticks
+	return in.unanswered.ticks
 }
 
 // askName sends GetPluginInfo, which every driver answers by itself. Its Probe may wait for a backend.
@@ -83,8 +80,8 @@ func (s *Set) askName(ctx context.Context, in *instance, c *connection) (result 
 	return result
 }
 
-// Silent asks the serving instance for its name, and returns its address if no answer comes within limit.
-func (s *Set) Silent(ctx context.Context, limit time.Duration) (address string) {
+// Unresponsive asks the serving instance for its name, and returns its address if no answer comes within limit.
+func (s *Set) Unresponsive(ctx context.Context, limit time.Duration) (address string) {
 	s.mu.Lock()
 	in := s.newest()
 	if in == nil {
@@ -92,8 +89,8 @@ func (s *Set) Silent(ctx context.Context, limit time.Duration) (address string) 
 		return ""
 	}
 	c, address := in.connection, in.file.Path
-	known := !in.silence.since.IsZero()
-	in.silence.owed = true
+	known := !in.unanswered.since.IsZero()
+	in.unanswered.owed = true
 	s.mu.Unlock()
 	if known {
 		return address // a question is open already
@@ -104,16 +101,4 @@ func (s *Set) Silent(ctx context.Context, limit time.Duration) (address string) 
 		return ""
 	}
 	return address
-}
-
-// FirstBorn returns when the socket of the oldest connected instance was made, or the zero time.
-func (s *Set) FirstBorn() time.Time {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	for _, in := range s.instances {
-		if in.ready() {
-			return time.Unix(0, in.file.Born)
-		}
-	}
-	return time.Time{}
 }

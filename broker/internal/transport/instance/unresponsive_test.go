@@ -30,8 +30,8 @@ func TestADriverThatAnswersNothingIsReportedUntilItDoes(t *testing.T) {
 	var frozen sync.RWMutex
 	d := r.driver("a", nil, freezable(&frozen))
 	r.serve(Config{tick: 5 * time.Millisecond})
-	if silent := r.Silent(r.ctx, patience); silent != "" {
-		t.Errorf("%s is silent before it froze", silent)
+	if address := r.Unresponsive(r.ctx, patience); address != "" {
+		t.Errorf("%s is unresponsive before it froze", address)
 	}
 	frozen.Lock()
 	thaw := sync.OnceFunc(frozen.Unlock)
@@ -40,8 +40,8 @@ func TestADriverThatAnswersNothingIsReportedUntilItDoes(t *testing.T) {
 	ctx, cancel := context.WithTimeout(r.ctx, moment)
 	defer cancel()
 	r.Forward(ctx, method.Find(policy.Probe), nil, wire.Forwarding{})
-	if silent := r.Silent(r.ctx, moment); silent != d.path {
-		t.Errorf("the silent instance is %q", silent)
+	if address := r.Unresponsive(r.ctx, moment); address != d.path {
+		t.Errorf("the unresponsive instance is %q", address)
 	}
 	r.eventually("it is unresponsive", func() bool { return r.unresponsive(d) })
 	thaw()
@@ -62,7 +62,7 @@ func TestADriverThatIsFrozenFromTheStartIsReportedUntilItDies(t *testing.T) {
 }
 
 // The ticks are counted by hand here, so that a busy machine cannot make the driver look frozen.
-func TestSlowWorkIsNotSilence(t *testing.T) {
+func TestSlowWorkIsNoSignOfAnUnresponsiveDriver(t *testing.T) {
 	r := newRig(t)
 	d := r.driver("a", handlers{policy.NodeStageVolume: hang})
 	r.serve(Config{tick: time.Hour})
@@ -70,12 +70,12 @@ func TestSlowWorkIsNotSilence(t *testing.T) {
 	in := r.serving
 	c := in.connection
 	r.mu.Unlock()
-	r.eventually("an idle driver owes nothing", func() bool { return r.countSilence(in, time.Hour) == 0 })
+	r.eventually("an idle driver owes nothing", func() bool { return r.countUnanswered(in, time.Hour) == 0 })
 
 	ctx, cancel := context.WithCancel(r.ctx)
 	done := r.begin(ctx, r.reservation(wire.Route{}, d), d, policy.NodeStageVolume)
 	for range 2 * unresponsiveAfter {
-		if r.countSilence(in, time.Hour) == askAfter {
+		if r.countUnanswered(in, time.Hour) == askAfter {
 			r.askName(r.ctx, in, c)
 		}
 	}

@@ -2,6 +2,25 @@ package call
 
 import "strings"
 
+// PodUID returns the pod that a request with this context and target is for,
+// or "" if they do not say.
+func PodUID(volumeContext map[string]string, target string) string {
+	if uid := volumeContext["csi.storage.k8s.io/pod.uid"]; uid != "" || target == "" {
+		return uid
+	}
+	// kubelet's targets have /pods/UID/volumes/, or end in /volumeDevices/publish/PV/UID.
+	parts := strings.Split(target, "/")
+	for i := 1; i+3 < len(parts); i++ {
+		switch rest := parts[i:]; {
+		case rest[0] == "pods" && rest[2] == "volumes":
+			return rest[1]
+		case rest[0] == "volumeDevices" && rest[1] == "publish" && len(rest) == 4:
+			return rest[3]
+		}
+	}
+	return ""
+}
+
 // shortAllocationID is how much of an allocation's ID Nomad's commands show.
 const shortAllocationID = 8
 
