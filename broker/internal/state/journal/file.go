@@ -100,7 +100,7 @@ func (f *file) commit(changes []Change) error {
 		}
 		f.cleaned = nil
 	}
-	err := f.write(pairsOf(changes))
+	err := f.write(pairsOf(sorted(changes)))
 	if errors.Is(err, errDamaged) {
 		// After a panic bbolt may still hold its locks, so it is let go and not closed.
 		f.abandon()
@@ -140,8 +140,9 @@ func (f *file) create(changes []Change) error {
 		f.aside = ""
 	}
 	return f.replace(func(put func([]pair) error) error {
-		for some := range slices.Chunk(pairsOf(changes), piece) {
-			if err := put(some); err != nil {
+		// Only one piece is encoded at a time, or a large journal would take the sidecar past its memory limit.
+		for some := range slices.Chunk(sorted(changes), piece) {
+			if err := put(pairsOf(some)); err != nil {
 				return err
 			}
 		}
@@ -233,15 +234,28 @@ func (f *file) Close() error {
 	return f.db.Close()
 }
 
-// pairsOf puts the changes in bbolt's order. In any other, a large commit takes quadratic time.
-func pairsOf(changes []Change) []pair {
+type keyedChange struct {
+	key []byte
+	*Change
+}
+
+// sorted puts changes in bbolt's order. In any other, a large commit takes quadratic time.
+func sorted(changes []Change) []keyedChange {
+	keyed := make([]keyedChange, len(changes))
+	for i := range changes {
+		keyed[i] = keyedChange{storedKey(&changes[i]), &changes[i]}
+	}
+	slices.SortFunc(keyed, func(a, b keyedChange) int { return bytes.Compare(a.key, b.key) })
+	return keyed
+}
+
+func pairsOf(changes []keyedChange) []pair {
 	pairs := make([]pair, len(changes))
 	for i, c := range changes {
-		if pairs[i].key = storedKey(&c); !c.Deleted {
-			pairs[i].value = encode(c)
+		if pairs[i].key = c.key; !c.Deleted {
+			pairs[i].value = encode(*c.Change)
 		}
 	}
-	slices.SortFunc(pairs, func(a, b pair) int { return bytes.Compare(a.key, b.key) })
 	return pairs
 }
 
