@@ -95,7 +95,7 @@ func (f Fleet) explainVolume(ctx context.Context, b *Broker, s *Subject, v *Volu
 	return f.explain(ctx, b, v.key(b))
 }
 
-// isMountedIn recognises a volume without an ID by kubelet's path, which holds the PersistentVolume's name.
+// isMountedIn recognises a volume without an ID by kubelet's path, which contains the PersistentVolume's name.
 func (v *Volume) isMountedIn(known report.Volume) bool {
 	for _, call := range known.Calls {
 		if v.PersistentVolume != "" && strings.Contains(call.Target, "/"+v.PersistentVolume+"/") {

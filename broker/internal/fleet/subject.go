@@ -65,7 +65,7 @@ type Attachment struct {
 }
 
 // parseSubject splits pod/NAME and the like. Any other text has no kind, and is the driver's
-// own ID of a volume, which may well hold a slash.
+// own ID of a volume, which may well contain a slash.
 func parseSubject(text string) (kind, name string, err error) {
 	kind, name, found := strings.Cut(text, "/")
 	switch strings.ToLower(kind) {
@@ -233,7 +233,7 @@ func (f Fleet) addPods(ctx context.Context, s *Subject) {
 	}
 }
 
-// addAttachments also brings in the nodes that hold a volume, which is often why a pod on another node waits.
+// addAttachments also brings in the nodes that have a volume attached, which is often why a pod on another node waits.
 func (f Fleet) addAttachments(ctx context.Context, s *Subject) {
 	if !slices.ContainsFunc(s.volumes, func(v *Volume) bool { return v.PersistentVolume != "" }) {
 		return

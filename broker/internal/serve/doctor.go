@@ -49,7 +49,7 @@ func (d *driver) examine(ctx context.Context) doctor.Driver {
 	now := d.snapshot()
 	core, sight := now.core, now.sight
 	var parts sync.WaitGroup
-	parts.Go(func() { found.Silent = d.instances.Unresponsive(ctx, doctor.AnswerLimit) })
+	parts.Go(func() { found.Unanswering = d.instances.Unresponsive(ctx, doctor.AnswerLimit) })
 	if core != nil {
 		troubled := doctor.TroubledMounts(d.history.Failing(), d.history.Running())
 		recorded := recordedPaths(core.Book)

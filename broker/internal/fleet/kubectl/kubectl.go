@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	// maxAnswer bounds what a pod can make this process hold.
+	// maxAnswer bounds what a pod can make this process keep in memory.
 	maxAnswer  = 32 << 20
 	maxMessage = 400
 	// listTimeout is the least time that a read of the cluster gets, since a list can be long.
@@ -116,7 +116,7 @@ func (c Client) run(ctx context.Context, timeout time.Duration, limit int, args 
 	defer cancel()
 	stdout, stderr := cappedBuffer{room: limit}, cappedBuffer{room: 64 << 10}
 	cmd := exec.CommandContext(bounded, "kubectl", slices.Concat(c.Flags, args)...)
-	// A credential helper that outlives kubectl would hold the pipes open.
+	// A credential helper that outlives kubectl would keep the pipes open.
 	cmd.Stdout, cmd.Stderr, cmd.WaitDelay = &stdout, &stderr, time.Second
 	switch err := cmd.Run(); {
 	case stdout.overflowed:

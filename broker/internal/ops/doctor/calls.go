@@ -71,7 +71,7 @@ func (e *exam) pattern(message, volume string, at history.Location) string {
 	return strings.Join(words, " ")
 }
 
-// particular reports whether the word holds a digit, or one of the names as a whole.
+// particular reports whether the word has a digit, or one of the names as a whole.
 func particular(word string, names ...string) bool {
 	if strings.ContainsAny(word, "0123456789") {
 		return true

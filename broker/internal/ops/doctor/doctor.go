@@ -30,8 +30,8 @@ type Driver struct {
 	Config config.Driver
 	// PluginName is the name in GetPluginInfo, or empty.
 	PluginName string
-	// Silent is the address of an instance that has just failed to answer within AnswerLimit.
-	Silent string
+	// Unanswering is the address of an instance that has just failed to answer within AnswerLimit.
+	Unanswering string
 	// OnNode is set if the driver has stages or publishes here.
 	OnNode bool
 	// Survey has the published mounts that were probed. CutShort is set if time ran out before all were.
@@ -105,7 +105,7 @@ type exam struct {
 }
 
 // find returns the finding with this kind and summary, and makes it if it is new. A summary
-// holds nothing that is particular to a node, so that like findings of a fleet fall together.
+// has nothing that is particular to a node, so that like findings of a fleet fall together.
 func (e *exam) find(kind report.Kind, summary, next string) finding {
 	key := strings.Join([]string{string(kind), e.driver.Name, summary}, "|")
 	if e.findings[key] == nil {

@@ -104,12 +104,12 @@ func TestEachFindingAndItsAbsence(t *testing.T) {
 		want   kinds
 		says   string
 	}{
-		"a frozen driver, which explains its slow call": {func(n *node) {
+		"a unresponsive driver, which explains its slow call": {func(n *node) {
 			n.Instances[0].UnresponsiveSince = now.Add(-90 * time.Second)
 			n.run(policy.NodePublishVolume, 90*time.Second)
 		}, kinds{report.DriverUnresponsive}, "NodePublishVolume of vol at /pods/a/mount has waited 1m30s"},
-		"an idle frozen driver": {func(n *node) { n.Silent = "/csi/csi.sock" }, kinds{report.DriverUnresponsive}, "did not answer GetPluginInfo within 5s"},
-		"no driver":             {func(n *node) { n.Connected, n.Instances = false, nil }, kinds{report.DriverAway}, "no socket at /csi/*.sock"},
+		"an idle unresponsive driver": {func(n *node) { n.Unanswering = "/csi/csi.sock" }, kinds{report.DriverUnresponsive}, "did not answer GetPluginInfo within 5s"},
+		"no driver":                   {func(n *node) { n.Connected, n.Instances = false, nil }, kinds{report.DriverAway}, "no socket at /csi/*.sock"},
 		"a refused instance beside a good one": {
 			func(n *node) { n.Instances[1].State, n.Instances[1].Reason = instance.Refused, "another node ID" }, kinds{report.InstanceRefused}, "another node ID",
 		},
@@ -217,7 +217,7 @@ func TestLikeErrorsHaveOneKeyOnAllNodes(t *testing.T) {
 		first.fail(policy.NodeStageVolume, policy.Code_INTERNAL, `cannot look up "`+volume+`" on node-a (request 7f3)`).Volume = volume
 	}
 	first.fail(policy.NodeStageVolume, policy.Code_INTERNAL, "another error")
-	first.status.BypassAll, first.Silent = true, "/csi/csi.sock"
+	first.status.BypassAll, first.Unanswering = true, "/csi/csi.sock"
 	second.fail(policy.NodeStageVolume, policy.Code_INTERNAL, `cannot look up "vol" on node-7 (request 9)`)
 
 	got := first.examine()
@@ -255,9 +255,9 @@ func TestTheCureIsNamedAndSuggested(t *testing.T) {
 			n.Policies = []report.Policy{{Runtime: "built-in", Module: "retry", Mode: config.Enforce}}
 		}, nil},
 		"a timeout": {func(n *node) { n.fail(policy.CreateVolume, policy.Code_DEADLINE_EXCEEDED, "") }, []string{"deadline"}},
-		"a timeout at a frozen driver": {func(n *node) {
+		"a timeout at a unresponsive driver": {func(n *node) {
 			n.fail(policy.CreateVolume, policy.Code_DEADLINE_EXCEEDED, "")
-			n.Silent = "/csi/csi.sock"
+			n.Unanswering = "/csi/csi.sock"
 		}, nil},
 		"a crash": {func(n *node) {
 			n.fail(policy.NodeStageVolume, policy.Code_UNAVAILABLE, "EOF").Steps[0].Delivery = policy.Delivery_LOST.String()

@@ -79,7 +79,7 @@ func (e *exam) policies() {
 // answers reports whether the driver is there to take calls. If not, its calls fail or wait for that reason alone.
 func (d Driver) answers() bool { return d.Connected && !d.unresponsive() }
 
-func (d Driver) unresponsive() bool { return d.Silent != "" || len(d.Unresponsive()) > 0 }
+func (d Driver) unresponsive() bool { return d.Unanswering != "" || len(d.Unresponsive()) > 0 }
 
 // connection checks the way from the broker to the driver.
 func (e *exam) connection() {
@@ -92,7 +92,7 @@ func (e *exam) connection() {
 			f.saw("%s has answered nothing for %s", i.Address, page.Span(e.now.Sub(i.UnresponsiveSince)))
 		}
 		if len(instances) == 0 {
-			f.saw("%s did not answer GetPluginInfo within %s", d.Silent, AnswerLimit)
+			f.saw("%s did not answer GetPluginInfo within %s", d.Unanswering, AnswerLimit)
 		}
 		for _, r := range e.running {
 			e.sawRunning(f, r)

@@ -90,7 +90,7 @@ func (v Volume) Trouble() int {
 	return len(v.Running)
 }
 
-// isSnapshot is true of the history of a snapshot or a group of them. That of a volume may hold its snapshots' creates.
+// isSnapshot is true of the history of a snapshot or a group of them. That of a volume may include its snapshots' creates.
 func (v Volume) isSnapshot() bool {
 	return slices.ContainsFunc(v.Calls, func(c history.Entry) bool {
 		return c.Snapshot == v.Volume || c.Snapshot != "" && c.CreatedID == v.Volume
@@ -270,7 +270,7 @@ func describeNote(n *journal.Note) string {
 	return fmt.Sprintf("%s: %s%s", owner, n.Key, page.Prefixed(" = ", value))
 }
 
-// Stages are the calls that may be holding a pod up, although they name none. kubelet
+// Stages are the calls that may be delaying a pod, although they name none. kubelet
 // stages a volume before it publishes it, and only the publish says which pod it is for.
 type Stages struct {
 	Running []Running         `json:"running,omitempty"`

@@ -1,4 +1,4 @@
-// Package report holds what doctor, status, explain, bypass and validate tell an
+// Package report has what doctor, status, explain, bypass and validate tell an
 // operator, as JSON and as text.
 package report
 
