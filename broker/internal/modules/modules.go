@@ -122,7 +122,7 @@ func (d *Driver) load(ctx context.Context, p *Policy) {
 	c := p.Config
 	p.Failure, p.Problems, p.Warnings, p.Uncovered = nil, nil, nil, nil
 	key := moduleKey{
-		listen: d.Listen, name: c.Name, use: c.Use, pin: c.SHA256,
+		listen: d.Listen, name: c.Name, source: c.Use, runtime: Builtin, pin: c.SHA256,
 		settings: c.SettingsJSON, seesMounts: d.SeesMounts, timeout: c.Timeout, memory: c.Memory,
 		secrets: slices.Contains(c.Grants, policy.Grant_SECRETS),
 	}
@@ -135,11 +135,11 @@ func (d *Driver) load(ctx context.Context, p *Policy) {
 			p.Failure = new(c.Problem([]string{"wasm"}, err.Error(), "", nil))
 			return
 		}
-		field, key.wasm, key.digest = "wasm", c.Wasm, pulled.Digest()
+		field, key.runtime, key.source, key.digest = "wasm", Wasm, c.Wasm, pulled.Digest()
 	case c.Wasm != "":
-		field, key.wasm, key.digest = "wasm", p.file, d.pool.digests.of(p.file)
+		field, key.runtime, key.source, key.digest = "wasm", Wasm, p.file, d.pool.digests.of(p.file)
 	case c.Exec != "":
-		field, key.exec, key.digest = "exec", p.file, d.pool.digests.of(p.file)
+		field, key.runtime, key.source, key.digest = "exec", Exec, p.file, d.pool.digests.of(p.file)
 	case c.Rules != nil:
 		field, key.rules = "rules", c.Rules.JSON
 	}
@@ -287,11 +287,11 @@ func (l Loaded) Loading() bool {
 }
 
 // Problems returns the mistakes in the config, and the failures to load that
-// are not excused.
+// are not excused. With nil, none is.
 func (l Loaded) Problems(excused func(*Driver, *Policy) bool) config.Problems {
 	var problems config.Problems
 	for d, p := range l.All() {
-		if p.Failure != nil && !excused(d, p) {
+		if p.Failure != nil && (excused == nil || !excused(d, p)) {
 			problems = append(problems, *p.Failure)
 		}
 		problems = append(problems, p.Problems...)

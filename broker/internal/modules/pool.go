@@ -4,25 +4,24 @@
 package modules
 
 import (
+	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 	"runtime/debug"
 	"sync"
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/config"
-	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/modules/rules"
 	"github.com/csiward/csiward/broker/internal/registry"
+	"github.com/csiward/csiward/internal/wait"
 	"github.com/csiward/csiward/plugins"
 	"github.com/csiward/csiward/plugins/policy"
-	"github.com/csiward/csiward/policies"
 )
 
 // Pool holds the modules in use. It is safe for concurrent use.
 type Pool struct {
-	// CacheAnswers, if set before the first load, says whether the cache can be used without hanging.
+	// CacheAnswers says whether the cache can be used without hanging. By default it can.
 	CacheAnswers func() bool
 
 	// Pull gets a module from a registry. By default it waits until that has answered.
@@ -38,14 +37,15 @@ type Pool struct {
 
 // NewPool returns an empty pool. Compiled Wasm is kept in cacheDir, if set.
 func NewPool(cacheDir string, log *slog.Logger) *Pool {
-	return &Pool{Pull: registry.Pull, cacheDir: cacheDir, log: log, modules: map[moduleKey]*sharedModule{}}
+	return &Pool{CacheAnswers: func() bool { return true }, Pull: registry.Pull, cacheDir: cacheDir, log: log, modules: map[moduleKey]*sharedModule{}}
 }
 
 // moduleKey is all that goes into a loaded module. The driver and the policy's
 // name are part of it so that no two policies share the instances of one.
 type moduleKey struct {
 	listen, name    string
-	use, wasm, exec string
+	source          string
+	runtime         Runtime
 	digest, pin     string
 	settings, rules string
 	seesMounts      bool
@@ -64,6 +64,8 @@ type sharedModule struct {
 	plugins.Module
 	key   moduleKey
 	users int
+	// borrowed is set for a module that is another's. Its last user releases these, and closes nothing.
+	borrowed []*sharedModule
 }
 
 // acquire returns the module for the key, loading it if need be.
@@ -102,39 +104,66 @@ func (p *Pool) release(m *sharedModule) {
 		delete(p.modules, m.key)
 	}
 	p.mu.Unlock()
-	if !last {
-		return
-	}
-	if err := m.Close(); err != nil {
-		p.log.Warn("a retired module did not close cleanly", "policy", m.key.name, "error", err)
+	switch {
+	case !last:
+	case m.borrowed != nil:
+		for _, other := range m.borrowed {
+			p.release(other)
+		}
+	default:
+		if err := m.Close(); err != nil {
+			p.log.Warn("a retired module did not close cleanly", "policy", m.key.name, "error", err)
+		}
 	}
 }
 
 func (p *Pool) open(ctx context.Context, key moduleKey, given code) (plugins.Module, error) {
-	o := plugins.Options{
-		Config: &policy.Config{SettingsJson: key.settings, SeesMounts: key.seesMounts, Methods: method.Names()},
-		Wasm:   string(given.wasm), SHA256: key.pin, Timeout: key.timeout, Memory: key.memory, Log: p.logFor(key),
+	source, o := Source{key.source, key.runtime, string(given.wasm)}, plugins.Options{
+		Config: &policy.Config{SettingsJson: key.settings, SeesMounts: key.seesMounts},
+		SHA256: key.pin, Timeout: key.timeout, Memory: key.memory, Log: p.logFor(key),
+		CacheDir: p.cacheDir, // also for a program's socket, since a sidecar can write nowhere else
 	}
 	switch {
 	case given.rules != nil:
 		return rules.Open(given.rules)
-	case key.wasm != "":
-		if o.SHA256 == "" {
-			// Pin the digest, so that the code that runs is the code saved as last good, even if the file changes now.
-			o.SHA256 = key.digest
+	case source.Runtime != Wasm:
+		return source.Open(ctx, o)
+	}
+	// Pin the digest, so that the code that runs is the code saved as last good, even if the file changes now.
+	o.SHA256 = cmp.Or(o.SHA256, key.digest)
+	// Compiling leaves tens of megabytes of garbage, which an idle broker would keep for minutes.
+	defer debug.FreeOSMemory()
+	return p.openWhileCacheAnswers(ctx, source, o)
+}
+
+const checkCacheEvery = 500 * time.Millisecond
+
+// openWhileCacheAnswers loads a module through the cache for as long as the cache's disk answers.
+// Compiling can take many seconds, so time alone does not show that a load hangs.
+func (p *Pool) openWhileCacheAnswers(ctx context.Context, source Source, cached plugins.Options) (plugins.Module, error) {
+	uncached := cached
+	if uncached.CacheDir = ""; !p.CacheAnswers() {
+		return source.Open(ctx, uncached)
+	}
+	var module plugins.Module
+	var err error
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		module, err = source.Open(ctx, cached)
+	}()
+	for answers := true; answers; answers = p.CacheAnswers() {
+		if wait.ClosesWithin(done, checkCacheEvery) {
+			return module, err
 		}
-		// Compiling leaves tens of megabytes of garbage, which an idle broker would keep for minutes.
-		defer debug.FreeOSMemory()
-		return p.openWasm(ctx, key.wasm, o)
-	case key.exec != "":
-		o.CacheDir = p.cacheDir // for its socket, since a sidecar can write nowhere else
-		return plugins.OpenExec(ctx, key.exec, o)
 	}
-	builtin := policies.New(key.use)
-	if builtin == nil {
-		return nil, fmt.Errorf("there is no built-in %q", key.use)
-	}
-	return plugins.OpenBuiltin(builtin, o)
+	p.log.Warn("the cache of compiled modules does not answer; compiling without it", "module", source.Name)
+	go func() {
+		if <-done; err == nil {
+			_ = module.Close() // nothing has used it
+		}
+	}()
+	return source.Open(ctx, uncached)
 }
 
 func (p *Pool) logFor(key moduleKey) *slog.Logger {
@@ -143,17 +172,4 @@ func (p *Pool) logFor(key moduleKey) *slog.Logger {
 		return slog.New(redactingHandler{next: log.Handler()})
 	}
 	return log
-}
-
-// Manifests returns what each built-in says of itself with no settings.
-func Manifests() ([]*policy.Manifest, error) {
-	var manifests []*policy.Manifest
-	for _, name := range policies.Names() {
-		m, err := plugins.OpenBuiltin(policies.New(name), plugins.Options{Config: &policy.Config{Methods: method.Names()}})
-		if err != nil {
-			return nil, fmt.Errorf("built-in %s: %w", name, err)
-		}
-		manifests = append(manifests, m.Manifest())
-	}
-	return manifests, nil
 }

@@ -7,7 +7,6 @@ import (
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/config/profile"
 	"github.com/csiward/csiward/broker/internal/core/chain"
-	"github.com/csiward/csiward/plugins"
 )
 
 // Resolved is what a driver's name has decided.
@@ -125,19 +124,8 @@ func (d *Driver) retune(ctx context.Context, p *Policy) config.Problems {
 		return tuned.Problems
 	}
 	// The config as it was loaded still has the old module, and may be mended and resolved again.
-	release := func() { d.pool.release(tuned.module); d.pool.release(old) }
-	p.module, p.Warnings = &sharedModule{Module: closer{tuned.module.Module, release}, key: tuned.module.key, users: 1}, tuned.Warnings
-	return nil
-}
-
-// closer is a module that only has others released when it is closed.
-type closer struct {
-	plugins.Module
-	close func()
-}
-
-func (c closer) Close() error {
-	c.close()
+	p.module = &sharedModule{Module: tuned.module.Module, key: tuned.module.key, users: 1, borrowed: []*sharedModule{tuned.module, old}}
+	p.Warnings = tuned.Warnings
 	return nil
 }
 

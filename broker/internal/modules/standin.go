@@ -17,7 +17,7 @@ const BadConfig = "bad-config"
 type standIn struct {
 	manifest *policy.Manifest
 	reason   string
-	// wait, if set, holds each call until it is closed. A new chain frees the call sooner.
+	// wait, if set, keeps each call waiting until it is closed. A new chain frees the call sooner.
 	wait <-chan struct{}
 }
 
@@ -52,16 +52,16 @@ func ForBadConfig() chain.Policy {
 		"the config file is bad and may have a rule against this call, which cannot be taken back; csiward status says what to mend", nil)}
 }
 
-// whileLoading holds the calls that a module may enforce on, until it is loaded or the broker gives up.
+// whileLoading keeps the calls waiting that a module may enforce on, until it is loaded or the broker gives up.
 func whileLoading(p *Policy, givenUp <-chan struct{}) *standIn {
 	known := p.Config.Covers
 	if len(known) == 0 {
 		known = p.Config.Match.Methods
 	}
 	// A sidecar repeats a Probe for as long as it takes, but exits if a later call of its start is slow.
-	holdsStart := slices.ContainsFunc(known, func(name string) bool { return method.Find(name).Cached })
+	delaysStart := slices.ContainsFunc(known, func(name string) bool { return method.Find(name).Cached })
 	return newStandIn(func(m *method.Method) bool {
 		return p.Mode == config.Enforce && m.Name != policy.GetPluginInfo &&
-			(len(known) == 0 || slices.Contains(known, m.Name) || holdsStart && m.Name == policy.Probe)
+			(len(known) == 0 || slices.Contains(known, m.Name) || delaysStart && m.Name == policy.Probe)
 	}, "the broker stopped before this policy's module was loaded", givenUp)
 }

@@ -46,8 +46,8 @@ func (v *checker) equal(what, expected, got string) {
 	}
 }
 
-// holds checks that one of the texts has the expected part, if there is one.
-func (v *checker) holds(what, part string, texts ...string) {
+// contains checks that one of the texts has the expected part, if there is one.
+func (v *checker) contains(what, part string, texts ...string) {
 	if part != "" && !slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(text, part) }) {
 		got := strings.Join(texts, " | ")
 		if got == "" {
@@ -63,7 +63,7 @@ func check(c *cases.Case, got outcome) []Failure {
 	v := checker{failures: []Failure{}}
 	switch {
 	case c.Expect.Invalid != "":
-		v.holds("the problem that keeps the policy from loading", c.Expect.Invalid, each(got.invalid, func(p yamldoc.Problem) string {
+		v.contains("the problem that keeps the policy from loading", c.Expect.Invalid, each(got.invalid, func(p yamldoc.Problem) string {
 			return yamldoc.Problem{Key: p.Key, Message: p.Message}.String()
 		})...)
 	case len(got.invalid) > 0:
@@ -88,7 +88,7 @@ func (v *checker) guards(expect cases.Expect, got outcome) {
 	if expect.Broken == "" && len(breaks) > 0 {
 		v.fail("the policy breaks: " + breaks[0])
 	}
-	v.holds("how the policy breaks", expect.Broken, breaks...)
+	v.contains("how the policy breaks", expect.Broken, breaks...)
 
 	expected := slices.Clone(expect.Refused)
 	for _, refusal := range got.stepsOf(trace.Refused) {
@@ -128,7 +128,7 @@ func (v *checker) result(c *cases.Case, got wire.Result) {
 		v.equal("the caller's code", c.Expect.Code.String(), got.Code().String())
 	}
 	if message := got.Status.Message(); !strings.Contains(message, c.Expect.Message) {
-		v.holds("the caller's message", c.Expect.Message, call.SecretsOf(c.Method, encode(c.Request)).Scrub(message))
+		v.contains("the caller's message", c.Expect.Message, call.SecretsOf(c.Method, encode(c.Request)).Scrub(message))
 	}
 	if c.Expect.Reply == nil {
 		return
@@ -148,7 +148,7 @@ func (v *checker) decisions(expect cases.Expect, got outcome) {
 	if expect.Counts != nil {
 		v.equal("the counts", bracketed(expect.Counts), list(got.stepsOf(trace.Counted), func(s trace.Step) string { return s.Action }))
 	}
-	v.holds("a decision's reason", expect.Reason, each(decided, func(s trace.Step) string { return s.Reason })...)
+	v.contains("a decision's reason", expect.Reason, each(decided, func(s trace.Step) string { return s.Reason })...)
 	if expect.Waits != nil {
 		v.equal("the waits", list(expect.Waits, time.Duration.String), list(got.asked.waits, time.Duration.String))
 	}

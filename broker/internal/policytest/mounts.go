@@ -10,6 +10,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/node/mounts"
 	"github.com/csiward/csiward/broker/internal/node/prober"
 	"github.com/csiward/csiward/broker/internal/policytest/cases"
+	"github.com/csiward/csiward/broker/internal/watch"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -121,3 +122,45 @@ func (*mountTable) StageUsed(_, _ string) bool { return false }
 func (*mountTable) StopProbes(string) bool { return false }
 
 func (*mountTable) Refresh() {}
+
+// statedDisks shows the disk of the case's current call. Every device is ready.
+type statedDisks struct{ *caseRun }
+
+// At withholds what a real look would: any disk at a path that shows none, and what only a probe finds.
+func (s statedDisks) At(_ context.Context, _, _ string, at mounts.PathState, probe bool) (*policy.Disk, bool) {
+	disk := cmp.Or(s.driver.disk, s.Facts.Disk).CloneVT()
+	if disk == nil || !at.Mounted && at.Content != mounts.DeviceNode {
+		return nil, true
+	}
+	if !probe {
+		disk.FilesystemBytes, disk.FilesystemId = 0, ""
+	}
+	return disk, true
+}
+
+func (statedDisks) Ready(string) bool { return true }
+
+// watch gives the target each of the case's later states, and lets the real watch look at it.
+// An eviction shows as a decision, and is not carried out.
+func (s *caseRun) watch(ctx context.Context) {
+	if len(s.Watch) == 0 {
+		return
+	}
+	target := s.Decoded().Request.TargetPath
+	watcher := watch.New(watch.Config{Core: s.core, Kubelet: noKubelet{}, Observer: s})
+	watcher.Round(ctx)
+	for _, state := range s.Watch {
+		s.mountTable.set(target, *state)
+		s.transcript.add("the watch looks, and the target is %s", state.State)
+		watcher.Round(ctx)
+	}
+}
+
+// noKubelet has no mounts but those that a case publishes.
+type noKubelet struct{}
+
+func (noKubelet) Targets() []mounts.Target { return nil }
+
+func (noKubelet) VolumeData(mounts.Target) (mounts.VolumeData, error) {
+	return mounts.VolumeData{}, nil
+}

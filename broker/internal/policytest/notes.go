@@ -41,15 +41,15 @@ func (s *caseRun) arrangeNotes() (problem string) {
 }
 
 func (s *caseRun) setNotes(p chain.Policy, stated []*cases.Note) error {
-	owner, now := notes.Owner{Policy: p.Name, Observed: p.Observe}, s.clock.start
-	defer func() { s.clock.start = now }()
+	owner, now := notes.Owner{Policy: p.Name, Observed: p.Observe}, s.start
+	defer func() { s.start = now }()
 	s.core.Notes.Forget(owner)
 	for _, n := range stated {
 		of := s.noteSubject()
 		if n.Elsewhere {
 			of = notes.Subject{Kind: notes.Volume, ID: otherVolume + n.Key}
 		}
-		s.clock.start = now.Add(-n.Age)
+		s.start = now.Add(-n.Age)
 		if _, _, err := s.core.Notes.Apply(owner, of, []*policy.NoteChange{&n.NoteChange}); err != nil {
 			return err
 		}

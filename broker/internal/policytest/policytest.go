@@ -6,7 +6,6 @@ package policytest
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"log/slog"
 	"regexp"
@@ -61,8 +60,10 @@ type caseRun struct {
 	*cases.Case
 	loaded
 	// began is the real time from which the call's ages count.
-	began      time.Time
-	clock      clock
+	began time.Time
+	// start is when the call began on the case's own clock, and elapsed how far that has gone since.
+	start      time.Time
+	elapsed    time.Duration
 	core       *operation.Core
 	driver     *driver
 	mountTable *mountTable
@@ -72,8 +73,8 @@ type caseRun struct {
 	enabled bool
 	steps   []trace.Step
 	asked   asked
-	// told has the latest that the call has stated of the facts that the policies get as they are.
-	told policy.Facts
+	// shown has the latest that the call has stated of the facts that the policies get as they are.
+	shown policy.Facts
 	// leave ends the caller's context.
 	leave context.CancelFunc
 }
@@ -84,18 +85,16 @@ func runCase(ctx context.Context, c *cases.Case, l loaded, log *transcript) Resu
 		return Result{Name: c.Name, Line: c.Line, Passed: len(failures) == 0, Failures: failures, Transcript: log.take()}
 	}
 	s := &caseRun{Case: c, loaded: l, began: time.Now(), mountTable: newMountTable(), transcript: log}
-	s.clock.start, s.driver = cmp.Or(c.Facts.Now, s.began), newDriver(c, s.mountTable)
+	s.start, s.driver = cmp.Or(c.Facts.Now, s.began), newDriver(c, s.mountTable)
 	s.driver.answering = s.answering
 	records := journal.New(journal.Discard{}, nil, "boot", slog.New(slog.DiscardHandler))
 	defer records.Close()
-	book := records.Book("driver")
 	config := operation.Config{
-		Instances: s.driver, Book: book, Mounts: s.mountTable, Observer: s, Cluster: cluster{s}, Clock: s,
+		Instances: s.driver, Book: records.Book("driver"), Mounts: s.mountTable, Observer: s, Cluster: cluster{s}, Disks: statedDisks{s}, Clock: s,
 	}
 	if slices.ContainsFunc(c.Calls(), func(call *cases.Case) bool { return call.Facts.FormerNode != nil }) {
 		config.VolumeAttachments = cluster{s}
 	}
-	config.Disks = statedDisks{s}
 	s.core = operation.New(config)
 	defer s.core.Drain(ctx)
 	scripted := slices.Clone(l.policies)
@@ -111,7 +110,7 @@ func runCase(ctx context.Context, c *cases.Case, l loaded, log *transcript) Resu
 // makeCall makes the call itself.
 func (s *caseRun) makeCall(ctx context.Context) outcome {
 	s.driver.answers, s.driver.got, s.steps, s.asked = slices.Clone(s.Answers), nil, nil, asked{}
-	s.enabled, s.told = true, s.Facts.Told
+	s.enabled, s.shown = true, s.Facts.Shown
 	defer func() { s.enabled = false }()
 	ctx, s.leave = context.WithCancel(ctx)
 	defer s.leave()
@@ -122,37 +121,4 @@ func (s *caseRun) makeCall(ctx context.Context) outcome {
 	s.logEnd(result)
 	s.watch(ctx)
 	return outcome{requests: s.driver.got, result: result, steps: s.steps, asked: s.asked, notes: s.notesNow()}
-}
-
-// cluster is what the broker has read from Kubernetes.
-type cluster struct{ caseRun *caseRun }
-
-func (c cluster) PersistentVolume(_ context.Context, _ string, confirm bool) (*policy.PersistentVolume, error) {
-	v := c.caseRun.Facts.Volume
-	if c.caseRun.enabled && (v.Unknown || v.Unconfirmed && confirm) {
-		return nil, errors.New("the API server is away")
-	}
-	return v.PV, nil
-}
-
-// Attachments are the former node's, which are being deleted, and the others on record.
-func (c cluster) Attachments(volumeID string) (entries []*policy.Attachment, known bool) {
-	former := cmp.Or(c.caseRun.Facts.FormerNode, &policy.FormerNode{})
-	for _, id := range former.NodeIds {
-		entries = append(entries, &policy.Attachment{VolumeId: volumeID, NodeId: id, NodeName: former.Name, Deleting: true})
-	}
-	for _, r := range c.caseRun.core.Book.Volume(volumeID) {
-		if !slices.Contains(former.NodeIds, r.Location) {
-			entries = append(entries, &policy.Attachment{VolumeId: r.Volume, NodeId: r.Location})
-		}
-	}
-	return entries, true
-}
-
-// A case's listing comes from its journal.
-func (cluster) HasToken() bool                          { return false }
-func (cluster) Listing() ([]*policy.Attachment, string) { return nil, "" }
-
-func (c cluster) FormerNode(string, string) (*policy.FormerNode, time.Time) {
-	return c.caseRun.Facts.FormerNode, c.caseRun.began
 }

@@ -1,14 +1,14 @@
 package policytest
 
 import (
-	"github.com/csiward/csiward/broker/internal/modules/catalog"
+	"github.com/csiward/csiward/broker/internal/modules"
 	"github.com/csiward/csiward/internal/page"
 )
 
 // Results are those of one file, in its order.
 type Results struct {
 	Module  string          `json:"module"`
-	Runtime catalog.Runtime `json:"runtime"`
+	Runtime modules.Runtime `json:"runtime"`
 	File    string          `json:"file"`
 	Passed  int             `json:"passed"`
 	Failed  int             `json:"failed"`

@@ -62,9 +62,9 @@ func (s *caseRun) repeat(ctx context.Context, c *cases.Case) (failures []Failure
 // the last one began, or else when that has ended. The journal is on the real
 // clock, so its records are made older instead.
 func (s *caseRun) advance(after time.Duration) {
-	last, elapsed := s.began, s.clock.elapsed
+	last, elapsed := s.began, s.elapsed
 	after = max(after, elapsed)
-	s.began, s.clock = time.Now(), clock{start: s.clock.start.Add(after)}
+	s.began, s.start, s.elapsed = time.Now(), s.start.Add(after), 0
 	age := func(t *time.Time) {
 		if !t.IsZero() {
 			ago := last.Sub(*t)

@@ -22,11 +22,11 @@ import (
 )
 
 // configRuntime stands in the results for a config's whole chain.
-const configRuntime catalog.Runtime = "config"
+const configRuntime modules.Runtime = "config"
 
 // subject is what the cases test: one module, or a config.
 type subject struct {
-	catalog.Source
+	modules.Source
 	// load starts fresh modules for one case, so that no case depends on another.
 	load func(ctx context.Context, c *cases.Case, log *slog.Logger) (loaded, error)
 }
@@ -50,13 +50,13 @@ func findSubject(ctx context.Context, name string) (subject, error) {
 	}
 	source, err := catalog.Find(ctx, name)
 	return subject{source, func(ctx context.Context, c *cases.Case, log *slog.Logger) (loaded, error) {
-		module, err := source.Open(ctx, plugins.Options{
+		module, err := catalog.Open(ctx, source, plugins.Options{
 			Config: &policy.Config{SettingsJson: c.SettingsJSON, SeesMounts: c.SeesMounts}, Timeout: c.Timeout, Log: log,
 		})
 		if err != nil {
 			return loaded{}, err
 		}
-		return alone(c, module, source.Runtime == catalog.Builtin), nil
+		return alone(c, module, source.Runtime == modules.Builtin), nil
 	}}, err
 }
 
@@ -84,7 +84,7 @@ func configSubject(file string) (subject, error) {
 	if yamldoc.Parse(file, text).Root.Get("cases") != nil {
 		return subject{}, fmt.Errorf("%s holds cases; name the module first, or the config, and then the cases", file)
 	}
-	return subject{catalog.Source{Name: file, Runtime: configRuntime}, func(ctx context.Context, c *cases.Case, log *slog.Logger) (loaded, error) {
+	return subject{modules.Source{Name: file, Runtime: configRuntime}, func(ctx context.Context, c *cases.Case, log *slog.Logger) (loaded, error) {
 		const misplaced = "is for a test of one module; write it in the config"
 		if c.SettingsJSON != "" {
 			return loaded{}, config.Problems{c.Locate([]string{"settings"}, misplaced)}
@@ -132,7 +132,7 @@ func loadDriver(ctx context.Context, c *cases.Case, d config.Driver, log *slog.L
 	}
 	all := modules.NewPool(catalog.CacheDir(), log).Load(ctx, &config.Config{Drivers: []config.Driver{d}}, modules.Options{NodeName: c.NodeName})
 	all[0] = all[0].Resolve(ctx, c.Driver.Name, c.NodeName)
-	problems := all.Problems(func(*modules.Driver, *modules.Policy) bool { return false })
+	problems := all.Problems(nil)
 	if len(problems) > 0 && c.Expect.Invalid == "" {
 		all.Release()
 		return loaded{}, problems // they would fail every case alike

@@ -11,6 +11,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/node/mounts"
 	"github.com/csiward/csiward/broker/internal/state/journal"
+	"github.com/csiward/csiward/internal/wait"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -69,7 +70,7 @@ func (c *Call) Record() journal.Record { return c.Book.Get(c.Key) }
 // Recorded is the state as far as the journal tells it, without a look at the path.
 func (c *Call) Recorded() guard.State {
 	s := guard.State{Method: c.Method, Request: c.Request, Now: time.Now()}
-	s.CallerGone, s.NewCaller = closed(c.Caller), closed(c.NewCaller)
+	s.CallerGone, s.NewCaller = wait.Closed(c.Caller), wait.Closed(c.NewCaller)
 	if c.Key.Subject == "" {
 		return s
 	}
@@ -202,13 +203,4 @@ func (c *Call) LivePublishes() []string {
 	}
 	slices.Sort(live)
 	return live
-}
-
-func closed(c <-chan struct{}) bool {
-	select {
-	case <-c:
-		return true
-	default:
-		return false
-	}
 }

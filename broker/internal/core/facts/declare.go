@@ -43,11 +43,11 @@ type Taped int
 const (
 	// Derived facts come about again in a replay, from the call's messages, its records and its mounts.
 	Derived Taped = iota
-	// OnceACall keeps what the first policy was told.
+	// OnceACall keeps what the first policy was shown.
 	OnceACall
-	// EachAttempt keeps what was told last before the first attempt, and after each one.
+	// EachAttempt keeps what was shown last before the first attempt, and after each one.
 	EachAttempt
-	// EachPolicy keeps what each policy was told first.
+	// EachPolicy keeps what each policy was shown first.
 	EachPolicy
 )
 

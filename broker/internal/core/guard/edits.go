@@ -138,7 +138,7 @@ func SendEach(m *method.Method, requested string, grants Grants, each *policy.Se
 }
 
 // Pinned returns the readonly and flag edits that an attempt must have whatever
-// the policies ask, and whether they are settled (G6). They stay settled while the
+// the policies ask, and whether they are fixed (G6). They stay fixed while the
 // driver may hold a mount or an attachment. One that predates the policy has no pins.
 func Pinned(s State, history policy.History) (journal.Pins, bool) {
 	r := s.Record
@@ -150,11 +150,11 @@ func Pinned(s State, history policy.History) (journal.Pins, bool) {
 		return journal.Pins{}, false
 	}
 	clean := history == policy.History_FIRST && s.Path.Evidence && !Leftover(s)
-	settled := history == policy.History_REPEAT || s.InDoubt || !s.Record.Pins.IsZero() && !clean
-	return s.Record.Pins, settled
+	fixed := history == policy.History_REPEAT || s.InDoubt || !s.Record.Pins.IsZero() && !clean
+	return s.Record.Pins, fixed
 }
 
-// Repin refuses the readonly and flag edits that would change settled pins (G6).
+// Repin refuses the readonly and flag edits that would change fixed pins (G6).
 func Repin(pins, asked journal.Pins) *Refusal {
 	if !journal.PinsOf(call.Merge(pins.Into(nil), asked.Into(nil))).Equal(pins) {
 		return refuse("G6", "the volume is already set up without this edit, which takes effect after its teardown")

@@ -68,7 +68,7 @@ func Undo(s State) *Refusal {
 		return refuse("G4", "a call is in doubt, and the driver may still be running it")
 	case !Leftover(s):
 		return refuse("G4", "the attempt left nothing visible")
-	case holdsPodData(s):
+	case hasPodData(s):
 		return refuse("G4", "the inline volume has served its pod before, and its unpublish may delete the pod's data")
 	case s.Path.Mounted && taskMayRun(s):
 		return refuse("G4", "the caller has gone, and a Nomad task may have started on the mount")
@@ -87,8 +87,8 @@ func diskInUse(s State) bool {
 	return s.Disk.GetOtherVolumeId() != "" || !own && (s.Disk.GetOtherMount() != "" || s.Disk.GetNodePath() != "")
 }
 
-// holdsPodData reports whether the volume lives and dies with its publish, and may have outlasted a reboot.
-func holdsPodData(s State) bool {
+// hasPodData reports whether the volume lives and dies with its publish, and may have outlasted a reboot.
+func hasPodData(s State) bool {
 	inline := s.Pod.Inline || s.Request.VolumeContext["csi.storage.k8s.io/ephemeral"] == "true"
 	return inline && (s.Record.LeftMount || s.Pod.Containers != "") && !s.InMemory
 }

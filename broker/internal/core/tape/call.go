@@ -34,12 +34,12 @@ type Call struct {
 
 	Past            Past
 	Target, Staging Place
-	// Told has the facts that hold for the whole call, and the others as they were before the first attempt.
-	Told Told
+	// Shown has the facts that hold for the whole call, and the others as they were before the first attempt.
+	Shown Shown
 	// VolumeUnknown is set if a policy needed the PV, and it could not be read.
 	VolumeUnknown bool
 	// Own has the facts that each policy has for itself.
-	Own []Told
+	Own []Shown
 
 	RPCs      []RPC
 	Decisions []Decision
@@ -65,9 +65,9 @@ type Past struct {
 	Attempted, InDoubt bool
 	// PassedBy is set if the path or its pod showed the work of a call that the broker did not see.
 	PassedBy bool
-	// HeldCalls were held on suspicion, the first HeldFor ago.
-	HeldCalls int
-	HeldFor   time.Duration
+	// SuspectedCalls were held on suspicion, the first SuspectedFor ago.
+	SuspectedCalls int
+	SuspectedFor   time.Duration
 	// Staged is set if a publish's stage is on record, or it has none.
 	Staged bool
 	// OldRecord and OldStage are set for a record that holds no success, as after a reboot.
@@ -87,9 +87,9 @@ type Place struct {
 	Elsewhere bool
 }
 
-// Told is what policies were told of the facts that a replay could not derive; see [facts.Taped].
-type Told struct {
-	// Policy is empty for what all were told.
+// Shown is what policies were shown of the facts that a replay could not derive; see [facts.Taped].
+type Shown struct {
+	// Policy is empty for what all were shown.
 	Policy string
 	// Asked has the facts that a policy asked for, which may have been absent.
 	Asked chain.Facts
@@ -99,13 +99,13 @@ type Told struct {
 }
 
 // Facts returns a copy of them.
-func (t Told) Facts() *policy.Facts {
+func (t Shown) Facts() *policy.Facts {
 	f := &policy.Facts{}
 	_ = f.UnmarshalVT(t.encoded) // seal encoded it
 	return f
 }
 
-func (t *Told) keep(fact *facts.Declaration, from *policy.Facts) {
+func (t *Shown) keep(fact *facts.Declaration, from *policy.Facts) {
 	if t.open == nil {
 		t.open = &policy.Facts{}
 	}
@@ -113,13 +113,13 @@ func (t *Told) keep(fact *facts.Declaration, from *policy.Facts) {
 	fact.Copy(t.open, from)
 }
 
-func (t *Told) seal() {
+func (t *Shown) seal() {
 	t.encoded, _ = t.open.MarshalVT() // it never fails
 	t.open = nil
 }
 
 // same decodes what may differ only in order, since a map is encoded in any.
-func (t Told) same(other Told) bool {
+func (t Shown) same(other Shown) bool {
 	return t.Policy == other.Policy && len(t.encoded) == len(other.encoded) &&
 		(bytes.Equal(t.encoded, other.encoded) || reflect.DeepEqual(t.Facts(), other.Facts()))
 }
@@ -136,8 +136,8 @@ type RPC struct {
 	// Died is set if the instance that never answered is gone, and CallerLeft if the RPC's context had ended.
 	Died, CallerLeft bool
 	Leaves           Place
-	// Told has the facts that an attempt can change, as they were after this one.
-	Told Told
+	// Shown has the facts that an attempt can change, as they were after this one.
+	Shown Shown
 
 	instance wire.InstanceID
 }
@@ -149,24 +149,24 @@ type Decision struct{ Policy, Action string }
 func (c *Call) repeats(other *Call) bool {
 	return c.Method == other.Method && c.Code == other.Code && c.Secrets == other.Secrets && bytes.Equal(c.Request, other.Request) &&
 		c.Past.Succeeded.IsZero() == other.Past.Succeeded.IsZero() && c.Past.PassedBy == other.Past.PassedBy && c.Target == other.Target && c.Staging == other.Staging &&
-		c.Told.same(other.Told) && c.VolumeUnknown == other.VolumeUnknown &&
+		c.Shown.same(other.Shown) && c.VolumeUnknown == other.VolumeUnknown &&
 		c.Broken == other.Broken && slices.Equal(c.Bypassed, other.Bypassed) && c.BypassAll == other.BypassAll &&
 		slices.Equal(c.Decisions, other.Decisions) && slices.Equal(c.Refused, other.Refused) &&
-		slices.EqualFunc(c.RPCs, other.RPCs, sameRPC) && slices.EqualFunc(c.Own, other.Own, Told.same)
+		slices.EqualFunc(c.RPCs, other.RPCs, sameRPC) && slices.EqualFunc(c.Own, other.Own, Shown.same)
 }
 
 // sameRPC ignores what a read answers, such as the bytes in use, which differs each time.
 func sameRPC(a, b RPC) bool {
 	return a.Method == b.Method && a.Code == b.Code && a.Message == b.Message && a.Delivery == b.Delivery && a.Died == b.Died &&
-		a.Leaves == b.Leaves && a.Told.same(b.Told) && bytes.Equal(a.Request, b.Request) && (!a.Method.Changes() || bytes.Equal(a.Reply, b.Reply))
+		a.Leaves == b.Leaves && a.Shown.same(b.Shown) && bytes.Equal(a.Request, b.Request) && (!a.Method.Changes() || bytes.Equal(a.Reply, b.Reply))
 }
 
 func (c *Call) size() int {
 	const callOverhead, rpcOverhead, itemOverhead = 768, 256, 64
-	size := callOverhead + len(c.Request) + len(c.Told.encoded) + len(c.Broken) + len(c.Message) + len(c.Reply) + len(c.Past.SetUp) + len(c.Past.AttachedAs) +
+	size := callOverhead + len(c.Request) + len(c.Shown.encoded) + len(c.Broken) + len(c.Message) + len(c.Reply) + len(c.Past.SetUp) + len(c.Past.AttachedAs) +
 		c.Target.size() + c.Staging.size() + itemOverhead*(len(c.Bypassed)+len(c.Decisions)+len(c.Refused)+len(c.Own))
 	for _, rpc := range c.RPCs {
-		size += rpcOverhead + len(rpc.Request) + len(rpc.Reply) + len(rpc.Message) + len(rpc.Told.encoded) + rpc.Leaves.size()
+		size += rpcOverhead + len(rpc.Request) + len(rpc.Reply) + len(rpc.Message) + len(rpc.Shown.encoded) + rpc.Leaves.size()
 	}
 	for _, own := range c.Own {
 		size += len(own.encoded)

@@ -96,9 +96,9 @@ func (t *Take) Bypassed(names []string, asked []*chain.Link) {
 func (t *Take) Suspected(count journal.Suspicion) {
 	switch past := &t.call.Past; {
 	case !count.LetGo.IsZero():
-		past.HeldCalls, past.HeldFor = max(count.Calls, 1), time.Hour
+		past.SuspectedCalls, past.SuspectedFor = max(count.Calls, 1), time.Hour
 	case count.Calls > 0:
-		past.HeldCalls, past.HeldFor = count.Calls, t.call.Began.Sub(count.Since)
+		past.SuspectedCalls, past.SuspectedFor = count.Calls, t.call.Began.Sub(count.Since)
 	}
 }
 
@@ -241,25 +241,25 @@ func (t *Take) Saw(policyName string, wanted chain.Facts, f *policy.Facts) {
 	for i := range facts.All {
 		switch fact := &facts.All[i]; {
 		case !wanted.Has(fact.Fact):
-		case fact.Taped == facts.OnceACall && fact.In(f) && !fact.In(c.Told.open):
-			c.Told.keep(fact, f)
+		case fact.Taped == facts.OnceACall && fact.In(f) && !fact.In(c.Shown.open):
+			c.Shown.keep(fact, f)
 		case fact.Taped == facts.EachAttempt:
 			t.sinceAttempt().keep(fact, f)
-		case fact.Taped == facts.EachPolicy && fact.In(f) && !slices.ContainsFunc(c.Own, func(own Told) bool { return own.Policy == policyName }):
-			c.Own = append(c.Own, Told{Policy: policyName})
+		case fact.Taped == facts.EachPolicy && fact.In(f) && !slices.ContainsFunc(c.Own, func(own Shown) bool { return own.Policy == policyName }):
+			c.Own = append(c.Own, Shown{Policy: policyName})
 			c.Own[len(c.Own)-1].keep(fact, f)
 		}
 	}
 }
 
-// sinceAttempt returns what was told since the latest attempt, or else before the first.
-func (t *Take) sinceAttempt() *Told {
+// sinceAttempt returns what was shown since the latest attempt, or else before the first.
+func (t *Take) sinceAttempt() *Shown {
 	for i := len(t.call.RPCs) - 1; i >= 0; i-- {
 		if rpc := &t.call.RPCs[i]; rpc.Method == t.call.Method {
-			return &rpc.Told
+			return &rpc.Shown
 		}
 	}
-	return &t.call.Told
+	return &t.call.Shown
 }
 
 func (t *Take) probed(path string, m *policy.Mount) {
@@ -291,12 +291,12 @@ func (t *Take) Finish(tape *Tape, volume string, result wire.Result, scrubbedMes
 	}
 	c.Code, c.Message, c.Succeeded = result.Code(), scrubbedMessage, c.Method.Subject != "" && !t.known.Record().Success.IsZero()
 	c.Reply = clean(c.Method.NewReply, result.Body, secrets)
-	c.Told.seal()
+	c.Shown.seal()
 	for i := range c.Own {
 		c.Own[i].seal()
 	}
 	for i, rpc := range c.RPCs {
-		c.RPCs[i].Told.seal()
+		c.RPCs[i].Shown.seal()
 		c.RPCs[i].Died = rpc.Delivery == policy.Delivery_LOST && rpc.instance != "" && t.known.Instances.Gone(rpc.instance)
 	}
 	created := ""

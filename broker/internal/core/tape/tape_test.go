@@ -51,8 +51,8 @@ func TestRepeatsFoldWhateverOrderTheirLabelsAreEncodedIn(t *testing.T) {
 	var tape Tape
 	for range 100 {
 		c := taped(policy.NodePublishVolume, "same")
-		c.Told.open = &policy.Facts{PersistentVolume: &policy.PersistentVolume{Labels: map[string]string{"a": "1", "b": "2", "c": "3"}}}
-		c.Told.seal()
+		c.Shown.open = &policy.Facts{PersistentVolume: &policy.PersistentVolume{Labels: map[string]string{"a": "1", "b": "2", "c": "3"}}}
+		c.Shown.seal()
 		tape.add("id", "", c)
 	}
 	if calls, missing := tape.Calls("id"); len(calls) != 1 || missing != 0 {

@@ -2,15 +2,12 @@ package catalog
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
-	"io"
 	"log/slog"
-	"os"
 	"strings"
 
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
+	"github.com/csiward/csiward/broker/internal/modules"
 	"github.com/csiward/csiward/plugins"
 	"github.com/csiward/csiward/plugins/policy"
 	"github.com/csiward/csiward/policies"
@@ -21,11 +18,11 @@ const abi = 1
 
 // Description is what a module says of itself, given some settings.
 type Description struct {
-	Name    string  `json:"name"`
-	Version string  `json:"version,omitempty"`
-	Summary string  `json:"summary"`
-	Runtime Runtime `json:"runtime"`
-	ABI     int     `json:"abi"`
+	Name    string          `json:"name"`
+	Version string          `json:"version,omitempty"`
+	Summary string          `json:"summary"`
+	Runtime modules.Runtime `json:"runtime"`
+	ABI     int             `json:"abi"`
 	// File, Size and SHA256 are of the file as it lies on disk.
 	File        string    `json:"file,omitempty"`
 	Size        int64     `json:"size,omitempty"`
@@ -91,30 +88,17 @@ func Inspect(ctx context.Context, name, settings string, log *slog.Logger) (Desc
 	if err != nil {
 		return Description{}, err
 	}
-	module, err := source.Open(ctx, plugins.Options{Config: config, Log: log})
+	module, err := Open(ctx, source, plugins.Options{Config: config, Log: log})
 	if err != nil {
 		return Description{}, err
 	}
 	defer module.Close()
 	d := describe(module.Manifest())
-	if d.Runtime = source.Runtime; d.Runtime != Builtin {
+	if d.Runtime = source.Runtime; d.Runtime != modules.Builtin {
 		d.File = source.Name
-		d.Size, d.SHA256, err = measure(source)
+		d.Size, d.SHA256, err = source.Measure()
 	}
 	return d, err
-}
-
-func measure(s Source) (size int64, digest string, err error) {
-	f := io.NopCloser(strings.NewReader(s.pulled))
-	if s.pulled == "" {
-		if f, err = os.Open(s.Name); err != nil {
-			return 0, "", err
-		}
-	}
-	defer f.Close()
-	sum := sha256.New()
-	size, err = io.Copy(sum, f)
-	return size, hex.EncodeToString(sum.Sum(nil)), err
 }
 
 func describe(m *policy.Manifest) Description {

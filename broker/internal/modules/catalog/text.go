@@ -5,15 +5,15 @@ import (
 	"fmt"
 	"slices"
 	"strings"
-	"text/tabwriter"
 
-	"github.com/csiward/csiward/internal/printable"
+	"github.com/csiward/csiward/broker/internal/modules"
+	"github.com/csiward/csiward/internal/page"
 )
 
 // Text renders the description for a terminal.
 func (d Description) Text() string {
 	version := cmp.Or(d.Version, "none")
-	if d.Runtime == Builtin {
+	if d.Runtime == modules.Builtin {
 		version = "that of csiward"
 	}
 	rows := [][]string{
@@ -33,23 +33,31 @@ func (d Description) Text() string {
 	for _, problem := range d.Problems {
 		rows = append(rows, []string{"Problem:", problem})
 	}
-	text := table("", rows)
-	if len(d.Problems) > 0 {
-		text += "Methods, facts and grants can depend on the settings; give valid ones with --settings.\n"
+	var p page.Page
+	if p.Table("", rows); len(d.Problems) > 0 {
+		p.Line("Methods, facts and grants can depend on the settings; give valid ones with --settings.")
 	}
-	return text + "\n" + d.hooks() + "\n" + d.settings("")
+	p.Gap()
+	p.Table("", d.hooks())
+	p.Gap()
+	p.Table("", d.settings())
+	return p.String()
 }
 
 // Text renders the listing for a terminal.
 func (l Listing) Text() string {
-	return strings.Join(each(l.Policies, func(d Description) string {
-		return printable.Line(d.Name+": "+d.Summary) + "\n" + d.settings("  ")
-	}), "\n")
+	var p page.Page
+	for _, d := range l.Policies {
+		p.Gap()
+		p.Line("%s: %s", d.Name, d.Summary)
+		p.Table("  ", d.settings())
+	}
+	return p.String()
 }
 
-func (d Description) hooks() string {
+func (d Description) hooks() [][]string {
 	if len(d.Hooks) == 0 {
-		return "It asks for no events.\n"
+		return [][]string{{"It asks for no events."}}
 	}
 	rows := [][]string{{"METHODS", "WHEN", "FACTS"}}
 	for _, h := range d.Hooks {
@@ -62,12 +70,12 @@ func (d Description) hooks() string {
 			rows = append(rows, []string{name, when, list(h.Facts)})
 		}
 	}
-	return table("", rows)
+	return rows
 }
 
-func (d Description) settings(indent string) string {
+func (d Description) settings() [][]string {
 	if len(d.Settings) == 0 {
-		return indent + "It has no settings.\n"
+		return [][]string{{"It has no settings."}}
 	}
 	rows := [][]string{{"SETTING", "TYPE", "DEFAULT", "MEANING"}}
 	for _, s := range d.Settings {
@@ -77,17 +85,7 @@ func (d Description) settings(indent string) string {
 		}
 		rows = append(rows, []string{s.Key, kind, cmp.Or(s.Default, "-"), s.Help})
 	}
-	return table(indent, rows)
+	return rows
 }
 
 func list(words []string) string { return cmp.Or(strings.Join(words, ", "), "none") }
-
-func table(indent string, rows [][]string) string {
-	var text strings.Builder
-	w := tabwriter.NewWriter(&text, 0, 0, 2, ' ', 0)
-	for _, row := range rows {
-		_, _ = fmt.Fprintln(w, indent+strings.Join(each(row, printable.Line), "\t"))
-	}
-	_ = w.Flush() // into memory
-	return text.String()
-}

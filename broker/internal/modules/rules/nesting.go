@@ -15,17 +15,17 @@ const maxParts = 32
 
 // shape is as much of a type as its size depends on. It is nil for a simple type, and for one that csiward declares.
 type shape struct {
-	// holds is set for a list, a map and an optional. Any other shape is open, as the item
+	// contains is set for a list, a map and an optional. Any other shape is open, as the item
 	// of [] is, and takes its type from its uses.
-	holds, keyed, optional bool
-	key, item              *shape
+	contains, keyed, optional bool
+	key, item                 *shape
 	// became is what an open shape has turned out to be.
 	became *shape
 }
 
-func listOf(item *shape) *shape     { return &shape{holds: true, item: item} }
-func optionalOf(item *shape) *shape { return &shape{holds: true, optional: true, item: item} }
-func mapOf(key, item *shape) *shape { return &shape{holds: true, keyed: true, key: key, item: item} }
+func listOf(item *shape) *shape     { return &shape{contains: true, item: item} }
+func optionalOf(item *shape) *shape { return &shape{contains: true, optional: true, item: item} }
+func mapOf(key, item *shape) *shape { return &shape{contains: true, keyed: true, key: key, item: item} }
 
 func shapeOf(t *types.Type) *shape {
 	switch parts := t.Parameters(); {
@@ -50,7 +50,7 @@ func (s *shape) now() *shape {
 // parts appends those of s, and stops once there are too many.
 func (s *shape) parts(found []*shape) []*shape {
 	s = s.now()
-	if found = append(found, s); s == nil || !s.holds || len(found) > maxParts {
+	if found = append(found, s); s == nil || !s.contains || len(found) > maxParts {
 		return found
 	}
 	if s.keyed {
@@ -65,12 +65,12 @@ func (s *shape) tooLarge() bool { return len(s.parts(nil)) > maxParts }
 func join(all ...*shape) (largest *shape) {
 	for _, s := range all {
 		a, b := largest.now(), s.now()
-		if len(b.parts(nil)) > len(a.parts(nil)) || a == nil || b != nil && b.holds && !a.holds {
+		if len(b.parts(nil)) > len(a.parts(nil)) || a == nil || b != nil && b.contains && !a.contains {
 			a, b = b, a
 		}
 		switch largest = a; {
 		case b == nil || a.tooLarge():
-		case b.holds:
+		case b.contains:
 			join(a.key, b.key)
 			join(a.item, b.item)
 		case !slices.Contains(a.parts(nil), b):

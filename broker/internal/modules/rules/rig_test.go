@@ -36,7 +36,7 @@ func load(tb testing.TB, list string, seesMounts bool) ([]chain.Policy, error) {
 	}
 	loaded := modules.NewPool("", slog.New(slog.DiscardHandler)).Load(tb.Context(), c, modules.Options{})
 	tb.Cleanup(loaded.Release)
-	if problems := loaded.Problems(func(*modules.Driver, *modules.Policy) bool { return false }); len(problems) > 0 {
+	if problems := loaded.Problems(nil); len(problems) > 0 {
 		return nil, problems
 	}
 	return loaded[0].Chain(), nil

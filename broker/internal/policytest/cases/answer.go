@@ -25,8 +25,8 @@ type Answer struct {
 	Leaves *PathState
 	// Disk, if set, takes the place of the case's own.
 	Disk *policy.Disk
-	// Told is as in [Facts], from this answer on.
-	Told policy.Facts
+	// Shown is as in [Facts], from this answer on.
+	Shown policy.Facts
 	// Took is how long the driver takes, and CallerLeaves is set if the caller gives up meanwhile.
 	Took         time.Duration
 	CallerLeaves bool
@@ -55,7 +55,7 @@ func (c *Case) answerKeys(a *Answer) []key {
 		declare("to", &a.To, c.sent()), declare("code", &a.Code, code()), declare("message", &a.Message, text),
 		declare("delivery", &a.Delivery, delivery),
 		declare("reply", &a.Reply, reply(&a.To)), declare("took", &a.Took, duration),
-	}, toldKeys(&a.Told), []key{
+	}, shownKeys(&a.Shown), []key{
 		declare("callerLeaves", &a.CallerLeaves, flag), declare("leaves", &a.Leaves, pathState), declare("disk", &a.Disk, disk),
 	})
 }

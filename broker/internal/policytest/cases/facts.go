@@ -14,8 +14,8 @@ import (
 
 // Facts is how things stand when the call arrives.
 type Facts struct {
-	// Told has the facts that the policies get just as they are stated. The rest is arranged, and the core gathers from that.
-	Told policy.Facts
+	// Shown has the facts that the policies get just as they are stated. The rest is arranged, and the core gathers from that.
+	Shown policy.Facts
 
 	// History is StatedHistory, or else the usual one for the call.
 	History       policy.History
@@ -52,11 +52,11 @@ type Facts struct {
 	NeedsMounts string
 }
 
-// toldKeys may stand in a case's facts, and in an answer, from which on they hold.
+// shownKeys may stand in a case's facts, and in an answer, from which on they hold.
 // A key here is all that a fact needs to be stated in a case and written by a replay.
-func toldKeys(told *policy.Facts) []key {
+func shownKeys(shown *policy.Facts) []key {
 	return []key{
-		declare("allDeaths", &told.Deaths, listOf(death)).states("Facts.deaths"),
+		declare("allDeaths", &shown.Deaths, listOf(death)).states("Facts.deaths"),
 	}
 }
 
@@ -78,7 +78,7 @@ func (c *Case) factKeys() []key {
 		declare("lastAttempt", &f.LastAttempt, c.lastAttempt()).states("Past.last_error").first(),
 		declare("attachments", &f.Attachments, listOf(c.attachment())).of(withRecords).first(),
 		declare("oldRecords", &f.OldRecords, c.oldRecords()).of(atPaths),
-	}, toldKeys(&f.Told), []key{
+	}, shownKeys(&f.Shown), []key{
 		declare("passedBy", &f.PassedBy, flag).states("Facts.target").of(mounting),
 		declare("target", &f.Target, pathState).states("Facts.target"),
 		declare("staging", &f.Staging, pathState).states("Facts.staging"),

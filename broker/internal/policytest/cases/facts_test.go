@@ -11,7 +11,7 @@ func TestEveryFactOnTheTapeCanBeStated(t *testing.T) {
 	keys := new(Case).factKeys()
 	for _, fact := range facts.All {
 		if fact.Taped != facts.Derived && !slices.ContainsFunc(keys, func(k key) bool { return k.fact.Fact == fact.Fact }) {
-			t.Errorf("a replay would lose %s; give it a key in toldKeys", fact.Fact)
+			t.Errorf("a replay would lose %s; give it a key in shownKeys", fact.Fact)
 		}
 	}
 	for _, k := range keys {

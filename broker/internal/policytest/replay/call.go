@@ -93,10 +93,10 @@ func masked(key, value string) string {
 
 func (s *sequence) answer(rpc tape.RPC) cases.Answer {
 	s.died = s.died || rpc.Died
-	told := s.told(rpc.Told)
+	shown := s.shown(rpc.Shown)
 	a := cases.Answer{
 		To: rpc.Method, Delivery: cases.Answered, Code: rpc.Code, Message: rpc.Message,
-		Leaves: pathState(rpc.Leaves), Told: *told, Disk: told.Disk, CallerLeaves: rpc.CallerLeft,
+		Leaves: pathState(rpc.Leaves), Shown: *shown, Disk: shown.Disk, CallerLeaves: rpc.CallerLeft,
 	}
 	switch {
 	case rpc.Died:

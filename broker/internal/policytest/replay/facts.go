@@ -20,22 +20,22 @@ import (
 
 // facts states a call's past only for the first of a case.
 func (s *sequence) facts(c tape.Call) cases.Facts {
-	told, r := s.told(c.Told), call.Decode(c.Method, c.Request).Request
+	shown, r := s.shown(c.Shown), call.Decode(c.Method, c.Request).Request
 	f := cases.Facts{
-		Told: *told, OldRecords: s.oldRecords(c, r), PassedBy: c.Past.PassedBy, Target: pathState(c.Target), Staging: pathState(c.Staging), Disk: told.Disk,
-		Volume: cases.Volume{PV: told.PersistentVolume, Unconfirmed: c.VolumeUnknown, Unknown: c.VolumeUnknown && (told.PersistentVolume == nil || !c.Method.Delete)},
+		Shown: *shown, OldRecords: s.oldRecords(c, r), PassedBy: c.Past.PassedBy, Target: pathState(c.Target), Staging: pathState(c.Staging), Disk: shown.Disk,
+		Volume: cases.Volume{PV: shown.PersistentVolume, Unconfirmed: c.VolumeUnknown, Unknown: c.VolumeUnknown && (shown.PersistentVolume == nil || !c.Method.Delete)},
 	}
 	if s.last.IsZero() {
-		f.Now, f.Attachments = c.Began, attachments(c, r, told.Attachments.GetEntries())
+		f.Now, f.Attachments = c.Began, attachments(c, r, shown.Attachments.GetEntries())
 		statePast(&f, c)
 	}
-	if reported := told.Reported; reported.GetFailed() {
+	if reported := shown.Reported; reported.GetFailed() {
 		f.Reported = &cases.Reported{Code: policy.Code_UNAVAILABLE}
 	} else if reported != nil {
 		f.Reported = &cases.Reported{NodeIDs: reported.NodeIds}
 	}
 	if facts.Detach.Has(c.Method) {
-		f.FormerNode = told.Attachments.GetFormerNode()
+		f.FormerNode = shown.Attachments.GetFormerNode()
 	}
 	for _, own := range c.Own {
 		f.Notes = append(f.Notes, cases.Notes{Policy: own.Policy, Notes: notes(own.Facts().Notes, c.Began)})
@@ -43,18 +43,18 @@ func (s *sequence) facts(c tape.Call) cases.Facts {
 	return f
 }
 
-// told says that there were no deaths only where the case's answers suggest otherwise.
-func (s *sequence) told(t tape.Told) *policy.Facts {
-	told := t.Facts()
-	if s.died && told.Deaths == nil && t.Asked.Has(policy.Fact_DEATHS) {
-		told.Deaths = []*policy.Death{}
+// shown says that there were no deaths only where the case's answers suggest otherwise.
+func (s *sequence) shown(t tape.Shown) *policy.Facts {
+	shown := t.Facts()
+	if s.died && shown.Deaths == nil && t.Asked.Has(policy.Fact_DEATHS) {
+		shown.Deaths = []*policy.Death{}
 	}
-	return told
+	return shown
 }
 
 func statePast(f *cases.Facts, c tape.Call) {
 	past := c.Past
-	f.Unstaged, f.Suspected = c.Method.Subject == method.Publish && !past.Staged, cases.Suspected{Calls: int64(past.HeldCalls), For: past.HeldFor}
+	f.Unstaged, f.Suspected = c.Method.Subject == method.Publish && !past.Staged, cases.Suspected{Calls: int64(past.SuspectedCalls), For: past.SuspectedFor}
 	switch {
 	case !past.Succeeded.IsZero():
 		f.LastSuccess, f.LastRequest, f.Pinned = &cases.Age{Ago: c.Began.Sub(past.Succeeded)}, earlier(c), past.Pins
@@ -140,18 +140,18 @@ func pathState(p tape.Place) *cases.PathState {
 	}
 }
 
-func attachments(c tape.Call, r *policy.Request, told []*policy.Attachment) (all []cases.Attachment) {
-	if len(told) == 0 && c.Past.AttachedAs != "" {
-		told = []*policy.Attachment{{NodeId: r.NodeId, AttachedAs: c.Past.AttachedAs, ConfirmedMs: max(c.Past.Succeeded.UnixMilli(), 0)}}
+func attachments(c tape.Call, r *policy.Request, shown []*policy.Attachment) (all []cases.Attachment) {
+	if len(shown) == 0 && c.Past.AttachedAs != "" {
+		shown = []*policy.Attachment{{NodeId: r.NodeId, AttachedAs: c.Past.AttachedAs, ConfirmedMs: max(c.Past.Succeeded.UnixMilli(), 0)}}
 	}
-	for _, a := range told {
+	for _, a := range shown {
 		confirmed := &cases.Age{Ago: c.Began.Sub(time.UnixMilli(a.ConfirmedMs)), Never: a.ConfirmedMs == 0}
 		all = append(all, cases.Attachment{NodeID: a.NodeId, AttachedAs: a.AttachedAs, Confirmed: confirmed})
 	}
 	return all
 }
 
-func notes(told *policy.Notes, now time.Time) (all []*cases.Note) {
+func notes(shown *policy.Notes, now time.Time) (all []*cases.Note) {
 	add := func(notes map[string]*policy.Note, shared bool) {
 		for _, key := range slices.Sorted(maps.Keys(notes)) {
 			n := notes[key]
@@ -160,11 +160,11 @@ func notes(told *policy.Notes, now time.Time) (all []*cases.Note) {
 			}})
 		}
 	}
-	add(told.GetVolume(), false)
-	add(told.GetShared(), true)
-	for _, key := range slices.Sorted(maps.Keys(told.GetTotals())) {
-		others := told.Totals[key]
-		if own := told.Volume[key]; own.GetSummed() {
+	add(shown.GetVolume(), false)
+	add(shown.GetShared(), true)
+	for _, key := range slices.Sorted(maps.Keys(shown.GetTotals())) {
+		others := shown.Totals[key]
+		if own := shown.Volume[key]; own.GetSummed() {
 			others -= own.Number
 		}
 		if others > 0 {

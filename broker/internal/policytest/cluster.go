@@ -1,0 +1,44 @@
+package policytest
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/csiward/csiward/plugins/policy"
+)
+
+// cluster is what the broker has read from Kubernetes.
+type cluster struct{ caseRun *caseRun }
+
+func (c cluster) PersistentVolume(_ context.Context, _ string, confirm bool) (*policy.PersistentVolume, error) {
+	v := c.caseRun.Facts.Volume
+	if c.caseRun.enabled && (v.Unknown || v.Unconfirmed && confirm) {
+		return nil, errors.New("the API server is away")
+	}
+	return v.PV, nil
+}
+
+// Attachments are the former node's, which are being deleted, and the others on record.
+func (c cluster) Attachments(volumeID string) (entries []*policy.Attachment, known bool) {
+	former := cmp.Or(c.caseRun.Facts.FormerNode, &policy.FormerNode{})
+	for _, id := range former.NodeIds {
+		entries = append(entries, &policy.Attachment{VolumeId: volumeID, NodeId: id, NodeName: former.Name, Deleting: true})
+	}
+	for _, r := range c.caseRun.core.Book.Volume(volumeID) {
+		if !slices.Contains(former.NodeIds, r.Location) {
+			entries = append(entries, &policy.Attachment{VolumeId: r.Volume, NodeId: r.Location})
+		}
+	}
+	return entries, true
+}
+
+// A case's listing comes from its journal.
+func (cluster) HasToken() bool                          { return false }
+func (cluster) Listing() ([]*policy.Attachment, string) { return nil, "" }
+
+func (c cluster) FormerNode(string, string) (*policy.FormerNode, time.Time) {
+	return c.caseRun.Facts.FormerNode, c.caseRun.began
+}
