@@ -65,6 +65,7 @@ type caseRun struct {
 	start      time.Time
 	elapsed    time.Duration
 	core       *operation.Core
+	journal    *journal.Journal
 	driver     *driver
 	mountTable *mountTable
 	transcript *transcript
@@ -84,19 +85,23 @@ func runCase(ctx context.Context, c *cases.Case, l loaded, log *transcript) Resu
 		failures := check(c, outcome{invalid: l.problems})
 		return Result{Name: c.Name, Line: c.Line, Passed: len(failures) == 0, Failures: failures, Transcript: log.take()}
 	}
+	s := newCaseRun(c, l, log)
+	defer s.end(ctx)
+	return s.runCalls(ctx)
+}
+
+func newCaseRun(c *cases.Case, l loaded, log *transcript) *caseRun {
 	s := &caseRun{Case: c, loaded: l, began: time.Now(), mountTable: newMountTable(), transcript: log}
 	s.start, s.driver = cmp.Or(c.Facts.Now, s.began), newDriver(c, s.mountTable)
 	s.driver.answering = s.answering
-	records := journal.New(journal.Discard{}, nil, "boot", slog.New(slog.DiscardHandler))
-	defer records.Close()
+	s.journal = journal.New(journal.Discard{}, nil, "boot", slog.New(slog.DiscardHandler))
 	config := operation.Config{
-		Instances: s.driver, Book: records.Book("driver"), Mounts: s.mountTable, Observer: s, Cluster: cluster{s}, Disks: statedDisks{s}, Clock: s,
+		Instances: s.driver, Book: s.journal.Book("driver"), Mounts: s.mountTable, Observer: s, Cluster: cluster{s}, Disks: statedDisks{s}, Clock: s,
 	}
 	if slices.ContainsFunc(c.Calls(), func(call *cases.Case) bool { return call.Facts.FormerNode != nil }) {
 		config.VolumeAttachments = cluster{s}
 	}
 	s.core = operation.New(config)
-	defer s.core.Drain(ctx)
 	scripted := slices.Clone(l.policies)
 	for i, p := range scripted {
 		scripted[i].Module = s.script(p.Module)
@@ -104,7 +109,12 @@ func runCase(ctx context.Context, c *cases.Case, l loaded, log *transcript) Resu
 	}
 	bypassed := func(name, _ string) bool { return s.enabled && (s.BypassAll || slices.Contains(s.Bypassed, name)) }
 	s.core.Use(operation.Setup{Chain: chain.New(scripted, bypassed), SeesMounts: l.seesMounts})
-	return s.runCalls(ctx)
+	return s
+}
+
+func (s *caseRun) end(ctx context.Context) {
+	s.core.Drain(ctx)
+	_ = s.journal.Close() // it has no disk
 }
 
 // makeCall makes the call itself.

@@ -3,28 +3,8 @@
 // operation carries out no part of a decision that has not passed here, and no
 // other package can make a [Refusal].
 //
-// Each field of a decision has its guard, or the reason why it needs none. A
-// test holds this table to the ABI.
-//
-//	Reason        harmless: it is only shown to people, scrubbed and clipped
-//	Edit          Edits, Repin
-//	Reject        AbandonsCreate, Reject
-//	Answer        Answer, KeepsIdentity
-//	Schedule      Schedule, AwaitDevice, KeepReply
-//	SendEach      SendEach
-//	Undo          Undo
-//	Restage       Restage, RestageTurn
-//	Retry         Retry, RetryDelay, RetryBudget, Edits, SendEach
-//	ReplaceError  Replace
-//	Fail          Fail
-//	EditReply     EditReply
-//	Pause         Pause
-//	AwaitMountMs  AwaitMount
-//	Hint          harmless: it only adds scrubbed words to an error, and changes no code
-//	Notes         Notes
-//	Count         harmless: it only adds to a metric, under names that the manifest bounds
-//	Evict         EvictAt, EvictNow, Evict, EvictStage, Restage, Unstage
-//	Ground        Ground, Suspicion, SuspicionLeft, LetGo
+// For each field of a decision, policytest's TestNoRefusedDecisionHasItsEffect runs the
+// core where a guard must refuse it. Its table is the list of which guard judges which field.
 package guard
 
 import (
