@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"log/slog"
 	"path"
+	"runtime"
 	"runtime/debug"
 	"time"
 
@@ -20,7 +21,7 @@ const (
 	// kubelet makes a connection for every call, and most calls are small.
 	bufferSize = 4 << 10
 	// Workers keep their grown stacks. A call that finds none free gets a new goroutine.
-	workers = 8
+	workers = 64
 )
 
 func newServer(config Config) *grpc.Server {
@@ -54,7 +55,9 @@ func newServer(config Config) *grpc.Server {
 }
 
 func unary(config Config, m *method.Method, ss grpc.ServerStream) error {
-	growStack(false)
+	if m.Changes() {
+		growStack(false)
+	}
 	var r request
 	defer r.release()
 	if err := r.receive(ss.Context()); err != nil {
@@ -83,5 +86,18 @@ func recovering(log *slog.Logger, handle func(grpc.ServerStream) error) grpc.Str
 			}
 		}()
 		return handle(ss)
+	}
+}
+
+// growStack gives the goroutine the stack that an operation needs, while it has few
+// frames to copy. Left alone, the stack doubles several times deep in the call, which
+// takes a tenth of the broker's CPU time with many callers.
+// The size of the frame is enough, so callers pass false and nothing is written to it.
+//
+//go:noinline
+func growStack(write bool) {
+	if write {
+		var frame [20 << 10]byte
+		runtime.KeepAlive(&frame)
 	}
 }
