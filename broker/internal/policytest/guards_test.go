@@ -35,6 +35,8 @@ type guarded struct {
 	// effect, if set, reads what a case cannot expect. It gives without where the field is refused, and else with.
 	effect        func(*testing.T, *caseRun) string
 	without, with string
+	// meanwhile, if set, is what brings the refusal about while the call sleeps.
+	meanwhile func(*caseRun)
 	// unscripted is for a decision that a case only reports, and does not carry out.
 	unscripted bool
 }
@@ -133,6 +135,20 @@ func guardedFields() []guarded {
 		refused: "facts: {staging: empty, livePublishes: /other}, expect: {requests: [], code: Aborted}",
 		allowed: "facts: {staging: empty}, expect: {requests: [NodeStageVolume, unchanged], code: OK}",
 	}, {
+		field: "Restage", guard: "Restage, just before it is sent", decision: &policy.Decision{Restage: true, Schedule: &policy.Schedule{DelayMs: 1}},
+		refused: "facts: {staging: empty}, expect: {requests: [unchanged]}",
+		allowed: "facts: {staging: empty}, expect: {requests: [NodeStageVolume, unchanged]}",
+		meanwhile: func(s *caseRun) {
+			s.mountTable.set(s.Decoded().Request.StagingPath, cases.PathState{State: cases.Unseen})
+		},
+	}, {
+		field: "Retry", guard: "Retry, after its wait", at: chain.AfterFailure, decision: &policy.Decision{Retry: &policy.Retry{}},
+		refused: "answers: [Internal, OK], expect: {requests: [unchanged], code: Internal}",
+		allowed: "answers: [Internal, OK], expect: {requests: [unchanged, unchanged], code: OK}",
+		meanwhile: func(s *caseRun) {
+			s.mountTable.set(s.Decoded().Request.TargetPath, cases.PathState{State: cases.Mounted})
+		},
+	}, {
 		field: "Retry", guard: "Retry, over a leftover", at: chain.AfterFailure, decision: &policy.Decision{Retry: &policy.Retry{}},
 		refused: "answers: [" + leftover + ", OK], expect: {requests: [unchanged], waits: [], code: Internal}",
 		allowed: "answers: [Internal, OK], expect: {requests: [unchanged, unchanged], code: OK}",
@@ -226,6 +242,7 @@ func TestNoRefusedDecisionHasItsEffect(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) { row.try(t, row.decision, row.refused, row.without) })
 		})
 		t.Run(row.field+" allowed by "+row.guard, func(t *testing.T) {
+			row.meanwhile = nil
 			synctest.Test(t, func(t *testing.T) { row.try(t, cmp.Or(row.milder, row.decision), row.allowed, row.with) })
 		})
 	}
@@ -247,6 +264,9 @@ func (row guarded) try(t *testing.T, d *policy.Decision, keys, effect string) {
 	if row.unscripted {
 		s.core.Use(operation.Setup{Chain: chain.New(l.policies, nil), SeesMounts: true})
 	}
+	if row.meanwhile != nil {
+		s.core.Clock = eventfulSleep{s, row.meanwhile}
+	}
 	result := s.runCalls(t.Context())
 	// That a refusal was traced does not show that it was obeyed, so only the effects count.
 	result.Failures = slices.DeleteFunc(result.Failures, func(f Failure) bool { return strings.Contains(f.What, "under expect.refused") })
@@ -258,6 +278,17 @@ func (row guarded) try(t *testing.T, d *policy.Decision, keys, effect string) {
 			t.Errorf("the effect is %s, want %s", got, effect)
 		}
 	}
+}
+
+// eventfulSleep is a case's clock, on which something happens in each sleep.
+type eventfulSleep struct {
+	*caseRun
+	meanwhile func(*caseRun)
+}
+
+func (c eventfulSleep) Sleep(ctx context.Context, d time.Duration) error {
+	c.meanwhile(c.caseRun)
+	return c.caseRun.Sleep(ctx, d)
 }
 
 const queueKey = "q"
