@@ -2,6 +2,7 @@ package operation
 
 import (
 	"context"
+	"time"
 
 	"github.com/csiward/csiward/broker/internal/core/tape"
 	"github.com/csiward/csiward/broker/internal/csi/wire"
@@ -12,7 +13,11 @@ func (o *operation) startTape(ctx context.Context) {
 	if o.core.Tape == nil || o.volume() == "" || !o.Method.Changes() && len(o.links) == 0 {
 		return
 	}
-	o.take = tape.Start(ctx, &o.known, o.traced)
+	began := time.Now()
+	if o.relayed != nil {
+		began = o.relayed.began // its first attempt came before the operation
+	}
+	o.take = tape.Start(ctx, began, &o.known, o.traced)
 	o.traced, o.known.Mounts = o.take, o.take
 	o.take.Bypassed(o.Chain.BypassedFor(o.Request.VolumeId), o.links)
 	if o.Method.Changes() && o.suspicion.Any() {

@@ -38,12 +38,12 @@ type Take struct {
 // secretsMark is how many bytes of the secrets' keyed hash the tape keeps.
 const secretsMark = 8
 
-// Start begins a take, before any policy is asked.
-func Start(ctx context.Context, known *facts.Call, traced trace.Operation) *Take {
-	now, secrets := time.Now(), known.SecretsDigest()
-	c := &Call{Method: known.Method, Began: now, Last: now, Times: 1, Secrets: secrets[:min(len(secrets), secretsMark)]}
+// Start begins a take, before any policy is asked. began is when the call had its turn.
+func Start(ctx context.Context, began time.Time, known *facts.Call, traced trace.Operation) *Take {
+	secrets := known.SecretsDigest()
+	c := &Call{Method: known.Method, Began: began, Last: began, Times: 1, Secrets: secrets[:min(len(secrets), secretsMark)]}
 	if deadline, ok := ctx.Deadline(); ok {
-		c.Deadline = max(deadline.Sub(now), time.Millisecond)
+		c.Deadline = max(deadline.Sub(began), time.Millisecond)
 	}
 	if known.Method.Subject != "" {
 		c.Past = pastOf(known)

@@ -182,7 +182,8 @@ func choice[T ~string](noun string, words ...T) form[T] {
 // plain is a single value, which is left out if it is zero.
 func plain[T comparable](read func(*yamldoc.Node) (T, bool), show func(T) string) form[T] {
 	return form[T]{read, func(value T) *yaml.Node {
-		if value == *new(T) {
+		var zero T
+		if value == zero {
 			return nil
 		}
 		return csiyaml.Plain(show(value))

@@ -81,9 +81,10 @@ func (s *sequence) oldRecords(c tape.Call, r *policy.Request) (old cases.OldReco
 		s.places[key] = true
 		return cases.State(left)
 	}
-	if c.Method.Subject == method.Stage {
+	switch c.Method.Subject {
+	case method.Stage:
 		old.Staging = unlessMade(method.Stage, c.Past.OldRecord)
-	} else if c.Method.Subject == method.Publish {
+	case method.Publish:
 		if old.Target = unlessMade(method.Publish, c.Past.OldRecord); r.StagingPath != "" {
 			old.Staging = unlessMade(method.Stage, c.Past.OldStage)
 		}
