@@ -32,13 +32,13 @@ func (p position) token() string {
 	return fmt.Sprintf("%s%s:%d:%d", tokenPrefix, base64.RawURLEncoding.EncodeToString([]byte(p.after)), p.offset, p.beganMs)
 }
 
-// parseToken also reads a token that ends after the volume ID.
+// parseToken takes the empty token for the start of a new listing.
 func parseToken(token string) (p position, ok bool) {
 	p.beganMs = time.Now().UnixMilli()
 	rest, ours := strings.CutPrefix(token, tokenPrefix)
-	encoded, numbers, counted := strings.Cut(rest, ":")
+	encoded, numbers, _ := strings.Cut(rest, ":")
 	after, err := base64.RawURLEncoding.DecodeString(encoded)
-	if p.after = string(after); err == nil && counted {
+	if p.after = string(after); err == nil && ours {
 		_, err = fmt.Sscanf(numbers, "%d:%d", &p.offset, &p.beganMs)
 	}
 	return p, token == "" || ours && err == nil && p.offset >= 0
