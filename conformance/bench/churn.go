@@ -16,7 +16,6 @@ const changesPerSecond = 50
 
 // publishAmongChanges times first publishes on a node whose mount table never stays still.
 func (b *bench) publishAmongChanges(ctx context.Context) error {
-	defer b.closeFrom(len(b.cleanups))
 	brokers, err := b.amongMounts(ctx, b.mounts, growth*b.mounts)
 	if err != nil {
 		return err
@@ -26,7 +25,7 @@ func (b *bench) publishAmongChanges(ctx context.Context) error {
 	for _, r := range append([]*route{b.direct}, brokers...) {
 		candidates = append(candidates, b.firstPublishes(r))
 	}
-	timings, err := b.timeInTurns(ctx, candidates...)
+	timings, err := b.timeInterleaved(ctx, candidates...)
 	left := 0
 	if err == nil {
 		left, err = b.leftByFailures(ctx, brokers[1])
@@ -69,18 +68,15 @@ func (b *bench) changeMounts() (stop func() error) {
 	}
 }
 
-// firstPublishes is new pods that start together. A turn yields the time until the last has its
+// firstPublishes is new pods that start together. A sample yields the time until the last has its
 // mount. The mounts are then removed past the route, so that its CPU time is that of the publishes.
 func (b *bench) firstPublishes(r *route) candidate {
-	return candidate{name: r.name, pid: r.pid, turn: func(ctx context.Context) (took time.Duration, err error) {
+	return candidate{name: r.name, pid: r.pid, sample: func(ctx context.Context) (time.Duration, error) {
 		volumes, err := b.newVolumesThat(mountsTmpfs, b.publishes)
 		if err != nil {
 			return 0, err
 		}
-		err = b.expectDriverCalls(ctx, r, len(volumes), func() error {
-			took, err = medianOf(1, func() error { return cmp.Or(startAtOnce(ctx, r, volumes)...) })
-			return err
-		})
+		took, err := b.timeCalls(ctx, r, 1, len(volumes), func() error { return cmp.Or(startAtOnce(ctx, r, volumes)...) })
 		return took, cmp.Or(err, runConcurrently(ctx, b.direct, unpublish, volumes, len(volumes)))
 	}}
 }

@@ -71,7 +71,7 @@ func (b *bench) compareNodes(ctx context.Context, profile string, small, large n
 		var smalls, larges time.Duration
 		for i, n := range nodes[:growth] {
 			tenth := node{nodes[growth].route, nodes[growth].pods[i*b.crowd:][:b.crowd]}
-			used, err := b.startInTurns(ctx, n, tenth)
+			used, err := b.startInterleaved(ctx, n, tenth)
 			if err != nil {
 				return err
 			}
@@ -104,7 +104,7 @@ func (b *bench) startNode(ctx context.Context, kubelet, profile string, size nod
 		return n, err
 	}
 	if n.pods, err = stagedPods(kubelet, devices[:1], 1); err == nil {
-		_, err = b.startInTurns(ctx, n)
+		_, err = b.startInterleaved(ctx, n)
 	}
 	if err == nil {
 		n.pods, err = stagedPods(kubelet, devices[1:], size.podsEach)
@@ -112,9 +112,9 @@ func (b *bench) startNode(ctx context.Context, kubelet, profile string, size nod
 	return n, err
 }
 
-// startInTurns starts a pod on each node in turn, so that other work on the machine weighs on all alike,
+// startInterleaved starts one pod on each node, then the next, so that other work on the machine weighs on all alike,
 // and no two pods share a reading of the mount table. It returns the CPU time of each broker with its probes.
-func (b *bench) startInTurns(ctx context.Context, nodes ...node) ([]time.Duration, error) {
+func (b *bench) startInterleaved(ctx context.Context, nodes ...node) ([]time.Duration, error) {
 	used := make([]time.Duration, len(nodes))
 	// The first count leaves what was used before, and the second takes that off.
 	count := func() error {

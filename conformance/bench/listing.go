@@ -10,18 +10,17 @@ import (
 
 // scaleListing has no direct route: the policy lists only for a driver that cannot.
 func (b *bench) scaleListing(ctx context.Context) error {
-	defer b.closeFrom(len(b.cleanups))
 	var sides []candidate
 	for _, count := range []int{b.attachments, growth * b.attachments} {
 		r, err := b.withAttachments(ctx, count)
 		if err != nil {
 			return err
 		}
-		sides = append(sides, candidate{name: r.name, pid: r.pid, turn: func(ctx context.Context) (time.Duration, error) {
+		sides = append(sides, candidate{name: r.name, pid: r.pid, sample: func(ctx context.Context) (time.Duration, error) {
 			return medianOf(1, func() error { return listAll(ctx, r, count) })
 		}})
 	}
-	timings, err := b.timeInTurns(ctx, sides...)
+	timings, err := b.timeInterleaved(ctx, sides...)
 	if err != nil {
 		return err
 	}

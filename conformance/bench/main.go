@@ -7,12 +7,16 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
+	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
 
+	"github.com/csiward/csiward/conformance/internal/cgroup"
 	"github.com/csiward/csiward/conformance/internal/command"
 )
 
@@ -27,7 +31,7 @@ type options struct {
 // size is how much work a run does.
 type size struct {
 	rounds int
-	// calls is the length of one route's turn in a round.
+	// calls is the length of one route's sample in a round.
 	calls int
 	// volumes and mounts are the smaller of the two counts that are compared.
 	volumes, mounts, attachments int
@@ -44,22 +48,8 @@ func main() {
 	command.Command[options]{Name: "bench", Role: serverRole, Play: playServer, Parse: parse, Work: measure}.Main()
 }
 
-// serverRole is the idle driver on a socket, or with a second socket a relay to that one.
-const serverRole = "server"
-
-func playServer(ctx context.Context, sockets []string) error {
-	switch len(sockets) {
-	case 1:
-		return serveIdle(ctx, sockets[0])
-	case 2:
-		return serveRelay(ctx, sockets[0], sockets[1])
-	default:
-		return errors.New("a server needs one socket or two")
-	}
-}
-
-func parse(args []string, stdout io.Writer) (options, error) {
-	o := options{size: size{calls: 100, volumes: 1000, mounts: 500, attachments: 1500, crowd: 110, publishes: 100, pods: 250, soakCalls: 1_000_000, watchRound: 10 * time.Second}}
+func parse(args []string, stdout io.Writer) (o options, err error) {
+	o = options{size: size{calls: 100, volumes: 1000, mounts: 500, attachments: 1500, crowd: 110, publishes: 100, pods: 250, soakCalls: 1_000_000, watchRound: 10 * time.Second}}
 	var names []string
 	for _, p := range parts() {
 		names = append(names, p.name)
@@ -73,7 +63,7 @@ func parse(args []string, stdout io.Writer) (options, error) {
 	flags.StringVar(&o.rustModule, "rust-module", "", "the same `file` built from Rust")
 	flags.StringSliceVar(&o.only, "only", names, "the `parts` to run")
 	flags.StringVar(&o.profiles, "profiles", "", "a `directory` for the brokers' CPU and heap profiles; make bench PROFILE=DIR sets it")
-	flags.IntVar(&o.rounds, "rounds", 31, "how many turns each route gets")
+	flags.IntVar(&o.rounds, "rounds", 31, "how many times each route is timed")
 	flags.BoolVar(&o.soak, "soak", false, "also watch memory over a million calls")
 	switch err := flags.Parse(args); {
 	case err != nil:
@@ -82,6 +72,11 @@ func parse(args []string, stdout io.Writer) (options, error) {
 		return o, errors.New("give --csiward and no arguments, or run `make bench`")
 	case o.rounds < 1:
 		return o, fmt.Errorf("--rounds is %d; give 1 or more", o.rounds)
+	}
+	if o.goModule != "" {
+		if o.goModule, err = filepath.Abs(o.goModule); err != nil { // a broker's config names it
+			return o, err
+		}
 	}
 	for _, name := range o.only {
 		if !slices.Contains(names, name) {
@@ -106,9 +101,77 @@ func measure(ctx context.Context, opts options, dir string, stdout io.Writer) er
 		if !slices.Contains(opts.only, p.name) {
 			continue
 		}
-		if err := p.run(b, ctx); err != nil {
+		started := len(b.cleanups)
+		if err := p.run(b, ctx); errors.Is(err, cgroup.ErrImpossible) {
+			b.unmeasured("csiward", err.Error())
+		} else if err != nil {
 			return fmt.Errorf("%s: %w", p.name, err)
 		}
+		b.closeFrom(started)
 	}
 	return nil
 }
+
+// part is a row of the report, or a few that share their set-up. --only chooses by name.
+type part struct {
+	name string
+	run  func(*bench, context.Context) error
+}
+
+// parts is in the order of the report. What a part starts ends with it.
+func parts() []part {
+	return []part{
+		{"republish", (*bench).timeRepublish},
+		{"kept", (*bench).timeKept},
+		{"crowd", (*bench).timeConcurrent},
+		{"wasm", (*bench).timeDecisions},
+		{"start", (*bench).timeFirstCall},
+		{"rules", (*bench).measureRules},
+		{"commits", (*bench).countCommits},
+		{"volumes", (*bench).scaleVolumes},
+		{"journal", (*bench).restartLargeJournal},
+		{"mounts", (*bench).scaleMounts},
+		{"churn", (*bench).publishAmongChanges},
+		{"shared", (*bench).growPods},
+		{"setup", (*bench).growVolumes},
+		{"listing", (*bench).scaleListing},
+		{"memory", (*bench).measureMemory},
+		{"probes", (*bench).probeWithinLimit},
+		{"watch", (*bench).measureWatch},
+	}
+}
+
+type report struct{ out io.Writer }
+
+func (r report) printf(format string, args ...any) { _, _ = fmt.Fprintf(r.out, format, args...) }
+
+func (r report) machine() {
+	load, _ := os.ReadFile("/proc/loadavg") // without it the line is only shorter
+	lastMinute, _, _ := strings.Cut(string(load), " ")
+	r.printf("%d CPUs, %s, load average %s\n", runtime.NumCPU(), runtime.Version(), lastMinute)
+}
+
+func (r report) heading(text string) { r.printf("\n%s\n", text) }
+
+// timings shows each time, its ratio to the first, and the CPU time of the route's own process.
+func (r report) timings(timings []timing) {
+	for _, t := range timings {
+		r.printf("  %-34s %8.1f µs %6.2f", t.name, float64(t.took)/float64(time.Microsecond), t.over(timings[0]))
+		if t.cpu > 0 {
+			r.printf("    CPU %8.1f µs", float64(t.cpu)/float64(time.Microsecond))
+		}
+		r.printf("\n")
+	}
+}
+
+func (r report) figure(what string, value float64) { r.printf("  %-34s %8.2f\n", what, value) }
+
+func (r report) target(what string, value, limit float64) {
+	verdict := "MISSED"
+	if value <= limit {
+		verdict = "met"
+	}
+	r.printf("  %-34s %8.2f    at most %g: %s\n", what, value, limit, verdict)
+}
+
+func (r report) unmeasured(what, why string) { r.printf("  %-34s NOT MEASURED: %s\n", what, why) }

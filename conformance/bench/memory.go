@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 )
 
@@ -41,11 +40,7 @@ func (b *bench) measureMemoryWithModule(ctx context.Context) error {
 		return nil
 	}
 	defer b.closeFrom(len(b.cleanups))
-	file, err := filepath.Abs(b.goModule)
-	if err != nil {
-		return err
-	}
-	r, err := b.startBroker(ctx, brokerSpec{name: what, policies: []string{fmt.Sprintf("{wasm: %q, settings: %s}", file, moduleSettings)}})
+	r, err := b.startBroker(ctx, brokerSpec{name: what, policies: []string{fmt.Sprintf("{wasm: %q, settings: %s}", b.goModule, moduleSettings)}})
 	if err != nil {
 		return err
 	}

@@ -52,7 +52,7 @@ func TestG11AmongManyChangingMountsEveryPodStartsOrIsUndone(t *testing.T) {
 	stop := b.changeMounts()
 	defer func() { must(t, stop()) }()
 	for _, r := range []*route{b.direct, brokers[0]} {
-		_, err := b.firstPublishes(r).turn(t.Context())
+		_, err := b.firstPublishes(r).sample(t.Context())
 		must(t, err)
 	}
 	b.expectRollback(t, brokers[0])

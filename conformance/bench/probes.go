@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -21,13 +20,9 @@ const memoryLimit = 64 << 20
 
 // probeWithinLimit starts many pods at once through a broker that probes each new mount.
 func (b *bench) probeWithinLimit(ctx context.Context) error {
-	defer b.closeFrom(len(b.cleanups))
 	b.heading(fmt.Sprintf("%d pods at once with mountcheck, within a cgroup limit of 64Mi", b.pods))
 	limited, group, err := b.startLimited(ctx, "mountcheck")
-	if errors.Is(err, cgroup.ErrImpossible) {
-		b.unmeasured("csiward", err.Error())
-		return nil
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	var timings []timing

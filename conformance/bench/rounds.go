@@ -14,42 +14,42 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// candidate is one of the things that a row compares. Each turn yields one time.
+// candidate is one of the things that a row compares. Each sample yields one time.
 type candidate struct {
-	name string
-	turn func(context.Context) (time.Duration, error)
-	// pid, if set, is the process whose CPU time counts. That is divided among a turn's steps.
+	name   string
+	sample func(context.Context) (time.Duration, error)
+	// pid, if set, is the process whose CPU time counts. That is divided among a sample's steps.
 	pid, steps int
 }
 
 type timing struct {
 	name string
-	// took is the median turn's time, and cpu the mean of all steps.
+	// took is the median sample's time, and cpu the mean of all steps.
 	took, cpu time.Duration
 }
 
 func (t timing) over(other timing) float64 { return float64(t.took) / float64(other.took) }
 
-// timeInTurns gives each candidate a turn in every round, so that a change in the machine's load
+// timeInterleaved takes a sample of each candidate in every round, so that a change in the machine's load
 // affects them all. It returns their medians, without a first round that warms them up.
-func (b *bench) timeInTurns(ctx context.Context, candidates ...candidate) ([]timing, error) {
-	turns, timings := make([][]time.Duration, len(candidates)), make([]timing, len(candidates))
+func (b *bench) timeInterleaved(ctx context.Context, candidates ...candidate) ([]timing, error) {
+	samples, timings := make([][]time.Duration, len(candidates)), make([]timing, len(candidates))
 	for round := range b.rounds + 1 {
 		for _, i := range rand.Perm(len(candidates)) {
 			c := candidates[i]
 			before, beforeErr := cpuTime(c.pid)
-			took, err := c.turn(ctx)
+			took, err := c.sample(ctx)
 			after, afterErr := cpuTime(c.pid)
 			if err := cmp.Or(err, beforeErr, afterErr); err != nil {
 				return nil, err
 			}
 			if round > 0 {
-				turns[i], timings[i].cpu = append(turns[i], took), timings[i].cpu+after-before
+				samples[i], timings[i].cpu = append(samples[i], took), timings[i].cpu+after-before
 			}
 		}
 	}
 	for i, c := range candidates {
-		timings[i] = timing{c.name, median(turns[i]), timings[i].cpu / time.Duration(b.rounds*max(c.steps, 1))}
+		timings[i] = timing{c.name, median(samples[i]), timings[i].cpu / time.Duration(b.rounds*max(c.steps, 1))}
 	}
 	return timings, nil
 }
@@ -68,6 +68,15 @@ func median(times []time.Duration) time.Duration {
 	return slices.Sorted(slices.Values(times))[len(times)/2]
 }
 
+// timeCalls returns the median of so many steps, and fails unless they bring the driver exactly so many calls in all.
+func (b *bench) timeCalls(ctx context.Context, r *route, steps, calls int, step func() error) (took time.Duration, err error) {
+	err = b.expectDriverCalls(ctx, r, calls, func() error {
+		took, err = medianOf(steps, step)
+		return err
+	})
+	return took, err
+}
+
 func medianOf(times int, step func() error) (time.Duration, error) {
 	took := make([]time.Duration, times)
 	for i := range took {
@@ -80,29 +89,22 @@ func medianOf(times int, step func() error) (time.Duration, error) {
 	return median(took), nil
 }
 
-// oneCaller is one caller that goes round the volumes. A turn yields its median step.
+// oneCaller is one caller that goes round the volumes. A sample yields its median step.
 func (b *bench) oneCaller(r *route, do work, volumes []volume) candidate {
 	next := 0
-	return candidate{name: r.name, pid: r.pid, steps: b.calls, turn: func(ctx context.Context) (took time.Duration, err error) {
-		err = b.expectDriverCalls(ctx, r, b.calls, func() error {
-			took, err = medianOf(b.calls, func() error {
-				next++
-				return do(ctx, r, volumes[next%len(volumes)])
-			})
-			return err
+	return candidate{name: r.name, pid: r.pid, steps: b.calls, sample: func(ctx context.Context) (time.Duration, error) {
+		return b.timeCalls(ctx, r, b.calls, b.calls, func() error {
+			next++
+			return do(ctx, r, volumes[next%len(volumes)])
 		})
-		return took, err
 	}}
 }
 
-// manyCallers is the concurrent callers on one connection. A turn yields its length, divided by its calls.
+// manyCallers is the concurrent callers on one connection. A sample yields its length, divided by its calls.
 func (b *bench) manyCallers(r *route, do work, volumes []volume) candidate {
 	calls := concurrentCallers * (b.calls/4 + 1)
-	return candidate{name: r.name, pid: r.pid, steps: calls, turn: func(ctx context.Context) (took time.Duration, err error) {
-		err = b.expectDriverCalls(ctx, r, calls, func() error {
-			took, err = medianOf(1, func() error { return runConcurrently(ctx, r, do, volumes, calls) })
-			return err
-		})
+	return candidate{name: r.name, pid: r.pid, steps: calls, sample: func(ctx context.Context) (time.Duration, error) {
+		took, err := b.timeCalls(ctx, r, 1, calls, func() error { return runConcurrently(ctx, r, do, volumes, calls) })
 		return took / time.Duration(calls), err
 	}}
 }

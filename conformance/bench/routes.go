@@ -9,6 +9,9 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
+	"strings"
+	"syscall"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sys/unix"
@@ -206,20 +209,23 @@ func (b *bench) startBroker(ctx context.Context, spec brokerSpec) (*route, error
 	if spec.instead != nil {
 		policies = spec.instead
 	}
-	broker, err := rig.LaunchBroker(ctx, harness.BrokerSpec{
-		Instances:   []string{b.direct.socket},
-		Policies:    policies,
-		Propagation: harness.HostToContainer,
-	})
+	r, err := b.launch(ctx, rig, spec.name, harness.BrokerSpec{Policies: policies, Propagation: harness.HostToContainer})
+	if err == nil && b.profiles != "" && !slices.Contains(b.baselines, spec.binary) {
+		b.cleanups = append(b.cleanups, func() { b.saveProfiles(ctx, r) })
+	}
+	return r, err
+}
+
+// launch starts a broker in front of the driver, on what the rig's state directory holds.
+func (b *bench) launch(ctx context.Context, rig *harness.Rig, name string, spec harness.BrokerSpec) (*route, error) {
+	spec.Instances = []string{b.direct.socket}
+	broker, err := rig.LaunchBroker(ctx, spec)
 	if err != nil {
 		return nil, err
 	}
-	r, err := b.connect(ctx, spec.name, broker.Socket, broker.Process)
+	r, err := b.connect(ctx, name, broker.Socket, broker.Process)
 	if err == nil {
 		r.process = broker
-		if b.profiles != "" && !slices.Contains(b.baselines, spec.binary) {
-			b.cleanups = append(b.cleanups, func() { b.saveProfiles(ctx, r) })
-		}
 	}
 	return r, err
 }
@@ -260,4 +266,23 @@ func listenerOf(ctx context.Context, socket string) (pid int) {
 		})
 	}
 	return pid
+}
+
+// askForProfiles tells the brokers where their profiles go. Only one built with testdata/profiler.go listens.
+func (b *bench) askForProfiles() error {
+	if b.profiles == "" {
+		return nil
+	}
+	return cmp.Or(os.MkdirAll(b.profiles, 0o750), os.Setenv("CSIWARD_BENCH_PROFILES", b.profiles))
+}
+
+// saveProfiles ends a broker, and names the profiles of its whole life after its route.
+func (b *bench) saveProfiles(ctx context.Context, r *route) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	err := cmp.Or(r.process.Signal(syscall.SIGUSR2), r.process.Wait(ctx))
+	from, to := filepath.Join(b.profiles, strconv.Itoa(r.pid)), filepath.Join(b.profiles, strings.ReplaceAll(r.name, " ", "-"))
+	if err := cmp.Or(err, os.Rename(from+".cpu", to+".cpu"), os.Rename(from+".heap", to+".heap")); err != nil {
+		b.unmeasured("the profile of "+r.name, err.Error())
+	}
 }

@@ -16,7 +16,6 @@ const rulePolicy = `{rules: [{methods: [NodePublishVolume], reject: {code: Inval
 // two brokers that differ by so many policies that the difference is no noise.
 func (b *bench) measureRules(ctx context.Context) error {
 	const extra = 40
-	defer b.closeFrom(len(b.cleanups))
 	one, err := b.startWithRules(ctx, "csiward with one rule", 1)
 	if err != nil {
 		return err
@@ -25,7 +24,7 @@ func (b *bench) measureRules(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	timings, err := b.timeInTurns(ctx, b.oneCaller(b.direct, publish, b.mounted), b.oneCaller(one, publish, b.mounted), b.oneCaller(many, publish, b.mounted))
+	timings, err := b.timeInterleaved(ctx, b.oneCaller(b.direct, publish, b.mounted), b.oneCaller(one, publish, b.mounted), b.oneCaller(many, publish, b.mounted))
 	if err != nil {
 		return err
 	}

@@ -9,9 +9,11 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"time"
 
 	"golang.org/x/sys/unix"
 
+	"github.com/csiward/csiward/conformance/internal/harness"
 	"github.com/csiward/csiward/conformance/internal/namespace"
 )
 
@@ -20,7 +22,6 @@ const growth = 10
 
 // countCommits has the journal on a disk, since calls share a commit only if it takes time.
 func (b *bench) countCommits(ctx context.Context) error {
-	defer b.closeFrom(len(b.cleanups))
 	disk, err := namespace.TempDir()
 	if err != nil {
 		return err
@@ -66,7 +67,6 @@ func commits(ctx context.Context, r *route) (int, error) {
 }
 
 func (b *bench) scaleVolumes(ctx context.Context) error {
-	defer b.closeFrom(len(b.cleanups))
 	var sides []candidate
 	for _, count := range []int{b.volumes, growth * b.volumes} {
 		r, err := b.startBroker(ctx, brokerSpec{name: fmt.Sprintf("%d volumes", count)})
@@ -83,7 +83,6 @@ func (b *bench) scaleVolumes(ctx context.Context) error {
 }
 
 func (b *bench) scaleMounts(ctx context.Context) error {
-	defer b.closeFrom(len(b.cleanups))
 	brokers, err := b.amongMounts(ctx, b.mounts, growth*b.mounts)
 	if err != nil {
 		return err
@@ -135,12 +134,53 @@ func mountsOf(pid int) (int, error) {
 }
 
 func (b *bench) compareSizes(ctx context.Context, title string, sides []candidate) error {
-	timings, err := b.timeInTurns(ctx, sides...)
+	timings, err := b.timeInterleaved(ctx, sides...)
 	if err != nil {
 		return err
 	}
 	b.heading(title)
 	b.timings(timings)
 	b.target("the larger over the smaller", timings[1].over(timings[0]), 1.5)
+	return nil
+}
+
+// restartLargeJournal times a broker's start up to the answer to its first publish.
+func (b *bench) restartLargeJournal(ctx context.Context) error {
+	rig, err := b.newRig(b.dir, b.csiward, "")
+	if err != nil {
+		return err
+	}
+	spec := harness.BrokerSpec{Policies: []string{"rollback"}}
+	r, err := b.launch(ctx, rig, "csiward", spec)
+	if err != nil {
+		return err
+	}
+	records := growth * growth * b.volumes
+	volumes, err := b.publishNew(ctx, records, r)
+	if err != nil {
+		return err
+	}
+	filled, err := megabytes(r, "VmRSS:")
+	if err := cmp.Or(err, r.process.Stop(ctx)); err != nil {
+		return err
+	}
+
+	began := time.Now()
+	if r, err = b.launch(ctx, rig, "csiward", spec); err != nil {
+		return err
+	}
+	err = publish(ctx, r, volumes[0])
+	took := time.Since(began)
+	err = cmp.Or(err, runConcurrently(ctx, r, publish, volumes, records/growth))
+	peak, peakErr := megabytes(r, "VmHWM:")
+	file, statErr := os.Stat(filepath.Join(rig.StateDir(), "journal.db"))
+	if err := cmp.Or(err, peakErr, statErr); err != nil {
+		return err
+	}
+	b.heading(fmt.Sprintf("A journal of %d publishes", records))
+	b.target("seconds to start", took.Seconds(), 3)
+	b.target("peak MB, with a tenth repeated", peak, 200)
+	b.target("MB of the broker that made them", filled, 200)
+	b.figure("MB on disk", float64(file.Size())/1e6)
 	return nil
 }

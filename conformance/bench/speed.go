@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/csiward/csiward/conformance/internal/harness"
 	"github.com/csiward/csiward/plugins"
 	"github.com/csiward/csiward/plugins/policy"
 )
@@ -39,7 +40,7 @@ func (b *bench) compareRoutes(ctx context.Context, title string, newCandidate fu
 	for _, r := range b.routes {
 		candidates = append(candidates, newCandidate(r, do, b.mounted))
 	}
-	timings, err := b.timeInTurns(ctx, candidates...)
+	timings, err := b.timeInterleaved(ctx, candidates...)
 	if err != nil {
 		return err
 	}
@@ -72,7 +73,7 @@ func (b *bench) timeDecisions(ctx context.Context) error {
 		defer module.Close()
 		candidates = append(candidates, b.moduleCandidate(m.language, module))
 	}
-	timings, err := b.timeInTurns(ctx, candidates...)
+	timings, err := b.timeInterleaved(ctx, candidates...)
 	if err != nil {
 		return err
 	}
@@ -91,7 +92,7 @@ func (b *bench) moduleCandidate(name string, module plugins.Module) candidate {
 			AccessMode: policy.AccessMode_SINGLE_NODE_WRITER, AccessType: policy.AccessType_FILESYSTEM, FsType: "ext4", MountFlags: []string{"noatime"},
 		},
 	}
-	return candidate{name: name, turn: func(ctx context.Context) (time.Duration, error) {
+	return candidate{name: name, sample: func(ctx context.Context) (time.Duration, error) {
 		return medianOf(b.calls, func() error {
 			decision, err := module.Decide(ctx, event)
 			if err == nil && !slices.Equal(decision.GetEdit().GetAddMountFlags(), []string{"nosuid"}) {
@@ -100,4 +101,30 @@ func (b *bench) moduleCandidate(name string, module plugins.Module) candidate {
 			return err
 		})
 	}}
+}
+
+// timeFirstCall starts a broker on an empty state directory, so that it has to compile its modules.
+func (b *bench) timeFirstCall(ctx context.Context) error {
+	const what = "seconds to the first answer"
+	b.heading("A start with two observing Go modules, and nothing compiled")
+	if b.goModule == "" {
+		b.unmeasured(what, "no module")
+		return nil
+	}
+	module := fmt.Sprintf("{wasm: %q, mode: observe, settings: %s}", b.goModule, moduleSettings)
+	began := time.Now()
+	r, err := b.startBroker(ctx, brokerSpec{name: "csiward", policies: []string{module, module}})
+	if err != nil {
+		return err
+	}
+	if err := publish(ctx, r, b.mounted[0]); err != nil {
+		return err
+	}
+	b.target(what, time.Since(began).Seconds(), 2)
+	err = harness.Wait(ctx, "the modules", func() (bool, error) {
+		_, unready := r.process.Command(ctx, "health", "--ready")
+		return unready == nil, nil
+	})
+	b.figure("seconds until it is ready", time.Since(began).Seconds())
+	return err
 }

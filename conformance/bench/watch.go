@@ -3,7 +3,6 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -13,7 +12,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/csiward/csiward/conformance/internal/cgroup"
 	"github.com/csiward/csiward/conformance/internal/fuse"
 	"github.com/csiward/csiward/conformance/internal/harness"
 	"github.com/csiward/csiward/internal/wait"
@@ -21,14 +19,10 @@ import (
 
 // measureWatch gives each pod a filesystem of its own, which costs the watch most.
 func (b *bench) measureWatch(ctx context.Context) error {
-	defer b.closeFrom(len(b.cleanups))
 	hung := max(b.pods/5, 1)
 	b.heading(fmt.Sprintf("health over %d running pods, within a cgroup limit of 64Mi", b.pods))
 	limited, group, err := b.startLimited(ctx, fmt.Sprintf("{use: health, settings: {every: %s}}", b.watchRound))
-	if errors.Is(err, cgroup.ErrImpossible) {
-		b.unmeasured("csiward", err.Error())
-		return nil
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	volumes, err := b.newVolumesThat(mountsTmpfs, b.pods)
@@ -37,7 +31,7 @@ func (b *bench) measureWatch(ctx context.Context) error {
 	}
 	defer func() {
 		for _, v := range volumes {
-			for unix.Unmount(v.GetTargetPath(), unix.MNT_DETACH) == nil { //nolint:revive // each turn takes one off the stack
+			for unix.Unmount(v.GetTargetPath(), unix.MNT_DETACH) == nil { //nolint:revive // each call takes one off the stack
 			}
 		}
 	}()
@@ -75,7 +69,7 @@ func (b *bench) measureWatch(ctx context.Context) error {
 	return nil
 }
 
-// coreShare returns the percentage of a core that the broker and its probers use over three rounds, after one to settle.
+// coreShare returns the percentage of a core that the broker and its probers use over three rounds, after one to warm up.
 func (b *bench) coreShare(ctx context.Context, pid int) (float64, error) {
 	const rounds = 3
 	if err := wait.Sleep(ctx, b.watchRound); err != nil {

@@ -1,6 +1,6 @@
 package main
 
-// run.sh adds this file to csiward for `make bench PROFILE=DIR`. See ../profile.go.
+// run.sh adds this file to csiward for `make bench PROFILE=DIR`. See ../routes.go.
 
 import (
 	"bytes"

@@ -1,6 +1,7 @@
 package call
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -82,19 +83,15 @@ func Merge(earlier, later *policy.Edits) *policy.Edits {
 	added := slices.DeleteFunc(slices.Clone(earlier.GetAddMountFlags()), func(flag string) bool {
 		return removes(later.RemoveMountFlags, flag)
 	})
-	merged := &policy.Edits{
+	return &policy.Edits{
 		Readonly:         earlier.GetReadonly() || later.Readonly,
 		AddMountFlags:    union(added, later.AddMountFlags),
 		RemoveMountFlags: union(earlier.GetRemoveMountFlags(), later.RemoveMountFlags),
 		VolumeContext:    overlay(earlier.GetVolumeContext(), later.VolumeContext),
 		PublishContext:   overlay(earlier.GetPublishContext(), later.PublishContext),
 		Parameters:       overlay(earlier.GetParameters(), later.Parameters),
-		NodeId:           earlier.GetNodeId(),
+		NodeId:           cmp.Or(later.NodeId, earlier.GetNodeId()),
 	}
-	if later.NodeId != "" {
-		merged.NodeId = later.NodeId
-	}
-	return merged
 }
 
 func union(a, b []string) []string {

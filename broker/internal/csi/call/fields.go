@@ -2,12 +2,13 @@ package call
 
 import (
 	"cmp"
+	"maps"
+	"slices"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/protobuf/proto"
 
 	"github.com/csiward/csiward/broker/internal/csi/method"
-	"github.com/csiward/csiward/broker/internal/csi/redact"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -29,7 +30,9 @@ func commonFields(m proto.Message) *policy.Request {
 		StartingToken:  fieldOf(m, hasStartingToken.GetStartingToken),
 		MaxEntries:     fieldOf(m, hasMaxEntries.GetMaxEntries),
 	}
-	r.SecretKeys = redact.Keys(r.Secrets)
+	if len(r.Secrets) > 0 {
+		r.SecretKeys = slices.Sorted(maps.Keys(r.Secrets))
+	}
 	if all := capabilities(m); len(all) > 0 {
 		first := all[0]
 		r.AccessMode = policy.AccessMode(first.GetAccessMode().GetMode())

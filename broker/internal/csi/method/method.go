@@ -49,50 +49,44 @@ const (
 	GroupSnapshot Subject = "group-snapshot"
 )
 
-type row struct {
-	kind                      policy.Kind
-	subject, creates, deletes Subject
-	cached                    bool
-}
-
-// rowOf sorts a method. What is not listed changes nothing.
-func rowOf(name string) row {
+// classify says what a method does. What is not listed changes nothing.
+func classify(name string) Method {
 	switch name {
 	case policy.Probe:
-		return row{kind: policy.Kind_IDENTITY}
+		return Method{Kind: policy.Kind_IDENTITY}
 	case policy.GetPluginInfo, policy.GetPluginCapabilities, policy.ControllerGetCapabilities,
 		policy.GroupControllerGetCapabilities, policy.NodeGetCapabilities:
-		return row{kind: policy.Kind_IDENTITY, cached: true}
+		return Method{Kind: policy.Kind_IDENTITY, Cached: true}
 	case policy.ListVolumes, policy.ListSnapshots, policy.ControllerListVolumeHealth:
-		return row{kind: policy.Kind_LIST}
+		return Method{Kind: policy.Kind_LIST}
 	case policy.NodeStageVolume:
-		return row{kind: policy.Kind_CHANGE, subject: Stage}
+		return Method{Kind: policy.Kind_CHANGE, Subject: Stage}
 	case policy.NodeUnstageVolume:
-		return row{kind: policy.Kind_TEARDOWN, subject: Stage}
+		return Method{Kind: policy.Kind_TEARDOWN, Subject: Stage}
 	case policy.NodePublishVolume:
-		return row{kind: policy.Kind_CHANGE, subject: Publish}
+		return Method{Kind: policy.Kind_CHANGE, Subject: Publish}
 	case policy.NodeUnpublishVolume:
-		return row{kind: policy.Kind_TEARDOWN, subject: Publish}
+		return Method{Kind: policy.Kind_TEARDOWN, Subject: Publish}
 	case policy.ControllerPublishVolume:
-		return row{kind: policy.Kind_CHANGE, subject: Attach}
+		return Method{Kind: policy.Kind_CHANGE, Subject: Attach}
 	case policy.ControllerUnpublishVolume:
-		return row{kind: policy.Kind_TEARDOWN, subject: Attach}
+		return Method{Kind: policy.Kind_TEARDOWN, Subject: Attach}
 	case policy.CreateVolume:
-		return row{kind: policy.Kind_CHANGE, creates: Volume}
+		return Method{Kind: policy.Kind_CHANGE, Creates: Volume}
 	case policy.DeleteVolume:
-		return row{kind: policy.Kind_CHANGE, deletes: Volume}
+		return Method{Kind: policy.Kind_CHANGE, Deletes: Volume}
 	case policy.CreateSnapshot:
-		return row{kind: policy.Kind_CHANGE, creates: Snapshot}
+		return Method{Kind: policy.Kind_CHANGE, Creates: Snapshot}
 	case policy.DeleteSnapshot:
-		return row{kind: policy.Kind_CHANGE, deletes: Snapshot}
+		return Method{Kind: policy.Kind_CHANGE, Deletes: Snapshot}
 	case policy.CreateVolumeGroupSnapshot:
-		return row{kind: policy.Kind_CHANGE, creates: GroupSnapshot}
+		return Method{Kind: policy.Kind_CHANGE, Creates: GroupSnapshot}
 	case policy.DeleteVolumeGroupSnapshot:
-		return row{kind: policy.Kind_CHANGE, deletes: GroupSnapshot}
+		return Method{Kind: policy.Kind_CHANGE, Deletes: GroupSnapshot}
 	case policy.ControllerExpandVolume, policy.ControllerModifyVolume, policy.NodeExpandVolume:
-		return row{kind: policy.Kind_CHANGE}
+		return Method{Kind: policy.Kind_CHANGE}
 	default:
-		return row{kind: policy.Kind_READ}
+		return Method{Kind: policy.Kind_READ}
 	}
 }
 
@@ -123,16 +117,13 @@ func build() ([]*Method, map[string]*Method) {
 }
 
 func describe(service protoreflect.ServiceDescriptor, rpc protoreflect.MethodDescriptor) *Method {
-	name := string(rpc.Name())
-	r := rowOf(name)
+	m := classify(string(rpc.Name()))
+	m.Name, m.Path = string(rpc.Name()), "/"+string(service.FullName())+"/"+string(rpc.Name())
+	m.Node, m.Delete = service.Name() == "Node", m.Deletes != ""
 	// Both lookups succeed: the types are registered by the file being walked.
-	request, _ := protoregistry.GlobalTypes.FindMessageByName(rpc.Input().FullName())
-	reply, _ := protoregistry.GlobalTypes.FindMessageByName(rpc.Output().FullName())
-	return &Method{
-		Name: name, Path: "/" + string(service.FullName()) + "/" + name, Node: service.Name() == "Node",
-		Kind: r.kind, Subject: r.subject, Delete: r.deletes != "", Creates: r.creates, Deletes: r.deletes,
-		Cached: r.cached, request: request, reply: reply,
-	}
+	m.request, _ = protoregistry.GlobalTypes.FindMessageByName(rpc.Input().FullName())
+	m.reply, _ = protoregistry.GlobalTypes.FindMessageByName(rpc.Output().FullName())
+	return &m
 }
 
 // Find returns the method with this bare name or gRPC path, or nil.

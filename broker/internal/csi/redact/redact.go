@@ -7,7 +7,6 @@ package redact
 
 import (
 	"cmp"
-	"maps"
 	"regexp"
 	"slices"
 	"strings"
@@ -128,9 +127,6 @@ func Flags(entries []string) []string {
 	}
 	return masked
 }
-
-// Keys returns the sorted keys of a secrets map.
-func Keys(secrets map[string]string) []string { return slices.Sorted(maps.Keys(secrets)) }
 
 // EditValues replaces each value in the message's maps and lists of text, at any
 // depth. Those are the fields that a caller or a driver fills as it likes. A list's key is "".

@@ -89,15 +89,12 @@ func (c *connection) release(ch *channel, abandoned bool) {
 
 // closeWhenIdle closes the connection when its calls have ended, or ctx has.
 func (c *connection) closeWhenIdle(ctx context.Context) {
-	idle := make(chan struct{})
+	ctx, idle := context.WithCancel(ctx)
 	go func() {
-		defer close(idle)
+		defer idle()
 		c.calls.Wait()
 	}()
-	select {
-	case <-idle:
-	case <-ctx.Done():
-	}
+	<-ctx.Done()
 	c.mu.Lock()
 	all := append([]*channel{c.channel}, c.spares...)
 	c.spares = nil

@@ -85,15 +85,7 @@ func (l *listener) Close() (err error) {
 
 // keep makes the socket again whenever its file has gone.
 func (l *listener) keep() {
-	ticker := time.NewTicker(checkEvery)
-	defer ticker.Stop()
-	reported := ""
-	for {
-		select {
-		case <-l.closing:
-			return
-		case <-ticker.C:
-		}
+	for reported := ""; !wait.ClosesWithin(l.closing, checkEvery); {
 		if !errors.Is(l.current.Load().file.check(), ErrRemoved) {
 			continue
 		}

@@ -13,7 +13,22 @@ import (
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
+	"google.golang.org/protobuf/types/known/emptypb"
 )
+
+// serverRole is the idle driver on a socket, or with a second socket a relay to that one.
+const serverRole = "server"
+
+func playServer(ctx context.Context, sockets []string) error {
+	switch len(sockets) {
+	case 1:
+		return serveIdle(ctx, sockets[0])
+	case 2:
+		return serveRelay(ctx, sockets[0], sockets[1])
+	default:
+		return errors.New("a server needs one socket or two")
+	}
+}
 
 // servedKey is where GetPluginInfo tells how many stages, publishes, attaches and stats calls the driver has had.
 const servedKey = "served"
@@ -126,4 +141,29 @@ func (d *idleDriver) ControllerPublishVolume(context.Context, *csi.ControllerPub
 func (d *idleDriver) NodeGetVolumeStats(context.Context, *csi.NodeGetVolumeStatsRequest) (*csi.NodeGetVolumeStatsResponse, error) {
 	d.served.Add(1)
 	return &csi.NodeGetVolumeStatsResponse{Usage: []*csi.VolumeUsage{{Unit: csi.VolumeUsage_BYTES, Total: 1 << 30, Available: 1 << 30}}}, nil
+}
+
+// serveRelay passes unary calls on with grpc-go and does nothing else. It shows what
+// part of the broker's time is gRPC's own. An Empty keeps the fields that it does not know.
+func serveRelay(ctx context.Context, socket, driver string) error {
+	conn, err := dial(driver)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	listener, err := new(net.ListenConfig).Listen(ctx, "unix", socket)
+	if err != nil {
+		return err
+	}
+	return grpc.NewServer(grpc.UnknownServiceHandler(func(_ any, ss grpc.ServerStream) error {
+		var request, reply emptypb.Empty
+		if err := ss.RecvMsg(&request); err != nil {
+			return err
+		}
+		method, _ := grpc.MethodFromServerStream(ss)
+		if err := conn.Invoke(ss.Context(), method, &request, &reply); err != nil {
+			return err
+		}
+		return ss.SendMsg(&reply)
+	})).Serve(listener)
 }
