@@ -13,16 +13,13 @@ import (
 	"github.com/csiward/csiward/conformance/internal/caller"
 	"github.com/csiward/csiward/conformance/internal/calllog"
 	"github.com/csiward/csiward/conformance/internal/cue"
+	"github.com/csiward/csiward/conformance/internal/must"
 )
 
 // These scripts play the faults of attaches, detaches, creates and lists.
 
 func machineDeleted(t *trial) Outcome {
-	t.addNode(nodeB, 0)
-	volume, throttled, inUse := t.volume("data", caller.Volume{}), t.volume("logs", caller.Volume{}), t.volume("live", caller.Volume{})
-	t.must(t.attacher.Attach(t.ctx, volume, nodeB))
-	t.must(t.attacher.Attach(t.ctx, throttled, nodeB))
-	t.must(t.attacher.Attach(t.ctx, inUse, nodeA))
+	volume, throttled, inUse := t.attached("data", nodeB), t.attached("logs", nodeB), t.attached("live", nodeA)
 	t.editBackend(func(state *backend.State) {
 		delete(state.Nodes, nodeB)
 		clear(state.Volumes[volume.ID].Attachments)
@@ -32,7 +29,7 @@ func machineDeleted(t *trial) Outcome {
 	throttle.VolumeID = throttled.ID
 	t.cue(throttle, fail(detach, codes.NotFound, "instance i-0b not found"))
 	t.expectCode(t.attacher.Detach(t.ctx, throttled, nodeB), codes.NotFound, "a throttled detach")
-	t.expect(t.attacher.Detach(t.ctx, inUse, nodeA) != nil, "a disk that the driver reports as attached counted as detached")
+	must.Be(t.attacher.Detach(t.ctx, inUse, nodeA) != nil, "a disk that the driver reports as attached counted as detached")
 	if err := t.attacher.Detach(t.ctx, volume, nodeB); err != nil {
 		t.expectCode(err, codes.NotFound, "the detach")
 		return harm("detach fails for ever")
@@ -48,16 +45,15 @@ func nodeIDChanged(t *trial) Outcome {
 		return harm("attach fails: unknown node")
 	}
 	t.expectAttached(volume, nodeA)
-	t.must(t.attacher.Detach(t.ctx, volume, oldID))
+	must.Do(t.attacher.Detach(t.ctx, volume, oldID))
 	t.expectAttached(volume)
 	return cure("attach, detach by alias")
 }
 
 func detachWithoutNode(t *trial) Outcome {
-	t.addNode(nodeB, 0)
 	volume := t.volume("shared", caller.Volume{Mode: caller.ReadWriteMany})
-	t.must(t.attacher.Attach(t.ctx, volume, nodeA))
-	t.must(t.attacher.Attach(t.ctx, volume, nodeB))
+	must.Do(t.attacher.Attach(t.ctx, volume, nodeA))
+	must.Do(t.attacher.Attach(t.ctx, volume, nodeB))
 	refusal := fail(detach, codes.InvalidArgument, "node_id is required")
 	refusal.NodeID = new("")
 	t.cue(refusal)
@@ -70,9 +66,7 @@ func detachWithoutNode(t *trial) Outcome {
 }
 
 func detachForOtherNode(t *trial) Outcome {
-	t.addNode(nodeB, 0)
-	volume := t.volume("data", caller.Volume{})
-	t.must(t.attacher.Attach(t.ctx, volume, nodeA))
+	volume := t.attached("data", nodeA)
 	t.expectCode(t.attacher.Attach(t.ctx, volume, nodeB), codes.FailedPrecondition, "the attach to B")
 	t.editBackend(func(state *backend.State) { delete(state.Nodes, nodeB) })
 	missing := fail(detach, codes.NotFound, "instance i-0b not found")
@@ -81,7 +75,7 @@ func detachForOtherNode(t *trial) Outcome {
 	err := t.attacher.Detach(t.ctx, volume, nodeB)
 	t.expectAttached(volume, nodeA)
 	detaches := t.calls(detach)
-	t.expect(len(detaches.ForNode(nodeB)) == len(detaches), "a detach was sent for another node than B: %v", detaches)
+	must.Be(len(detaches.ForNode(nodeB)) == len(detaches), "a detach was sent for another node than B: %v", detaches)
 	if err != nil {
 		t.expectCode(err, codes.NotFound, "the detach")
 		return harm("B's detach fails for ever")
@@ -92,20 +86,18 @@ func detachForOtherNode(t *trial) Outcome {
 const reassertEvery = 200 * time.Millisecond
 
 func detachedBehindBack(t *trial) Outcome {
-	t.addNode(nodeB, 0)
-	volume := t.volume("data", caller.Volume{})
-	t.must(t.attacher.Attach(t.ctx, volume, nodeB))
+	volume := t.attached("data", nodeB)
 	t.editBackend(func(state *backend.State) { clear(state.Volumes[volume.ID].Attachments) })
 	reconcileLater := func() {
 		time.Sleep(2 * reassertEvery)
-		t.must(t.attacher.Reconcile(t.ctx))
+		must.Do(t.attacher.Reconcile(t.ctx))
 	}
 	reconcileLater()
 	if len(t.attachedTo(volume)) == 0 {
 		return harm("the disk stays detached")
 	}
 	t.expectAttached(volume, nodeB)
-	t.must(t.attacher.Detach(t.ctx, volume, nodeB))
+	must.Do(t.attacher.Detach(t.ctx, volume, nodeB))
 	reconcileLater()
 	t.expectAttached(volume)
 	return cure("attached again, same node")
@@ -114,7 +106,7 @@ func detachedBehindBack(t *trial) Outcome {
 func attachLimitTooHigh(t *trial) Outcome {
 	const slots = 5
 	t.addNode(nodeA, slots)
-	info := checked(caller.NodeInfo(t.ctx, t.socket()))
+	info := must.Get(caller.NodeInfo(t.ctx, t.socket()))
 	failed := 0
 	// The scheduler fills the node up to the limit that it was told.
 	for i := range info.GetMaxVolumesPerNode() {
@@ -125,23 +117,23 @@ func attachLimitTooHigh(t *trial) Outcome {
 	if failed > 0 {
 		return harm("%d of %d pods get no disk", failed, info.GetMaxVolumesPerNode())
 	}
-	want := checked(caller.NodeInfo(t.ctx, t.driver.Socket))
+	want := must.Get(caller.NodeInfo(t.ctx, t.driver.Socket))
 	want.MaxVolumesPerNode = slots
-	t.expect(proto.Equal(info, want), "the node is described as {%v}, not {%v}", info, want)
+	must.Be(proto.Equal(info, want), "the node is described as {%v}, not {%v}", info, want)
 	t.restartBroker("{reserve: 100}")
-	least := checked(caller.NodeInfo(t.ctx, t.socket())).GetMaxVolumesPerNode()
-	t.expect(least == 1, "reserving more than the node has gave the limit %d, not 1", least)
+	least := must.Get(caller.NodeInfo(t.ctx, t.socket())).GetMaxVolumesPerNode()
+	must.Be(least == 1, "reserving more than the node has gave the limit %d, not 1", least)
 	return cure("limit is %d; all attach", info.GetMaxVolumesPerNode())
 }
 
 func fullNodeMiscoded(t *trial) Outcome {
 	t.addNode(nodeA, 1)
-	t.must(t.attacher.Attach(t.ctx, t.volume("first", caller.Volume{}), nodeA))
+	t.attached("first", nodeA)
 	volume := t.volume("second", caller.Volume{})
 	t.cue(cue.Cue{Fault: cue.WrongCode, Method: attach, Code: cue.Code(codes.Internal)})
 	t.expectCode(t.attacher.Attach(t.ctx, volume, "no-such-node"), codes.Internal, "an error with another text")
 	err := t.attacher.Attach(t.ctx, volume, nodeA)
-	t.expect(strings.Contains(status.Convert(err).Message(), "has no free slot"), "the driver's text is missing from: %v", err)
+	must.Be(strings.Contains(status.Convert(err).Message(), "has no free slot"), "the driver's text is missing from: %v", err)
 	if status.Code(err) == codes.Internal {
 		return harm("Internal; cause is hidden")
 	}
@@ -152,8 +144,8 @@ func fullNodeMiscoded(t *trial) Outcome {
 func createGivesUpEarly(t *trial) Outcome {
 	t.cue(cue.Cue{Fault: cue.FailAfter, Method: create, Times: 1, Message: "the disk is still creating"})
 	_, err := t.provisioner.Create(t.ctx, "data", caller.Volume{})
-	t.expect(err != nil && len(t.state().Volumes) == 1, "the create got %v and made %d volumes", err, len(t.state().Volumes))
-	t.must(t.provisioner.Delete(t.ctx, "data"))
+	must.Be(err != nil && len(t.state().Volumes) == 1, "the create got %v and made %d volumes", err, len(t.state().Volumes))
+	must.Do(t.provisioner.Delete(t.ctx, "data"))
 	if len(t.state().Volumes) > 0 {
 		return harm("disk outlives its claim")
 	}
@@ -162,13 +154,11 @@ func createGivesUpEarly(t *trial) Outcome {
 }
 
 func detachDoesNothing(t *trial) Outcome {
-	t.addNode(nodeB, 0)
-	volume := t.volume("data", caller.Volume{})
-	t.must(t.attacher.Attach(t.ctx, volume, nodeA))
+	volume := t.attached("data", nodeA)
 	t.cue(cue.Cue{Fault: cue.SkipWork, Method: detach, Times: 1})
 	if err := t.attacher.Detach(t.ctx, volume, nodeA); err != nil {
 		t.expectCode(err, codes.Unavailable, "the first detach")
-		t.must(t.attacher.Detach(t.ctx, volume, nodeA))
+		must.Do(t.attacher.Detach(t.ctx, volume, nodeA))
 	}
 	if err := t.attacher.Attach(t.ctx, volume, nodeB); err != nil {
 		t.expectAttached(volume, nodeA)
@@ -194,19 +184,18 @@ func listTooLarge(t *trial) Outcome {
 	for _, entry := range entries {
 		seen[entry.GetVolume().GetVolumeId()] = true
 	}
-	t.expect(len(seen) == volumes && len(entries) == volumes, "%d entries came for %d of %d volumes", len(entries), len(seen), volumes)
-	t.expect(len(t.calls(list)) == 1, "the driver listed %d times", len(t.calls(list)))
+	must.Be(len(seen) == volumes && len(entries) == volumes, "%d entries came for %d of %d volumes", len(entries), len(seen), volumes)
+	must.Be(len(t.calls(list)) == 1, "the driver listed %d times", len(t.calls(list)))
 	return cure("all %d arrive once", volumes)
 }
 
 func listTooSlow(t *trial) Outcome {
-	volume := t.volume("data", caller.Volume{})
-	t.must(t.attacher.Attach(t.ctx, volume, nodeA))
+	volume := t.attached("data", nodeA)
 	t.editBackend(func(state *backend.State) { clear(state.Volumes[volume.ID].Attachments) })
 	t.cue(cue.Cue{Fault: cue.Slow, Method: list, For: 3 * callerDeadline})
 	t.wait("a list to arrive, or four to be dropped", func() bool {
 		err := t.withCallerDeadline(t.attacher.Reconcile)
-		t.expect(!caller.Final(err), "a pass got a final code: %v", err)
+		must.Be(!caller.Final(err), "a pass got a final code: %v", err)
 		// The attacher's next pass comes a minute later.
 		t.wait("the list to end", func() bool { return t.unfinished(list) == 0 })
 		dropped := t.calls(list).Where(func(c calllog.Call) bool { return codes.Code(c.Code) != codes.OK })

@@ -8,6 +8,7 @@ import (
 	"github.com/csiward/csiward/conformance/internal/caller"
 	"github.com/csiward/csiward/conformance/internal/driver"
 	"github.com/csiward/csiward/conformance/internal/harness"
+	"github.com/csiward/csiward/conformance/internal/must"
 )
 
 // instances is shown in place of a policy for the faults that the broker cures without one.
@@ -29,8 +30,7 @@ func (t *trial) registry() string { return t.rig.Path("registry") }
 func (t *trial) beginUpdate() *update {
 	u := &update{trial: t, watcher: &caller.Watcher{Dir: t.registry()}}
 	u.stopOldRegistrar = u.awaitRegistration()
-	u.running = caller.Pod{Name: "running", Volume: t.volume("data", caller.Volume{})}
-	t.must(t.mount(u.running))
+	u.running = t.started(t.pod("running", "data", caller.Volume{}))
 	u.next = t.startDriver(harness.DriverSpec{Instance: "new", Socket: t.driver.Socket})
 	u.stopNewRegistrar = u.awaitRegistration()
 	return u
@@ -41,7 +41,7 @@ func (t *trial) beginUpdate() *update {
 func (u *update) awaitRegistration() (stopRegistrar func()) {
 	stopRegistrar = func() {}
 	if u.broker == nil {
-		stopRegistrar = checked(caller.StartRegistrar(u.ctx, u.registry(), driver.Name, u.driver.Socket))
+		stopRegistrar = must.Get(caller.StartRegistrar(u.ctx, u.registry(), driver.Name, u.driver.Socket))
 		context.AfterFunc(u.ctx, stopRegistrar)
 	}
 	u.awaitHandover()
@@ -51,12 +51,12 @@ func (u *update) awaitRegistration() (stopRegistrar func()) {
 
 func (u *update) awaitHandover() {
 	if u.broker != nil {
-		u.serving = checked(u.broker.NextServing(u.ctx, u.serving))
+		u.serving = must.Get(u.broker.NextServing(u.ctx, u.serving))
 	}
 }
 
 func (u *update) registered() bool {
-	return checked(u.watcher.Sync(u.ctx))
+	return must.Get(u.watcher.Sync(u.ctx))
 }
 
 // judge starts a new pod and deletes the running one. The surviving instance must serve both.
@@ -67,19 +67,19 @@ func (u *update) judge(survivor string) Outcome {
 		u.expectCode(err, codes.Unavailable, "a mount")
 		return harm("deregistered; mounts fail")
 	}
-	u.must(err)
-	u.must(u.kubelet.Delete(u.ctx, u.running))
-	u.expect(u.watcher.Registrations == 1, "the driver was registered %d times", u.watcher.Registrations)
-	u.expect(u.mounted(u.kubelet.Target(pod)) && !u.mounted(u.kubelet.Target(u.running)), "the mounts do not match the pods")
+	must.Do(err)
+	must.Do(u.kubelet.Delete(u.ctx, u.running))
+	must.Be(u.watcher.Registrations == 1, "the driver was registered %d times", u.watcher.Registrations)
+	must.Be(u.mounted(u.kubelet.Target(pod)) && !u.mounted(u.kubelet.Target(u.running)), "the mounts do not match the pods")
 	publishes := u.calls(publish)
 	last := publishes[len(publishes)-1].Instance
-	u.expect(last == survivor, "the publish went to the %s instance", last)
+	must.Be(last == survivor, "the publish went to the %s instance", last)
 	return cure("registered; %s one serves", survivor)
 }
 
 func oldRemovesNewSocket(t *trial) Outcome {
 	u := t.beginUpdate()
-	t.must(t.driver.Stop(t.ctx))
+	must.Do(t.driver.Stop(t.ctx))
 	u.stopOldRegistrar()
 	return u.judge("new")
 }

@@ -13,6 +13,8 @@ import (
 	"github.com/csiward/csiward/conformance/internal/caller"
 	"github.com/csiward/csiward/conformance/internal/calllog"
 	"github.com/csiward/csiward/conformance/internal/cue"
+	"github.com/csiward/csiward/conformance/internal/harness"
+	"github.com/csiward/csiward/conformance/internal/must"
 )
 
 // These scripts play a driver that fails, is slow, is overloaded or crashes.
@@ -29,7 +31,7 @@ func attachBlips(t *trial) Outcome {
 	}
 	t.expectAttached(volume, nodeA)
 	attempts := len(t.calls(attach))
-	t.expect(attempts == 3, "the driver saw %d attempts, not 3", attempts)
+	must.Be(attempts == 3, "the driver saw %d attempts, not 3", attempts)
 
 	blip.Times = 0
 	t.cue(blip)
@@ -38,12 +40,12 @@ func attachBlips(t *trial) Outcome {
 	abandoned := begin(func() error { return t.attacher.Attach(ctx, other, nodeA) })
 	t.wait("the first attempt", func() bool { return len(t.calls(attach).ForVolume(other.ID)) > 0 })
 	leave()
-	t.expect(abandoned.result() != nil, "an attach that always fails got OK")
+	must.Be(abandoned.failed(), "an attach that always fails got OK")
 	before := len(t.calls(attach))
 	t.wait("the broker to drop the attach", func() bool { return len(t.running(attach)) == 0 })
 	// One attempt may have been on its way as the caller left.
 	late := len(t.calls(attach)) - before
-	t.expect(late <= 1, "%d attempts came after the caller had gone", late)
+	must.Be(late <= 1, "%d attempts came after the caller had gone", late)
 	return cure("one OK, after %d attempts", attempts)
 }
 
@@ -65,12 +67,12 @@ func outage(t *trial) Outcome {
 		return harm("retries: %d calls for %d", seen, wanted)
 	}
 	budget := 10 + wanted/10 + int(time.Since(start).Seconds()) + 1
-	t.expect(seen > wanted && seen <= wanted+budget, "the driver saw %d calls for %d, with a budget of %d retries", seen, wanted, budget)
+	must.Be(seen > wanted && seen <= wanted+budget, "the driver saw %d calls for %d, with a budget of %d retries", seen, wanted, budget)
 	return cure("budget: %d calls for %d", seen, wanted)
 }
 
 func slowFormatRestarts(t *trial) Outcome {
-	pod := caller.Pod{Name: "db", Volume: t.volume("data", caller.Volume{})}
+	pod := t.pod("db", "data", caller.Volume{})
 	t.cue(cue.Cue{Fault: cue.Slow, Method: stage, For: 3 * callerDeadline, Times: 1})
 	formats := func() calllog.Calls {
 		return t.calls(stage).Where(func(c calllog.Call) bool { return len(c.Faults) > 0 })
@@ -80,26 +82,25 @@ func slowFormatRestarts(t *trial) Outcome {
 	}
 	t.wait("the format to finish or restart", func() bool {
 		err := t.withCallerDeadline(func(ctx context.Context) error { return t.kubelet.Mount(ctx, pod) })
-		t.expect(!caller.Final(err), "a try got a final code: %v", err)
+		must.Be(!caller.Final(err), "a try got a final code: %v", err)
 		return finished() || len(formats()) >= 4
 	})
 	if !finished() {
 		return harm("%d starts, never finished", len(formats()))
 	}
-	t.must(t.mount(pod))
-	t.expect(len(formats()) == 1 && t.mounted(t.kubelet.Target(pod)), "the format ran %d times", len(formats()))
+	must.Do(t.mount(pod))
+	must.Be(len(formats()) == 1 && t.mounted(t.kubelet.Target(pod)), "the format ran %d times", len(formats()))
 	return cure("runs once; pod starts")
 }
 
 func detachCutOff(t *trial) Outcome {
-	volume := t.volume("data", caller.Volume{})
-	t.must(t.attacher.Attach(t.ctx, volume, nodeA))
+	volume := t.attached("data", nodeA)
 	t.cue(cue.Cue{Fault: cue.Slow, Method: detach})
 	t.cutOff(detach, func(ctx context.Context) error { return t.attacher.Detach(ctx, volume, nodeA) })
 	deletion := begin(func() error { return t.provisioner.Delete(t.ctx, "data") })
 	t.wait("the delete to arrive", func() bool { return deletion.done() || t.arrived(remove) > 0 })
 	if t.broker == nil {
-		t.wait("the driver to drop the detach", func() bool { return len(t.calls(detach).Where(calllog.Call.Running)) == 0 })
+		t.wait("the driver to drop the detach", func() bool { return t.unfinished(detach) == 0 })
 	}
 	t.cue()
 	if err := deletion.result(); err != nil {
@@ -107,13 +108,13 @@ func detachCutOff(t *trial) Outcome {
 		t.expectAttached(volume, nodeA)
 		return harm("delete fails: disk in use")
 	}
-	t.expect(len(t.calls(detach)) == 1 && len(t.state().Volumes) == 0, "%d detaches; %d volumes left", len(t.calls(detach)), len(t.state().Volumes))
+	must.Be(len(t.calls(detach)) == 1 && len(t.state().Volumes) == 0, "%d detaches; %d volumes left", len(t.calls(detach)), len(t.state().Volumes))
 	return cure("detach ends, then delete")
 }
 
 func callHangs(t *trial) Outcome {
 	const repeats = 3
-	pod := caller.Pod{Name: "db", Volume: t.volume("data", caller.Volume{})}
+	pod := t.pod("db", "data", caller.Volume{})
 	mount := func(ctx context.Context) error { return t.kubelet.Mount(ctx, pod) }
 	t.cue(cue.Cue{Fault: cue.Hang, Method: stage, VolumeID: pod.Volume.ID})
 	t.cutOff(stage, mount)
@@ -122,7 +123,7 @@ func callHangs(t *trial) Outcome {
 		if err := t.withCallerDeadline(mount); status.Code(err) == codes.Aborted {
 			aborted++
 		} else {
-			t.expect(err != nil && !caller.Final(err), "a repeat got %v", err)
+			must.Be(err != nil && !caller.Final(err), "a repeat got %v", err)
 			expired++
 		}
 		// Without a broker, a repeat expires only because the machine is slow.
@@ -131,23 +132,22 @@ func callHangs(t *trial) Outcome {
 	if aborted == repeats {
 		return harm("%d repeats, all ABORTED", aborted)
 	}
-	t.must(t.mount(caller.Pod{Name: "other", Volume: t.volume("other", caller.Volume{})}))
+	must.Do(t.mount(t.pod("other", "other", caller.Volume{})))
 	sent := len(t.calls(stage).ForVolume(pod.Volume.ID))
-	t.expect(sent == 1, "the driver got %d calls for the hung volume", sent)
+	must.Be(sent == 1, "the driver got %d calls for the hung volume", sent)
 	age := 0.0
 	for _, call := range t.running(stage) {
 		if call.VolumeID == pod.Volume.ID {
 			age = max(age, call.AgeSeconds)
 		}
 	}
-	t.expect(age >= (repeats*callerDeadline).Seconds(), "status shows the hung call as %.1fs old", age)
+	must.Be(age >= (repeats*callerDeadline).Seconds(), "status shows the hung call as %.1fs old", age)
 	return cure("one call, %.1fs in status", age)
 }
 
 const maxPublishes = 4 // publishes at once
 
 func oneActionPerMachine(t *trial) Outcome {
-	t.addNode(nodeB, 0)
 	t.cue(cue.Cue{Fault: cue.BusyNode, Method: attach, Message: "the machine has a pending action"}, cue.Cue{Fault: cue.Slow, Method: attach})
 	var attaches []*pending
 	for i, node := range []string{nodeA, nodeA, nodeA, nodeB, nodeB, nodeB} {
@@ -157,15 +157,15 @@ func oneActionPerMachine(t *trial) Outcome {
 	// No attach can finish yet, so a call for each node shows that the nodes run side by side.
 	t.wait("an attach for each node", func() bool {
 		calls := t.calls(attach)
-		return len(calls.ForNode(nodeA)) > 0 && len(calls.ForNode(nodeB)) > 0 && t.arrived(attach)+returned(attaches) >= len(attaches)
+		return len(calls.ForNode(nodeA)) > 0 && len(calls.ForNode(nodeB)) > 0 && t.arrived(attach)+count(attaches, (*pending).done) >= len(attaches)
 	})
 	t.cue(cue.Cue{Fault: cue.BusyNode, Method: attach})
-	if failed := failures(attaches); failed > 0 {
+	if failed := count(attaches, (*pending).failed); failed > 0 {
 		return harm("%d of %d attaches fail", failed, len(attaches))
 	}
 	for _, node := range []string{nodeA, nodeB} {
 		peak := t.calls(attach).ForNode(node).Peak()
-		t.expect(peak == 1, "%d calls overlapped on %s", peak, node)
+		must.Be(peak == 1, "%d calls overlapped on %s", peak, node)
 	}
 	return cure("all %d attach, one a node", len(attaches))
 }
@@ -185,22 +185,22 @@ func burstExhaustsMemory(t *trial) Outcome {
 	if t.driver.Exited() {
 		return harm("driver killed; mounts fail")
 	}
-	probe := checked(csi.NewIdentityClient(t.conn).Probe(t.ctx, &csi.ProbeRequest{}))
-	t.expect(probe.GetReady().GetValue(), "Probe says not ready during the burst")
+	probe := must.Get(csi.NewIdentityClient(t.conn).Probe(t.ctx, &csi.ProbeRequest{}))
+	must.Be(probe.GetReady().GetValue(), "Probe says not ready during the burst")
 	late := secretsPod("late")
 	t.expectCode(t.withCallerDeadline(func(ctx context.Context) error { return t.kubelet.Mount(ctx, late) }), codes.DeadlineExceeded, "a queued publish")
 	t.wait("the broker to drop the expired publish", func() bool { return t.arrived(publish) == burst })
 	t.cue(memory)
-	failed, calls := failures(mounts), t.calls(publish)
-	t.expect(failed == 0 && calls.Peak() <= maxPublishes, "%d mounts failed; %d ran at once", failed, calls.Peak())
-	t.expect(len(calls.ForVolume(late.Volume.ID)) == 0, "an expired waiter was sent")
+	failed, calls := count(mounts, (*pending).failed), t.calls(publish)
+	must.Be(failed == 0 && calls.Peak() <= maxPublishes, "%d mounts failed; %d ran at once", failed, calls.Peak())
+	must.Be(len(calls.ForVolume(late.Volume.ID)) == 0, "an expired waiter was sent")
 	return cure("all %d mount, %d at a time", burst, calls.Peak())
 }
 
 func volumeCrashesDriver(t *trial) Outcome {
 	const rounds = 4
-	bad := caller.Pod{Name: "bad", Volume: t.volume("bad", caller.Volume{})}
-	other := caller.Pod{Name: "other", Volume: t.volume("other", caller.Volume{})}
+	bad := t.pod("bad", "bad", caller.Volume{})
+	other := t.pod("other", "other", caller.Volume{})
 	crashes, refusal := 0, error(nil)
 	for range rounds {
 		t.cue(cue.Cue{Fault: cue.OutOfMemory, Method: stage, VolumeID: bad.Volume.ID})
@@ -208,18 +208,19 @@ func volumeCrashesDriver(t *trial) Outcome {
 		t.expectCode(refusal, codes.Unavailable, "the bad volume's stage")
 		if len(t.calls(stage)) > crashes {
 			crashes++
-			t.restartDriver()
+			t.driver.Kill()
+			t.driver = t.startDriver(harness.DriverSpec{})
 		}
 	}
 	if crashes == rounds {
 		return harm("%d tries, %d crashes", rounds, crashes)
 	}
-	t.expect(crashes == 2 && strings.Contains(refusal.Error(), "csiward release "+bad.Volume.ID), "%d crashes, and then: %v", crashes, refusal)
-	t.must(t.mount(other))
+	must.Be(crashes == 2 && strings.Contains(refusal.Error(), "csiward release "+bad.Volume.ID), "%d crashes, and then: %v", crashes, refusal)
+	must.Do(t.mount(other))
 	t.cue()
 	t.expectCode(t.mount(bad), codes.Unavailable, "the held volume's stage")
-	checked(t.broker.Command(t.ctx, "release", bad.Volume.ID))
-	t.must(t.mount(bad))
+	must.Get(t.broker.Command(t.ctx, "release", bad.Volume.ID))
+	must.Do(t.mount(bad))
 	return cure("held at %d; others start", crashes)
 }
 
@@ -234,7 +235,7 @@ func restoreRestarts(t *trial) Outcome {
 			_, err := t.provisioner.Create(ctx, "restored", caller.Volume{})
 			return err
 		})
-		t.expect(err != nil && !caller.Final(err), "a create got %v", err)
+		must.Be(err != nil && !caller.Final(err), "a create got %v", err)
 		return held() || len(t.calls(create)) >= tooMany
 	})
 	t.wait("the driver to drop its calls", func() bool { return len(t.calls(create).Where(calllog.Call.Running)) == 0 })
@@ -242,7 +243,7 @@ func restoreRestarts(t *trial) Outcome {
 	if !held() {
 		return harm("%d copies, and counting", copies)
 	}
-	t.expect(copies <= 3, "%d copies were begun", copies)
+	must.Be(copies <= 3, "%d copies were begun", copies)
 	t.cue()
 	t.volume("other", caller.Volume{})
 	return cure("%d copies; others served", copies)

@@ -17,6 +17,7 @@ import (
 	"github.com/csiward/csiward/conformance/internal/fuse"
 	"github.com/csiward/csiward/conformance/internal/harness"
 	"github.com/csiward/csiward/conformance/internal/mounts"
+	"github.com/csiward/csiward/conformance/internal/must"
 )
 
 // These scripts play mounts that are missing, dead or hung.
@@ -27,17 +28,16 @@ func (t *trial) writesToNode(pod caller.Pod) bool {
 		return false
 	}
 	var file, node syscall.Stat_t
-	t.must(syscall.Stat(filepath.Join(t.kubelet.Target(pod), "data"), &file))
-	t.must(syscall.Stat(t.rig.Path("kubelet"), &node))
+	must.Do(syscall.Stat(filepath.Join(t.kubelet.Target(pod), "data"), &file))
+	must.Do(syscall.Stat(t.rig.Path("kubelet"), &node))
 	return file.Dev == node.Dev
 }
 
 func emptyStagingBound(t *trial) Outcome {
 	volume := t.volume("data", caller.Volume{})
-	pod := caller.Pod{Name: "db", Volume: volume}
-	t.must(t.mount(pod))
-	t.must(mounts.Unmount(t.kubelet.Target(pod)))
-	t.must(mounts.Unmount(t.kubelet.Staging(volume)))
+	pod := t.started(caller.Pod{Name: "db", Volume: volume})
+	must.Do(mounts.Unmount(t.kubelet.Target(pod)))
+	must.Do(mounts.Unmount(t.kubelet.Staging(volume)))
 	t.cue(cue.Cue{Fault: cue.BindUnchecked})
 	// The broker has a record of the stage for the first pod. For the second it has none, as after a reboot.
 	for _, name := range []string{"remembered", "forgotten"} {
@@ -46,10 +46,10 @@ func emptyStagingBound(t *trial) Outcome {
 		}
 		pod := caller.Pod{Name: name, Volume: volume}
 		if t.mount(pod) == nil {
-			t.expect(t.writesToNode(pod), "the publish got OK, and is not on the node's disk")
+			must.Be(t.writesToNode(pod), "the publish got OK, and is not on the node's disk")
 			return harm("pod writes to node's disk")
 		}
-		t.expect(!t.mounted(t.kubelet.Target(pod)), "the bind of the empty directory was left")
+		must.Be(!t.mounted(t.kubelet.Target(pod)), "the bind of the empty directory was left")
 	}
 	return cure("publish fails; no bind")
 }
@@ -59,24 +59,23 @@ func mountNotPropagated(t *trial) Outcome {
 	pod := secretsPod("web")
 	err := t.mount(pod)
 	if err == nil {
-		t.expect(t.read(pod, driver.ContentFile) == "" && t.writesToNode(pod), "the driver's mount reached the pod")
+		must.Be(t.read(pod, driver.ContentFile) == "" && t.writesToNode(pod), "the driver's mount reached the pod")
 		return harm("pod writes to node's disk")
 	}
-	t.expect(strings.Contains(err.Error(), t.kubelet.Target(pod)), "the error does not name the target: %v", err)
-	t.must(t.kubelet.Delete(t.ctx, pod))
+	must.Be(strings.Contains(err.Error(), t.kubelet.Target(pod)), "the error does not name the target: %v", err)
+	must.Do(t.kubelet.Delete(t.ctx, pod))
 	return cure("an error names the target")
 }
 
 // fuseVolume returns a volume on a healthy FUSE mount, with one pod running on it.
 func (t *trial) fuseVolume() (caller.Pod, *fuse.Daemon) {
 	share := t.rig.Backend.Share("bucket")
-	t.must(os.MkdirAll(share, 0o750))
-	daemon := checked(fuse.Mount(share))
+	must.Do(os.MkdirAll(share, 0o750))
+	daemon := must.Get(fuse.Mount(share))
 	context.AfterFunc(t.ctx, daemon.Kill)
 	volume := t.volume("bucket", caller.Volume{Mode: caller.ReadWriteMany, Context: map[string]string{driver.ShareKey: "bucket"}})
-	first := caller.Pod{Name: "first", Volume: volume}
-	t.must(t.mount(first))
-	t.expect(t.write(first, "data") == syscall.ENOSYS, "the FUSE daemon did not answer the first pod")
+	first := t.started(caller.Pod{Name: "first", Volume: volume})
+	must.Be(t.write(first, "data") == syscall.ENOSYS, "the FUSE daemon did not answer the first pod")
 	return first, daemon
 }
 
@@ -86,11 +85,11 @@ func fuseDaemonDead(t *trial) Outcome {
 	pod := caller.Pod{Name: "second", Volume: first.Volume}
 	if t.mount(pod) == nil {
 		errno := t.write(pod, "data")
-		t.expect(errno == syscall.ENOTCONN, "the pod got %v from the dead mount", errno)
+		must.Be(errno == syscall.ENOTCONN, "the pod got %v from the dead mount", errno)
 		return harm("pod gets ENOTCONN")
 	}
-	t.must(t.kubelet.Delete(t.ctx, pod))
-	t.must(t.kubelet.Delete(t.ctx, first))
+	must.Do(t.kubelet.Delete(t.ctx, pod))
+	must.Do(t.kubelet.Delete(t.ctx, first))
 	return cure("publish fails")
 }
 
@@ -106,13 +105,13 @@ func fuseDaemonHung(t *trial) Outcome {
 	}
 	staying := begin(func() error { return t.mount(pod) })
 	// A probe that still had the mount open would make the driver's unmount fail as busy.
-	t.must(t.kubelet.Delete(t.ctx, leaving))
-	t.expect(mounting.result() != nil, "the publish whose probe met an unpublish got OK")
-	t.expect(staying.result() != nil, "the publish of a hung mount got OK")
-	t.must(t.ctx.Err())
-	t.must(t.kubelet.Delete(t.ctx, pod))
-	t.must(t.kubelet.Delete(t.ctx, first))
-	t.expect(!t.mounted(t.kubelet.Staging(first.Volume)), "the stage was left")
+	must.Do(t.kubelet.Delete(t.ctx, leaving))
+	must.Be(mounting.failed(), "the publish whose probe met an unpublish got OK")
+	must.Be(staying.failed(), "the publish of a hung mount got OK")
+	must.Do(t.ctx.Err())
+	must.Do(t.kubelet.Delete(t.ctx, pod))
+	must.Do(t.kubelet.Delete(t.ctx, first))
+	must.Be(!t.mounted(t.kubelet.Staging(first.Volume)), "the stage was left")
 	return cure("publish fails; pod can end")
 }
 
@@ -125,7 +124,7 @@ func (t *trial) expectWriteHangs(pod caller.Pod, daemon *fuse.Daemon) {
 	})
 	t.wait("the pod to hang", func() bool { return daemon.Blocking() || writing.done() })
 	kill()
-	t.expect(writing.result() != nil, "the pod's write returned from a hung mount")
+	must.Be(writing.failed(), "the pod's write returned from a hung mount")
 }
 
 // expectReported waits until the broker's status and log name the pod's mount, and returns the harm if there is no broker.
@@ -134,20 +133,19 @@ func (t *trial) expectReported(pod caller.Pod, condition string) Outcome {
 		return harm("nobody is told")
 	}
 	t.wait("the mount to be reported", func() bool {
-		status := checked(t.broker.Status(t.ctx))
+		status := must.Get(t.broker.Status(t.ctx))
 		sick := harness.SickMount{VolumeID: pod.Volume.ID, Path: t.kubelet.Target(pod), Condition: condition}
 		return slices.Contains(status.Drivers[0].SickMounts, sick) && strings.Contains(t.broker.Output(), "mount is "+condition)
 	})
-	t.must(t.kubelet.Delete(t.ctx, pod))
+	must.Do(t.kubelet.Delete(t.ctx, pod))
 	return cure("reported as %s", condition)
 }
 
 func filesystemAborts(t *trial) Outcome {
-	pod := caller.Pod{Name: "db", Volume: t.volume("data", caller.Volume{FsType: "ext4", Size: 16 << 20, MountFlags: []string{"errors=remount-ro"}})}
-	t.must(t.mount(pod))
-	t.must(unix.Mount("", t.kubelet.Staging(pod.Volume), "", unix.MS_REMOUNT, "abort"))
+	pod := t.started(t.pod("db", "data", caller.Volume{FsType: "ext4", Size: 16 << 20, MountFlags: []string{"errors=remount-ro"}}))
+	must.Do(unix.Mount("", t.kubelet.Staging(pod.Volume), "", unix.MS_REMOUNT, "abort"))
 	errno := t.write(pod, "data")
-	t.expect(errno == syscall.EROFS, "the pod's write got %v", errno)
+	must.Be(errno == syscall.EROFS, "the pod's write got %v", errno)
 	return t.expectReported(pod, "read-only")
 }
 
@@ -155,21 +153,20 @@ func daemonDiesUnderPod(t *trial) Outcome {
 	pod, daemon := t.fuseVolume()
 	daemon.Kill()
 	errno := t.write(pod, "data")
-	t.expect(errno == syscall.ENOTCONN, "the pod's write got %v", errno)
+	must.Be(errno == syscall.ENOTCONN, "the pod's write got %v", errno)
 	return t.expectReported(pod, "dead")
 }
 
 func noUsageFigures(t *trial) Outcome {
 	const size = 8 << 20
-	pod := caller.Pod{Name: "db", Volume: t.volume("data", caller.Volume{Size: size})}
-	t.must(t.mount(pod))
+	pod := t.started(t.pod("db", "data", caller.Volume{Size: size}))
 	// Kubelet asks only a driver that has the capability.
 	node := csi.NewNodeClient(t.conn)
-	if !checked(caller.NodeHas(t.ctx, node, csi.NodeServiceCapability_RPC_GET_VOLUME_STATS)) {
+	if !must.Get(caller.NodeHas(t.ctx, node, csi.NodeServiceCapability_RPC_GET_VOLUME_STATS)) {
 		return harm("kubelet gets none")
 	}
-	stats := checked(node.NodeGetVolumeStats(t.ctx, &csi.NodeGetVolumeStatsRequest{VolumeId: pod.Volume.ID, VolumePath: t.kubelet.Target(pod)}))
-	t.expect(len(stats.GetUsage()) == 2 && stats.GetUsage()[0].GetTotal() == size, "the figures are %v", stats)
-	t.expect(len(t.calls("NodeGetVolumeStats")) == 0, "the driver got a call that it does not offer")
+	stats := must.Get(node.NodeGetVolumeStats(t.ctx, &csi.NodeGetVolumeStatsRequest{VolumeId: pod.Volume.ID, VolumePath: t.kubelet.Target(pod)}))
+	must.Be(len(stats.GetUsage()) == 2 && stats.GetUsage()[0].GetTotal() == size, "the figures are %v", stats)
+	must.Be(len(t.calls("NodeGetVolumeStats")) == 0, "the driver got a call that it does not offer")
 	return cure("kubelet gets them")
 }

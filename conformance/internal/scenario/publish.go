@@ -2,17 +2,18 @@ package scenario
 
 import (
 	"errors"
+	"fmt"
 	"io"
 	"os"
-	"strconv"
+	"regexp"
 	"strings"
 
-	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 
 	"github.com/csiward/csiward/conformance/internal/caller"
 	"github.com/csiward/csiward/conformance/internal/cue"
 	"github.com/csiward/csiward/conformance/internal/driver"
+	"github.com/csiward/csiward/conformance/internal/must"
 )
 
 // These scripts play a stage or publish that fails, at first or when it is repeated.
@@ -21,9 +22,9 @@ import (
 func (t *trial) startAfterHalfMount(pod caller.Pod, method, path, message string) (leftover bool) {
 	t.cue(cue.Cue{Fault: cue.FailAfterMount, Method: method, Times: 1, Message: message}, cue.Cue{Fault: cue.TrustMount, Method: method})
 	err := t.mount(pod)
-	t.expect(err != nil && strings.Contains(err.Error(), message), "the first try got %v, not the driver's error", err)
+	must.Be(err != nil && strings.Contains(err.Error(), message), "the first try got %v, not the driver's error", err)
 	leftover = t.mounted(path)
-	t.must(t.mount(pod))
+	must.Do(t.mount(pod))
 	return leftover
 }
 
@@ -35,61 +36,59 @@ func publishFailsToFill(t *trial) Outcome {
 	if leftover && content == "" {
 		return harm("pod gets an empty volume")
 	}
-	t.expect(!leftover && content == "hunter2", "leftover mount: %t; the pod reads %q", leftover, content)
+	must.Be(!leftover && content == "hunter2", "leftover mount: %t; the pod reads %q", leftover, content)
 	return cure("undone; pod gets its files")
 }
 
 func stageFailsResize(t *trial) Outcome {
 	const size = 8 << 20
-	pod := caller.Pod{Name: "db", Volume: t.volume("data", caller.Volume{Size: size})}
+	pod := t.pod("db", "data", caller.Volume{Size: size})
 	leftover := t.startAfterHalfMount(pod, stage, t.kubelet.Staging(pod.Volume), "resize failed")
-	var fs unix.Statfs_t
-	t.must(unix.Statfs(t.kubelet.Target(pod), &fs))
-	got := fs.Blocks * uint64(fs.Bsize) //nolint:gosec // a block size is positive
+	got := t.size(pod)
 	if leftover && got < size {
 		return harm("pod gets %d KiB of %d MiB", got>>10, size>>20)
 	}
-	t.expect(!leftover && got == size, "leftover mount: %t; the pod has %d bytes", leftover, got)
+	must.Be(!leftover && got == size, "leftover mount: %t; the pod has %d bytes", leftover, got)
 	return cure("undone; pod gets %d MiB", got>>20)
 }
 
 func blockFailsAfterBind(t *trial) Outcome {
 	const header = "volume header"
 	t.setContent(header)
-	pod := caller.Pod{Name: "db", Volume: t.volume("raw", caller.Volume{Block: true, Context: filled()})}
+	pod := t.pod("db", "raw", caller.Volume{Block: true, Context: filled()})
 	leftover := t.startAfterHalfMount(pod, publish, t.kubelet.Target(pod), "writing the header failed")
-	device := checked(os.Open(t.kubelet.Target(pod)))
+	device := must.Get(os.Open(t.kubelet.Target(pod)))
 	start := make([]byte, len(header))
 	_, err := io.ReadFull(device, start)
-	t.must(errors.Join(err, device.Close()))
+	must.Do(errors.Join(err, device.Close()))
 	if leftover && strings.Trim(string(start), "\x00") == "" {
 		return harm("pod gets a blank device")
 	}
-	t.expect(!leftover && string(start) == header, "leftover mount: %t; the device starts with %q", leftover, start)
+	must.Be(!leftover && string(start) == header, "leftover mount: %t; the device starts with %q", leftover, start)
 	return cure("undone; pod gets its data")
 }
 
 func repeatFailsOnLivePod(t *trial) Outcome {
 	t.setContent("hunter2")
-	pod := caller.Pod{Name: "web", Volume: t.volume("data", caller.Volume{Context: filled()})}
-	t.must(t.mount(pod))
+	pod := t.started(t.pod("web", "data", caller.Volume{Context: filled()}))
 	t.loseJournal()
 	t.kubelet.Restart()
 	t.cue(fail(publish, codes.Internal, "the backend is away"))
 	err := t.mount(pod)
-	t.expect(err != nil, "the failed repeat got OK")
-	t.expect(len(t.calls(unpublish)) == 0 && t.read(pod, driver.ContentFile) == "hunter2", "the running pod lost its volume")
-	if t.deleteGetsStuck(pod) {
+	must.Be(err != nil, "the failed repeat got OK")
+	must.Be(len(t.calls(unpublish)) == 0 && t.read(pod, driver.ContentFile) == "hunter2", "the running pod lost its volume")
+	deleted := t.kubelet.Delete(t.ctx, pod)
+	if errors.Is(deleted, caller.ErrTerminating) && t.mounted(t.kubelet.Target(pod)) {
 		return harm("pod stays Terminating")
 	}
-	t.expect(!caller.Final(err), "the failed repeat got a final code: %v", err)
+	must.Do(deleted)
+	must.Be(!caller.Final(err), "the failed repeat got a final code: %v", err)
 	return cure("mount kept; pod can end")
 }
 
 func refreshFailsOnce(t *trial) Outcome {
 	t.setContent("v1")
-	pod := secretsPod("web")
-	t.must(t.mount(pod))
+	pod := t.started(secretsPod("web"))
 	final := false
 	for _, version := range []string{"v2", "v3"} {
 		t.cue(fail(publish, codes.Internal, "the secret store is sealed"))
@@ -100,9 +99,9 @@ func refreshFailsOnce(t *trial) Outcome {
 		final = final || caller.Final(err)
 		t.cue()
 		t.setContent(version)
-		t.must(t.mount(pod))
-		t.expect(t.read(pod, driver.ContentFile) == version, "the next refresh did not reach the pod")
-		t.expect(len(t.calls(unpublish)) == 0, "the running pod's volume was unpublished")
+		must.Do(t.mount(pod))
+		must.Be(t.read(pod, driver.ContentFile) == version, "the next refresh did not reach the pod")
+		must.Be(len(t.calls(unpublish)) == 0, "the running pod's volume was unpublished")
 		if version == "v2" {
 			t.restartBroker("")
 		}
@@ -115,7 +114,7 @@ func refreshFailsOnce(t *trial) Outcome {
 	if caller.Final(err) && errors.Is(deleted, caller.ErrTerminating) {
 		return harm("pod stays Terminating")
 	}
-	t.expect(!final && deleted == nil, "a refresh got a final code: %t; deleting the pod gave %v", final, deleted)
+	must.Be(!final && deleted == nil, "a refresh got a final code: %t; deleting the pod gave %v", final, deleted)
 	return cure("refreshes go on; pod ends")
 }
 
@@ -125,16 +124,16 @@ func refreshesCostCalls(t *trial) Outcome {
 	pod := secretsPod("web")
 	pod.Tokens = `{"vault":{"token":"first"}}`
 	for range 1 + refreshes {
-		t.must(t.mount(pod))
+		must.Do(t.mount(pod))
 	}
 	sent := len(t.calls(publish)) - 1
 	pod.Tokens = `{"vault":{"token":"second"}}`
-	t.must(t.mount(pod))
-	t.expect(t.read(pod, driver.TokensFile) == pod.Tokens, "the new token did not reach the pod")
+	must.Do(t.mount(pod))
+	must.Be(t.read(pod, driver.TokensFile) == pod.Tokens, "the new token did not reach the pod")
 	if sent == refreshes {
 		return harm("%d repeats cost %d calls", refreshes, sent)
 	}
-	t.expect(sent == 0, "%d of %d unchanged repeats reached the driver", sent, refreshes)
+	must.Be(sent == 0, "%d of %d unchanged repeats reached the driver", sent, refreshes)
 	return cure("%d calls; new token passes", sent)
 }
 
@@ -142,7 +141,7 @@ func refreshesStarvePods(t *trial) Outcome {
 	const refreshes = 10
 	volume := t.volume("shared", caller.Volume{Mode: caller.ReadWriteMany})
 	running, newcomer := caller.Pod{Name: "running", Volume: volume}, caller.Pod{Name: "newcomer", Volume: volume}
-	t.must(t.mount(running))
+	must.Do(t.mount(running))
 	t.cue(fail(publish, codes.Unavailable, "the token service is down"))
 	failed := 0
 	for range refreshes {
@@ -154,21 +153,11 @@ func refreshesStarvePods(t *trial) Outcome {
 	if failed == refreshes {
 		return harm("new pods wait %s a try", backoff)
 	}
-	t.expect(failed == 0 && len(t.calls(publish)) == 1+refreshes, "%d of %d refreshes failed, in %d calls", failed, refreshes, len(t.calls(publish))-1)
-	t.expect(t.counted(refreshes), "no metric counts the %d hidden failures", refreshes)
-	t.expect(t.mount(newcomer) != nil, "a first publish that failed got OK")
+	must.Be(failed == 0 && len(t.calls(publish)) == 1+refreshes, "%d of %d refreshes failed, in %d calls", failed, refreshes, len(t.calls(publish))-1)
+	counted := regexp.MustCompile(fmt.Sprintf(`(?m)^csiward_hidden_errors_total\{.* %d$`, refreshes))
+	must.Be(counted.MatchString(must.Get(t.broker.Metrics(t.ctx))), "no metric counts the %d hidden failures", refreshes)
+	must.Be(t.mount(newcomer) != nil, "a first publish that failed got OK")
 	t.restartBroker("{onFailure: succeed, maxStale: 1ms}")
 	t.expectCode(t.mount(running), codes.Unavailable, "a refresh past maxStale")
 	return cure("stays OK; new pods wait %s", backoff)
-}
-
-// counted reports whether the broker has counted n errors that callers heard as OK.
-func (t *trial) counted(n int) bool {
-	metrics := checked(t.broker.Metrics(t.ctx))
-	for line := range strings.Lines(metrics) {
-		if strings.HasPrefix(line, "csiward_hidden_errors_total{") && strings.HasSuffix(line, " "+strconv.Itoa(n)+"\n") {
-			return true
-		}
-	}
-	return false
 }

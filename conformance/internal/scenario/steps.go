@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"time"
 
+	"golang.org/x/sys/unix"
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 
@@ -20,6 +21,7 @@ import (
 	"github.com/csiward/csiward/conformance/internal/driver"
 	"github.com/csiward/csiward/conformance/internal/harness"
 	"github.com/csiward/csiward/conformance/internal/mounts"
+	"github.com/csiward/csiward/conformance/internal/must"
 	"github.com/csiward/csiward/internal/wait"
 )
 
@@ -39,18 +41,36 @@ const (
 	callerDeadline = 200 * time.Millisecond
 )
 
-func (t *trial) cue(cues ...cue.Cue) { t.must(t.driver.Cue(t.ctx, cues...)) }
+func (t *trial) cue(cues ...cue.Cue) { must.Do(t.driver.Cue(t.ctx, cues...)) }
 
 func fail(method string, code codes.Code, message string) cue.Cue {
 	return cue.Cue{Fault: cue.Fail, Method: method, Code: cue.Code(code), Message: message}
 }
 
 func (t *trial) calls(method string) calllog.Calls {
-	return checked(t.rig.Calls()).To(method)
+	return must.Get(t.rig.Calls()).To(method)
 }
 
 func (t *trial) volume(claim string, wanted caller.Volume) caller.Volume {
-	return checked(t.provisioner.Create(t.ctx, claim, wanted))
+	return must.Get(t.provisioner.Create(t.ctx, claim, wanted))
+}
+
+// attached returns a new volume that is attached to the node.
+func (t *trial) attached(claim, node string) caller.Volume {
+	volume := t.volume(claim, caller.Volume{})
+	must.Do(t.attacher.Attach(t.ctx, volume, node))
+	return volume
+}
+
+// pod returns a pod with a new volume. It is not started yet.
+func (t *trial) pod(name, claim string, wanted caller.Volume) caller.Pod {
+	return caller.Pod{Name: name, Volume: t.volume(claim, wanted)}
+}
+
+// started returns the pod once it runs.
+func (t *trial) started(pod caller.Pod) caller.Pod {
+	must.Do(t.mount(pod))
+	return pod
 }
 
 // secretsPod returns a pod whose inline volume is filled with the backend's content.
@@ -61,41 +81,38 @@ func secretsPod(name string) caller.Pod {
 func filled() map[string]string { return map[string]string{driver.FillKey: "true"} }
 
 func (t *trial) setContent(content string) {
-	t.must(os.WriteFile(t.rig.Backend.Content(), []byte(content), 0o600))
+	must.Do(os.WriteFile(t.rig.Backend.Content(), []byte(content), 0o600))
 }
 
 // read returns a file of the pod's volume, or "" if there is none.
 func (t *trial) read(pod caller.Pod, name string) string {
 	text, err := os.ReadFile(filepath.Join(t.kubelet.Target(pod), name))
 	if !errors.Is(err, os.ErrNotExist) {
-		t.must(err)
+		must.Do(err)
 	}
 	return string(text)
 }
 
 func (t *trial) write(pod caller.Pod, name string) syscall.Errno {
-	return checked(t.rig.Write(t.ctx, filepath.Join(t.kubelet.Target(pod), name)))
+	return must.Get(t.rig.Write(t.ctx, filepath.Join(t.kubelet.Target(pod), name)))
 }
 
 func (t *trial) mounted(path string) bool {
-	return checked(mounts.At(path))
+	return must.Get(mounts.At(path))
+}
+
+// size returns the bytes of the pod's filesystem.
+func (t *trial) size(pod caller.Pod) int64 {
+	var fs unix.Statfs_t
+	must.Do(unix.Statfs(t.kubelet.Target(pod), &fs))
+	return int64(fs.Blocks) * fs.Frsize //nolint:gosec // far below 2^63
 }
 
 func (t *trial) mount(pod caller.Pod) error { return t.kubelet.Mount(t.ctx, pod) }
 
-// deleteGetsStuck deletes the pod, and reports whether it stays Terminating with its mount leaked.
-func (t *trial) deleteGetsStuck(pod caller.Pod) bool {
-	err := t.kubelet.Delete(t.ctx, pod)
-	if errors.Is(err, caller.ErrTerminating) && t.mounted(t.kubelet.Target(pod)) {
-		return true
-	}
-	t.must(err)
-	return false
-}
-
 // editBackend changes the backend behind the driver's back.
 func (t *trial) editBackend(change func(*backend.State)) {
-	t.must(t.rig.Backend.Update(func(state *backend.State) error {
+	must.Do(t.rig.Backend.Update(func(state *backend.State) error {
 		change(state)
 		return nil
 	}))
@@ -106,7 +123,7 @@ func (t *trial) addNode(id string, slots int) {
 }
 
 func (t *trial) state() *backend.State {
-	return checked(t.rig.Backend.Read())
+	return must.Get(t.rig.Backend.Read())
 }
 
 func (t *trial) attachedTo(volume caller.Volume) []string {
@@ -115,16 +132,16 @@ func (t *trial) attachedTo(volume caller.Volume) []string {
 
 func (t *trial) expectAttached(volume caller.Volume, nodes ...string) {
 	actual := t.attachedTo(volume)
-	t.expect(slices.Equal(actual, nodes), "%s is attached to %v, not %v", volume.ID, actual, nodes)
+	must.Be(slices.Equal(actual, nodes), "%s is attached to %v, not %v", volume.ID, actual, nodes)
 }
 
 func (t *trial) expectCode(err error, code codes.Code, what string) {
-	t.expect(status.Code(err) == code, "%s got %s, not %s: %v", what, status.Code(err), code, err)
+	must.Be(status.Code(err) == code, "%s got %s, not %s: %v", what, status.Code(err), code, err)
 }
 
 // running returns the broker's unfinished calls of a method.
 func (t *trial) running(method string) []harness.Running {
-	running := checked(t.broker.Running(t.ctx))
+	running := must.Get(t.broker.Running(t.ctx))
 	return slices.DeleteFunc(running, func(r harness.Running) bool { return r.Method != method })
 }
 
@@ -147,7 +164,7 @@ func (t *trial) withCallerDeadline(call func(context.Context) error) error {
 func (t *trial) cutOff(method string, call func(context.Context) error) {
 	t.wait("the driver to get "+method, func() bool {
 		err := t.withCallerDeadline(call)
-		t.expect(err != nil && !caller.Final(err), "%s was not cut off: %v", method, err)
+		must.Be(err != nil && !caller.Final(err), "%s was not cut off: %v", method, err)
 		return len(t.calls(method)) > 0
 	})
 }
@@ -174,13 +191,15 @@ func (p *pending) result() error {
 	return p.err
 }
 
-func failures(calls []*pending) (failed int) {
+func (p *pending) failed() bool { return p.result() != nil }
+
+func count(calls []*pending, is func(*pending) bool) (n int) {
 	for _, call := range calls {
-		if call.result() != nil {
-			failed++
+		if is(call) {
+			n++
 		}
 	}
-	return failed
+	return n
 }
 
 // unfinished counts the calls that are running at the broker or, without one, at the driver.
@@ -189,19 +208,4 @@ func (t *trial) unfinished(method string) int {
 		return len(t.running(method))
 	}
 	return len(t.calls(method).Where(calllog.Call.Running))
-}
-
-// restartDriver starts the driver's container again.
-func (t *trial) restartDriver() {
-	t.driver.Kill()
-	t.driver = t.startDriver(harness.DriverSpec{})
-}
-
-func returned(calls []*pending) (n int) {
-	for _, call := range calls {
-		if call.done() {
-			n++
-		}
-	}
-	return n
 }
