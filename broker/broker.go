@@ -16,7 +16,6 @@ import (
 	"github.com/csiward/csiward/broker/internal/config/profile"
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 	"github.com/csiward/csiward/broker/internal/fleet"
-	"github.com/csiward/csiward/broker/internal/modules"
 	"github.com/csiward/csiward/broker/internal/node/prober"
 	"github.com/csiward/csiward/broker/internal/ops/admin"
 	"github.com/csiward/csiward/broker/internal/ops/report"
@@ -71,13 +70,7 @@ func Validate(ctx context.Context, c Config, log *slog.Logger) report.Validation
 }
 
 // Schema returns the JSON Schema of the config file.
-func Schema() ([]byte, error) {
-	manifests, err := modules.Manifests()
-	if err != nil {
-		return nil, err
-	}
-	return config.Schema(manifests)
-}
+func Schema() ([]byte, error) { return config.Schema(config.Manifests()) }
 
 // ListProfiles reports the profiles, and the drivers that they are for. With a config file, its own are among them.
 func ListProfiles(configFile string) (Report, error) {
@@ -112,7 +105,7 @@ func findProfile(configFile, name string) (*profile.Profile, error) {
 	switch {
 	case listed >= 0:
 		return all[listed], nil
-	case profile.IsFile(name) || strings.Contains(name, "/"):
+	case yamldoc.IsFile(name) || strings.Contains(name, "/"):
 		return config.ReadProfile(name)
 	case strings.EqualFold(name, profile.Auto):
 		return nil, errors.New("auto stands for the running driver's profile, which csiward status names; give that name, or the driver's")

@@ -81,7 +81,7 @@ func loadBuiltins(t *testing.T, text string) error {
 		own := []byte(text)
 		text, profile = "profiles: [own.yaml]", func(string) ([]byte, error) { return own, nil }
 	}
-	c, err := config.ParseWith(profile, "config.yaml", []byte(text), flags, policies.Names())
+	c, err := config.ParseWith(profile, "config.yaml", []byte(text), flags)
 	if err != nil {
 		return err
 	}

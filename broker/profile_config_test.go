@@ -10,7 +10,6 @@ import (
 	"google.golang.org/grpc/codes"
 
 	"github.com/csiward/csiward/broker/internal/config"
-	"github.com/csiward/csiward/policies"
 )
 
 const (
@@ -79,7 +78,7 @@ func TestMistakesInAProfilesEntry(t *testing.T) {
 		"{profile: auto}, {profile: generic}":      "policies[1].profile: a driver takes one profile",
 		"]\nprofile: auto\nx-: [":                  "move it into an entry of policies",
 	} {
-		_, err := config.Parse("config.yaml", []byte("policies: ["+entries+"]"), config.Flags{Endpoint: "/a", CSIAddress: "/b"}, policies.Names())
+		_, err := config.Parse("config.yaml", []byte("policies: ["+entries+"]"), config.Flags{Endpoint: "/a", CSIAddress: "/b"})
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want %s", entries, err, want)
 		}

@@ -12,7 +12,6 @@ import (
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/modules"
 	"github.com/csiward/csiward/broker/internal/serve"
-	"github.com/csiward/csiward/policies"
 )
 
 // inForce describes the first policy, which is the config's own.
@@ -107,7 +106,7 @@ func TestTheModeIsInheritedBeforeTheDriverAnswersWhereTheConfigTells(t *testing.
 		"drivers: [{name: " + ebs + ", policies: [{profile: auto, mode: off}, health, hold, limits]}]": {config.Off, config.Off, config.Enforce},
 		"policies: [{profile: auto, enforceOn: {nodes: other}}, health, hold, limits]":                 {config.Enforce, config.Observe, config.Enforce},
 	} {
-		c, err := config.Parse("config.yaml", []byte(text), config.Flags{Endpoint: "/a", CSIAddress: "/b"}, policies.Names())
+		c, err := config.Parse("config.yaml", []byte(text), config.Flags{Endpoint: "/a", CSIAddress: "/b"})
 		must(t, err)
 		var got []config.Mode
 		for _, p := range c.Drivers[0].Policies {

@@ -28,7 +28,7 @@ var update = flag.Bool("update", false, "rewrite the table of profiles in docs/d
 func resolved(t *testing.T, text, driver string, seesMounts bool) *modules.Driver {
 	t.Helper()
 	flags := config.Flags{Endpoint: "/example/front.sock", CSIAddress: "/example/driver.sock", SeesMounts: seesMounts}
-	c, err := config.Parse("config.yaml", []byte(text), flags, policies.Names())
+	c, err := config.Parse("config.yaml", []byte(text), flags)
 	must(t, err)
 	loaded := modules.NewPool("", slog.New(slog.DiscardHandler)).Load(t.Context(), c, modules.Options{NodeName: "node"})
 	d := loaded[0].Resolve(t.Context(), driver, "node")

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 // value is a kind of value: how the parser reads it, and how the schema
@@ -47,18 +48,14 @@ func (k key) notEmpty() key {
 func (k key) onlyWith(names ...string) key { k.needs = names; return k }
 
 func names(keys []key) []string {
-	names := make([]string, len(keys))
-	for i, k := range keys {
-		names[i] = k.name
-	}
-	return names
+	return slice.Map(keys, func(k key) string { return k.name })
 }
 
 // fields holds a mapping's entries under their declared names.
 type fields map[string]*yamldoc.Node
 
 func (f fields) set(names ...string) []string {
-	return slices.DeleteFunc(slices.Clone(names), func(name string) bool { return !f[name].IsSet() })
+	return slice.Filter(names, func(name string) bool { return f[name].IsSet() })
 }
 
 // fill reads a flag in place of a key that the file leaves out.
@@ -105,15 +102,7 @@ func object[T any](r reader, keys func(*T) []key) value[T] {
 
 // listOf is a list, or a single value that stands for a list of one.
 func listOf[T any](item value[T]) value[[]T] {
-	return value[[]T]{listSchema(item.schema), func(n *yamldoc.Node) ([]T, bool) {
-		var values []T
-		for _, entry := range n.Items() {
-			if read, ok := item.read(entry); ok {
-				values = append(values, read)
-			}
-		}
-		return values, true
-	}}
+	return value[[]T]{listSchema(item.schema), func(n *yamldoc.Node) ([]T, bool) { return yamldoc.Each(n, item.read), true }}
 }
 
 // mapOf is a mapping whose keys are the user's own.

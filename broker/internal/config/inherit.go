@@ -6,6 +6,7 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/config/profile"
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 // Heir is a policy of the config that replaces one of a profile's, with what it has taken over.
@@ -20,11 +21,8 @@ type Heir struct {
 func (p *Policy) gives(key string) bool { return p.node.Get(key).IsSet() }
 
 func (p *Policy) replaces(from *profile.Profile) (replaced profile.Policy, ok bool) {
-	all := from.PoliciesHere()
-	if i := slices.IndexFunc(all, func(other profile.Policy) bool { return other.Name == p.Name }); i >= 0 {
-		return all[i], true
-	}
-	return replaced, false
+	replaced = slice.Find(from.PoliciesHere(), func(other profile.Policy) bool { return other.Name == p.Name })
+	return replaced, replaced.Name != ""
 }
 
 // evicts reports whether the policy inherits under any profile: where a canary

@@ -63,7 +63,7 @@ func (r reader) policyKeys(p *Policy) []key {
 	skip := convert(choice("value", "reject", "skip"), func(word string) bool { return word == "skip" })
 	return []key{
 		declare("name", &p.Name, policyName(), "The name in logs, metrics and commands. Default: that of the built-in or of the module's file."),
-		declare("use", &p.Use, r.builtin(), "A built-in policy."),
+		declare("use", &p.Use, builtin(), "A built-in policy."),
 		declare("wasm", &p.Wasm, r.wasm(), "A Wasm module (.wasm or .wasm.gz), relative to this file; or oci://REPOSITORY@sha256:DIGEST."),
 		declare("exec", &p.Exec, pathFrom(r.dir), "A go-plugin program, relative to this file. It is not sandboxed."),
 		declare("rules", &p.Rules, r.rules(), "Rules in CEL, each with its methods, a condition and actions.").notEmpty(),
@@ -115,7 +115,7 @@ func (r reader) unknownKey(entry *yamldoc.Node, valid []string) {
 	case !near && slices.Contains(valid, "settings"):
 		entry.Problem("%s, or indent it under settings", yamldoc.Unknown("unknown key", word, valid))
 	default:
-		entry.Problem("%s", yamldoc.Unknown("unknown key", word, valid))
+		entry.UnknownKey(valid)
 	}
 }
 

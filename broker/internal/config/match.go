@@ -5,10 +5,12 @@ import (
 	"strings"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/grpc"
 
 	"github.com/csiward/csiward/broker/internal/config/wildcard"
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/internal/slice"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -34,18 +36,19 @@ func expanded(noun string, valid []string, hint func(pattern string) string) val
 		}
 		return nil, false
 	}}
-	return convert(listOf(item), func(lists [][]string) []string { return distinct(slices.Concat(lists...)) })
+	return convert(listOf(item), func(lists [][]string) []string { return slice.Distinct(slices.Concat(lists...)) })
 }
 
 func matching(pattern string, words []string) []string {
 	pattern = yamldoc.Fold(pattern)
-	return slices.DeleteFunc(slices.Clone(words), func(word string) bool { return !wildcard.Match(pattern, yamldoc.Fold(word)) })
+	return slice.Filter(words, func(word string) bool { return wildcard.Match(pattern, yamldoc.Fold(word)) })
 }
 
 func methods() value[[]string] { return expanded("method", method.Names(), methodHint) }
 
 func methodHint(pattern string) string {
-	if len(matching(pattern, streams())) > 0 {
+	streams := slice.Map(csi.SnapshotMetadata_ServiceDesc.Streams, func(s grpc.StreamDesc) string { return s.StreamName })
+	if len(matching(pattern, streams)) > 0 {
 		return "is a stream, and streams have no events: they always pass unchanged; remove it"
 	}
 	if m := method.Find("/" + strings.TrimPrefix(pattern, "/")); m != nil {
@@ -54,31 +57,13 @@ func methodHint(pattern string) string {
 	return ""
 }
 
-func streams() []string {
-	var names []string
-	services := (*csi.ProbeRequest)(nil).ProtoReflect().Descriptor().ParentFile().Services()
-	for i := range services.Len() {
-		rpcs := services.Get(i).Methods()
-		for j := range rpcs.Len() {
-			if name := string(rpcs.Get(j).Name()); method.Find(name) == nil {
-				names = append(names, name)
-			}
-		}
-	}
-	return names
-}
-
 func accessModes() value[[]policy.AccessMode] {
 	var valid []string
 	for mode := policy.AccessMode_SINGLE_NODE_WRITER; policy.AccessMode_name[int32(mode)] != ""; mode++ {
 		valid = append(valid, mode.String())
 	}
 	return convert(expanded("access mode", valid, accessModeHint), func(words []string) []policy.AccessMode {
-		var modes []policy.AccessMode
-		for _, word := range words {
-			modes = append(modes, policy.AccessMode(policy.AccessMode_value[word]))
-		}
-		return modes
+		return slice.Map(words, func(word string) policy.AccessMode { return policy.AccessMode(policy.AccessMode_value[word]) })
 	})
 }
 

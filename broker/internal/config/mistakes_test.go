@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"github.com/csiward/csiward/broker/internal/config"
-	"github.com/csiward/csiward/policies"
 )
 
 // mistake is one change to the full config, and a part of its one problem.
@@ -145,7 +144,7 @@ func TestTooManySockets(t *testing.T) {
 }
 
 func TestFlagProblemsNameTheFlag(t *testing.T) {
-	_, err := config.FromFlags(config.Flags{CSIAddress: "tcp://a:1", Policies: []string{"rolback"}, HTTPEndpoint: "x"}, policies.Names())
+	_, err := config.FromFlags(config.Flags{CSIAddress: "tcp://a:1", Policies: []string{"rolback"}, HTTPEndpoint: "x"})
 	wantProblems(t, err, `--http-endpoint: "x" is not`, `--csi-address: "tcp://a:1" is not`,
 		`--policy rolback: unknown built-in "rolback"; did you mean "rollback"?`, "--endpoint: is missing")
 }

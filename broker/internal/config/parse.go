@@ -1,7 +1,6 @@
 package config
 
 import (
-	"errors"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -9,6 +8,7 @@ import (
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 const (
@@ -37,12 +37,12 @@ func Read(path string) ([]byte, error) { return yamldoc.ReadFile(path) }
 // The error is [Problems]. Whenever the YAML could be parsed, a Config is
 // returned beside it with the policies that are fit to load, so that their own
 // problems can be reported in the same pass. That Config must not be served.
-func Parse(path string, data []byte, f Flags, builtins []string) (*Config, error) {
-	return ParseWith(Read, path, data, f, builtins)
+func Parse(path string, data []byte, f Flags) (*Config, error) {
+	return ParseWith(Read, path, data, f)
 }
 
 // ParseWith is [Parse] that gets the profile files from read.
-func ParseWith(read func(path string) ([]byte, error), path string, data []byte, f Flags, builtins []string) (*Config, error) {
+func ParseWith(read func(path string) ([]byte, error), path string, data []byte, f Flags) (*Config, error) {
 	doc := yamldoc.Parse(path, data)
 	if doc.Root == nil {
 		return nil, doc.Err()
@@ -51,13 +51,13 @@ func ParseWith(read func(path string) ([]byte, error), path string, data []byte,
 		// A file that is caught while being written must not drop every policy.
 		doc.Root.Problem("the file is empty; write policies: [] to run without policies")
 	}
-	r := reader{doc: doc, dir: filepath.Dir(path), flags: f, builtins: builtins, own: &ownProfiles{read: read}}
+	r := reader{doc: doc, dir: filepath.Dir(path), flags: f, own: &ownProfiles{read: read}}
 	return r.config(), r.err()
 }
 
 // FromFlags is [Parse] without a file.
-func FromFlags(f Flags, builtins []string) (*Config, error) {
-	r := reader{doc: &yamldoc.Doc{}, flags: f, builtins: builtins, own: &ownProfiles{}}
+func FromFlags(f Flags) (*Config, error) {
+	r := reader{doc: &yamldoc.Doc{}, flags: f, own: &ownProfiles{}}
 	return r.config(), r.err()
 }
 
@@ -93,21 +93,14 @@ func topLevelLine(text, key string) string {
 type reader struct {
 	doc *yamldoc.Doc
 	// dir is the file's folder.
-	dir      string
-	flags    Flags
-	builtins []string
-	homes    map[string]string
-	own      *ownProfiles
+	dir   string
+	flags Flags
+	homes map[string]string
+	own   *ownProfiles
 }
 
 // err returns the problems of the file, and then those of its profiles.
-func (r reader) err() error {
-	problems, _ := errors.AsType[Problems](r.doc.Err())
-	if problems = append(problems, r.own.problems...); len(problems) > 0 {
-		return problems
-	}
-	return nil
-}
+func (r reader) err() error { return append(r.doc.Problems(), r.own.problems...).Err() }
 
 // fileEntry is the file as it was written.
 type fileEntry struct {
@@ -156,8 +149,7 @@ func (r reader) config() *Config {
 		file.Drivers = append(file.Drivers, d.finish())
 	}
 	if len(file.ProfileFiles) > 0 && !slices.ContainsFunc(file.Drivers, func(d Driver) bool { return d.Profile != nil }) {
-		list := Policy{node: found[profilesKey]}
-		file.Warnings = append(file.Warnings, list.Problem(nil, "no entry uses these, so they bring no policies; add - profile: auto under policies", "", nil))
+		file.Warnings = append(file.Warnings, found[profilesKey].Locate(nil, "no entry uses these, so they bring no policies; add - profile: auto under policies"))
 	}
 	checkEndpoints(file.drivers, file.StateDir)
 	return &file.Config
@@ -206,9 +198,7 @@ func (r reader) requireAddresses(d driverEntry, only bool) {
 
 func (d driverEntry) finish() Driver {
 	d.Listen, d.Policies, d.Profile = d.listen.path, d.entries.policies, d.entries.profile
-	for _, instance := range d.instances {
-		d.Instances = append(d.Instances, instance.path)
-	}
+	d.Instances = slice.Map(d.instances, func(instance endpoint) string { return instance.path })
 	// The instance package would read zero as its default.
 	d.WaitForDriver = max(d.WaitForDriver, time.Nanosecond)
 	d.inheritModes()

@@ -14,8 +14,8 @@ import (
 	"github.com/google/go-cmp/cmp/cmpopts"
 
 	"github.com/csiward/csiward/broker/internal/config"
+	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 	"github.com/csiward/csiward/plugins/policy"
-	"github.com/csiward/csiward/policies"
 )
 
 const file = "/etc/ward/c.yaml"
@@ -25,7 +25,7 @@ func addresses() config.Flags {
 }
 
 func parse(text string, f config.Flags) (*config.Config, error) {
-	return config.Parse(file, []byte(text), f, policies.Names())
+	return config.Parse(file, []byte(text), f)
 }
 
 func mustParse(t *testing.T, text string, f config.Flags) *config.Config {
@@ -123,7 +123,7 @@ func TestFlagsFillInWhatTheFileLeavesOut(t *testing.T) {
 			Policies: []config.Policy{{Name: "retry", Use: "retry", Mode: config.Enforce}},
 		}}}
 	}
-	alone, err := config.FromFlags(flags, policies.Names())
+	alone, err := config.FromFlags(flags)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -166,7 +166,7 @@ func TestRelativePaths(t *testing.T) {
 	dir := t.TempDir()
 	t.Chdir(dir)
 	const text = "stateDir: state\ndrivers: [{listen: 'unix:a', instances: b, policies: [{wasm: m.wasm}]}]"
-	c, err := config.Parse("conf/c.yaml", []byte(text), config.Flags{}, nil)
+	c, err := config.Parse("conf/c.yaml", []byte(text), config.Flags{})
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -180,7 +180,7 @@ func TestASymlinkDoesNotHideALoop(t *testing.T) {
 	if err := os.Symlink(".", filepath.Join(dir, "l")); err != nil {
 		t.Fatal(err)
 	}
-	_, err := config.FromFlags(config.Flags{Endpoint: dir + "/new/s", CSIAddress: dir + "/l/new/s"}, nil)
+	_, err := config.FromFlags(config.Flags{Endpoint: dir + "/new/s", CSIAddress: dir + "/l/new/s"})
 	wantProblems(t, err, "is both listen and an instance (see --endpoint)")
 }
 
@@ -216,15 +216,15 @@ func TestABadFileKeepsThePoliciesFitToLoad(t *testing.T) {
 
 func TestPolicyProblem(t *testing.T) {
 	retry := mustParse(t, edited(t, "", ""), config.Flags{}).Drivers[0].Policies[0]
-	equal(t, retry.Problem([]string{"settings", "codes", "1"}, "unknown code", "NotFund", []string{"ABORTED", "NOT_FOUND"}), config.Problem{
+	equal(t, retry.Problem(yamldoc.Explain("unknown code", "NotFund", []string{"ABORTED", "NOT_FOUND"}), "settings", "codes", "1"), config.Problem{
 		File: file, Line: 18, Key: "drivers[0].policies[0].settings.codes[1]", Message: `unknown code "NotFund"; did you mean "NOT_FOUND"?`,
 	})
-	equal(t, retry.Problem([]string{"grants"}, "m", "", nil).String(), file+":17: drivers[0].policies[0].grants: m")
+	equal(t, retry.Problem("m", "grants").String(), file+":17: drivers[0].policies[0].grants: m")
 
 	flags := addresses()
 	flags.Policies = []string{"errors"}
-	equal(t, mustParse(t, "version: 1", flags).Drivers[0].Policies[0].Problem([]string{"settings"}, "m", "", nil).String(), "--policy errors: settings: m")
-	equal(t, (&config.Policy{Name: "p"}).Problem(nil, "two\nlines", "", nil).String(), `policy p: two\nlines`)
+	equal(t, mustParse(t, "version: 1", flags).Drivers[0].Policies[0].Problem("m", "settings").String(), "--policy errors: settings: m")
+	equal(t, (&config.Policy{Name: "p"}).Problem("two\nlines").String(), `policy p: two\nlines`)
 }
 
 func TestModeOn(t *testing.T) {

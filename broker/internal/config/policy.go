@@ -14,7 +14,9 @@ import (
 	"github.com/csiward/csiward/broker/internal/config/wildcard"
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 	"github.com/csiward/csiward/broker/internal/registry"
+	"github.com/csiward/csiward/internal/slice"
 	"github.com/csiward/csiward/plugins/policy"
+	"github.com/csiward/csiward/policies"
 )
 
 var (
@@ -25,12 +27,8 @@ var (
 )
 
 // Problem locates a mistake that was found on loading the policy. Path leads
-// from its entry to the key, such as settings, rules, 0, to. For a misspelling,
-// word is what was written and valid what is allowed.
-func (p *Policy) Problem(path []string, message, word string, valid []string) Problem {
-	if word != "" || len(valid) > 0 {
-		message = yamldoc.Unknown(message, word, valid)
-	}
+// from its entry to the key, such as settings, rules, 0, to.
+func (p *Policy) Problem(message string, path ...string) Problem {
 	n := p.node
 	if n == nil {
 		n = new(yamldoc.Doc).Flag("policy "+p.Name, "")
@@ -63,20 +61,14 @@ func (e *EnforceOn) includes(nodeName string) bool {
 func (r reader) policies(entries []*yamldoc.Node) []Policy {
 	var p Policy
 	keys := r.policyKeys(&p)
-	all, fit := make([]Policy, len(entries)), make([]bool, len(entries))
+	all, fit := make([]Policy, len(entries)), map[*yamldoc.Node]bool{}
 	for i, n := range entries {
 		p = Policy{Mode: Enforce, node: n}
-		fit[i] = r.readPolicy(&p, keys)
+		fit[n] = r.readPolicy(&p, keys)
 		all[i] = p
 	}
 	nameAll(all)
-	var policies []Policy
-	for i := range all {
-		if fit[i] {
-			policies = append(policies, all[i])
-		}
-	}
-	return policies
+	return slice.Filter(all, func(p Policy) bool { return fit[p.node] })
 }
 
 // readPolicy reports whether p is fit to load: loading it is safe, and would
@@ -84,7 +76,7 @@ func (r reader) policies(entries []*yamldoc.Node) []Policy {
 func (r reader) readPolicy(p *Policy, keys []key) (fit bool) {
 	n, before := p.node, r.doc.Count()
 	if n.IsScalar() {
-		p.Use, fit = r.builtin().read(n)
+		p.Use, fit = builtin().read(n)
 		return fit
 	}
 	found := readKeys(n, keys, r.unknownKey)
@@ -162,8 +154,8 @@ func policyName() value[string] {
 	})
 }
 
-func (r reader) builtin() value[string] {
-	v := choice("built-in", r.builtins...)
+func builtin() value[string] {
+	v := choice("built-in", policies.Names()...)
 	return value[string]{v.schema, func(n *yamldoc.Node) (string, bool) {
 		if n.IsScalar() {
 			if text, _ := n.Text(); strings.Contains(text, "/") || strings.Contains(text, ".wasm") {
@@ -229,16 +221,5 @@ func GrantName(grant policy.Grant) string {
 }
 
 func grants() value[[]policy.Grant] {
-	return convert(listOf(convert(choice("grant", GrantNames()...), GrantNamed)), distinct)
-}
-
-// distinct drops repeats, and keeps the order.
-func distinct[T comparable](values []T) []T {
-	var kept []T
-	for _, v := range values {
-		if !slices.Contains(kept, v) {
-			kept = append(kept, v)
-		}
-	}
-	return kept
+	return convert(listOf(convert(choice("grant", GrantNames()...), GrantNamed)), slice.Distinct)
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/config/profile"
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/internal/slice"
 	"github.com/csiward/csiward/plugins/policy"
 	"github.com/csiward/csiward/policies"
 )
@@ -24,9 +25,9 @@ type profileReader struct {
 
 // parseProfile reads the file at path, whose bytes are data. The profile is never nil. The built-ins
 // are asked about their settings only for an operator's own: the tests do that for the shipped ones.
-func parseProfile(path string, data []byte, own bool) (*profile.Profile, error) {
+func parseProfile(path string, data []byte, own bool) (*profile.Profile, Problems) {
 	doc := yamldoc.Parse(path, data)
-	r := profileReader{reader{doc: doc, builtins: policies.Names()}, &profile.Profile{Name: profileNameOf(path)}, map[string]*yamldoc.Node{}}
+	r := profileReader{reader{doc: doc}, &profile.Profile{Name: profileNameOf(path)}, map[string]*yamldoc.Node{}}
 	if own {
 		r.File = path
 	}
@@ -41,7 +42,7 @@ func parseProfile(path string, data []byte, own bool) (*profile.Profile, error) 
 	default:
 		readKeys(root, r.keys(), r.unknownKey)
 	}
-	return r.Profile, doc.Err()
+	return r.Profile, doc.Problems()
 }
 
 // looksLikeConfig knows what profile show prints. A config that lists profiles gets other advice.
@@ -108,7 +109,7 @@ func (r profileReader) part(methods ...string) value[[]profile.Policy] {
 	return bounded(value[profile.Policy]{read: func(n *yamldoc.Node) (profile.Policy, bool) {
 		p, before := profile.Policy{Methods: methods}, r.doc.Count()
 		if n.IsScalar() {
-			p.Use, _ = r.builtin().read(n)
+			p.Use, _ = builtin().read(n)
 		} else {
 			r.readEntry(n, r.policyKeys(&p), "names no policy; add use, with a built-in")
 		}
@@ -142,11 +143,16 @@ func (r profileReader) policyKeys(p *profile.Policy) []key {
 		return profile.Settings(n.Flow()), len(n.Entries()) > 0
 	}}
 	return []key{
-		declare("use", &p.Use, r.builtin(), ""), declare("name", &p.Name, policyName(), ""),
+		declare("use", &p.Use, builtin(), ""), declare("name", &p.Name, policyName(), ""),
 		declare("settings", &p.Settings, flow, ""), declare("why", &p.Why, sentence(), ""),
 		declare("observe", &p.Observe, boolean(), "").notEmpty(), declare("needsMounts", &p.NeedsMounts, boolean(), ""),
 		declare("everywhere", &p.Everywhere, boolean(), ""),
 	}
+}
+
+// Manifests returns what each built-in says of itself with no settings.
+func Manifests() []*policy.Manifest {
+	return slice.Map(policies.Names(), func(name string) *policy.Manifest { return manifestOf(name, "", false) })
 }
 
 func manifestOf(use string, settings profile.Settings, seesMounts bool) *policy.Manifest {
@@ -157,7 +163,7 @@ func manifestOf(use string, settings profile.Settings, seesMounts bool) *policy.
 func checkBuiltin(n *yamldoc.Node, p *profile.Policy) {
 	m := manifestOf(p.Use, p.Settings, true)
 	for _, found := range m.GetProblems() {
-		n.Doc().Add((&Policy{node: n}).Problem(append([]string{"settings"}, found.GetPath()...), found.GetMessage(), found.GetWord(), found.GetValid()))
+		n.Doc().Add(n.Locate(append([]string{"settings"}, found.GetPath()...), yamldoc.Explain(found.GetMessage(), found.GetWord(), found.GetValid())))
 	}
 	if hooks := m.GetHooks(); len(m.GetProblems()) == 0 && len(hooks) > 0 && !slices.ContainsFunc(hooks, func(h *policy.Hook) bool {
 		_, overlap := narrow(h.GetMethods(), p.Methods)
@@ -177,7 +183,7 @@ func (r profileReader) harm(n *yamldoc.Node) (h profile.Harm, ok bool) {
 		return read, true
 	}})
 	r.readEntry(n, []key{
-		declare("use", &h.Use, r.builtin(), ""), declare("what", &h.What, sentence(), ""),
+		declare("use", &h.Use, builtin(), ""), declare("what", &h.What, sentence(), ""),
 		declare("with", &h.With, values, "").onlyWith("use"), declare("without", &h.Without, values, "").onlyWith("use"),
 		declare("why", &h.Why, sentence(), "It says what goes wrong.").require(),
 	}, "a harm has either use, with a built-in, or what, with a few words; keep one of them")
@@ -195,7 +201,7 @@ func checkHarm(entry *yamldoc.Node, settings []*policy.Setting, path string) {
 		case nested:
 			checkHarm(entry, s.GetFields(), rest)
 		case entry.IsScalar() && len(s.GetChoices()) > 0:
-			entry.Word("value", distinct(append(s.GetChoices(), profile.AnyValue))...)
+			entry.Word("value", slice.Distinct(append(s.GetChoices(), profile.AnyValue))...)
 		}
 		return
 	}

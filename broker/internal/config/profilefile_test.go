@@ -9,7 +9,6 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/config/profile"
-	"github.com/csiward/csiward/policies"
 )
 
 const acme = "title: Acme\ndrivers: [Acme.example]\n"
@@ -21,7 +20,7 @@ func withProfiles(text string, files map[string]string) (*config.Config, error) 
 			return []byte(content), nil
 		}
 		return nil, fs.ErrNotExist
-	}, file, []byte(text), addresses(), policies.Names())
+	}, file, []byte(text), addresses())
 }
 
 func brings(p *profile.Profile) (names []string) {

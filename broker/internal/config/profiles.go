@@ -9,6 +9,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/config/profile"
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 const profileKey = "profile"
@@ -30,14 +31,10 @@ type policyEntries struct {
 }
 
 func (r reader) profileKeys(p *Profile) []key {
-	keys := []key{declare(profileKey, &p.Name, r.profileName(),
-		"The policies that help the driver: auto (by the driver's name), a profile's or a driver's name, or generic.").notEmpty()}
-	for _, k := range r.policyKeys(&p.Entry) {
-		if k.name == "mode" || k.name == "enforceOn" || k.name == "match" {
-			keys = append(keys, k)
-		}
-	}
-	return keys
+	name := declare(profileKey, &p.Name, r.profileName(),
+		"The policies that help the driver: auto (by the driver's name), a profile's or a driver's name, or generic.").notEmpty()
+	shared := slice.Filter(r.policyKeys(&p.Entry), func(k key) bool { return k.name == "mode" || k.name == "enforceOn" || k.name == "match" })
+	return append([]key{name}, shared...)
 }
 
 // Profiles returns those that the driver can get.
@@ -53,7 +50,7 @@ func (r reader) profileName() value[string] {
 		if p := all.Find(strings.TrimSpace(name)); p != nil {
 			return p.Name, true
 		}
-		if profile.IsFile(name) {
+		if yamldoc.IsFile(name) {
 			n.Problem("%s is a file; list it under profiles, at the top level, and write profile: auto here", yamldoc.Quote(name))
 		} else if !r.own.incomplete {
 			n.Problem("%s", profile.Unknown(name, append(all.Names(), profile.Auto)))
@@ -120,10 +117,7 @@ func (r reader) addFlags(list *policyEntries) {
 			list.profile = &Profile{Name: name, Entry: Policy{Mode: Enforce, node: flag}}
 		}
 	}
-	var flags []*yamldoc.Node
-	for _, name := range r.flags.Policies {
-		flags = append(flags, r.doc.Flag("--policy "+name, name))
-	}
+	flags := slice.Map(r.flags.Policies, func(name string) *yamldoc.Node { return r.doc.Flag("--policy "+name, name) })
 	list.policies = append(list.policies, slices.DeleteFunc(r.policies(flags), func(flag Policy) bool {
 		return slices.ContainsFunc(list.policies, func(p Policy) bool { return p.Name == flag.Name || p.Use == flag.Use })
 	})...)
@@ -138,7 +132,7 @@ func (r reader) idleFlags(drivers []driverEntry) (warnings Problems) {
 	case len(drivers) > 1:
 		warnings = append(warnings, Problem{Key: "--profile", Message: several})
 	case entry != nil && entry.Entry.node.Line() > 0:
-		warnings = append(warnings, entry.Entry.Problem(nil, "--profile has no effect beside this entry; remove one of them", "", nil))
+		warnings = append(warnings, entry.Entry.Problem("--profile has no effect beside this entry; remove one of them"))
 	}
 	if len(r.flags.Policies) > 0 && len(drivers) > 1 {
 		warnings = append(warnings, Problem{Key: "--policy", Message: several})
@@ -230,8 +224,8 @@ func (d *Driver) Harms(driver string, policies []*Policy) (warnings Problems) {
 		case known == nil:
 			known = chosen
 		case chosen != known && chosen.Name != profile.Generic:
-			warnings = append(warnings, entry.Entry.Problem(nil, fmt.Sprintf(
-				"profile %s is for %s, but this driver is %s; write profile: auto", chosen.Name, chosen.Title, known.Title), "", nil))
+			warnings = append(warnings, entry.Entry.Problem(fmt.Sprintf(
+				"profile %s is for %s, but this driver is %s; write profile: auto", chosen.Name, chosen.Title, known.Title)))
 		}
 	}
 	if known == nil {
@@ -240,8 +234,8 @@ func (d *Driver) Harms(driver string, policies []*Policy) (warnings Problems) {
 	for _, p := range policies {
 		for _, harm := range known.Harms {
 			if harm.Applies(p.Use, p.SettingsJSON) {
-				warnings = append(warnings, p.Problem(nil, fmt.Sprintf(
-					"%s harms %s. %s See csiward profile show %s", harm.Subject(), known.Title, harm.Why, cmp.Or(known.File, known.Name)), "", nil))
+				warnings = append(warnings, p.Problem(fmt.Sprintf(
+					"%s harms %s. %s See csiward profile show %s", harm.Subject(), known.Title, harm.Why, cmp.Or(known.File, known.Name))))
 			}
 		}
 	}

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"errors"
 	"io/fs"
 	"path/filepath"
 	"slices"
@@ -25,9 +24,9 @@ var shippedFiles = sync.OnceValue(func() (all []*profile.Profile) {
 	names, _ := fs.Glob(profiles.Files(), "*.yaml")
 	for _, name := range names {
 		text, _ := fs.ReadFile(profiles.Files(), name)
-		p, err := parseProfile(name, text, false)
-		if err != nil {
-			panic(err) // The files are compiled in, and the tests read them.
+		p, problems := parseProfile(name, text, false)
+		if len(problems) > 0 {
+			panic(problems) // The files are compiled in, and the tests read them.
 		}
 		all = append(all, p)
 	}
@@ -68,9 +67,9 @@ func ReadProfile(path string) (*profile.Profile, error) {
 	if err != nil {
 		return nil, err
 	}
-	p, err := parseProfile(path, data, true)
-	if err != nil {
-		return nil, err
+	p, problems := parseProfile(path, data, true)
+	if len(problems) > 0 {
+		return nil, problems
 	}
 	return profile.NewSet(append([]*profile.Profile{p}, shippedFiles()...))[0], nil
 }
@@ -114,9 +113,7 @@ func (r reader) profileFiles() value[[]string] {
 				item.Problem("%v%s", err, shippedHint(item))
 				continue
 			}
-			p, err := parseProfile(file, data, true)
-			problems, _ := errors.AsType[Problems](err)
-			if !clashes(item, p, own) {
+			if p, problems := parseProfile(file, data, true); !clashes(item, p, own) {
 				paths, own, r.own.problems = append(paths, file), append(own, p), append(r.own.problems, problems...)
 			}
 		}
@@ -155,7 +152,7 @@ func clashes(item *yamldoc.Node, p *profile.Profile, earlier profile.Set) bool {
 // profileNameOf is the file's name without its ending.
 func profileNameOf(path string) string {
 	name := filepath.Base(path)
-	if profile.IsFile(name) {
+	if yamldoc.IsFile(name) {
 		name = strings.TrimSuffix(name, filepath.Ext(name))
 	}
 	if yamldoc.Fold(name) == profile.Generic {

@@ -102,19 +102,12 @@ func variables(p *Policy) value[*Rules] {
 
 func (r reader) rules() value[*Rules] {
 	return value[*Rules]{listSchema(ref("rule")), func(n *yamldoc.Node) (*Rules, bool) {
-		items := n.Items()
-		if len(items) > maxRules {
-			n.Problem("has %d rules, and the limit is %d; split them between several policies", len(items), maxRules)
+		if n.IsList() && len(n.Items()) > maxRules {
+			n.Problem("has %d rules, and the limit is %d; split them between several policies", len(n.Items()), maxRules)
 			return nil, false
 		}
 		// The good rules are kept, so that their expressions are checked in the same pass.
-		rules := &Rules{JSON: n.JSON()}
-		for _, item := range items {
-			if rule, ok := r.rule(item); ok {
-				rules.List = append(rules.List, rule)
-			}
-		}
-		return rules, true
+		return &Rules{List: yamldoc.Each(n, r.rule), JSON: n.JSON()}, true
 	}}
 }
 
@@ -152,7 +145,7 @@ func (r reader) ruleKeys(rule *Rule) []key {
 
 func (r reader) rule(n *yamldoc.Node) (Rule, bool) {
 	rule, before := Rule{node: n}, r.doc.Count()
-	found := readKeys(n, r.ruleKeys(&rule), unknownRuleKey)
+	found := readKeys(n, r.ruleKeys(&rule), (*yamldoc.Node).UnknownKey)
 	if r.doc.Count() > before {
 		return rule, false
 	}
@@ -180,10 +173,6 @@ func (r reader) rule(n *yamldoc.Node) (Rule, bool) {
 		}
 	}
 	return rule, r.doc.Count() == before
-}
-
-func unknownRuleKey(entry *yamldoc.Node, valid []string) {
-	entry.Problem("%s", yamldoc.Unknown("unknown key", entry.Key(), valid))
 }
 
 // ruleSchema allows each moment its own actions, and asks for one of them.

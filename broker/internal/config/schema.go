@@ -9,6 +9,7 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/internal/slice"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -55,9 +56,6 @@ type schema struct {
 // only, and leaves to [Parse] what depends on flags or on several values.
 func Schema(builtins []*policy.Manifest) ([]byte, error) {
 	var r reader
-	for _, manifest := range builtins {
-		r.builtins = append(r.builtins, manifest.GetName())
-	}
 	entry, err := r.policySchema(builtins)
 	if err != nil {
 		return nil, err
@@ -88,7 +86,7 @@ func (r reader) policySchema(builtins []*policy.Manifest) (schema, error) {
 		})
 	}
 	mapping := schema{If: &schema{Required: []string{profileKey}}, Then: new(objectSchema(r.profileKeys(&Profile{}))), Else: &entry}
-	return schema{If: &schema{Type: []string{"string"}}, Then: new(r.builtin().schema), Else: &mapping}, nil
+	return schema{If: &schema{Type: []string{"string"}}, Then: new(builtin().schema), Else: &mapping}, nil
 }
 
 func settingKeys(settings []*policy.Setting) ([]key, error) {
@@ -169,11 +167,7 @@ func objectSchema(keys []key) schema {
 }
 
 func eachRequired(names []string) []schema {
-	schemas := make([]schema, len(names))
-	for i, name := range names {
-		schemas[i].Required = []string{name}
-	}
-	return schemas
+	return slice.Map(names, func(name string) schema { return schema{Required: []string{name}} })
 }
 
 // listSchema uses if and not anyOf, so that editors blame the item and not the list.
@@ -183,12 +177,7 @@ func listSchema(item schema) schema {
 
 // enumSchema allows the words, and the numbers and booleans in others.
 func enumSchema(words []string, others ...any) schema {
-	var s schema
-	for _, word := range words {
-		s.Enum = append(s.Enum, word)
-	}
-	s.Enum = append(s.Enum, others...)
-	return s
+	return schema{Enum: append(slice.Map(words, func(word string) any { return word }), others...)}
 }
 
 func ref(definition string) schema { return schema{Ref: "#/definitions/" + definition} }

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"math"
 	"net"
 	"regexp"
 	"strconv"
@@ -12,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
+	"github.com/csiward/csiward/plugins/policy"
 )
 
 // Patterns serve the schema too, so they keep to what Go and JavaScript share.
@@ -100,13 +100,8 @@ func memory() value[int64] {
 			return 0, false
 		}
 		size, err := strconv.ParseFloat(parts[1], 64)
-		if unit := strings.ToLower(parts[2]); unit != "" {
-			base := 1000.0
-			if parts[3] != "" {
-				base = 1024
-			}
-			size *= math.Pow(base, float64(1+strings.Index("kmg", unit)))
-		}
+		unit, _ := policy.ParseSize("1" + parts[2] + parts[3])
+		size *= float64(unit)
 		return int64(size), err == nil && least <= size && size <= most
 	})
 }

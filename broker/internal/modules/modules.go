@@ -9,8 +9,10 @@ import (
 	"sync"
 
 	"github.com/csiward/csiward/broker/internal/config"
+	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 	"github.com/csiward/csiward/broker/internal/core/chain"
 	"github.com/csiward/csiward/broker/internal/registry"
+	"github.com/csiward/csiward/internal/slice"
 	"github.com/csiward/csiward/plugins"
 	"github.com/csiward/csiward/plugins/policy"
 	"github.com/csiward/csiward/policies/readonly"
@@ -132,7 +134,7 @@ func (d *Driver) load(ctx context.Context, p *Policy) {
 	switch ref, fromRegistry := c.Reference(); {
 	case fromRegistry:
 		if pulled, err = d.pool.Pull(ctx, ref); err != nil {
-			p.Failure = new(c.Problem([]string{"wasm"}, err.Error(), "", nil))
+			p.Failure = new(c.Problem(err.Error(), "wasm"))
 			return
 		}
 		field, key.runtime, key.source, key.digest = "wasm", Wasm, c.Wasm, pulled.Digest()
@@ -151,42 +153,38 @@ func (d *Driver) load(ctx context.Context, p *Policy) {
 		return
 	}
 	if err != nil {
-		p.Failure = new(c.Problem([]string{field}, err.Error(), "", nil))
+		p.Failure = new(c.Problem(err.Error(), field))
 		return
 	}
 	for _, problem := range chain.Check(p.chainPolicy(), d.SeesMounts) {
-		p.Problems = append(p.Problems, c.Problem(problem.Path, problem.Message, problem.Word, problem.Valid))
+		p.Problems = append(p.Problems, c.Problem(yamldoc.Explain(problem.Message, problem.Word, problem.Valid), problem.Path...))
 	}
 	if c.Use == "" && !c.SkipOnError && chain.IgnoresOnError(p.chainPolicy()) {
-		p.Warnings = append(p.Warnings, c.Problem([]string{"onError"}, "reject has no effect, since teardown, identity and capability calls "+
-			"go on when a policy fails, and this one is asked about no others; write onError: skip", "", nil))
+		p.Warnings = append(p.Warnings, c.Problem("reject has no effect, since teardown, identity and capability calls "+
+			"go on when a policy fails, and this one is asked about no others; write onError: skip", "onError"))
 	}
 	for _, warning := range chain.BlindMatches(p.chainPolicy()) {
-		p.Warnings = append(p.Warnings, c.Problem(warning.Path, warning.Message, "", nil))
+		p.Warnings = append(p.Warnings, c.Problem(warning.Message, warning.Path...))
 	}
 	for _, m := range chain.Methods(p.chainPolicy()) {
 		if len(c.Covers) > 0 && !slices.Contains(c.Covers, m.Name) {
-			problem := c.Problem([]string{"covers"}, "lacks "+m.Name+", which would pass the module by while it is not loaded; add it", "", nil)
+			problem := c.Problem("lacks "+m.Name+", which would pass the module by while it is not loaded; add it", "covers")
 			if p.Warnings = append(p.Warnings, problem); m.Irreversible() {
 				p.Uncovered = append(p.Uncovered, problem)
 			}
 		}
 	}
 	for _, warning := range p.module.Manifest().GetWarnings() {
-		p.Warnings = append(p.Warnings, c.Problem(nil, warning, "", nil))
+		p.Warnings = append(p.Warnings, c.Problem(warning))
 	}
 }
 
 // Broken says why the policy cannot run, if it cannot.
 func (p *Policy) Broken() error {
-	switch {
-	case p.Failure != nil:
+	if p.Failure != nil {
 		return config.Problems{*p.Failure}
-	case len(p.Problems) > 0:
-		return p.Problems
-	default:
-		return nil
 	}
+	return p.Problems.Err()
 }
 
 // Loading reports whether the module is left for a later load.
@@ -232,13 +230,11 @@ var verifier = sync.OnceValue(func() plugins.Module {
 
 // Chain returns the policies that are not off, for chain.New.
 func (d *Driver) Chain() []chain.Policy {
-	var entries []chain.Policy
-	for _, p := range d.Loaded {
-		if p.Mode != config.Off {
-			entries = append(entries, p.chainPolicy())
-		}
-	}
-	return entries
+	return slice.Map(d.running(), (*Policy).chainPolicy)
+}
+
+func (d *Driver) running() []*Policy {
+	return slice.Filter(d.Loaded, func(p *Policy) bool { return p.Mode != config.Off })
 }
 
 // Release gives up the driver's modules, once. No call may be using its chain.

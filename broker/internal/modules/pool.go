@@ -37,7 +37,9 @@ type Pool struct {
 
 // NewPool returns an empty pool. Compiled Wasm is kept in cacheDir, if set.
 func NewPool(cacheDir string, log *slog.Logger) *Pool {
-	return &Pool{CacheAnswers: func() bool { return true }, Pull: registry.Pull, cacheDir: cacheDir, log: log, modules: map[moduleKey]*sharedModule{}}
+	p := &Pool{CacheAnswers: func() bool { return true }, Pull: registry.Pull, cacheDir: cacheDir, log: log, modules: map[moduleKey]*sharedModule{}}
+	p.digests.known.MaxEntries = maxDigests
+	return p
 }
 
 // moduleKey is all that goes into a loaded module. The driver and the policy's

@@ -7,6 +7,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/config/profile"
 	"github.com/csiward/csiward/broker/internal/core/chain"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 // Resolved is what a driver's name has decided.
@@ -29,18 +30,10 @@ func (d *Driver) Resolve(ctx context.Context, driverName, nodeName string) *Driv
 	resolved.Resolved = &Resolved{}
 	if d.Profile != nil {
 		brought := resolved.bring(ctx, d.ProfileFor(driverName), nodeName)
-		resolved.Loaded = nil
-		for _, p := range d.Loaded {
-			resolved.Loaded = append(resolved.Loaded, resolved.inherit(ctx, p, nodeName))
-		}
-		resolved.Loaded = slices.Insert(resolved.Loaded, min(d.Profile.At, len(d.Loaded)), brought...)
+		own := slice.Map(d.Loaded, func(p *Policy) *Policy { return resolved.inherit(ctx, p, nodeName) })
+		resolved.Loaded = slices.Insert(own, min(d.Profile.At, len(d.Loaded)), brought...)
 	}
-	var running []*config.Policy
-	for _, p := range resolved.Loaded {
-		if p.Mode != config.Off {
-			running = append(running, p.Config)
-		}
-	}
+	running := slice.Map(resolved.running(), func(p *Policy) *config.Policy { return p.Config })
 	resolved.Resolved.Harms = append(resolved.Resolved.Harms, d.Harms(driverName, running)...)
 	return &resolved
 }

@@ -14,8 +14,8 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/config/filewatch"
 	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/internal/lru"
 	"github.com/csiward/csiward/plugins"
-	"github.com/csiward/csiward/plugins/policy"
 	"github.com/csiward/csiward/policies"
 )
 
@@ -60,19 +60,6 @@ func (s Source) Open(ctx context.Context, o plugins.Options) (plugins.Module, er
 	}
 }
 
-// Manifests returns what each built-in says of itself with no settings.
-func Manifests() ([]*policy.Manifest, error) {
-	var manifests []*policy.Manifest
-	for _, name := range policies.Names() {
-		m, err := Source{Name: name, Runtime: Builtin}.Open(context.Background(), plugins.Options{Config: &policy.Config{}})
-		if err != nil {
-			return nil, fmt.Errorf("built-in %s: %w", name, err)
-		}
-		manifests = append(manifests, m.Manifest())
-	}
-	return manifests, nil
-}
-
 // Measure returns the size and the SHA-256 of the module's file.
 func (s Source) Measure() (size int64, digest string, err error) {
 	f := io.NopCloser(strings.NewReader(s.Pulled))
@@ -98,7 +85,7 @@ const (
 // digests caches the hashes of files, so that a reload hashes only those that changed.
 type digests struct {
 	mu    sync.Mutex
-	known map[filewatch.Stamp]string
+	known lru.Map[filewatch.Stamp, string]
 }
 
 // of returns the SHA-256 of a file. It is empty for one that cannot be read,
@@ -106,7 +93,7 @@ type digests struct {
 func (d *digests) of(path string) string {
 	stamp := filewatch.StampOf(path)
 	d.mu.Lock()
-	digest := d.known[stamp]
+	digest, _ := d.known.Get(stamp)
 	d.mu.Unlock()
 	if digest != "" {
 		return digest
@@ -119,10 +106,7 @@ func (d *digests) of(path string) string {
 	if old && stamp == filewatch.StampOf(path) {
 		d.mu.Lock()
 		defer d.mu.Unlock()
-		if d.known == nil || len(d.known) == maxDigests {
-			d.known = map[filewatch.Stamp]string{}
-		}
-		d.known[stamp] = digest
+		d.known.Put(stamp, digest, 0)
 	}
 	return digest
 }

@@ -1,6 +1,7 @@
 package policytest
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"strings"
@@ -15,6 +16,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/policytest/cases"
 	"github.com/csiward/csiward/broker/internal/policytest/csiyaml"
 	"github.com/csiward/csiward/broker/internal/state/journal"
+	"github.com/csiward/csiward/internal/slice"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -32,7 +34,7 @@ type outcome struct {
 }
 
 func (o outcome) stepsOf(kind trace.Kind) []trace.Step {
-	return slices.DeleteFunc(slices.Clone(o.steps), func(s trace.Step) bool { return s.Kind != kind })
+	return slice.Filter(o.steps, func(s trace.Step) bool { return s.Kind == kind })
 }
 
 // checker collects a case's failures.
@@ -49,11 +51,7 @@ func (v *checker) equal(what, expected, got string) {
 // contains checks that one of the texts has the expected part, if there is one.
 func (v *checker) contains(what, part string, texts ...string) {
 	if part != "" && !slices.ContainsFunc(texts, func(text string) bool { return strings.Contains(text, part) }) {
-		got := strings.Join(texts, " | ")
-		if got == "" {
-			got = none
-		}
-		v.failures = append(v.failures, Failure{what, "… " + part + " …", got})
+		v.failures = append(v.failures, Failure{what, "… " + part + " …", cmp.Or(strings.Join(texts, " | "), none)})
 	}
 }
 
@@ -63,7 +61,7 @@ func check(c *cases.Case, got outcome) []Failure {
 	v := checker{failures: []Failure{}}
 	switch {
 	case c.Expect.Invalid != "":
-		v.contains("the problem that keeps the policy from loading", c.Expect.Invalid, each(got.invalid, func(p yamldoc.Problem) string {
+		v.contains("the problem that keeps the policy from loading", c.Expect.Invalid, slice.Map(got.invalid, func(p yamldoc.Problem) string {
 			return yamldoc.Problem{Key: p.Key, Message: p.Message}.String()
 		})...)
 	case len(got.invalid) > 0:
@@ -84,7 +82,7 @@ func check(c *cases.Case, got outcome) []Failure {
 
 // guards fails a case in which the module breaks or a decision is refused, unless it expects that.
 func (v *checker) guards(expect cases.Expect, got outcome) {
-	breaks := each(got.stepsOf(trace.Broke), func(s trace.Step) string { return s.Reason })
+	breaks := slice.Map(got.stepsOf(trace.Broke), func(s trace.Step) string { return s.Reason })
 	if expect.Broken == "" && len(breaks) > 0 {
 		v.fail("the policy breaks: " + breaks[0])
 	}
@@ -148,7 +146,7 @@ func (v *checker) decisions(expect cases.Expect, got outcome) {
 	if expect.Counts != nil {
 		v.equal("the counts", bracketed(expect.Counts), list(got.stepsOf(trace.Counted), func(s trace.Step) string { return s.Action }))
 	}
-	v.contains("a decision's reason", expect.Reason, each(decided, func(s trace.Step) string { return s.Reason })...)
+	v.contains("a decision's reason", expect.Reason, slice.Map(decided, func(s trace.Step) string { return s.Reason })...)
 	if expect.Waits != nil {
 		v.equal("the waits", list(expect.Waits, time.Duration.String), list(got.asked.waits, time.Duration.String))
 	}
@@ -205,14 +203,6 @@ func pauseText(p *policy.Pause) string {
 
 func millis(ms int64) time.Duration { return time.Duration(ms) * time.Millisecond }
 
-func list[T any](items []T, text func(T) string) string { return bracketed(each(items, text)) }
+func list[T any](items []T, text func(T) string) string { return bracketed(slice.Map(items, text)) }
 
 func bracketed(texts []string) string { return "[" + strings.Join(texts, ", ") + "]" }
-
-func each[T any](items []T, text func(T) string) []string {
-	texts := make([]string, len(items))
-	for i, item := range items {
-		texts[i] = text(item)
-	}
-	return texts
-}

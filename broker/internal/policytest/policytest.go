@@ -41,7 +41,7 @@ func Run(ctx context.Context, moduleOrConfig, file string, only *regexp.Regexp) 
 	results := Results{Module: tested.Name, Runtime: tested.Runtime, File: file}
 	for _, c := range all {
 		log := &transcript{}
-		l, err := tested.load(ctx, c, slog.New(logLines{log}))
+		l, err := tested.load(ctx, c, slog.New(log))
 		if err != nil {
 			return Results{}, err
 		}

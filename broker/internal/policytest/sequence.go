@@ -8,6 +8,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/core/queue"
 	"github.com/csiward/csiward/broker/internal/policytest/cases"
 	"github.com/csiward/csiward/broker/internal/state/journal"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 // runCalls makes the case's calls in order, and checks each. A call that fails
@@ -55,7 +56,7 @@ func (s *caseRun) repeat(ctx context.Context, c *cases.Case) (failures []Failure
 	for i := range failures {
 		failures[i].What = label + ": " + failures[i].What
 	}
-	return failures, append([]string{label + ":"}, each(story, func(line string) string { return "  " + line })...)
+	return failures, append([]string{label + ":"}, slice.Map(story, func(line string) string { return "  " + line })...)
 }
 
 // advance moves the case's clock to the next call, which begins this long after

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"path/filepath"
 	"slices"
 	"strings"
 
@@ -16,9 +15,9 @@ import (
 	"github.com/csiward/csiward/broker/internal/modules"
 	"github.com/csiward/csiward/broker/internal/modules/catalog"
 	"github.com/csiward/csiward/broker/internal/policytest/cases"
+	"github.com/csiward/csiward/internal/slice"
 	"github.com/csiward/csiward/plugins"
 	"github.com/csiward/csiward/plugins/policy"
-	"github.com/csiward/csiward/policies"
 )
 
 // configRuntime stands in the results for a config's whole chain.
@@ -45,7 +44,7 @@ type loaded struct {
 }
 
 func findSubject(ctx context.Context, name string) (subject, error) {
-	if slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name))) {
+	if yamldoc.IsFile(name) {
 		return configSubject(name)
 	}
 	source, err := catalog.Find(ctx, name)
@@ -68,10 +67,7 @@ func alone(c *cases.Case, module plugins.Module, builtin bool) loaded {
 	}
 	l := loaded{policies: []chain.Policy{p}, seesMounts: c.SeesMounts, close: module.Close}
 	for _, problem := range chain.Check(p, c.SeesMounts) {
-		if problem.Word != "" || len(problem.Valid) > 0 {
-			problem.Message = yamldoc.Unknown(problem.Message, problem.Word, problem.Valid)
-		}
-		l.problems = append(l.problems, c.Locate(problem.Path, problem.Message))
+		l.problems = append(l.problems, c.Locate(problem.Path, yamldoc.Explain(problem.Message, problem.Word, problem.Valid)))
 	}
 	return l
 }
@@ -94,7 +90,7 @@ func configSubject(file string) (subject, error) {
 		}
 		// The case stands in for the command line. No socket is opened.
 		flags := config.Flags{Endpoint: "/csiward-test/front.sock", CSIAddress: "/csiward-test/driver.sock", SeesMounts: c.SeesMounts}
-		whole, err := config.Parse(file, text, flags, policies.Names())
+		whole, err := config.Parse(file, text, flags)
 		if err != nil {
 			return loaded{}, err
 		}
@@ -120,7 +116,7 @@ func driverOf(c *cases.Case, all []config.Driver) (config.Driver, error) {
 	})
 	if len(fitting) != 1 {
 		return config.Driver{}, errors.New("the config has several drivers; pick one with listen: and one of " +
-			strings.Join(each(all, func(d config.Driver) string { return d.Listen }), ", "))
+			strings.Join(slice.Map(all, func(d config.Driver) string { return d.Listen }), ", "))
 	}
 	return fitting[0], nil
 }

@@ -32,14 +32,13 @@ func (s *transcript) take() []string {
 	return lines
 }
 
-// logLines puts a module's log into the transcript.
-type logLines struct{ transcript *transcript }
+// A transcript is also the handler of a module's log.
 
-func (logLines) Enabled(context.Context, slog.Level) bool { return true }
-func (l logLines) WithAttrs([]slog.Attr) slog.Handler     { return l }
-func (l logLines) WithGroup(string) slog.Handler          { return l }
+func (*transcript) Enabled(context.Context, slog.Level) bool { return true }
+func (s *transcript) WithAttrs([]slog.Attr) slog.Handler     { return s }
+func (s *transcript) WithGroup(string) slog.Handler          { return s }
 
-func (l logLines) Handle(_ context.Context, r slog.Record) error {
+func (s *transcript) Handle(_ context.Context, r slog.Record) error {
 	line := r.Message
 	r.Attrs(func(a slog.Attr) bool {
 		switch a.Key {
@@ -50,7 +49,7 @@ func (l logLines) Handle(_ context.Context, r slog.Record) error {
 		}
 		return a.Key != "line"
 	})
-	l.transcript.add("%s", line)
+	s.add("%s", line)
 	return nil
 }
 

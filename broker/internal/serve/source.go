@@ -16,7 +16,6 @@ import (
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/ops/report"
 	"github.com/csiward/csiward/broker/internal/state/statedir"
-	"github.com/csiward/csiward/policies"
 )
 
 // Inputs name a configuration: a file, flags, or both. The flags fill in what
@@ -77,7 +76,7 @@ func (in Inputs) Read() (Source, error) { return in.read(func(string) {}) }
 func (in Inputs) read(watch func(path string)) (s Source, err error) {
 	if in.File == "" {
 		s.Kind = report.FromFlags
-		s.Config, err = config.FromFlags(in.flags(), policies.Names())
+		s.Config, err = config.FromFlags(in.flags())
 		return s, err
 	}
 	s.Kind = report.FromFile
@@ -92,7 +91,7 @@ func (in Inputs) read(watch func(path string)) (s Source, err error) {
 		watch(path)
 		s.Profiles[path], err = config.Read(path)
 		return s.Profiles[path], err
-	}, in.File, s.Text, in.flags(), policies.Names())
+	}, in.File, s.Text, in.flags())
 	return s, err
 }
 
@@ -123,7 +122,7 @@ func (in Inputs) fallback(dir statedir.Dir, bad Source, cause error) (Source, er
 	if bad.Config != nil && bad.Config.HTTPEndpoint != "" {
 		flags.HTTPEndpoint = bad.Config.HTTPEndpoint // so that the bad config still shows in the metrics
 	}
-	c, err := config.FromFlags(flags, nil)
+	c, err := config.FromFlags(flags)
 	if err != nil {
 		return Source{}, fmt.Errorf("%w\n%s, and the flags cannot be served either:\n%w", cause, why, err)
 	}
@@ -155,11 +154,11 @@ func (in Inputs) lastGood(dir statedir.Dir) (Source, error) {
 		return Source{}, err
 	}
 	savedProfile := func(path string) ([]byte, error) { return saved.Profiles[path], nil }
-	c, err := config.ParseWith(savedProfile, saved.File, saved.Text, in.flags(), policies.Names())
+	c, err := config.ParseWith(savedProfile, saved.File, saved.Text, in.flags())
 	if flags := in.flags(); err != nil {
 		// The mistake may be in these, and must not cost the file's policies.
 		flags.Profile, flags.Policies = "", nil
-		c, err = config.ParseWith(savedProfile, saved.File, saved.Text, flags, policies.Names())
+		c, err = config.ParseWith(savedProfile, saved.File, saved.Text, flags)
 	}
 	if err != nil {
 		return Source{}, err

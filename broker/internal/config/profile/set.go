@@ -2,12 +2,12 @@ package profile
 
 import (
 	"cmp"
-	"path/filepath"
 	"slices"
 	"strings"
 
 	"github.com/csiward/csiward/broker/internal/config/wildcard"
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 // Set is the profiles to choose from. Of two for one driver the first wins. They are shared, and must not be changed.
@@ -48,23 +48,16 @@ func (p *Profile) lacks(part []Policy) []Policy {
 
 // Of returns the driver's own profile, or nil.
 func (s Set) Of(driver string) *Profile {
-	return s.first(func(p *Profile) bool { return driver != "" && wildcard.Any(p.Drivers, strings.ToLower(driver)) })
+	return slice.Find(s, func(p *Profile) bool { return driver != "" && wildcard.Any(p.Drivers, strings.ToLower(driver)) })
 }
 
 // Named returns the profile with this name, or nil.
 func (s Set) Named(name string) *Profile {
-	return s.first(func(p *Profile) bool { return yamldoc.Fold(p.Name) == yamldoc.Fold(name) })
+	return slice.Find(s, func(p *Profile) bool { return yamldoc.Fold(p.Name) == yamldoc.Fold(name) })
 }
 
 // Find returns the profile with this name or for this driver, or nil.
 func (s Set) Find(name string) *Profile { return cmp.Or(s.Named(name), s.Of(name)) }
-
-func (s Set) first(wanted func(*Profile) bool) *Profile {
-	if i := slices.IndexFunc(s, wanted); i >= 0 {
-		return s[i]
-	}
-	return nil
-}
 
 // Names returns the profiles' names, and those of their drivers that are no patterns.
 func (s Set) Names() []string {
@@ -73,11 +66,6 @@ func (s Set) Names() []string {
 		names = append(append(names, p.Name), p.Drivers...)
 	}
 	return slices.Compact(slices.DeleteFunc(names, func(name string) bool { return strings.Contains(name, "*") }))
-}
-
-// IsFile reports whether name ends as that of a profile's file does.
-func IsFile(name string) bool {
-	return slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name)))
 }
 
 // Unknown is the message for a name that is none of the valid ones.

@@ -122,11 +122,8 @@ func (d *Doc) Flag(name, text string) *Node {
 // Count returns how many problems have been found so far.
 func (d *Doc) Count() int { return d.count }
 
-// Err returns the [Problems] in the order of their lines, or nil.
-func (d *Doc) Err() error {
-	if d.count == 0 {
-		return nil
-	}
+// Problems returns them in the order of their lines.
+func (d *Doc) Problems() Problems {
 	problems := slices.Clone(d.problems)
 	slices.SortStableFunc(problems, func(a, b Problem) int { return cmp.Compare(a.Line, b.Line) })
 	if more := d.count - len(problems); more > 0 {
@@ -134,6 +131,9 @@ func (d *Doc) Err() error {
 	}
 	return problems
 }
+
+// Err returns [Doc.Problems] as an error, or nil.
+func (d *Doc) Err() error { return d.Problems().Err() }
 
 func (d *Doc) problemAt(line int, message string) {
 	d.Add(Problem{File: d.file, Line: line, Message: message})

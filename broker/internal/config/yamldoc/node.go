@@ -3,9 +3,10 @@ package yamldoc
 import (
 	"fmt"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
+
+	"github.com/csiward/csiward/internal/slice"
 )
 
 type kind int
@@ -53,6 +54,9 @@ func (n *Node) IsMapping() bool { return n != nil && n.kind == mapping }
 
 // IsEmpty reports whether the node is not set, or is a list or mapping with nothing in it.
 func (n *Node) IsEmpty() bool { return n == nil || n.kind != scalar && len(n.children) == 0 }
+
+// IsWord reports whether the node is a spelling of this word.
+func (n *Node) IsWord(word string) bool { return n.IsScalar() && Fold(n.text) == Fold(word) }
 
 // Doc returns the document that collects the node's problems.
 func (n *Node) Doc() *Doc { return n.doc }
@@ -140,14 +144,11 @@ func (n *Node) Get(key string) *Node {
 	if !n.IsMapping() {
 		return nil
 	}
-	i := slices.IndexFunc(n.children, func(child *Node) bool { return child.key == key })
-	if folded := Fold(key); i < 0 {
-		i = slices.IndexFunc(n.children, func(child *Node) bool { return Fold(child.key) == folded })
+	if exact := slice.Find(n.children, func(child *Node) bool { return child.key == key }); exact != nil {
+		return exact
 	}
-	if i < 0 {
-		return nil
-	}
-	return n.children[i]
+	folded := Fold(key)
+	return slice.Find(n.children, func(child *Node) bool { return Fold(child.key) == folded })
 }
 
 // Items returns a list's items. A single value stands for a list of one.
@@ -162,6 +163,16 @@ func (n *Node) Items() []*Node {
 		return nil
 	}
 	return []*Node{n}
+}
+
+// Each reads a list's items, and returns those that are good, or nil.
+func Each[T any](list *Node, read func(*Node) (T, bool)) (values []T) {
+	for _, item := range list.Items() {
+		if value, ok := read(item); ok {
+			values = append(values, value)
+		}
+	}
+	return values
 }
 
 // Entries returns a mapping's entries, for keys that are the user's own.
@@ -182,10 +193,13 @@ func (n *Node) Entries() []*Node {
 func (n *Node) Fields(valid ...string) map[string]*Node {
 	fields, unknown := n.Split(valid...)
 	for _, entry := range unknown {
-		entry.Problem("%s", Unknown("unknown key", entry.key, valid))
+		entry.UnknownKey(valid)
 	}
 	return fields
 }
+
+// UnknownKey records that an entry's key is none of the valid ones.
+func (n *Node) UnknownKey(valid []string) { n.Problem("%s", Unknown("unknown key", n.key, valid)) }
 
 // Split is [Node.Fields] that leaves the other keys to the caller.
 func (n *Node) Split(valid ...string) (fields map[string]*Node, unknown []*Node) {

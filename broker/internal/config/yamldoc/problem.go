@@ -8,6 +8,7 @@ import (
 	"unicode"
 
 	"github.com/csiward/csiward/internal/printable"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 // maxWord is how many bytes of a user's text are quoted, or compared for spelling.
@@ -42,12 +43,14 @@ func (p Problem) String() string {
 // Problems is an error with one line for each problem.
 type Problems []Problem
 
-func (ps Problems) Error() string {
-	lines := make([]string, len(ps))
-	for i, p := range ps {
-		lines[i] = p.String()
+func (ps Problems) Error() string { return strings.Join(slice.Map(ps, Problem.String), "\n") }
+
+// Err returns the problems as an error, or nil if there are none.
+func (ps Problems) Err() error {
+	if len(ps) == 0 {
+		return nil
 	}
-	return strings.Join(lines, "\n")
+	return ps
 }
 
 // Quote returns a user's text for a message: in quotes, with all that is not

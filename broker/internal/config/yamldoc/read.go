@@ -6,7 +6,9 @@ import (
 	"io"
 	"io/fs"
 	"os"
+	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -20,6 +22,11 @@ import (
 const MaxSize = 1 << 20
 
 const tooLarge = "the file is over the limit of 1 MiB; check that it is the right file, or shorten it"
+
+// IsFile reports whether name ends as that of a YAML or JSON file does.
+func IsFile(name string) bool {
+	return slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name)))
+}
 
 // ReadFile returns the bytes of a regular file of at most [MaxSize]. It never
 // waits for a pipe or a device. The error wraps the system's, if there is one.

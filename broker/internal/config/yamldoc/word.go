@@ -5,6 +5,7 @@ import (
 	"unicode"
 
 	"github.com/csiward/csiward/internal/printable"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 // Fold drops what differs between spellings of one word: letter case, spaces, _ and -.
@@ -19,12 +20,8 @@ func Fold(word string) string {
 
 func find(word string, valid []string) (string, bool) {
 	word = Fold(word)
-	for _, candidate := range valid {
-		if Fold(candidate) == word {
-			return candidate, true
-		}
-	}
-	return "", false
+	found := slice.Find(valid, func(candidate string) bool { return Fold(candidate) == word })
+	return found, found != ""
 }
 
 // Unknown returns the message for a misspelling: the cause, the word, and the nearest valid word
@@ -42,6 +39,14 @@ func Unknown(cause, word string, valid []string) string {
 	default:
 		return cause + "; the nearest valid word is " + Quote(nearest)
 	}
+}
+
+// Explain is [Unknown] for a module's problem, which is a misspelling only if it has a word or valid ones.
+func Explain(message, word string, valid []string) string {
+	if word == "" && len(valid) == 0 {
+		return message
+	}
+	return Unknown(message, word, valid)
 }
 
 // Nearest returns the valid word that differs least from word, and whether it

@@ -8,6 +8,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 	"github.com/csiward/csiward/broker/internal/modules"
+	"github.com/csiward/csiward/internal/slice"
 	"github.com/csiward/csiward/plugins"
 	"github.com/csiward/csiward/plugins/policy"
 	"github.com/csiward/csiward/policies"
@@ -104,8 +105,8 @@ func Inspect(ctx context.Context, name, settings string, log *slog.Logger) (Desc
 func describe(m *policy.Manifest) Description {
 	return Description{
 		Name: m.Name, Version: m.Version, Summary: m.Summary, ABI: abi, NeedsMounts: m.NeedsMounts,
-		Hooks: each(m.Hooks, describeHook), Grants: each(m.Grants, grantName), Settings: describeSettings("", m.Settings),
-		Problems: each(m.Problems, describeProblem), Warnings: append([]string{}, m.Warnings...),
+		Hooks: slice.Map(m.Hooks, describeHook), Grants: slice.Map(m.Grants, grantName), Settings: describeSettings("", m.Settings),
+		Problems: slice.Map(m.Problems, describeProblem), Warnings: append([]string{}, m.Warnings...),
 	}
 }
 
@@ -119,8 +120,8 @@ func grantName(grant policy.Grant) string {
 func describeHook(h *policy.Hook) Hook {
 	hook := Hook{
 		Methods: append([]string{}, h.GetMethods()...), When: []string{},
-		Kinds: each(h.GetKinds(), policy.Kind.String), Facts: each(h.GetFacts(), policy.Fact.String),
-		AccessModes: each(h.GetAccessModes(), policy.AccessMode.String),
+		Kinds: slice.Map(h.GetKinds(), policy.Kind.String), Facts: slice.Map(h.GetFacts(), policy.Fact.String),
+		AccessModes: slice.Map(h.GetAccessModes(), policy.AccessMode.String),
 	}
 	for i, wanted := range []bool{h.GetBefore(), h.GetAfterSuccess(), h.GetAfterFailure(), h.GetWatchMs() > 0} {
 		if wanted {
@@ -144,18 +145,5 @@ func describeSettings(prefix string, settings []*policy.Setting) []Setting {
 }
 
 func describeProblem(p *policy.Problem) string {
-	message := p.GetMessage()
-	if p.GetWord() != "" || len(p.GetValid()) > 0 {
-		message = yamldoc.Unknown(message, p.GetWord(), p.GetValid())
-	}
-	return yamldoc.Problem{Key: strings.Join(p.GetPath(), "."), Message: message}.String()
-}
-
-// each never returns nil, which JSON would show as null.
-func each[A, B any](from []A, convert func(A) B) []B {
-	to := make([]B, len(from))
-	for i, item := range from {
-		to[i] = convert(item)
-	}
-	return to
+	return yamldoc.Problem{Key: strings.Join(p.GetPath(), "."), Message: yamldoc.Explain(p.GetMessage(), p.GetWord(), p.GetValid())}.String()
 }

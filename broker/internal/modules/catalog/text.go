@@ -8,6 +8,7 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/modules"
 	"github.com/csiward/csiward/internal/page"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 // Text renders the description for a terminal.
@@ -61,7 +62,7 @@ func (d Description) hooks() [][]string {
 	}
 	rows := [][]string{{"METHODS", "WHEN", "FACTS"}}
 	for _, h := range d.Hooks {
-		kinds := each(h.Kinds, func(kind string) string { return "every " + kind + " call" })
+		kinds := slice.Map(h.Kinds, func(kind string) string { return "every " + kind + " call" })
 		when := list(h.When)
 		if len(h.AccessModes) > 0 {
 			when += ", if " + strings.Join(h.AccessModes, " or ")

@@ -38,7 +38,7 @@ func FuzzRules(f *testing.F) {
 
 // onlyRules keeps the fuzzer from loading a file or starting a program.
 func onlyRules(list string) bool {
-	c, _ := config.Parse("", []byte("policies:\n"+list), config.Flags{Endpoint: "/a", CSIAddress: "/b"}, nil)
+	c, _ := config.Parse("", []byte("policies:\n"+list), config.Flags{Endpoint: "/a", CSIAddress: "/b"})
 	if c == nil {
 		return true
 	}

@@ -7,6 +7,8 @@ import (
 	"cel.dev/cel-go/common/ast"
 	"cel.dev/cel-go/common/operators"
 	"cel.dev/cel-go/common/types"
+
+	"github.com/csiward/csiward/internal/slice"
 )
 
 // maxParts bounds a type, of which list(map(string, int)) has four parts. CEL's checker writes each type
@@ -116,13 +118,6 @@ func nestsTooDeep(parsed *ast.AST, variables map[string]*shape) bool {
 	return slices.ContainsFunc(n.seen, (*shape).tooLarge)
 }
 
-func (n *nesting) each(all []ast.Expr) (shapes []*shape) {
-	for _, e := range all {
-		shapes = append(shapes, n.of(e))
-	}
-	return shapes
-}
-
 func (n *nesting) of(e ast.Expr) (s *shape) {
 	switch e.Kind() { //nolint:exhaustive // a literal is simple
 	case ast.IdentKind:
@@ -130,7 +125,7 @@ func (n *nesting) of(e ast.Expr) (s *shape) {
 	case ast.SelectKind:
 		s = join(n.of(e.AsSelect().Operand()).at(nil, false), n.named[variableAt(e)])
 	case ast.ListKind:
-		s = listOf(join(append(n.each(e.AsList().Elements()), &shape{})...))
+		s = listOf(join(append(slice.Map(e.AsList().Elements(), n.of), &shape{})...))
 	case ast.MapKind:
 		s = mapOf(&shape{}, &shape{})
 		for _, entry := range e.AsMap().Entries() {
@@ -150,7 +145,7 @@ func (n *nesting) of(e ast.Expr) (s *shape) {
 }
 
 func (n *nesting) call(call ast.CallExpr) *shape {
-	args := n.each(call.Args())
+	args := slice.Map(call.Args(), n.of)
 	if call.IsMemberFunction() {
 		args = slices.Insert(args, 0, n.of(call.Target()))
 	}

@@ -13,6 +13,7 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/core/guard"
+	"github.com/csiward/csiward/internal/slice"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -74,11 +75,7 @@ func replacement(each []segments) []*policy.Topology {
 	if len(each) == 0 {
 		return []*policy.Topology{{}}
 	}
-	all := make([]*policy.Topology, len(each))
-	for i := range each {
-		all[i] = &policy.Topology{Segments: each[i]}
-	}
-	return all
+	return slice.Map(each, func(s segments) *policy.Topology { return &policy.Topology{Segments: s} })
 }
 
 func (c *compiler) topologies(v config.Value[[]config.Map]) getter[[]segments] {
@@ -90,11 +87,7 @@ func (c *compiler) topologies(v config.Value[[]config.Map]) getter[[]segments] {
 		}
 		return evaluated(c, key, v.CEL, segmentsOf, want...)
 	}
-	var each []getter[segments]
-	for _, item := range v.Literal {
-		each = append(each, c.mapping(key, item))
-	}
-	return all(each)
+	return all(slice.Map(v.Literal, func(item config.Map) getter[segments] { return c.mapping(key, item) }))
 }
 
 // segmentsOf reads a topology, or a list of them.
@@ -104,11 +97,7 @@ func segmentsOf(v ref.Val) ([]segments, error) {
 		return []segments{one.GetSegments()}, err
 	}
 	topologies, err := native[[]*csi.Topology](v)
-	var each []segments
-	for _, t := range topologies {
-		each = append(each, t.GetSegments())
-	}
-	return each, err
+	return slice.Map(topologies, (*csi.Topology).GetSegments), err
 }
 
 // tryReply reports at load what the guard would refuse on every call.
@@ -125,11 +114,7 @@ func (c *compiler) tryReply(v config.ReplyValues) {
 		sample.AddCapabilities = without(sampleList(*v.Capabilities), []string{standIn})
 	}
 	if v.Topology != nil {
-		var each []segments
-		for _, item := range v.Topology.Literal {
-			each = append(each, sampleMap(item))
-		}
-		sample.Topology = replacement(each)
+		sample.Topology = replacement(slice.Map(v.Topology.Literal, sampleMap))
 	}
 	if created, ok := reply.(*csi.CreateVolumeResponse); ok {
 		created.Volume = &csi.Volume{}

@@ -23,14 +23,13 @@ import (
 	"github.com/csiward/csiward/broker/internal/policytest/csiyaml"
 	"github.com/csiward/csiward/broker/internal/state/journal"
 	"github.com/csiward/csiward/plugins/policy"
-	"github.com/csiward/csiward/policies"
 )
 
 // load reads a list of policies as serve does.
 func load(tb testing.TB, list string, seesMounts bool) ([]chain.Policy, error) {
 	tb.Helper()
 	flags := config.Flags{Endpoint: "/example/front.sock", CSIAddress: "/example/driver.sock", SeesMounts: seesMounts}
-	c, err := config.Parse("config.yaml", []byte("policies:\n"+list), flags, policies.Names())
+	c, err := config.Parse("config.yaml", []byte("policies:\n"+list), flags)
 	if err != nil {
 		return nil, err
 	}

@@ -10,6 +10,7 @@ import (
 	"cel.dev/cel-go/common/types/ref"
 
 	"github.com/csiward/csiward/broker/internal/config"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 // getter gives one value of a rule. After an error, which it leaves in the
@@ -53,21 +54,11 @@ func (c *compiler) texts(key string, v config.List) getter[[]string] {
 	if v.CEL != nil {
 		return evaluated(c, key, v.CEL, native[[]string], cel.ListType(cel.StringType))
 	}
-	var items []getter[string]
-	for _, item := range v.Literal {
-		items = append(items, single(c, key, item, cel.StringType))
-	}
-	return all(items)
+	return all(slice.Map(v.Literal, func(item config.Value[string]) getter[string] { return single(c, key, item, cel.StringType) }))
 }
 
 func all[T any](items []getter[T]) getter[[]T] {
-	return func(in *input) []T {
-		values := make([]T, len(items))
-		for i, item := range items {
-			values[i] = item(in)
-		}
-		return values
-	}
+	return func(in *input) []T { return slice.Map(items, func(item getter[T]) T { return item(in) }) }
 }
 
 func (c *compiler) mapping(key string, v config.Map) getter[map[string]string] {
@@ -75,10 +66,7 @@ func (c *compiler) mapping(key string, v config.Map) getter[map[string]string] {
 		return evaluated(c, key, v.CEL, native[map[string]string], cel.MapType(cel.StringType, cel.StringType))
 	}
 	names := slices.Sorted(maps.Keys(v.Literal))
-	var entries []getter[string]
-	for _, name := range names {
-		entries = append(entries, single(c, key+"."+name, v.Literal[name], cel.StringType))
-	}
+	entries := slice.Map(names, func(name string) getter[string] { return single(c, key+"."+name, v.Literal[name], cel.StringType) })
 	return func(in *input) map[string]string {
 		values := make(map[string]string, len(names))
 		for i, name := range names {
@@ -96,11 +84,7 @@ func sampleList(v config.List) []string {
 	if v.CEL != nil {
 		return []string{standIn}
 	}
-	var sample []string
-	for _, item := range v.Literal {
-		sample = append(sample, sampleText(item))
-	}
-	return sample
+	return slice.Map(v.Literal, sampleText)
 }
 
 func sampleMap(v config.Map) map[string]string {

@@ -76,7 +76,7 @@ func TestAVariablesFactsAreGatheredOnlyForItsRules(t *testing.T) {
 func TestAChangedVariableMakesAnotherModule(t *testing.T) {
 	key := func(value string) string {
 		text := "policies:\n" + policyOf("methods: Probe, when: variables.a, report: x") + "  variables: {a: " + value + "}"
-		c, err := config.Parse("", []byte(text), config.Flags{Endpoint: "/a", CSIAddress: "/b"}, nil)
+		c, err := config.Parse("", []byte(text), config.Flags{Endpoint: "/a", CSIAddress: "/b"})
 		if err != nil {
 			t.Fatal(err)
 		}

@@ -68,7 +68,7 @@ func (c *Case) answer() form[Answer] {
 			return a, true
 		}
 		for _, word := range []Delivery{Lost, Died, Unsent} {
-			if isWord(n, string(word)) {
+			if n.IsWord(string(word)) {
 				return Answer{To: c.Method, Delivery: word, Code: policy.Code_UNAVAILABLE}, true
 			}
 		}

@@ -18,6 +18,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/csi/call"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/policytest/csiyaml"
+	"github.com/csiward/csiward/internal/slice"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -98,21 +99,10 @@ func Read(file string) ([]*Case, error) {
 	if doc.Root != nil {
 		all = readFile(doc.Root, dir)
 	}
-	if problems, ok := doc.Err().(yamldoc.Problems); ok { //nolint:errorlint // it is never wrapped
-		// A mistake in a shared key is met once for each case.
-		return nil, distinct(problems)
+	if doc.Count() > 0 {
+		return nil, yamldoc.Problems(slice.Distinct(doc.Problems())) // A mistake in a shared key is met once for each case.
 	}
 	return all, nil
-}
-
-func distinct(problems yamldoc.Problems) yamldoc.Problems {
-	var kept yamldoc.Problems
-	for _, p := range problems {
-		if !slices.Contains(kept, p) {
-			kept = append(kept, p)
-		}
-	}
-	return kept
 }
 
 // sharedKeys may stand at the top of the file, for the cases that lack them. So may call.
@@ -177,7 +167,7 @@ func readFile(root *yamldoc.Node, dir string) []*Case {
 
 func readCase(n, root *yamldoc.Node, shared entries, dir string) *Case {
 	c := &Case{
-		Line: n.Line(), Load: Load{SeesMounts: true, Timeout: defaultTimeout}, Driver: usualDriver(), Deadline: defaultDeadline, Times: 1,
+		Line: n.Line(), Load: Load{SeesMounts: true, Timeout: defaultTimeout}, Driver: new(usualDriver), Deadline: defaultDeadline, Times: 1,
 		node: n, sources: entries{},
 	}
 	found := n.Fields(slices.Concat(sharedNames(), names(c.callKeys()), []string{"name", "calls"})...)
@@ -239,7 +229,7 @@ func settings(dir string) form[string] {
 	}, text.write}
 }
 
-func usualDriver() *policy.Driver { return &policy.Driver{Name: "csi.example.com", Version: "1.0.0"} }
+var usualDriver = policy.Driver{Name: "csi.example.com", Version: "1.0.0"}
 
 var driver = optional(usualDriver, func(d *policy.Driver) []key {
 	return []key{
@@ -256,6 +246,6 @@ var driver = optional(usualDriver, func(d *policy.Driver) []key {
 func capabilities(name string) form[[]string] {
 	known := csiyaml.Words(method.Find(name).NewReply().ProtoReflect().Descriptor().Fields().ByName("capabilities").Message())
 	return form[[]string]{listOf(choice("capability", known...)).read, func(all []string) *yaml.Node {
-		return texts.write(slices.DeleteFunc(slices.Clone(all), func(word string) bool { return !slices.Contains(known, word) }))
+		return texts.write(slice.Filter(all, func(word string) bool { return slices.Contains(known, word) }))
 	}}
 }

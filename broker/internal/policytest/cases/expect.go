@@ -126,7 +126,7 @@ type Sent struct {
 // does not name fails it.
 func (c *Case) readRequest(n *yamldoc.Node) (Sent, bool) {
 	named := n.Get("call")
-	if !n.IsMapping() && !isWord(n, "unchanged") {
+	if !n.IsMapping() && !n.IsWord("unchanged") {
 		named = n
 		if word, ok := n.Text(); !ok {
 			return Sent{}, false
@@ -156,7 +156,7 @@ func (c *Case) writeRequest(s Sent) *yaml.Node {
 	return cmp.Or(csiyaml.Filled(n), csiyaml.Plain("unchanged"))
 }
 
-var schedule = optional(nil, func(s *policy.Schedule) []key {
+var schedule = optional(policy.Schedule{}, func(s *policy.Schedule) []key {
 	return []key{
 		declare("outlive", &s.OutliveMs, millis), declare("priority", &s.Priority, small), declare("queues", &s.Queues, listOf(queue)),
 		declare("awaitDevice", &s.AwaitDevice, text), declare("keepReply", &s.KeepReplyMs, millis),
@@ -164,13 +164,13 @@ var schedule = optional(nil, func(s *policy.Schedule) []key {
 	}
 })
 
-var queue = optional(nil, func(q *policy.Queue) []key {
+var queue = optional(policy.Queue{}, func(q *policy.Queue) []key {
 	return []key{
 		declare("key", &q.Key, text), declare("concurrency", &q.Concurrency, small), declare("reserved", &q.Reserved, small),
 		declare("perSecond", &q.PerSecond, fraction), declare("slot", &q.SlotMs, millis),
 	}
 })
 
-var pause = optional(nil, func(p *policy.Pause) []key {
+var pause = optional(policy.Pause{}, func(p *policy.Pause) []key {
 	return []key{declare("key", &p.Key, text), declare("for", &p.ForMs, millis)}
 })

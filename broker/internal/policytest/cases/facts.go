@@ -134,7 +134,7 @@ func (c *Case) readFacts(n *yamldoc.Node) {
 			delete(found, k.name)
 		}
 		k.read(found[k.name])
-		if k.fact.NeedsMounts && k.write() != nil && !isWord(found[k.name], string(Unseen)) {
+		if k.fact.NeedsMounts && k.write() != nil && !found[k.name].IsWord(string(Unseen)) {
 			f.NeedsMounts = cmp.Or(f.NeedsMounts, k.name)
 		}
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/policytest/csiyaml"
+	"github.com/csiward/csiward/internal/slice"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -46,11 +47,7 @@ func declare[T any](name string, target *T, f form[T]) key {
 type entries = map[string]*yamldoc.Node
 
 func names(keys []key) []string {
-	names := make([]string, len(keys))
-	for i, k := range keys {
-		names[i] = k.name
-	}
-	return names
+	return slice.Map(keys, func(k key) string { return k.name })
 }
 
 func readEntries(found entries, keys []key) {
@@ -83,42 +80,31 @@ func object[T any](usual T, keys func(*T) []key) form[T] {
 	}, func(value T) *yaml.Node { return writeKeys(keys(&value)) }}
 }
 
-// optional is an object that may be absent. usual is nil for one with no defaults.
-func optional[T any](usual func() *T, keys func(*T) []key) form[*T] {
+// optional is an object that may be absent. One that is there is written even if it is empty.
+func optional[T any](usual T, keys func(*T) []key) form[*T] { return pointer(object(usual, keys)) }
+
+// pointer is f for a value that is nil if it is absent.
+func pointer[T any](f form[T]) form[*T] {
 	return form[*T]{func(n *yamldoc.Node) (*T, bool) {
-		value := new(T)
-		if usual != nil {
-			value = usual()
-		}
-		readKeys(n, keys(value))
-		return value, n != nil
+		value, ok := f.read(n)
+		return &value, ok
 	}, func(value *T) *yaml.Node {
 		if value == nil {
 			return nil
 		}
-		return cmp.Or(writeKeys(keys(value)), csiyaml.Mapping())
+		return cmp.Or(f.write(*value), csiyaml.Mapping())
 	}}
 }
 
 // listOf reads a single value as a list of one. Only an absent list is nil, and only a nil one is left out.
 func listOf[T any](item form[T]) form[[]T] {
 	return form[[]T]{func(n *yamldoc.Node) ([]T, bool) {
-		values := []T{}
-		for _, entry := range n.Items() {
-			if value, ok := item.read(entry); ok {
-				values = append(values, value)
-			}
-		}
-		return values, n != nil
+		return append([]T{}, yamldoc.Each(n, item.read)...), n != nil
 	}, func(values []T) *yaml.Node {
 		if values == nil {
 			return nil
 		}
-		var nodes []*yaml.Node
-		for _, value := range values {
-			nodes = append(nodes, cmp.Or(item.write(value), csiyaml.Text("")))
-		}
-		return csiyaml.List(nodes...)
+		return csiyaml.List(slice.Map(values, func(value T) *yaml.Node { return cmp.Or(item.write(value), csiyaml.Text("")) })...)
 	}}
 }
 
@@ -169,10 +155,7 @@ func statedList[T any](item form[T]) form[[]T] {
 
 // choice is one of some words, in any spelling.
 func choice[T ~string](noun string, words ...T) form[T] {
-	valid := make([]string, len(words))
-	for i, word := range words {
-		valid[i] = string(word)
-	}
+	valid := slice.Map(words, func(word T) string { return string(word) })
 	return form[T]{func(n *yamldoc.Node) (T, bool) {
 		word, ok := n.Word(noun, valid...)
 		return T(word), ok
@@ -219,14 +202,6 @@ var (
 )
 
 func decimal(n int64) string { return strconv.FormatInt(n, 10) }
-
-func isWord(n *yamldoc.Node, word string) bool {
-	if !n.IsScalar() {
-		return false
-	}
-	written, _ := n.Text()
-	return yamldoc.Fold(written) == yamldoc.Fold(word)
-}
 
 func readMethod(n *yamldoc.Node) *method.Method {
 	name, _ := methodName.read(n)

@@ -38,7 +38,7 @@ func (n *Note) keys() []key {
 
 // notes is a list of notes without the keys named, or a mapping from policies' names to such lists.
 func notes(without ...string) form[[]Notes] {
-	list := statedList(optional(nil, func(n *Note) []key {
+	list := statedList(optional(Note{}, func(n *Note) []key {
 		return slices.DeleteFunc(n.keys(), func(k key) bool { return slices.Contains(without, k.name) })
 	}).onOneLine().checked(checkNote))
 	return form[[]Notes]{func(n *yamldoc.Node) (all []Notes, _ bool) {

@@ -23,21 +23,18 @@ type Age struct {
 
 const usualAge = time.Minute
 
-var age = form[*Age]{func(n *yamldoc.Node) (*Age, bool) {
-	if isWord(n, "never") {
-		return &Age{Never: true}, true
+var age = pointer(form[Age]{func(n *yamldoc.Node) (Age, bool) {
+	if n.IsWord("never") {
+		return Age{Never: true}, true
 	}
 	ago, ok := n.Duration()
-	return &Age{Ago: ago}, ok
-}, func(a *Age) *yaml.Node {
-	switch {
-	case a == nil:
-		return nil
-	case a.Never:
+	return Age{Ago: ago}, ok
+}, func(a Age) *yaml.Node {
+	if a.Never {
 		return csiyaml.Plain("never")
 	}
 	return span.write(a.Ago)
-}}
+}})
 
 // Suspected counts the calls that were kept back on suspicion before this one. The first was For ago.
 type Suspected struct {
@@ -97,18 +94,13 @@ func (c *Case) earlier() form[Earlier] {
 }
 
 func (c *Case) lastAttempt() form[*Answer] {
-	return form[*Answer]{func(n *yamldoc.Node) (*Answer, bool) {
-		a, ok := c.answer().read(n)
-		return &a, ok
-	}, func(a *Answer) *yaml.Node {
-		switch {
-		case a == nil:
-			return nil
-		case a.Delivery == Lost:
+	whole := c.answer().onOneLine()
+	return pointer(form[Answer]{whole.read, func(a Answer) *yaml.Node {
+		if a.Delivery == Lost {
 			return csiyaml.Plain(string(Lost))
 		}
-		return c.answer().onOneLine().write(*a)
-	}}
+		return whole.write(a)
+	}})
 }
 
 // OldRecords are those of a stage or a publish that no longer counts as done, as after a reboot.

@@ -8,6 +8,7 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 	"github.com/csiward/csiward/broker/internal/policytest/csiyaml"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 // maxTimes bounds the repeats of one call.
@@ -63,10 +64,9 @@ func (c *Case) readSequence(found entries) {
 
 // Write returns the case as a sequence, without the values that are zero.
 func (c *Case) Write() *yaml.Node {
-	var calls []*yaml.Node
-	for _, next := range c.Calls() {
-		calls = append(calls, writeKeys(slices.Concat([]key{declare("call", &next.Method.Name, methodName)}, next.timingKeys(), next.callKeys())))
-	}
+	calls := slice.Map(c.Calls(), func(next *Case) *yaml.Node {
+		return writeKeys(slices.Concat([]key{declare("call", &next.Method.Name, methodName)}, next.timingKeys(), next.callKeys()))
+	})
 	n := writeKeys(append([]key{declare("name", &c.Name, text)}, c.sharedKeys("")...))
 	csiyaml.Set(n, "calls", csiyaml.List(calls...))
 	return n

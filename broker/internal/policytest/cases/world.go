@@ -41,7 +41,7 @@ const (
 	DeviceNode State = "deviceNode"
 )
 
-var mount = optional(func() *PathState { return &PathState{State: Mounted} }, func(p *PathState) []key {
+var mount = optional(PathState{State: Mounted}, func(p *PathState) []key {
 	return []key{
 		declare("state", &p.State, choice("state of a mount", Mounted, Stale, Dead, Hung)),
 		declare("fsType", &p.FsType, text), declare("device", &p.Device, text), declare("mountPoint", &p.MountPoint, text),
@@ -70,7 +70,7 @@ const (
 	VolumeDevice = "8:16"
 )
 
-var disk = optional(func() *policy.Disk { return &policy.Disk{Device: VolumeDevice} }, func(d *policy.Disk) []key {
+var disk = optional(policy.Disk{Device: VolumeDevice}, func(d *policy.Disk) []key {
 	return []key{
 		declare("device", &d.Device, text), declare("size", &d.SizeBytes, size), declare("filesystemSize", &d.FilesystemBytes, size),
 		declare("filesystemId", &d.FilesystemId, text), declare("nodePath", &d.NodePath, text),
@@ -88,7 +88,7 @@ const (
 	Elsewhere Death = "elsewhere"
 )
 
-var death = optional(nil, func(d *policy.Death) []key {
+var death = optional(policy.Death{}, func(d *policy.Death) []key {
 	return []key{
 		declare("at", &d.AtMs, convert(instant, time.Time.UnixMilli, time.UnixMilli)), declare("method", &d.Method, methodName),
 		declare("alone", &d.Alone, flag), declare("recovered", &d.Recovered, flag),
@@ -105,7 +105,7 @@ type Reported struct {
 	NodeIDs []string
 }
 
-var reportedError = optional(nil, func(r *Reported) []key { return []key{declare("code", &r.Code, code())} }).onOneLine()
+var reportedError = optional(Reported{}, func(r *Reported) []key { return []key{declare("code", &r.Code, code())} }).onOneLine()
 
 // reported is a list of nodes, or an error.
 var reported = form[*Reported]{func(n *yamldoc.Node) (*Reported, bool) {
@@ -121,7 +121,7 @@ var reported = form[*Reported]{func(n *yamldoc.Node) (*Reported, bool) {
 	return reportedError.write(r)
 }}
 
-var formerNode = optional(nil, func(f *policy.FormerNode) []key {
+var formerNode = optional(policy.FormerNode{}, func(f *policy.FormerNode) []key {
 	return []key{declare("name", &f.Name, text), declare("nodeIds", &f.NodeIds, texts), declare("doubt", &f.Doubt, text), declare("pending", &f.Pending, flag)}
 }).orNull()
 

@@ -59,10 +59,9 @@ func (l leaves) addFields(prefix string, m protoreflect.Message) {
 func (l leaves) add(path string, field protoreflect.FieldDescriptor, value protoreflect.Value) {
 	switch {
 	case field.IsMap():
-		value.Map().Range(func(key protoreflect.MapKey, value protoreflect.Value) bool {
-			l[path+"["+quote(key.String())+"]"] = quote(value.String())
-			return true
-		})
+		for key, text := range entriesOf(value.Map()) {
+			l[path+"["+quote(key)+"]"] = quote(text)
+		}
 	case !field.IsList():
 		l.addValue(path, field, value)
 	case nested(field):

@@ -3,7 +3,6 @@ package csiyaml
 import (
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 
 	"google.golang.org/protobuf/proto"
@@ -134,24 +133,14 @@ func writeEntries(entries, base map[string]string) *yaml.Node {
 }
 
 func writeValue(field protoreflect.FieldDescriptor, value, base protoreflect.Value) *yaml.Node {
-	switch field.Kind() {
-	case protoreflect.MessageKind:
-		if !nested(field) && slices.Contains(Words(field.Message()), wordOf(value.Message())) {
-			return Plain(wordOf(value.Message()))
-		}
+	switch {
+	case field.Message() != nil && (nested(field) || !slices.Contains(Words(field.Message()), wordOf(value.Message()))):
 		return writeFields(value.Message(), base.Message())
-	case protoreflect.EnumKind:
-		if known := field.Enum().Values().ByNumber(value.Enum()); known != nil {
-			return Plain(string(known.Name()))
-		}
+	case field.Enum() != nil && field.Enum().Values().ByNumber(value.Enum()) == nil:
 		return nil
-	case protoreflect.StringKind:
+	case field.Kind() == protoreflect.StringKind:
 		return Text(value.String())
-	case protoreflect.BoolKind:
-		return Plain(strconv.FormatBool(value.Bool()))
-	case protoreflect.Int32Kind, protoreflect.Int64Kind:
-		return Plain(strconv.FormatInt(value.Int(), 10))
 	default:
-		return nil
+		return Plain(show(field, value))
 	}
 }
