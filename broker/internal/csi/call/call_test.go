@@ -1,9 +1,11 @@
 package call
 
 import (
+	"reflect"
 	"testing"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"google.golang.org/protobuf/proto"
 	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/csiward/csiward/broker/internal/csi/method"
@@ -72,6 +74,30 @@ func TestArgumentsAreThoseOfEarlierReleases(t *testing.T) {
 		}))
 		if got, want := c.Arguments(), "2702239867a04d5ec60cd33b522cafb2"; got != want {
 			t.Errorf("with the secret %q: got %s, want %s", secret, got, want)
+		}
+	}
+}
+
+func TestNamesAgreeWithTheDecodedRequest(t *testing.T) {
+	for _, m := range method.All() {
+		request := m.NewRequest().ProtoReflect()
+		for i := range request.Descriptor().Fields().Len() {
+			if field := request.Descriptor().Fields().Get(i); field.Kind() == protoreflect.StringKind && !field.IsList() {
+				request.Set(field, protoreflect.ValueOfString(string(field.Name())))
+			}
+		}
+		body, err := proto.Marshal(request.Interface())
+		if err != nil {
+			t.Fatal(err)
+		}
+		if decoded := Decode(m, body); decoded != nil && !reflect.DeepEqual(Names(m, body), decoded.Request) {
+			t.Errorf("%s: the names are %v, and the request is %v", m.Name, Names(m, body), decoded.Request)
+		}
+	}
+	stats := method.Find(policy.NodeGetVolumeStats)
+	for _, malformed := range []string{"\x0a\x09vol", "\x0a\x01\xff", "\x08\x01"} {
+		if names := Names(stats, []byte(malformed)); names.SizeVT() > 0 {
+			t.Errorf("%q has the names %v", malformed, names)
 		}
 	}
 }

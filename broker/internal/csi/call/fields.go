@@ -7,6 +7,7 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/reflect/protoreflect"
 
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/plugins/policy"
@@ -16,20 +17,21 @@ import (
 // The result shares its maps and lists with the message.
 func commonFields(m proto.Message) *policy.Request {
 	r := &policy.Request{
-		VolumeId:       cmp.Or(fieldOf(m, hasVolumeID.GetVolumeId), fieldOf(m, hasSourceVolumeID.GetSourceVolumeId)),
-		NodeId:         fieldOf(m, hasNodeID.GetNodeId),
-		Name:           fieldOf(m, hasName.GetName),
-		SnapshotId:     cmp.Or(fieldOf(m, hasSnapshotID.GetSnapshotId), fieldOf(m, hasGroupSnapshotID.GetGroupSnapshotId)),
-		StagingPath:    fieldOf(m, hasStagingPath.GetStagingTargetPath),
-		TargetPath:     cmp.Or(fieldOf(m, hasTargetPath.GetTargetPath), fieldOf(m, hasVolumePath.GetVolumePath), fieldOf(m, hasPublishPath.GetVolumePublishPath)),
 		Readonly:       fieldOf(m, hasReadonly.GetReadonly),
 		VolumeContext:  fieldOf(m, hasVolumeContext.GetVolumeContext),
 		PublishContext: fieldOf(m, hasPublishContext.GetPublishContext),
 		Parameters:     fieldOf(m, hasParameters.GetParameters),
 		Secrets:        fieldOf(m, hasSecrets.GetSecrets),
-		StartingToken:  fieldOf(m, hasStartingToken.GetStartingToken),
 		MaxEntries:     fieldOf(m, hasMaxEntries.GetMaxEntries),
 	}
+	message := m.ProtoReflect()
+	fields := message.Descriptor().Fields()
+	setTexts(r, func(name protoreflect.Name) string {
+		if field := fields.ByName(name); field != nil {
+			return message.Get(field).String()
+		}
+		return ""
+	})
 	if len(r.Secrets) > 0 {
 		r.SecretKeys = slices.Sorted(maps.Keys(r.Secrets))
 	}
@@ -47,36 +49,34 @@ func commonFields(m proto.Message) *policy.Request {
 	return r
 }
 
-// Names returns those of the common fields that say what a call which changes nothing is about,
-// without decoding the request. None of them can hold a secret.
+// Names returns the common fields that are plain text, without decoding the request. None of them can hold a secret.
 func Names(m *method.Method, body []byte) *policy.Request {
-	return &policy.Request{
-		VolumeId:    m.RequestText(body, "volume_id"),
-		SnapshotId:  cmp.Or(m.RequestText(body, "snapshot_id"), m.RequestText(body, "group_snapshot_id")),
-		StagingPath: m.RequestText(body, "staging_target_path"),
-		TargetPath:  cmp.Or(m.RequestText(body, "volume_path"), m.RequestText(body, "volume_publish_path")),
-	}
+	r := &policy.Request{}
+	readTexts(r, m, body)
+	return r
 }
 
-// The requests that have a field.
+// readTexts stands apart so that Names is inlined, and its result stays off the heap.
+func readTexts(r *policy.Request, m *method.Method, body []byte) {
+	setTexts(r, func(name protoreflect.Name) string { return m.RequestText(body, name) })
+}
+
+func setTexts(r *policy.Request, text func(protoreflect.Name) string) {
+	r.VolumeId = cmp.Or(text("volume_id"), text("source_volume_id"))
+	r.SnapshotId = cmp.Or(text("snapshot_id"), text("group_snapshot_id"))
+	r.TargetPath = cmp.Or(text("target_path"), text("volume_path"), text("volume_publish_path"))
+	r.StagingPath = text("staging_target_path")
+	r.NodeId, r.Name, r.StartingToken = text("node_id"), text("name"), text("starting_token")
+}
+
+// The requests that have one of the other fields.
 type (
-	hasVolumeID        interface{ GetVolumeId() string }
-	hasSourceVolumeID  interface{ GetSourceVolumeId() string }
-	hasNodeID          interface{ GetNodeId() string }
-	hasName            interface{ GetName() string }
-	hasSnapshotID      interface{ GetSnapshotId() string }
-	hasGroupSnapshotID interface{ GetGroupSnapshotId() string }
-	hasStagingPath     interface{ GetStagingTargetPath() string }
-	hasTargetPath      interface{ GetTargetPath() string }
-	hasVolumePath      interface{ GetVolumePath() string }
-	hasPublishPath     interface{ GetVolumePublishPath() string }
-	hasReadonly        interface{ GetReadonly() bool }
-	hasVolumeContext   interface{ GetVolumeContext() map[string]string }
-	hasPublishContext  interface{ GetPublishContext() map[string]string }
-	hasParameters      interface{ GetParameters() map[string]string }
-	hasSecrets         interface{ GetSecrets() map[string]string }
-	hasStartingToken   interface{ GetStartingToken() string }
-	hasMaxEntries      interface{ GetMaxEntries() int32 }
+	hasReadonly       interface{ GetReadonly() bool }
+	hasVolumeContext  interface{ GetVolumeContext() map[string]string }
+	hasPublishContext interface{ GetPublishContext() map[string]string }
+	hasParameters     interface{ GetParameters() map[string]string }
+	hasSecrets        interface{ GetSecrets() map[string]string }
+	hasMaxEntries     interface{ GetMaxEntries() int32 }
 )
 
 // fieldOf returns the zero value for a message that lacks the field.

@@ -9,7 +9,10 @@ func PodUID(volumeContext map[string]string, target string) string {
 		return uid
 	}
 	// kubelet's targets have /pods/UID/volumes/, or end in /volumeDevices/publish/PV/UID.
-	parts := strings.Split(target, "/")
+	parts := make([]string, 0, 16) // on the stack, unlike the result of Split
+	for part := range strings.SplitSeq(target, "/") {
+		parts = append(parts, part)
+	}
 	for i := 1; i+3 < len(parts); i++ {
 		switch rest := parts[i:]; {
 		case rest[0] == "pods" && rest[2] == "volumes":
