@@ -1,8 +1,11 @@
-// Package yamlsyntax explains the YAML library's syntax errors to the person who wrote the file.
+// Package yamlsyntax parses YAML, and explains the library's syntax errors to the person who wrote the file.
 package yamlsyntax
 
 import (
+	"errors"
 	"fmt"
+	"io"
+	"math"
 	"regexp"
 	"sort"
 	"strconv"
@@ -18,6 +21,30 @@ var (
 	libraryError = regexp.MustCompile(`(?s)^(?:yaml: )?(?:line (\d+): )?(.*)$`)
 	tabIndent    = regexp.MustCompile(`^[ -]*\t`)
 )
+
+// Documents returns the roots of the documents that are not empty, up to the most wanted.
+func Documents(text string, most int) (roots []*yaml.Node, err error) {
+	// The library passes on panics that are not its own errors, and a bad file
+	// must not end a running broker.
+	defer func() {
+		if r := recover(); r != nil {
+			roots, err = nil, fmt.Errorf("the YAML parser gave up: %v", r)
+		}
+	}()
+	decoder := yaml.NewDecoder(strings.NewReader(text))
+	for len(roots) < most {
+		var document yaml.Node
+		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
+			break
+		} else if err != nil {
+			return nil, err
+		}
+		if root := document.Content[0]; root.Kind != yaml.ScalarNode || root.Tag != "!!null" {
+			roots = append(roots, root)
+		}
+	}
+	return roots, nil
+}
 
 // Explain turns the library's error for text into a line and a message with a fix.
 func Explain(text string, err error) (line int, message string) {
@@ -56,17 +83,9 @@ func pasted(line string) string {
 
 // errorOf adds a line on top, since for a block that begins on the first line
 // the library names the last, which differs as lines are added.
-func errorOf(lines []string) (text string) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			text = fmt.Sprint(cause)
-		}
-	}()
-	for decoder := yaml.NewDecoder(strings.NewReader("\n" + strings.Join(lines, ""))); ; {
-		if err := decoder.Decode(new(yaml.Node)); err != nil {
-			return err.Error()
-		}
-	}
+func errorOf(lines []string) string {
+	_, err := Documents("\n"+strings.Join(lines, ""), math.MaxInt)
+	return fmt.Sprint(err)
 }
 
 func advise(cause, line string) string {

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"sync"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 	"github.com/csiward/csiward/broker/internal/core/chain"
@@ -106,18 +108,14 @@ func (l Loaded) Mend(ctx context.Context) Loaded {
 }
 
 func (l Loaded) load(ctx context.Context, wanted func(*Policy) bool) {
-	var loads sync.WaitGroup
-	slots := make(chan struct{}, parallelLoads)
+	var loads errgroup.Group
+	loads.SetLimit(parallelLoads)
 	for d, p := range l.All() {
 		if wanted(p) {
-			slots <- struct{}{}
-			loads.Go(func() {
-				defer func() { <-slots }()
-				d.load(ctx, p)
-			})
+			loads.Go(func() error { d.load(ctx, p); return nil })
 		}
 	}
-	loads.Wait()
+	_ = loads.Wait() // each policy has its own failure
 }
 
 func (d *Driver) load(ctx context.Context, p *Policy) {
@@ -147,7 +145,7 @@ func (d *Driver) load(ctx context.Context, p *Policy) {
 	}
 	p.Digest = key.digest
 
-	p.module, p.Fresh, err = d.pool.acquire(ctx, key, code{c.Rules, pulled.Wasm})
+	p.module, p.Fresh, err = d.pool.acquire(ctx, key, c.Rules, pulled.Wasm)
 	if problems, ok := errors.AsType[config.Problems](err); ok {
 		p.Problems = problems
 		return

@@ -56,12 +56,6 @@ type moduleKey struct {
 	memory          int64
 }
 
-// code is that of a module which has no file.
-type code struct {
-	rules *config.Rules
-	wasm  []byte
-}
-
 type sharedModule struct {
 	plugins.Module
 	key   moduleKey
@@ -70,12 +64,12 @@ type sharedModule struct {
 	borrowed []*sharedModule
 }
 
-// acquire returns the module for the key, loading it if need be.
-func (p *Pool) acquire(ctx context.Context, key moduleKey, given code) (m *sharedModule, fresh bool, err error) {
+// acquire returns the module for the key, loading it if need be. One that has no file comes as written rules or as pulled Wasm.
+func (p *Pool) acquire(ctx context.Context, key moduleKey, written *config.Rules, pulled []byte) (m *sharedModule, fresh bool, err error) {
 	if m := p.retain(key); m != nil {
 		return m, false, nil
 	}
-	module, err := p.open(ctx, key, given)
+	module, err := p.open(ctx, key, written, pulled)
 	if err != nil {
 		return nil, false, err
 	}
@@ -119,15 +113,15 @@ func (p *Pool) release(m *sharedModule) {
 	}
 }
 
-func (p *Pool) open(ctx context.Context, key moduleKey, given code) (plugins.Module, error) {
-	source, o := Source{key.source, key.runtime, string(given.wasm)}, plugins.Options{
+func (p *Pool) open(ctx context.Context, key moduleKey, written *config.Rules, pulled []byte) (plugins.Module, error) {
+	source, o := Source{key.source, key.runtime, string(pulled)}, plugins.Options{
 		Config: &policy.Config{SettingsJson: key.settings, SeesMounts: key.seesMounts},
 		SHA256: key.pin, Timeout: key.timeout, Memory: key.memory, Log: p.logFor(key),
 		CacheDir: p.cacheDir, // also for a program's socket, since a sidecar can write nowhere else
 	}
 	switch {
-	case given.rules != nil:
-		return rules.Open(given.rules)
+	case written != nil:
+		return rules.Open(written)
 	case source.Runtime != Wasm:
 		return source.Open(ctx, o)
 	}

@@ -7,6 +7,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/core/chain"
 	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/internal/slice"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -22,12 +23,7 @@ type standIn struct {
 }
 
 func newStandIn(covers func(*method.Method) bool, reason string, wait <-chan struct{}) *standIn {
-	hook := &policy.Hook{Before: true}
-	for _, m := range method.All() {
-		if covers(m) {
-			hook.Methods = append(hook.Methods, m.Name)
-		}
-	}
+	hook := &policy.Hook{Before: true, Methods: slice.Filter(method.Names(), func(name string) bool { return covers(method.Find(name)) })}
 	return &standIn{&policy.Manifest{Hooks: []*policy.Hook{hook}, SkipsLivePublishes: true}, reason, wait}
 }
 

@@ -29,8 +29,13 @@ type outcome struct {
 	requests []cases.Sent
 	result   wire.Result
 	steps    []trace.Step
-	asked    asked
 	notes    []*journal.Note
+
+	// The policies were asked about so many events, and wanted this of time and of the queues.
+	events   int
+	waits    []time.Duration
+	schedule *policy.Schedule
+	pause    *policy.Pause
 }
 
 func (o outcome) stepsOf(kind trace.Kind) []trace.Step {
@@ -148,13 +153,13 @@ func (v *checker) decisions(expect cases.Expect, got outcome) {
 	}
 	v.contains("a decision's reason", expect.Reason, slice.Map(decided, func(s trace.Step) string { return s.Reason })...)
 	if expect.Waits != nil {
-		v.equal("the waits", list(expect.Waits, time.Duration.String), list(got.asked.waits, time.Duration.String))
+		v.equal("the waits", list(expect.Waits, time.Duration.String), list(got.waits, time.Duration.String))
 	}
 	if expect.Schedule != nil {
-		v.equal("the schedule", scheduleText(expect.Schedule), scheduleText(got.asked.schedule))
+		v.equal("the schedule", scheduleText(expect.Schedule), scheduleText(got.schedule))
 	}
 	if expect.Pause != nil {
-		v.equal("the pause", pauseText(expect.Pause), pauseText(got.asked.pause))
+		v.equal("the pause", pauseText(expect.Pause), pauseText(got.pause))
 	}
 }
 

@@ -34,7 +34,7 @@ func (s *caseRun) Now() time.Time { return s.start.Add(s.elapsed) }
 func (s *caseRun) Background(work func()) { work() }
 
 func (s *caseRun) Sleep(ctx context.Context, d time.Duration) error {
-	s.asked.waits = append(s.asked.waits, d)
+	s.got.waits = append(s.got.waits, d)
 	s.elapsed += d
 	s.transcript.add("the broker waits %s", d)
 	return ctx.Err()

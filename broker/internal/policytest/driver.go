@@ -23,13 +23,9 @@ import (
 // driver is a scripted driver, and the reservation on its one instance. A call that
 // has no scripted answer succeeds.
 type driver struct {
-	of          *cases.Case
+	run         *caseRun
 	description *policy.Driver
-	mountTable  *mountTable
 	answers     []cases.Answer
-	got         []cases.Sent
-	// answering hears of each answer before it is given.
-	answering func(cases.Answer)
 	// disk is that of the latest answer, until the next call.
 	disk *policy.Disk
 	// deaths counts the instances that have been replaced.
@@ -38,9 +34,9 @@ type driver struct {
 	acquireErr error
 }
 
-func newDriver(c *cases.Case, t *mountTable) *driver {
-	d := &driver{of: c, description: c.Driver.CloneVT(), mountTable: t}
-	reports := slices.ContainsFunc(c.Calls(), func(call *cases.Case) bool { return call.Facts.Reported != nil })
+func newDriver(s *caseRun) *driver {
+	d := &driver{run: s, description: s.Driver.CloneVT()}
+	reports := slices.ContainsFunc(s.Calls(), func(call *cases.Case) bool { return call.Facts.Reported != nil })
 	for _, needed := range []string{"GET_VOLUME", "LIST_VOLUMES_PUBLISHED_NODES"} {
 		if has := &d.description.ControllerCapabilities; reports && !slices.Contains(*has, needed) {
 			*has = append(*has, needed)
@@ -70,7 +66,7 @@ func (d *driver) Acquire(context.Context, wire.Route) (wire.Reservation, error) 
 }
 
 func (d *driver) Forward(ctx context.Context, m *method.Method, body []byte, _ wire.Forwarding) wire.Result {
-	if m.Name == policy.ControllerGetVolume && m != d.of.Method {
+	if m.Name == policy.ControllerGetVolume && m != d.run.Method {
 		return d.report()
 	}
 	defer func() { d.acquireErr = nil }() // only calls that change state look for another instance
@@ -79,7 +75,7 @@ func (d *driver) Forward(ctx context.Context, m *method.Method, body []byte, _ w
 
 func (d *driver) Call(_ context.Context, m *method.Method, body []byte) wire.Result {
 	a := d.next(m)
-	d.answering(a)
+	d.run.answering(a)
 	d.disk = a.Disk
 	result := wire.Result{Delivery: policy.Delivery_LOST}
 	switch a.Delivery {
@@ -97,7 +93,7 @@ func (d *driver) Call(_ context.Context, m *method.Method, body []byte) wire.Res
 	}
 	request := m.NewRequest()
 	_ = proto.Unmarshal(body, request) // a damaged one shows in the diff
-	d.got = append(d.got, cases.Sent{Method: m, Request: request})
+	d.run.got.requests = append(d.run.got.requests, cases.Sent{Method: m, Request: request})
 	d.updateMounts(m, body, a)
 	if result.OK() && a.Reply != nil {
 		result.Body = encode(a.Reply)
@@ -134,26 +130,26 @@ func (d *driver) updateMounts(m *method.Method, body []byte, a cases.Answer) {
 	if decoded == nil || !m.Node || m.Subject == "" {
 		return
 	}
-	r := decoded.Request
+	r, table, stated := decoded.Request, d.run.mountTable, &d.run.Facts
 	path := evidence.KeyOf(m.Subject, r).Location
-	bind, brokenStage := d.mountTable.bindOf(r.StagingPath, !d.of.Facts.Unstaged && d.of.Facts.Staging != nil && r.AccessType != policy.AccessType_BLOCK)
-	switch now := d.mountTable.Look(path); {
+	bind, brokenStage := table.bindOf(r.StagingPath, !stated.Unstaged && stated.Staging != nil && r.AccessType != policy.AccessType_BLOCK)
+	switch now := table.Look(path); {
 	case !now.Evidence:
 	case a.Leaves != nil:
-		d.mountTable.set(path, *a.Leaves)
+		table.set(path, *a.Leaves)
 	case a.Code != policy.Code_OK, m.SetsUp() && now.Mounted:
 	case m.Teardown() && m.Subject == method.Publish:
-		d.mountTable.set(path, cases.PathState{State: cases.Absent})
+		table.set(path, cases.PathState{State: cases.Absent})
 	case m.Teardown(), m.Subject == method.Stage && r.AccessType == policy.AccessType_BLOCK:
-		d.mountTable.set(path, cases.PathState{State: cases.Empty})
+		table.set(path, cases.PathState{State: cases.Empty})
 	case m.Subject == method.Publish && brokenStage:
-		d.mountTable.set(path, bind)
+		table.set(path, bind)
 	default:
 		options := policy.SplitFlags(r.MountFlags)
 		if r.Readonly && !slices.Contains(options, "ro") {
 			options = append([]string{"ro"}, options...)
 		}
-		d.mountTable.set(path, cases.PathState{State: cases.Mounted, FsType: r.FsType, Options: options})
+		table.set(path, cases.PathState{State: cases.Mounted, FsType: r.FsType, Options: options})
 	}
 }
 
@@ -176,7 +172,7 @@ func (d *driver) usualReply(m *method.Method) proto.Message {
 
 // report answers the lookup behind a fact, which is no request of the policy's.
 func (d *driver) report() wire.Result {
-	reported := cmp.Or(d.of.Facts.Reported, &cases.Reported{})
+	reported := cmp.Or(d.run.Facts.Reported, &cases.Reported{})
 	result := wire.Result{Delivery: policy.Delivery_ANSWERED, Status: failure(reported.Code, "the driver failed")}
 	if result.OK() {
 		result.Body = encode(&csi.ControllerGetVolumeResponse{Status: &csi.ControllerGetVolumeResponse_VolumeStatus{PublishedNodeIds: reported.NodeIDs}})

@@ -3,7 +3,6 @@ package policytest
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/csiward/csiward/broker/internal/core/chain"
 	"github.com/csiward/csiward/broker/internal/core/facts"
@@ -32,14 +31,6 @@ func (s *caseRun) script(m plugins.Module) plugins.Module {
 	return scriptedModule{m, s}
 }
 
-// asked is what the policy wanted of time and of the queues.
-type asked struct {
-	events   int
-	waits    []time.Duration
-	schedule *policy.Schedule
-	pause    *policy.Pause
-}
-
 func (p scriptedRules) DecideOn(ctx context.Context, e *policy.Event, messages call.Messages) (*policy.Decision, error) {
 	return p.ask(ctx, e, func(ctx context.Context, e *policy.Event) (*policy.Decision, error) {
 		return p.rules.DecideOn(ctx, e, messages)
@@ -54,7 +45,7 @@ func (p scriptedModule) ask(ctx context.Context, e *policy.Event, decide func(co
 	if !p.enabled {
 		return &policy.Decision{}, nil
 	}
-	p.asked.events++
+	p.got.events++
 	e = p.onCaseClock(e)
 	for _, fact := range facts.All {
 		if fact.In(&p.shown) && slices.ContainsFunc(p.Manifest().GetHooks(), func(h *policy.Hook) bool { return slices.Contains(h.GetFacts(), fact.Fact) }) {
@@ -67,10 +58,10 @@ func (p scriptedModule) ask(ctx context.Context, e *policy.Event, decide func(co
 		return nil, err
 	}
 	if d.Schedule != nil {
-		p.asked.schedule = d.Schedule
+		p.got.schedule = d.Schedule
 	}
 	if d.Pause != nil {
-		p.asked.pause = d.Pause
+		p.got.pause = d.Pause
 	}
 	return withoutDelays(d), nil
 }

@@ -15,7 +15,6 @@ import (
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 	"github.com/csiward/csiward/broker/internal/core/chain"
 	"github.com/csiward/csiward/broker/internal/core/operation"
-	"github.com/csiward/csiward/broker/internal/core/trace"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/policytest/cases"
 	"github.com/csiward/csiward/broker/internal/state/journal"
@@ -72,8 +71,8 @@ type caseRun struct {
 
 	// enabled is set during the call itself, and not while its facts are arranged.
 	enabled bool
-	steps   []trace.Step
-	asked   asked
+	// got is what has come of the call so far.
+	got outcome
 	// shown has the latest that the call has stated of the facts that the policies get as they are.
 	shown policy.Facts
 	// leave ends the caller's context.
@@ -92,8 +91,7 @@ func runCase(ctx context.Context, c *cases.Case, l loaded, log *transcript) Resu
 
 func newCaseRun(c *cases.Case, l loaded, log *transcript) *caseRun {
 	s := &caseRun{Case: c, loaded: l, began: time.Now(), mountTable: newMountTable(), transcript: log}
-	s.start, s.driver = cmp.Or(c.Facts.Now, s.began), newDriver(c, s.mountTable)
-	s.driver.answering = s.answering
+	s.start, s.driver = cmp.Or(c.Facts.Now, s.began), newDriver(s)
 	s.journal = journal.New(journal.Discard{}, nil, "boot", slog.New(slog.DiscardHandler))
 	config := operation.Config{
 		Instances: s.driver, Book: s.journal.Book("driver"), Mounts: s.mountTable, Observer: s, Cluster: cluster{s}, Disks: statedDisks{s}, Clock: s,
@@ -119,7 +117,7 @@ func (s *caseRun) end(ctx context.Context) {
 
 // makeCall makes the call itself.
 func (s *caseRun) makeCall(ctx context.Context) outcome {
-	s.driver.answers, s.driver.got, s.steps, s.asked = slices.Clone(s.Answers), nil, nil, asked{}
+	s.driver.answers, s.got = slices.Clone(s.Answers), outcome{}
 	s.enabled, s.shown = true, s.Facts.Shown
 	defer func() { s.enabled = false }()
 	ctx, s.leave = context.WithCancel(ctx)
@@ -130,5 +128,6 @@ func (s *caseRun) makeCall(ctx context.Context) outcome {
 	result := s.core.Unary(ctx, s.Method, encode(s.Request))
 	s.logEnd(result)
 	s.watch(ctx)
-	return outcome{requests: s.driver.got, result: result, steps: s.steps, asked: s.asked, notes: s.notesNow()}
+	s.got.result, s.got.notes = result, s.notesNow()
+	return s.got
 }

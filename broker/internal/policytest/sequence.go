@@ -31,7 +31,7 @@ func (s *caseRun) runCalls(ctx context.Context) Result {
 
 // repeat makes one call as often as the case says, or until it fails. The story is that of its last time.
 func (s *caseRun) repeat(ctx context.Context, c *cases.Case) (failures []Failure, story []string) {
-	s.Case, s.driver.of, s.driver.disk = c, c, nil
+	s.Case, s.driver.disk = c, nil
 	label := ""
 	for n := int64(1); n <= c.Times && len(failures) == 0 && ctx.Err() == nil; n++ {
 		var got outcome

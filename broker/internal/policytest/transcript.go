@@ -64,7 +64,7 @@ func (s *caseRun) Step(step trace.Step) {
 		return
 	}
 	if !step.Late { // a replay cannot expect what came after the call
-		s.steps = append(s.steps, step)
+		s.got.steps = append(s.got.steps, step)
 	}
 	who := "the policy"
 	if s.named {
@@ -106,7 +106,7 @@ func sentText(step trace.Step) string {
 
 func (s *caseRun) logEnd(result wire.Result) {
 	switch {
-	case s.asked.events > 0:
+	case s.got.events > 0:
 	case s.named:
 		s.transcript.add("no policy is asked about this call")
 	case s.Decoded() == nil:

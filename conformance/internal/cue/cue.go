@@ -3,10 +3,10 @@ package cue
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -15,6 +15,8 @@ import (
 	"google.golang.org/grpc/codes"
 	"google.golang.org/grpc/status"
 	"gopkg.in/yaml.v3"
+
+	"github.com/csiward/csiward/internal/slice"
 )
 
 // MaxBytes is the size of the largest list of cues that Read accepts.
@@ -96,14 +98,7 @@ func (c Cue) Matches(method, volumeID, nodeID string) bool {
 
 // Status returns the cue's error: INTERNAL with the fault's name, unless the cue says otherwise.
 func (c Cue) Status() *status.Status {
-	code, message := codes.Code(c.Code), c.Message
-	if code == codes.OK {
-		code = codes.Internal
-	}
-	if message == "" {
-		message = "fault on cue: " + string(c.Fault)
-	}
-	return status.New(code, message)
+	return status.New(cmp.Or(codes.Code(c.Code), codes.Internal), cmp.Or(c.Message, "fault on cue: "+string(c.Fault)))
 }
 
 // Read parses a YAML or JSON list of cues. Empty input is an empty list.
@@ -130,12 +125,11 @@ func Read(r io.Reader) ([]Cue, error) {
 }
 
 func (c *Cue) normalize() error {
-	fault, knownFault := spelling(faults(), c.Fault)
-	method, knownMethod := spelling(methods(), c.Method)
+	fault, method := spelling(faults(), c.Fault), spelling(methods(), c.Method)
 	switch {
-	case !knownFault:
+	case fault == "":
 		return fmt.Errorf("unknown fault %q: use one of %v", c.Fault, faults())
-	case c.Method != "" && !knownMethod:
+	case c.Method != "" && method == "":
 		return fmt.Errorf("unknown method %q: use a CSI method such as NodePublishVolume", c.Method)
 	case c.Times < 0 || c.For < 0 || c.Limit < 0:
 		return errors.New("times, for and limit cannot be negative")
@@ -144,12 +138,9 @@ func (c *Cue) normalize() error {
 	return nil
 }
 
-func spelling[S ~string](known []S, word S) (S, bool) {
-	i := slices.IndexFunc(known, func(k S) bool { return strings.EqualFold(string(k), string(word)) })
-	if i < 0 {
-		return "", false
-	}
-	return known[i], true
+// spelling returns the known word in its own letter case, or "".
+func spelling[S ~string](known []S, word S) S {
+	return slice.Find(known, func(k S) bool { return strings.EqualFold(string(k), string(word)) })
 }
 
 func methods() []string {

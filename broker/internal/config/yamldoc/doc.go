@@ -8,9 +8,7 @@ package yamldoc
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"io"
 	"regexp"
 	"slices"
 	"strings"
@@ -68,10 +66,10 @@ func Parse(file string, data []byte) *Doc {
 var idleTabs = regexp.MustCompile(`(?m)^ *\t[ \t]*(#|$)`)
 
 func (d *Doc) onlyDocument(text string) (*yaml.Node, bool) {
-	roots, err := documents(text)
+	roots, err := yamlsyntax.Documents(text, 2)
 	if err != nil && idleTabs.MatchString(text) {
 		text = idleTabs.ReplaceAllString(text, "$1")
-		roots, err = documents(text)
+		roots, err = yamlsyntax.Documents(text, 2)
 	}
 	switch {
 	case err != nil:
@@ -83,30 +81,6 @@ func (d *Doc) onlyDocument(text string) (*yaml.Node, bool) {
 		d.problemAt(roots[1].Line, "a second YAML document starts here; remove the --- above it, or keep one document a file")
 	}
 	return roots[0], true
-}
-
-// documents returns the roots of the first two documents that are not empty.
-func documents(text string) (roots []*yaml.Node, err error) {
-	// The library passes on panics that are not its own errors, and a bad file
-	// must not end a running broker.
-	defer func() {
-		if r := recover(); r != nil {
-			roots, err = nil, fmt.Errorf("the YAML parser gave up: %v", r)
-		}
-	}()
-	decoder := yaml.NewDecoder(strings.NewReader(text))
-	for len(roots) < 2 {
-		var document yaml.Node
-		if err := decoder.Decode(&document); errors.Is(err, io.EOF) {
-			break
-		} else if err != nil {
-			return nil, err
-		}
-		if root := document.Content[0]; root.Kind != yaml.ScalarNode || root.Tag != nullTag {
-			roots = append(roots, root)
-		}
-	}
-	return roots, nil
 }
 
 // Flag returns a command-line value as a node, so that it is read and checked

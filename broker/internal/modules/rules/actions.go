@@ -100,57 +100,40 @@ func errorCode(v ref.Val) (policy.Code, error) {
 	return 0, fmt.Errorf("%q is not an error code", text)
 }
 
-// tryEdits reports at load what the guards would refuse on every call.
-func (c *compiler) tryEdits(key string, sample *policy.Edits) {
+// edit compiles an action that edits the request with a value, and words what it did.
+// It reports at load what the guards would refuse on every call, by trying them on the sample.
+func edit[T any](c *compiler, key string, get getter[T], sample T, edits func(T) *policy.Edits, did func(T) string) action {
 	anyDriver := &policy.Driver{ControllerCapabilities: []string{"PUBLISH_READONLY"}}
-	if _, refusals := guard.Edits(c.method, anyDriver, nil, sample); len(refusals) > 0 {
+	if _, refusals := guard.Edits(c.method, anyDriver, nil, edits(sample)); len(refusals) > 0 {
 		c.problems = append(c.problems, c.written.Problem(refusals[0].Reason()+"; remove it, or change the rule's methods", key))
+	}
+	return func(in *input, d *policy.Decision) string {
+		value := get(in)
+		e := edits(value)
+		if e.SizeVT() == 0 {
+			return ""
+		}
+		d.Edit = call.Merge(d.Edit, e)
+		return did(value)
 	}
 }
 
 func (c *compiler) readonly(v config.Value[bool]) action {
-	wanted, edit := single(c, "readonly", v, cel.BoolType), &policy.Edits{Readonly: true}
 	if v.CEL == nil && !v.Literal {
 		c.problems = append(c.problems, c.written.Problem("read-only only tightens, so false does nothing; remove it", "readonly"))
 	}
-	c.tryEdits("readonly", edit)
-	return func(in *input, d *policy.Decision) string {
-		if !wanted(in) {
-			return ""
-		}
-		d.Edit = call.Merge(d.Edit, edit)
-		return "sets readonly"
-	}
+	edits := func(wanted bool) *policy.Edits { return &policy.Edits{Readonly: wanted} }
+	return edit(c, "readonly", single(c, "readonly", v, cel.BoolType), true, edits, func(bool) string { return "sets readonly" })
 }
 
-func (c *compiler) flags(key, verb string, edit func([]string) *policy.Edits) func(config.List) action {
-	return func(v config.List) action {
-		get := c.texts(key, v)
-		c.tryEdits(key, edit(sampleList(v)))
-		return func(in *input, d *policy.Decision) string {
-			flags := get(in)
-			if len(flags) == 0 {
-				return ""
-			}
-			d.Edit = call.Merge(d.Edit, edit(flags))
-			return verb + " " + strings.Join(flags, " ")
-		}
-	}
+func (c *compiler) flags(key, verb string, edits func([]string) *policy.Edits) func(config.List) action {
+	did := func(flags []string) string { return verb + " " + strings.Join(flags, " ") }
+	return func(v config.List) action { return edit(c, key, c.texts(key, v), sampleList(v), edits, did) }
 }
 
-func (c *compiler) keys(key, noun string, edit func(map[string]string) *policy.Edits) func(config.Map) action {
-	return func(v config.Map) action {
-		get, did := c.mapping(key, v), "edits "+noun
-		c.tryEdits(key, edit(sampleMap(v)))
-		return func(in *input, d *policy.Decision) string {
-			entries := get(in)
-			if len(entries) == 0 {
-				return ""
-			}
-			d.Edit = call.Merge(d.Edit, edit(entries))
-			return did
-		}
-	}
+func (c *compiler) keys(key, noun string, edits func(map[string]string) *policy.Edits) func(config.Map) action {
+	did := func(map[string]string) string { return "edits " + noun }
+	return func(v config.Map) action { return edit(c, key, c.mapping(key, v), sampleMap(v), edits, did) }
 }
 
 func (c *compiler) retry(v config.RuleRetry) action {
