@@ -14,6 +14,7 @@ import (
 	"github.com/csiward/csiward/deploy/internal/sidecar"
 	"github.com/csiward/csiward/deploy/internal/wiring"
 	"github.com/csiward/csiward/deploy/internal/yamledit"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 // configure puts a workload's ConfigMaps and RBAC in the stream, in place of earlier ones.
@@ -74,7 +75,7 @@ func (r *run) configure(ctx context.Context, w *sidecar.Workload, at listItem, c
 }
 
 func (r *run) owned(w *sidecar.Workload) []listItem {
-	return slices.DeleteFunc(slices.Clone(r.generated), func(p listItem) bool { return !w.Owns(p.object) })
+	return slice.Filter(r.generated, func(p listItem) bool { return w.Owns(p.object) })
 }
 
 // accountNamespace finds the namespace in a chart that leaves it off its

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/csiward/csiward/deploy/internal/yamledit"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 const (
@@ -67,10 +68,7 @@ func Inject(ctx context.Context, in io.Reader, o Options) (manifests []byte, not
 	if err != nil {
 		return nil, nil, errors.New(printable(err.Error()))
 	}
-	for i, note := range notes {
-		notes[i] = printable(note)
-	}
-	return manifests, notes, nil
+	return manifests, slice.Map(notes, printable), nil
 }
 
 func (o Options) defaultImage() string {
@@ -134,17 +132,12 @@ func (o *Options) set(setting *yamledit.Node) error {
 	if !setting.Is(yamledit.Scalar) {
 		return errors.New("must be a single value")
 	}
+	texts := map[string]*string{"nodeConfig": &o.NodeConfig, "controllerConfig": &o.ControllerConfig, "image": &o.Image, "pullSecret": &o.PullSecret, "namespace": &o.Namespace}
+	if option := texts[setting.Key]; option != nil {
+		*option = cmp.Or(*option, text)
+		return nil
+	}
 	switch setting.Key {
-	case "nodeConfig":
-		o.NodeConfig = cmp.Or(o.NodeConfig, text)
-	case "controllerConfig":
-		o.ControllerConfig = cmp.Or(o.ControllerConfig, text)
-	case "image":
-		o.Image = cmp.Or(o.Image, text)
-	case "pullSecret":
-		o.PullSecret = cmp.Or(o.PullSecret, text)
-	case "namespace":
-		o.Namespace = cmp.Or(o.Namespace, text)
 	case "httpPort":
 		port, err := strconv.Atoi(text)
 		if err != nil {

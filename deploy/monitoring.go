@@ -2,7 +2,7 @@ package deploy
 
 import (
 	"bytes"
-	"embed"
+	_ "embed"
 	"fmt"
 	"maps"
 	"regexp"
@@ -16,8 +16,14 @@ import (
 // Helm reads no file outside a chart, and a link would break a chart that is copied alone.
 //go:generate cp alerts.yaml chart/files/alerts.yaml
 
-//go:embed chart/files
-var chartFiles embed.FS
+var (
+	//go:embed chart/files/relabelings.yaml
+	relabelings string
+	//go:embed chart/files/alerts.yaml
+	alerts string
+	//go:embed chart/files/dashboard.json
+	dashboard string
+)
 
 // MonitoringOptions say what [Monitoring] returns.
 type MonitoringOptions struct {
@@ -31,26 +37,40 @@ type MonitoringOptions struct {
 
 const operatorAPI = "monitoring.coreos.com/v1"
 
-type monitoringObject struct {
+// object is one that is written whole, and not into the user's manifests.
+type object struct {
 	APIVersion string `yaml:"apiVersion"`
 	Kind       string
-	Metadata   struct {
-		Name      string
-		Namespace string `yaml:",omitempty"`
-		Labels    map[string]string
+	Metadata   metadata
+	Spec       *yaml.Node        `yaml:",omitempty"`
+	Data       map[string]string `yaml:",omitempty"`
+	BinaryData map[string]string `yaml:"binaryData,omitempty"`
+}
+
+type metadata struct {
+	Name      string
+	Namespace string            `yaml:",omitempty"`
+	Labels    map[string]string `yaml:",omitempty"`
+}
+
+var monitoringParts = []string{"podmonitor", "rules", "dashboard"}
+
+// monitoringObject makes one of the parts from the chart's file for it.
+func monitoringObject(part, namespace string) (o object, err error) {
+	// A release of the chart is often named csiward.
+	o.Metadata = metadata{"csiward-monitoring", namespace, map[string]string{"app.kubernetes.io/name": "csiward"}}
+	switch part {
+	case "podmonitor":
+		o.APIVersion, o.Kind = operatorAPI, "PodMonitor"
+		o.Spec, err = parseSpec(podMonitorSpec + lineStart.ReplaceAllString(relabelings, "      $0"))
+	case "rules":
+		o.APIVersion, o.Kind = operatorAPI, "PrometheusRule"
+		o.Spec, err = parseSpec(alerts)
+	default:
+		o.APIVersion, o.Kind, o.Data = "v1", "ConfigMap", map[string]string{"csiward.json": dashboard}
+		o.Metadata.Labels["grafana_dashboard"] = "1" // the sidecar of Grafana's chart looks for it by default
 	}
-	Spec *yaml.Node        `yaml:",omitempty"`
-	Data map[string]string `yaml:",omitempty"`
-}
-
-// monitoringPart makes one object from one of the chart's files.
-type monitoringPart struct {
-	name, file string
-	fill       func(o *monitoringObject, file []byte) error
-}
-
-func monitoringParts() []monitoringPart {
-	return []monitoringPart{{"podmonitor", "relabelings.yaml", podMonitor}, {"rules", "alerts.yaml", rules}, {"dashboard", "dashboard.json", dashboard}}
+	return o, err
 }
 
 // Monitoring returns the objects by which the Prometheus operator and Grafana watch all of a cluster's injected sidecars.
@@ -64,20 +84,13 @@ func Monitoring(options MonitoringOptions) ([]byte, error) {
 	var out bytes.Buffer
 	encoder := yaml.NewEncoder(&out)
 	encoder.SetIndent(2)
-	for _, p := range monitoringParts() {
-		if len(options.Parts) > 0 && !slices.Contains(options.Parts, p.name) {
+	for _, part := range monitoringParts {
+		if len(options.Parts) > 0 && !slices.Contains(options.Parts, part) {
 			continue
 		}
-		file, err := chartFiles.ReadFile("chart/files/" + p.file)
+		o, err := monitoringObject(part, options.Namespace)
 		if err != nil {
-			return nil, err
-		}
-		var o monitoringObject
-		// A release of the chart is often named csiward.
-		o.Metadata.Name, o.Metadata.Namespace = "csiward-monitoring", options.Namespace
-		o.Metadata.Labels = map[string]string{"app.kubernetes.io/name": "csiward"}
-		if err := p.fill(&o, file); err != nil {
-			return nil, fmt.Errorf("%s: %w", p.file, err)
+			return nil, fmt.Errorf("%s: %w", part, err)
 		}
 		maps.Copy(o.Metadata.Labels, options.Labels)
 		if err := encoder.Encode(o); err != nil {
@@ -89,13 +102,9 @@ func Monitoring(options MonitoringOptions) ([]byte, error) {
 }
 
 func (o MonitoringOptions) check() error {
-	var known []string
-	for _, p := range monitoringParts() {
-		known = append(known, p.name)
-	}
 	for _, name := range o.Parts {
-		if !slices.Contains(known, name) {
-			return fmt.Errorf("there is no part %q; name some of %s, or none for all", name, strings.Join(known, ", "))
+		if !slices.Contains(monitoringParts, name) {
+			return fmt.Errorf("there is no part %q; name some of %s, or none for all", name, strings.Join(monitoringParts, ", "))
 		}
 	}
 	if err := checkNamespace(o.Namespace); err != nil {
@@ -109,22 +118,9 @@ func (o MonitoringOptions) check() error {
 	return nil
 }
 
-func rules(o *monitoringObject, file []byte) (err error) {
-	o.APIVersion, o.Kind = operatorAPI, "PrometheusRule"
-	o.Spec, err = parseSpec(file)
-	return err
-}
-
-// dashboard has the label that the sidecar of Grafana's chart looks for by default.
-func dashboard(o *monitoringObject, file []byte) error {
-	o.APIVersion, o.Kind, o.Data = "v1", "ConfigMap", map[string]string{"csiward.json": string(file)}
-	o.Metadata.Labels["grafana_dashboard"] = "1"
-	return nil
-}
-
-func parseSpec(text []byte) (*yaml.Node, error) {
+func parseSpec(text string) (*yaml.Node, error) {
 	var document yaml.Node
-	if err := yaml.Unmarshal(text, &document); err != nil {
+	if err := yaml.Unmarshal([]byte(text), &document); err != nil {
 		return nil, err
 	}
 	return document.Content[0], nil
@@ -155,9 +151,3 @@ podMetricsEndpoints:
 `
 
 var lineStart = regexp.MustCompile(`(?m)^.`)
-
-func podMonitor(o *monitoringObject, relabelings []byte) (err error) {
-	o.APIVersion, o.Kind = operatorAPI, "PodMonitor"
-	o.Spec, err = parseSpec(append([]byte(podMonitorSpec), lineStart.ReplaceAll(relabelings, []byte("      $0"))...))
-	return err
-}

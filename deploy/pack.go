@@ -54,12 +54,6 @@ func appendConfigMap(manifests []byte, name string, files bundle.Files) []byte {
 	for key, data := range files {
 		encoded[key] = base64.StdEncoding.EncodeToString(data)
 	}
-	type metadata struct{ Name string }
-	text, _ := yaml.Marshal(struct { // plain fields always encode
-		APIVersion string `yaml:"apiVersion"`
-		Kind       string
-		Metadata   metadata
-		BinaryData map[string]string `yaml:"binaryData"`
-	}{"v1", "ConfigMap", metadata{name}, encoded})
+	text, _ := yaml.Marshal(object{APIVersion: "v1", Kind: "ConfigMap", Metadata: metadata{Name: name}, BinaryData: encoded}) // plain fields always encode
 	return fmt.Appendf(manifests, "---\n%s", text)
 }

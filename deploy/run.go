@@ -12,6 +12,7 @@ import (
 	"github.com/csiward/csiward/deploy/internal/sidecar"
 	"github.com/csiward/csiward/deploy/internal/wiring"
 	"github.com/csiward/csiward/deploy/internal/yamledit"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 // run is one pass over one stream.
@@ -27,8 +28,8 @@ type run struct {
 	found int
 	// added is set once a workload has got the sidecar.
 	added bool
-	// containersFound has those of DriverContainers that some workload has.
-	containersFound map[string]bool
+	// unmatched has those of DriverContainers that no workload has had so far.
+	unmatched []string
 	// refusals are the notes that Strict makes an error.
 	notes, refusals []string
 }
@@ -49,8 +50,8 @@ func inject(ctx context.Context, manifests []byte, o Options) (out []byte, notes
 	if err != nil {
 		return nil, nil, err
 	}
-	r := &run{Options: o, objects: objectsOf(file.Root), configs: map[bool]*bundle.Bundle{}, used: map[*bundle.Bundle]bool{}, containersFound: map[string]bool{}}
-	r.generated = slices.DeleteFunc(slices.Clone(r.objects), func(p listItem) bool { return !sidecar.IsGenerated(p.object) })
+	r := &run{Options: o, objects: objectsOf(file.Root), configs: map[bool]*bundle.Bundle{}, used: map[*bundle.Bundle]bool{}, unmatched: slices.Clone(o.DriverContainers)}
+	r.generated = slice.Filter(r.objects, func(p listItem) bool { return sidecar.IsGenerated(p.object) })
 	if err := r.loadConfigs(ctx); err != nil {
 		return nil, nil, err
 	}
@@ -92,9 +93,7 @@ func (r *run) visit(ctx context.Context, p listItem) error {
 		return nil
 	}
 	w, err := sidecar.Open(p.object)
-	for _, name := range r.DriverContainers {
-		r.containersFound[name] = r.containersFound[name] || w.HasContainer(name)
-	}
+	r.unmatched = slices.DeleteFunc(r.unmatched, w.HasContainer)
 	switch {
 	case err != nil:
 	case r.Remove:
@@ -241,10 +240,8 @@ func (r *run) refuse(format string, args ...any) {
 
 // verdict is the error of a run that has gone through the whole input.
 func (r *run) verdict() error {
-	for _, name := range r.DriverContainers {
-		if !r.containersFound[name] {
-			return fmt.Errorf("--driver-container is %q, and no workload has a container of that name", name)
-		}
+	if len(r.unmatched) > 0 {
+		return fmt.Errorf("--driver-container is %q, and no workload has a container of that name", r.unmatched[0])
 	}
 	if r.Strict && len(r.refusals) > 0 {
 		return errors.New("--strict is set, and " + strings.Join(r.refusals, "\nand "))
@@ -266,11 +263,8 @@ func objectsOf(list *yamledit.Node) (objects []listItem) {
 	return objects
 }
 
-func nodesOf(objects []listItem) (nodes []*yamledit.Node) {
-	for _, p := range objects {
-		nodes = append(nodes, p.object)
-	}
-	return nodes
+func nodesOf(objects []listItem) []*yamledit.Node {
+	return slice.Map(objects, func(p listItem) *yamledit.Node { return p.object })
 }
 
 // insertBefore has kubectl create an object before the workload that needs it.

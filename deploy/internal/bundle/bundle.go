@@ -17,10 +17,8 @@ import (
 
 // Bundle is the content of a ConfigMap, and what it needs of the pod.
 type Bundle struct {
-	Config string
-	// Profiles are the config's own, under the names by which it refers to them.
-	Profiles map[string]string
-	// Modules are gzipped, under the names by which Config refers to them.
+	// Texts are the config, under ConfigKey, and its own profiles. They and the gzipped Modules have the names by which it refers to them.
+	Texts   map[string]string
 	Modules Files
 	// Parts are further ConfigMaps, for modules that do not fit in one.
 	Parts  []Files
@@ -50,7 +48,7 @@ func (a Access) Any() bool { return a != Access{} }
 
 // Default returns the config of a workload for which none is given.
 func Default() *Bundle {
-	return &Bundle{Config: "policies:\n  - {profile: auto, mode: observe}\n"}
+	return &Bundle{Texts: map[string]string{ConfigKey: "policies:\n  - {profile: auto, mode: observe}\n"}}
 }
 
 // placeholderFlags gives each flag a value that no file has, which shows what the file sets itself.

@@ -104,7 +104,7 @@ func (b *Bundle) pack(policies []broker.PolicyOutline) error {
 	if text, err = file.Bytes(); err != nil {
 		return fmt.Errorf("%s: %w", b.file, err)
 	}
-	if b.Config = string(text); len(text)+profilesSize+sizeOf(b.Modules) > MaxConfigMap {
+	if b.Texts[ConfigKey] = string(text); len(text)+profilesSize+sizeOf(b.Modules) > MaxConfigMap {
 		return fmt.Errorf("%s and its profiles are over the 1 MiB that a ConfigMap holds; shorten them", b.file)
 	}
 	return nil
@@ -112,7 +112,7 @@ func (b *Bundle) pack(policies []broker.PolicyOutline) error {
 
 // packProfiles has the config name its own profiles beside it. A profile is named after its file.
 func (b *Bundle) packProfiles(documents *yamledit.Node) (size int, err error) {
-	b.Profiles = map[string]string{}
+	b.Texts = map[string]string{}
 	var keys []string
 	for _, p := range b.outline.Profiles {
 		key := p.Name + ".yaml"
@@ -122,7 +122,7 @@ func (b *Bundle) packProfiles(documents *yamledit.Node) (size int, err error) {
 		if !keyForm.MatchString(key) {
 			return 0, fmt.Errorf("%s: profile %s cannot be a key of a ConfigMap; name its file with ASCII letters, digits, dots, _ and -", b.file, p.Name)
 		}
-		b.Profiles[key], keys, size = p.Text, append(keys, key), size+len(p.Text)
+		b.Texts[key], keys, size = p.Text, append(keys, key), size+len(p.Text)
 	}
 	for _, root := range documents.Children {
 		if list := field(root, "profiles"); list != nil && len(keys) > 0 {
@@ -134,17 +134,14 @@ func (b *Bundle) packProfiles(documents *yamledit.Node) (size int, err error) {
 
 // recordCovers tells the broker which calls must wait while the module is not loaded.
 func (b *Bundle) recordCovers(p broker.PolicyOutline, entry *yamledit.Node) {
-	covers, given := p.Covers, field(entry, "covers")
+	covers := p.Covers
 	if p.Missing != "" && len(covers) == 0 && b.node && !p.Off {
 		// The broker's own guess is creates, deletes and expansions, which a node's pod with a provisioner gets too.
 		covers = []string{"NodeStageVolume", "NodePublishVolume", "Create*", "Delete*", "ControllerExpandVolume"}
 	}
-	switch {
-	case len(covers) == 0:
-	case given == nil:
-		entry.Set("covers", yamledit.From(covers))
-	case p.Missing == "":
-		given.Become(yamledit.From(covers)) // it may be that of an earlier version
+	// What is given may be that of an earlier version, but only the module can tell.
+	if len(covers) > 0 && (p.Missing == "" || field(entry, "covers") == nil) {
+		setField(entry, "covers", yamledit.From(covers))
 	}
 }
 
@@ -157,11 +154,7 @@ func (b *Bundle) packModule(p broker.PolicyOutline, entry *yamledit.Node) (key s
 	if other, taken := b.Modules[key]; taken && !bytes.Equal(other, zipped) || !valid {
 		// A policy's default name comes from its file's.
 		key = fmt.Sprintf("%.8x.wasm.gz", sha256.Sum256(zipped))
-		if name := field(entry, "name"); name != nil {
-			name.SetText(p.Name)
-		} else {
-			entry.Set("name", yamledit.String(p.Name))
-		}
+		setField(entry, "name", yamledit.String(p.Name))
 	}
 	b.Modules[key] = zipped
 	moduleField(entry).SetText(key)
@@ -201,6 +194,14 @@ func field(n *yamledit.Node, key string) *yamledit.Node {
 		}
 	}
 	return nil
+}
+
+// setField keeps the key's spelling.
+func setField(n *yamledit.Node, key string, value *yamledit.Node) {
+	if present := field(n, key); present != nil {
+		key = present.Key
+	}
+	n.Set(key, value)
 }
 
 func moduleField(entry *yamledit.Node) *yamledit.Node {

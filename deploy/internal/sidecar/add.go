@@ -15,11 +15,10 @@ import (
 
 // Paths in the sidecar, and the volumes that it brings.
 const (
-	socketDir  = "/csi"
-	stateDir   = "/var/lib/csiward"
-	configDir  = "/etc/csiward"
-	configFile = bundle.ConfigKey
-	tokenDir   = "/var/run/secrets/kubernetes.io/serviceaccount" //nolint:gosec // a path
+	socketDir = "/csi"
+	stateDir  = "/var/lib/csiward"
+	configDir = "/etc/csiward"
+	tokenDir  = "/var/run/secrets/kubernetes.io/serviceaccount" //nolint:gosec // a path
 
 	configVolume  = "csiward-config"
 	stateVolume   = "csiward-state"
@@ -94,46 +93,54 @@ func (w *Workload) checkRoom(found *wiring.Wiring) error {
 	return nil
 }
 
+// newContainer writes YAML, as all of this package does, because Kubernetes' own types would add empty fields to the manifests.
 func (w *Workload) newContainer(found *wiring.Wiring, image string) *yamledit.Node {
-	c := container{
-		Name: containerName, Image: image, Command: []string{"csiward"},
-		Args: []string{
-			"serve", "--config=" + path.Join(configDir, configFile),
-			listenFlag + "unix://" + path.Join(socketDir, found.Front), instanceFlag + "unix://" + path.Join(socketDir, w.record.Socket),
-		},
-		Env: []variable{
-			{Name: stateVariable, Value: stateDirOf(found)},
-			{Name: "NODE_NAME", ValueFrom: fieldSource{FieldRef: fieldRef{"spec.nodeName"}}},
-		},
-		Resources: resources{quantities{CPU: "10m", Memory: quantity(bundle.BaseMemory).String()}},
-		SecurityContext: securityContext{
-			RunAsUser: found.User, ReadOnlyRootFilesystem: true,
-			Capabilities: capabilities{[]string{"ALL"}}, SeccompProfile: typeOnly{"RuntimeDefault"},
-		},
-		LivenessProbe:  probe{command{[]string{"csiward", "health"}}, 30, 20, 5},
-		ReadinessProbe: probe{command{[]string{"csiward", "health", "--ready"}}, 10, 10, 3},
-		VolumeMounts:   []volumeMount{{Name: found.Socket.Volume, MountPath: socketDir, SubPath: strings.TrimPrefix(path.Dir("/"+found.Socket.Path), "/")}},
-		Termination:    "FallbackToLogsOnError",
+	args := []string{
+		"serve", "--config=" + path.Join(configDir, bundle.ConfigKey),
+		listenFlag + "unix://" + path.Join(socketDir, found.Front), instanceFlag + "unix://" + path.Join(socketDir, w.record.Socket),
 	}
 	if found.Pods.Host != "" {
-		c.Args = append(c.Args, mountsFlag)
+		args = append(args, mountsFlag)
 	}
 	// All containers get SIGTERM together, and a driver's preStop hook may wait
 	// for calls. But an init container gets it only once the others have ended.
 	if !found.IsInit {
-		c.Args = append(c.Args, "--linger")
+		args = append(args, "--linger")
 	}
+	node := yamledit.Literal(`
+name: csiward
+image: %q
+command: [csiward]
+args: []
+env:
+  - {name: %s, value: %q}
+  - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+resources: {requests: {cpu: 10m, memory: %s}}
+securityContext:
+  runAsUser: %d
+  privileged: false
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities: {drop: [ALL]}
+  seccompProfile: {type: RuntimeDefault}
+livenessProbe: {exec: {command: [csiward, health]}, periodSeconds: 30, timeoutSeconds: 20, failureThreshold: 5}
+readinessProbe: {exec: {command: [csiward, health, --ready]}, periodSeconds: 10, timeoutSeconds: 10, failureThreshold: 3}
+volumeMounts: [{name: %q, mountPath: %s}]
+terminationMessagePolicy: FallbackToLogsOnError
+`, image, stateVariable, stateDirOf(found), quantity(bundle.BaseMemory), found.User, found.Socket.Volume, socketDir)
+	node.Set("args", yamledit.From(args))
+	setIfAny(node.Items("volumeMounts")[0], "subPath", strings.TrimPrefix(path.Dir("/"+found.Socket.Path), "/"))
+	security := node.Get("securityContext")
 	// SELinux lets no confined container dial a privileged one's socket.
 	if found.Privileged {
-		c.SecurityContext.SELinuxOptions = typeOnly{"spc_t"}
+		security.Set("seLinuxOptions", yamledit.Literal("type: spc_t"))
 	}
-	node := yamledit.From(c)
 	for _, key := range []string{"runAsGroup", "runAsNonRoot", "seLinuxOptions"} {
-		if own := found.Driver.Get("securityContext", key); own != nil && !own.IsNull() && node.Get("securityContext", key) == nil {
+		if own := found.Driver.Get("securityContext", key); own != nil && !own.IsNull() && security.Get(key) == nil {
 			if key == "runAsNonRoot" {
 				own = yamledit.From(wiring.IsTrue(own.Value))
 			}
-			node.Get("securityContext").Set(key, own.Copy())
+			security.Set(key, own.Copy())
 		}
 	}
 	return node
@@ -148,59 +155,66 @@ func stateDirOf(found *wiring.Wiring) string {
 	return stateDir
 }
 
+// How the sidecar mounts a volume, as further keys of the mount.
+const (
+	writable  = ""
+	readOnly  = "readOnly: true"
+	following = "readOnly: true, mountPropagation: HostToContainer"
+)
+
+// What a volume is made of, as the key that follows its name.
+const (
+	emptyDir = "emptyDir: {}"
+	// token is what Kubernetes would mount for the service account, whatever automountServiceAccountToken says.
+	token = `projected: {sources: [
+	  {serviceAccountToken: {path: token}},
+	  {configMap: {name: kube-root-ca.crt, items: [{key: ca.crt, path: ca.crt}]}},
+	  {downwardAPI: {items: [{path: namespace, fieldRef: {fieldPath: metadata.namespace}}]}}]}`
+)
+
+func hostDir(dir string) string {
+	return fmt.Sprintf("hostPath: {path: %q, type: DirectoryOrCreate}", dir)
+}
+
+// optionalConfigMap may be missing: without it the broker still serves, from its last good config.
+func optionalConfigMap(name string) string {
+	return fmt.Sprintf("configMap: {name: %q, optional: true}", name)
+}
+
+func volume(name, source string) *yamledit.Node {
+	return yamledit.Literal("{name: %s, %s}", name, source)
+}
+
 // mount gives the pod the volume, in place of one of that name, and the sidecar the mount unless it has one.
-func (w *Workload) mount(v volume, m volumeMount) {
-	if volumes := ensureList(w.spec, "volumes"); volumes.Named(v.Name) == nil {
-		volumes.Append(yamledit.From(v))
-	} else {
-		volumes.Named(v.Name).Become(yamledit.From(v))
-	}
-	m.Name = v.Name
-	if mounts := ensureList(w.container(), "volumeMounts"); mounts.Named(v.Name) == nil {
-		mounts.Append(yamledit.From(m))
-	}
+func (w *Workload) mount(name, source, at, how string) {
+	addItem(w.spec, "volumes", volume(name, source)).Become(volume(name, source))
+	addItem(w.container(), "volumeMounts", yamledit.Literal("{name: %s, mountPath: %q, %s}", name, at, how))
 }
 
 func (w *Workload) mountVolumes(found *wiring.Wiring) {
-	// Without its ConfigMap the broker still serves, from its last good config.
-	w.mount(volume{Name: configVolume, ConfigMap: configMapSource{Name: w.record.ID, Optional: true}}, volumeMount{MountPath: configDir, ReadOnly: true})
-	w.mount(token(false), volumeMount{MountPath: tokenDir, ReadOnly: true})
+	w.mount(configVolume, optionalConfigMap(w.record.ID), configDir, readOnly)
+	// Until a token is needed, an empty directory in its place keeps the driver's from the broker.
+	w.mount(tokenVolume, emptyDir, tokenDir, readOnly)
 	switch {
 	case !found.Node:
-		w.mount(volume{Name: stateVolume, EmptyDir: &struct{}{}}, volumeMount{MountPath: stateDir})
+		w.mount(stateVolume, emptyDir, stateDir, writable)
 	case stateDirOf(found) == stateDir:
 		// The socket's path tells apart workloads of the same name, since a manifest may leave out the namespace.
 		dir := path.Join(stateDir, objectName(strings.ReplaceAll(w.object.Text("metadata", "name"), "/", "-"), shortHash(found.Socket.Host)))
-		w.mount(volume{Name: stateVolume, HostPath: hostPath{dir, "DirectoryOrCreate"}}, volumeMount{MountPath: stateDir})
+		w.mount(stateVolume, hostDir(dir), stateDir, writable)
 	}
-	names := []string{podsVolume, stagingVolume}
-	for i, dir := range []wiring.HostDir{found.Pods, found.Staging} {
-		if dir.Host != "" {
-			w.mount(volume{Name: names[i], HostPath: hostPath{dir.Host, "DirectoryOrCreate"}}, volumeMount{MountPath: dir.At, ReadOnly: true, MountPropagation: "HostToContainer"})
-		}
+	if found.Pods.Host != "" {
+		w.mount(podsVolume, hostDir(found.Pods.Host), found.Pods.At, following)
 	}
-}
-
-// token is what Kubernetes would mount for the service account, whatever
-// automountServiceAccountToken says. Where none is needed, an empty directory
-// in its place keeps the driver's token from the broker.
-func token(needed bool) volume {
-	if !needed {
-		return volume{Name: tokenVolume, EmptyDir: &struct{}{}}
+	if found.Staging.Host != "" {
+		w.mount(stagingVolume, hostDir(found.Staging.Host), found.Staging.At, following)
 	}
-	return volume{Name: tokenVolume, Projected: projected{[]projection{
-		{ServiceAccountToken: keyPath{Path: "token"}},
-		{ConfigMap: configMapSource{Name: "kube-root-ca.crt", Items: []keyPath{{"ca.crt", "ca.crt"}}}},
-		{DownwardAPI: downwardAPI{[]fieldSource{{"namespace", fieldRef{"metadata.namespace"}}}}},
-	}}}
 }
 
 // Repair points at the broker the callers of an injected workload that pass it by, as they do once
 // the driver's own manifest is applied over it. It returns their names. With an error it has changed nothing.
 func (w *Workload) Repair() (callers []string, err error) {
-	found, err := wiring.ReadPassing(w.spec, wiring.Broker{
-		Container: containerName, Socket: path.Join(socketDir, w.record.Socket), Front: w.record.Front, Driver: w.record.Driver,
-	})
+	found, err := wiring.ReadPassing(w.spec, w.container(), path.Join(socketDir, w.record.Socket), w.record.Front, w.record.Driver)
 	if err != nil || len(found.Callers) == 0 {
 		return nil, err
 	}

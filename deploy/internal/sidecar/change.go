@@ -11,6 +11,7 @@ import (
 	"github.com/csiward/csiward/deploy/internal/bundle"
 	"github.com/csiward/csiward/deploy/internal/wiring"
 	"github.com/csiward/csiward/deploy/internal/yamledit"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 const (
@@ -47,16 +48,11 @@ func (w *Workload) SetHTTPPort(number int) error {
 	default:
 		ensureList(c, "args").Append(yamledit.String(httpFlag + endpoint))
 	}
-	switch declared := c.Get("ports").Named(portName); {
 	// On the host's network the port is not declared, or the pod could not run on a node where it is taken.
-	case number == 0 || w.HostNetwork():
-		if c.Get("ports").Remove(declared); len(c.Items("ports")) == 0 {
-			c.Remove(c.Get("ports"))
-		}
-	case declared != nil:
-		declared.Set("containerPort", yamledit.From(number))
-	default:
-		ensureList(c, "ports").Append(yamledit.From(port{portName, number}))
+	if number != 0 && !w.HostNetwork() {
+		addItem(c, "ports", yamledit.Literal("name: %s", portName)).Set("containerPort", yamledit.From(number))
+	} else if c.Get("ports").RemoveNamed(portName); len(c.Items("ports")) == 0 {
+		c.Remove(c.Get("ports"))
 	}
 	w.annotatePort(number)
 	return nil
@@ -98,13 +94,24 @@ func ensureList(n *yamledit.Node, key string) *yamledit.Node {
 	return n.Set(key, &yamledit.Node{Kind: yamledit.List})
 }
 
-func (w *Workload) arg(prefix string) *yamledit.Node {
-	for _, arg := range w.container().Items("args") {
-		if strings.HasPrefix(arg.Value, prefix) {
-			return arg
-		}
+// addItem adds an item to the list at key, unless that has one of the same name. It returns the one in the list.
+func addItem(n *yamledit.Node, key string, item *yamledit.Node) *yamledit.Node {
+	list := ensureList(n, key)
+	if present := list.Named(item.Text("name")); present != nil {
+		return present
 	}
-	return nil
+	list.Append(item)
+	return item
+}
+
+func setIfAny(n *yamledit.Node, key, text string) {
+	if text != "" {
+		n.Set(key, yamledit.String(text))
+	}
+}
+
+func (w *Workload) arg(prefix string) *yamledit.Node {
+	return slice.Find(w.container().Items("args"), func(arg *yamledit.Node) bool { return strings.HasPrefix(arg.Value, prefix) })
 }
 
 // Flags are those that the sidecar has now.
@@ -128,22 +135,17 @@ func (w *Workload) PullSecret() string {
 // SetPullSecret gives the broker the credentials in a Secret of either type that imagePullSecrets takes.
 func (w *Workload) SetPullSecret(name string) {
 	// The Secret is optional, since its loss must not keep the driver's pod from starting.
-	w.mount(volume{Name: pullVolume, Secret: secretSource{Name: name, Optional: true}}, volumeMount{MountPath: dockerConfigDir, ReadOnly: true})
+	w.mount(pullVolume, fmt.Sprintf("secret: {secretName: %q, optional: true}", name), dockerConfigDir, readOnly)
 	w.addVariable("DOCKER_CONFIG", dockerConfigDir)
 }
 
 // addVariable leaves one that the sidecar has as it is.
 func (w *Workload) addVariable(name, value string) {
-	if env := ensureList(w.container(), "env"); env.Named(name) == nil {
-		env.Append(yamledit.From(variable{Name: name, Value: value}))
-	}
+	addItem(w.container(), "env", yamledit.Literal("{name: %s, value: %q}", name, value))
 }
 
-const (
-	devDir = "/dev"
-	// The runtime cannot make its usual /dev/termination-log in a read-only /dev, and would not start the container.
-	terminationKey, terminationLog = "terminationMessagePath", "/termination-log"
-)
+// The runtime cannot make its usual /dev/termination-log in a read-only /dev, and would not start the container.
+const terminationKey, terminationLog = "terminationMessagePath", "/termination-log"
 
 // SetDevices gives the broker the node's /dev, or takes it away, and reports whether that is a change.
 func (w *Workload) SetDevices(wanted bool) (changed bool) {
@@ -152,11 +154,11 @@ func (w *Workload) SetDevices(wanted bool) (changed bool) {
 	case wanted == (present != nil):
 		return false
 	case wanted:
-		w.mount(volume{Name: devVolume, HostPath: hostPath{devDir, "Directory"}}, volumeMount{MountPath: devDir, ReadOnly: true})
+		w.mount(devVolume, "hostPath: {path: /dev, type: Directory}", "/dev", readOnly)
 		w.container().Set(terminationKey, yamledit.String(terminationLog))
 	default:
 		volumes.Remove(present)
-		mounts.Remove(mounts.Named(devVolume))
+		mounts.RemoveNamed(devVolume)
 		w.container().Remove(w.container().Get(terminationKey))
 	}
 	return true

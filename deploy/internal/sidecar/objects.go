@@ -2,13 +2,14 @@ package sidecar
 
 import (
 	"cmp"
-	"maps"
+	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 
 	"github.com/csiward/csiward/deploy/internal/bundle"
 	"github.com/csiward/csiward/deploy/internal/yamledit"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 const (
@@ -21,72 +22,87 @@ const (
 // sidecar a token if it needs one. Only a ClusterRole needs the namespace.
 func (w *Workload) Configure(b *bundle.Bundle, namespace string) []*yamledit.Node {
 	needed := b.Access.Any() || w.SharesNotes(b) || b.Lists && w.servesController()
-	if v := w.spec.Get("volumes").Named(tokenVolume); v != nil && (v.Get("projected") != nil) != needed {
-		v.Become(yamledit.From(token(needed)))
+	switch v := w.spec.Get("volumes").Named(tokenVolume); {
+	case v == nil || needed == (v.Get("projected") != nil):
+	case needed:
+		v.Become(volume(tokenVolume, token))
+	default:
+		v.Become(volume(tokenVolume, emptyDir))
 	}
-	data := map[string]string{configFile: b.Config}
-	maps.Copy(data, b.Profiles)
-	objects := []*yamledit.Node{w.configMap(w.record.ID, w.configMapName(), data, b.Modules)}
+	objects := []*yamledit.Node{w.configMap(w.record.ID, w.configMapName(), b.Texts, b.Modules)}
 	objects = append(objects, w.configureNotes(w.SharesNotes(b))...)
+	defer w.save()
 	if !b.Access.Any() {
 		w.record.RBAC = ""
-		w.save()
 		return objects
 	}
 	name := cmp.Or(w.record.RBAC, objectName(w.record.ID+"."+namespace))
 	w.record.RBAC = name
-	w.save()
 	return append(objects, w.grant("ClusterRole", owned(name, name, ""), rules(b.Access, w.servesController()), namespace)...)
 }
 
-func (w *Workload) configMap(id, name string, text map[string]string, binary bundle.Files) *yamledit.Node {
-	return yamledit.From(object{APIVersion: "v1", Kind: "ConfigMap", Metadata: owned(id, name, w.Namespace()), Data: text, BinaryData: binary})
+func newObject(apiVersion, kind string, metadata *yamledit.Node) *yamledit.Node {
+	object := yamledit.Literal("{apiVersion: %s, kind: %s}", apiVersion, kind)
+	object.Set("metadata", metadata.Copy())
+	return object
 }
 
-// grant returns a Role or a ClusterRole, and its binding to the workload's service account.
-func (w *Workload) grant(kind string, meta metadata, rights []rule, accountNamespace string) []*yamledit.Node {
-	role := object{APIVersion: rbacGroup + "/v1", Kind: kind, Metadata: meta, Rules: rights}
-	binding := object{
-		APIVersion: role.APIVersion, Kind: kind + "Binding", Metadata: meta,
-		RoleRef:  reference{APIGroup: rbacGroup, Kind: kind, Name: meta.Name},
-		Subjects: []reference{{Kind: "ServiceAccount", Name: w.ServiceAccount(), Namespace: accountNamespace}},
+func (w *Workload) configMap(id, name string, text map[string]string, binary bundle.Files) *yamledit.Node {
+	object := newObject("v1", "ConfigMap", owned(id, name, w.Namespace()))
+	if len(text) > 0 {
+		object.Set("data", yamledit.From(text))
 	}
-	return []*yamledit.Node{yamledit.From(role), yamledit.From(binding)}
+	if len(binary) > 0 {
+		object.Set("binaryData", yamledit.From(binary))
+	}
+	return object
+}
+
+// grant returns a Role or a ClusterRole, and its binding to the workload's service account. rules is a list in YAML.
+func (w *Workload) grant(kind string, metadata *yamledit.Node, rules, accountNamespace string) []*yamledit.Node {
+	role, binding := newObject(rbacGroup+"/v1", kind, metadata), newObject(rbacGroup+"/v1", kind+"Binding", metadata)
+	role.Set("rules", yamledit.Literal("%s", rules))
+	binding.Set("roleRef", yamledit.Literal("{apiGroup: %s, kind: %s, name: %q}", rbacGroup, kind, metadata.Text("name")))
+	subjects := binding.Set("subjects", yamledit.Literal("- {kind: ServiceAccount, name: %q}", w.ServiceAccount()))
+	setIfAny(subjects.Children[0], "namespace", accountNamespace)
+	return []*yamledit.Node{role, binding}
 }
 
 // servesController reports whether the pod gets controller calls. A node's pod does if it has callers besides the registrar.
 func (w *Workload) servesController() bool { return !w.IsNode() || len(w.record.Callers) > 1 }
 
-func allow(group, resource string, verbs ...string) rule {
-	return rule{APIGroups: []string{group}, Resources: []string{resource}, Verbs: verbs}
+func allow(group, resource, verbs string) string {
+	return fmt.Sprintf("- {apiGroups: [%q], resources: [%s], verbs: [%s]}\n", group, resource, verbs)
 }
 
-func rules(a bundle.Access, controller bool) (granted []rule) {
+func rules(a bundle.Access, controller bool) (granted string) {
 	if a.Events {
-		granted = append(granted, allow("", "events", "create", "patch"))
+		granted += allow("", "events", "create, patch")
 	}
 	// A controller's Event goes on the claim, which only the PV names.
 	if a.Volumes || a.Attachments || a.Events && controller {
-		granted = append(granted, allow("", "persistentvolumes", "list", "watch"))
+		granted += allow("", "persistentvolumes", "list, watch")
 	}
 	if a.Attachments {
-		granted = append(granted, allow("storage.k8s.io", "volumeattachments", "list", "watch"))
+		granted += allow("storage.k8s.io", "volumeattachments", "list, watch")
 	}
 	if a.Pods {
-		granted = append(granted, allow("", "pods", "list"))
+		granted += allow("", "pods", "list")
 	}
 	if a.Evictions {
 		// The reads tell whether the driver is registered, and which of a pod's claims a mount belongs to.
-		granted = append(granted, allow("", "pods/eviction", "create"), allow("storage.k8s.io", "csinodes", "get"), allow("", "persistentvolumeclaims", "get"))
+		granted += allow("", "pods/eviction", "create") + allow("storage.k8s.io", "csinodes", "get") + allow("", "persistentvolumeclaims", "get")
 	}
 	return granted
 }
 
-func owned(id, name, namespace string) metadata {
-	return metadata{
-		Name: name, Namespace: namespace,
-		Labels: map[string]string{"app.kubernetes.io/name": "csiward"}, Annotations: map[string]string{ownerKey: id},
-	}
+// owned returns the metadata of an object that belongs to the record with this ID.
+func owned(id, name, namespace string) *yamledit.Node {
+	metadata := yamledit.Literal("name: %q", name)
+	setIfAny(metadata, "namespace", namespace)
+	metadata.Set("labels", yamledit.Literal("app.kubernetes.io/name: csiward"))
+	annotate(metadata, ownerKey, id)
+	return metadata
 }
 
 func (w *Workload) configMapName() string { return w.configMaps()[0] }
@@ -193,11 +209,8 @@ func (w *Workload) MakeRoom(b *bundle.Bundle) {
 	for len(names) <= bundle.PartMaps {
 		names = append(names, w.renamed(w.partID(len(names)-1)))
 	}
-	var sources []projection
-	for _, name := range names {
-		sources = append(sources, projection{ConfigMap: configMapSource{Name: name, Optional: true}})
-	}
-	w.mount(volume{Name: configVolume, Projected: projected{sources}}, volumeMount{MountPath: configDir, ReadOnly: true})
+	sources := slice.Map(names, func(name string) string { return "{" + optionalConfigMap(name) + "}" })
+	w.mount(configVolume, "projected: {sources: ["+strings.Join(sources, ", ")+"]}", configDir, readOnly)
 }
 
 // PartMaps returns the ConfigMaps with the modules' parts, once MakeRoom has mounted them.
@@ -233,13 +246,13 @@ func (w *Workload) renamed(name string) string {
 // configureNotes returns the notes' ConfigMap and the rights to it. The ConfigMap
 // has no keys, so applying it again leaves alone those that brokers have written.
 func (w *Workload) configureNotes(wanted bool) []*yamledit.Node {
-	if env := w.container().Get("env"); !wanted {
-		env.Remove(env.Named(notesVariable))
+	if !wanted {
+		w.container().Get("env").RemoveNamed(notesVariable)
 		return nil
 	}
 	name := w.notesName()
 	w.addVariable(notesVariable, name)
-	rights := []rule{{APIGroups: []string{""}, Resources: []string{"configmaps"}, Names: []string{name}, Verbs: []string{"get", "patch"}}}
+	rights := fmt.Sprintf(`- {apiGroups: [""], resources: [configmaps], resourceNames: [%q], verbs: [get, patch]}`, name)
 	// A subject with no namespace is in that of the binding, wherever a tool puts that.
 	rbac := w.grant("Role", owned(w.notesID(), name, w.Namespace()), rights, "")
 	return append([]*yamledit.Node{w.configMap(w.notesID(), name, nil, nil)}, rbac...)

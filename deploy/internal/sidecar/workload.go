@@ -149,7 +149,7 @@ func (w *Workload) save() {
 func (w *Workload) Remove() {
 	w.spec.Get("containers").Remove(w.container())
 	for _, name := range ownVolumes() {
-		w.spec.Get("volumes").Remove(w.spec.Get("volumes").Named(name))
+		w.spec.Get("volumes").RemoveNamed(name)
 	}
 	r := w.record
 	r.Restore(w.containers(), r.Socket, r.Front)

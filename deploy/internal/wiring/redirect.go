@@ -84,26 +84,17 @@ func (r Redirection) Restore(containers []*yamledit.Node, socket, front string) 
 	}
 }
 
-// Broker is the sidecar of a pod that has one.
-type Broker struct {
-	Container string
-	// Socket is the driver's, as that container sees it, and Front the file name of the broker's.
-	Socket, Front string
-	// Driver is the container that the user named, if any.
-	Driver string
-}
-
-// ReadPassing works out which callers of a pod pass its broker by. They are the result's
-// Callers, and its Redirect points them at the broker. Nothing else in the result is set.
-func ReadPassing(spec *yamledit.Node, b Broker) (*Wiring, error) {
-	p := readPod(spec, []string{b.Driver})
-	own := readContainer(spec.Get("containers").Named(b.Container), false)
-	socket, found := p.locate(own, b.Socket)
+// ReadPassing works out which callers of a pod pass its sidecar by. They are the result's Callers, and its Redirect
+// points them at the broker. Nothing else in the result is set. The sidecar sees the driver's socket at socketPath,
+// frontName is the file name of its own, and driver the container that the user named, if any.
+func ReadPassing(spec, sidecar *yamledit.Node, socketPath, frontName, driver string) (*Wiring, error) {
+	p, own := readPod(spec, []string{driver}), readContainer(sidecar, false)
+	socket, found := p.locate(own, socketPath)
 	if !found {
 		return nil, errors.New("the sidecar has lost the volume with the driver's socket")
 	}
-	front, _ := p.locate(own, path.Join(path.Dir(b.Socket), b.Front))
-	w := &Wiring{Socket: socket, Front: b.Front, served: &front}
+	front, _ := p.locate(own, path.Join(path.Dir(socketPath), frontName))
+	w := &Wiring{Socket: socket, Front: frontName, served: &front}
 	for _, c := range p.containers {
 		if c.node == own.node || !c.isCaller() {
 			continue

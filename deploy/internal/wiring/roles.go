@@ -1,8 +1,10 @@
 package wiring
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"path"
 	"regexp"
 	"slices"
@@ -55,10 +57,7 @@ func (c *container) servesCSI() bool {
 
 // mentions reports whether a container names the socket in a flag or a variable.
 func (p *pod) mentions(c *container, socket Location) bool {
-	values := slices.Clone(c.words)
-	for _, v := range c.env {
-		values = append(values, v)
-	}
+	values := slices.AppendSeq(slices.Clone(c.words), maps.Values(c.env))
 	return slices.ContainsFunc(values, func(v value) bool {
 		if _, text, ok := strings.Cut(v.text, "="); ok {
 			v.text = text
@@ -121,17 +120,13 @@ func (p *pod) mounter(driver *container, socket Location) *container {
 
 // setting is a key of the container's securityContext, or else of the pod's.
 func (p *pod) setting(c *container, key string) string {
-	if own := c.node.Text("securityContext", key); own != "" {
-		return own
-	}
-	return p.spec.Text("securityContext", key)
+	return cmp.Or(c.node.Text("securityContext", key), p.spec.Text("securityContext", key))
 }
 
 func (p *pod) isWindows() bool {
-	for _, system := range []string{p.spec.Text("os", "name"), p.spec.Text("nodeSelector", "kubernetes.io/os"), p.spec.Text("nodeSelector", "beta.kubernetes.io/os")} {
-		if system != "" {
-			return strings.EqualFold(system, "windows")
-		}
+	system := cmp.Or(p.spec.Text("os", "name"), p.spec.Text("nodeSelector", "kubernetes.io/os"), p.spec.Text("nodeSelector", "beta.kubernetes.io/os"))
+	if system != "" {
+		return strings.EqualFold(system, "windows")
 	}
 	for _, volume := range p.volumes {
 		if strings.Contains(volume.Text("hostPath", "path"), `\`) {

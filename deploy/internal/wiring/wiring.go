@@ -13,6 +13,7 @@ import (
 	"strings"
 
 	"github.com/csiward/csiward/deploy/internal/yamledit"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 // MaxSocketPath is what fits in a socket address of 108 bytes, with its final zero.
@@ -58,7 +59,7 @@ type pod struct {
 // A container with one of the names in drivers is the driver, whatever it looks like.
 func Read(spec *yamledit.Node, drivers []string) (*Wiring, error) {
 	p := readPod(spec, drivers)
-	callers := slices.DeleteFunc(slices.Clone(p.containers), func(c *container) bool { return !c.isCaller() })
+	callers := slice.Filter(p.containers, (*container).isCaller)
 	switch {
 	case len(callers) == 0 && !slices.ContainsFunc(p.containers, (*container).servesCSI):
 		return nil, ErrNoDriver

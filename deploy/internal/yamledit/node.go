@@ -79,6 +79,16 @@ func From[T any](value T) *Node {
 	return n.Copy()
 }
 
+// Literal returns the value of some YAML in the program's own source. Write each text that comes
+// from outside with %q, whose escapes are all YAML's too.
+func Literal(format string, args ...any) *Node {
+	n, err := parseYAML(fmt.Sprintf(format, args...), new(int))
+	if err != nil {
+		panic(fmt.Sprintf("yamledit: %q is not YAML: %v", format, err))
+	}
+	return n.Copy()
+}
+
 // Copy returns the same value as a new node.
 func (n *Node) Copy() *Node { return n.clone(func(*Node) *Node { return nil }) }
 
@@ -180,6 +190,9 @@ func (n *Node) Remove(child *Node) {
 		n.Children = slices.DeleteFunc(slices.Clone(n.Children), func(c *Node) bool { return c == child })
 	}
 }
+
+// RemoveNamed takes the item that Named returns out of a list.
+func (n *Node) RemoveNamed(name string) { n.Remove(n.Named(name)) }
 
 // Scalars calls visit for every scalar at or below the node.
 func (n *Node) Scalars(visit func(*Node)) {
