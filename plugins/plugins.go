@@ -41,40 +41,16 @@ type Options = contain.Options
 // OpenWasm loads the Wasm module at path, plain, gzipped or in parts, and configures it.
 // The module sees no file, network or environment. ctx bounds only the load.
 func OpenWasm(ctx context.Context, path string, o Options) (Module, error) {
-	m, err := wasm.Open(ctx, path, o)
+	var m *wasm.Module
+	binary, err := readWasm(path, o)
+	if err == nil {
+		m, err = wasm.Open(ctx, binary, o)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
 	return m, nil
 }
-
-// ReadWasm returns the plain Wasm in a file that [OpenWasm] takes.
-func ReadWasm(path string) ([]byte, error) {
-	module, err := wasm.Read(path, Options{})
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
-	}
-	return module, nil
-}
-
-// ReadWasmGzipped is [ReadWasm], gzipped.
-func ReadWasmGzipped(path string) ([]byte, error) {
-	module, err := ReadWasm(path)
-	if err != nil {
-		return nil, err
-	}
-	return zip(module), nil
-}
-
-// WasmPart is a piece of a module's file. Its name is its SHA-256.
-type WasmPart = wasm.Part
-
-// SplitWasm cuts a module's file into parts of at most size bytes. Their list
-// stands for the file wherever the parts lie beside it.
-func SplitWasm(file []byte, size int) (list []byte, parts []WasmPart) { return wasm.Split(file, size) }
-
-// WasmParts names the parts that the file at path lists, if it is such a list.
-func WasmParts(path string) []string { return wasm.Parts(path) }
 
 // OpenExec starts the go-plugin program at path and configures it. The program
 // is not sandboxed: it has this process's user and files. ctx bounds only the load.

@@ -7,6 +7,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"runtime"
 	"strconv"
 	"strings"
@@ -30,7 +31,7 @@ type child struct {
 	cmd            *exec.Cmd
 	dir            *socketDir
 	stdout, stderr *contain.Output
-	handshake      *handshake
+	handshake      handshake
 	exited         chan struct{}
 
 	mu     sync.Mutex
@@ -38,19 +39,16 @@ type child struct {
 	killed bool
 }
 
-func newChild(path string, log *contain.Log) *child {
-	c := &child{stdout: contain.NewOutput(log), stderr: contain.NewOutput(log), exited: make(chan struct{})}
-	c.handshake = newHandshake(c.stdout)
-	c.cmd = &exec.Cmd{Path: path, Args: []string{path}, Stdout: c.handshake, Stderr: c.stderr, WaitDelay: pipeGrace, SysProcAttr: ownGroup()}
+func newChild(path string, dir *socketDir, log *contain.Log) *child {
+	c := &child{dir: dir, stdout: contain.NewOutput(log), stderr: contain.NewOutput(log), exited: make(chan struct{})}
+	c.handshake.rest = c.stdout
+	c.handshake.reader, c.handshake.writer = io.Pipe()
+	c.cmd = &exec.Cmd{
+		Path: path, Args: []string{path}, Stdout: &c.handshake, Stderr: c.stderr, ExtraFiles: dir.open, WaitDelay: pipeGrace,
+		// One signal can then reach the program's own children, and the kernel kills the program when the broker dies.
+		SysProcAttr: &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL},
+	}
 	return c
-}
-
-// prepare gives the program go-plugin's variables and no others.
-func (c *child) prepare(env []string, dir *socketDir) {
-	name, files := dir.forChild()
-	c.dir, c.cmd.ExtraFiles = dir, files
-	c.cmd.Env = append(c.cmd.Env, env...)
-	c.cmd.Env = append(c.cmd.Env, plugin.EnvUnixSocketDir+"="+name) // the last one counts
 }
 
 func (c *child) Start(context.Context) error {
@@ -67,7 +65,7 @@ func (c *child) Start(context.Context) error {
 			c.kill()         // for its own children
 		}
 		close(c.exited)
-		c.handshake.close()
+		_ = c.handshake.writer.Close()
 	}()
 	return <-started
 }
@@ -102,8 +100,6 @@ func (c *child) kill() {
 	c.killed = true
 }
 
-func (c *child) started() bool { return c.ID() != "" }
-
 // awaitExit gives a process that seems to be dying the time to do so.
 func (c *child) awaitExit(ctx context.Context) bool {
 	select {
@@ -113,9 +109,6 @@ func (c *child) awaitExit(ctx context.Context) bool {
 	}
 	return wait.Closed(c.exited)
 }
-
-// signalled may be called only after the child has exited.
-func (c *child) signalled() bool { return c.cmd.ProcessState.ExitCode() == -1 }
 
 func (c *child) ID() string {
 	c.mu.Lock()
@@ -140,7 +133,7 @@ func (c *child) PluginToHost(network, address string) (string, string, error) {
 	if network != "unix" {
 		return "", "", errors.New("it must listen on a Unix socket in " + plugin.EnvUnixSocketDir)
 	}
-	return network, c.dir.forHost(address), nil
+	return network, filepath.Join(c.dir.forHost, filepath.Base(address)), nil
 }
 
 func (c *child) HostToPlugin(string, string) (string, string, error) {
@@ -160,12 +153,6 @@ type handshake struct {
 	rest    io.Writer
 	partial []byte
 	offered atomic.Pointer[string] // the ABI version in the line
-}
-
-func newHandshake(rest io.Writer) *handshake {
-	h := &handshake{rest: rest}
-	h.reader, h.writer = io.Pipe()
-	return h
 }
 
 func (h *handshake) Write(p []byte) (int, error) {
@@ -196,5 +183,3 @@ func (h *handshake) version() string {
 	}
 	return ""
 }
-
-func (h *handshake) close() { _ = h.writer.Close() }

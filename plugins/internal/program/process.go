@@ -1,6 +1,7 @@
 package program
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -83,17 +84,14 @@ func (p *process) timeoutError(timeout time.Duration) error {
 
 // invoke retires the process on any failure.
 func (p *process) invoke(ctx context.Context, method string, input []byte, what string, answer contain.Message) error {
-	var (
-		output []byte
-		header metadata.MD
-	)
-	err := p.conn.Invoke(ctx, "/"+rpc.Service+"/"+method, &input, &output,
-		grpc.ForceCodec(rawCodec{}), grpc.MaxCallRecvMsgSize(contain.MaxAnswer), grpc.Header(&header))
+	var header metadata.MD
+	raw := &exchange{input: input}
+	err := p.conn.Invoke(ctx, "/"+rpc.Service+"/"+method, raw, raw, grpc.ForceCodec(raw), grpc.MaxCallRecvMsgSize(contain.MaxAnswer), grpc.Header(&header))
 	if err != nil {
 		p.retire()
 		return p.explain(ctx, status.Convert(err), header != nil)
 	}
-	if err := contain.Decode(output, what, answer); err != nil {
+	if err := contain.Decode(raw.output, what, answer); err != nil {
 		p.retire()
 		return err
 	}
@@ -112,7 +110,7 @@ func (p *process) explain(ctx context.Context, s *status.Status, read bool) erro
 		return contain.Reported(contain.Line(s.Message()))
 	case !p.child.awaitExit(ctx):
 		return &contain.QuotedError{Label: "the connection to the program broke ", Quote: "(" + contain.Line(s.Message()) + ")"}
-	case !read && p.child.signalled():
+	case !read && p.child.cmd.ProcessState.ExitCode() == -1: // a signal has ended it
 		return fmt.Errorf("%w, %w", p.exitError(), errNotReceived)
 	default:
 		return p.exitError()
@@ -124,22 +122,14 @@ func (p *process) exitError() error {
 	return p.child.stderr.Annotate(fmt.Errorf("the program died (%s)", p.child.cmd.ProcessState))
 }
 
-// rawCodec sends and receives *[]byte as they are.
-type rawCodec struct{}
+// exchange is the bytes of one call, and the codec that passes them as they are.
+type exchange struct{ input, output []byte }
 
-func (rawCodec) Name() string { return "proto" }
+func (*exchange) Name() string { return "proto" }
 
-func (rawCodec) Marshal(v any) ([]byte, error) {
-	if data, ok := v.(*[]byte); ok {
-		return *data, nil
-	}
-	return nil, fmt.Errorf("cannot send a %T", v)
-}
+func (e *exchange) Marshal(any) ([]byte, error) { return e.input, nil }
 
-func (rawCodec) Unmarshal(data []byte, v any) error {
-	if into, ok := v.(*[]byte); ok {
-		*into = append([]byte(nil), data...)
-		return nil
-	}
-	return fmt.Errorf("cannot receive a %T", v)
+func (e *exchange) Unmarshal(data []byte, _ any) error {
+	e.output = bytes.Clone(data)
+	return nil
 }

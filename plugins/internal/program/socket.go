@@ -23,9 +23,10 @@ const (
 // socketDir is a private folder for a starting program's socket.
 type socketDir struct {
 	path string
-	// open is set if path is too long for a socket address. Both sides then
-	// reach the folder through a descriptor.
-	open *os.File
+	// forHost and forChild are its names on each side. If path is too long for
+	// a socket address, they lead through a descriptor of the folder, which is in open.
+	forHost, forChild string
+	open              []*os.File
 }
 
 // newSocketDir prefers cacheDir, which is writable where the root is not.
@@ -56,17 +57,19 @@ func socketDirIn(parent string) (*socketDir, error) {
 	if err := os.MkdirAll(parent, 0o700); err != nil {
 		return nil, err
 	}
-	d := &socketDir{}
-	if d.path, err = os.MkdirTemp(parent, dirPattern); err != nil {
+	path, err := os.MkdirTemp(parent, dirPattern)
+	if err != nil {
 		return nil, err
 	}
-	if len(d.path) > maxDir {
-		if d.open, err = os.Open(d.path); err != nil {
-			d.remove()
-			return nil, err
-		}
+	if len(path) <= maxDir {
+		return &socketDir{path: path, forHost: path, forChild: path}, nil
 	}
-	return d, nil
+	open, err := os.Open(path)
+	if err != nil {
+		_ = os.Remove(path)
+		return nil, err
+	}
+	return &socketDir{path, fdPath(int(open.Fd())), fdPath(childFD), []*os.File{open}}, nil
 }
 
 // removeStaleDirs removes the socket folders left by a broker that was killed during a start.
@@ -80,27 +83,11 @@ func removeStaleDirs(parent string) {
 	}
 }
 
-// forChild returns the folder's name in the child, and the files that it needs for that.
-func (d *socketDir) forChild() (string, []*os.File) {
-	if d.open == nil {
-		return d.path, nil
-	}
-	return fdPath(childFD), []*os.File{d.open}
-}
-
-// forHost turns the child's name for its socket into ours.
-func (d *socketDir) forHost(socket string) string {
-	if d.open == nil {
-		return filepath.Join(d.path, filepath.Base(socket))
-	}
-	return filepath.Join(fdPath(int(d.open.Fd())), filepath.Base(socket))
-}
-
 func fdPath(fd int) string { return "/proc/self/fd/" + strconv.Itoa(fd) }
 
 func (d *socketDir) remove() {
-	if d.open != nil {
-		_ = d.open.Close()
+	for _, open := range d.open {
+		_ = open.Close()
 	}
 	_ = os.RemoveAll(d.path) // removeStaleDirs gets another try
 }

@@ -8,6 +8,7 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/go-hclog"
@@ -39,8 +40,8 @@ func (m *Module) start(ctx context.Context) (*process, *policy.Manifest, error) 
 		fmt.Errorf("the program did not start within the limit of %s; look for a hang in its init or configure, or %s", m.StartLimit, howToMake))
 	defer cancel()
 
-	p := &process{child: newChild(m.path, m.Log), began: time.Now(), retired: make(chan struct{})}
-	p.client = plugin.NewClient(m.clientConfig(ctx, p.child, dir))
+	p := &process{child: newChild(m.path, dir, m.Log), began: time.Now(), retired: make(chan struct{})}
+	p.client = plugin.NewClient(m.clientConfig(ctx, p.child))
 	cancelKill := context.AfterFunc(ctx, p.child.kill)
 	manifest := &policy.Manifest{}
 	if err = p.connect(); err == nil {
@@ -57,7 +58,7 @@ func (m *Module) start(ctx context.Context) (*process, *policy.Manifest, error) 
 	return p, manifest, nil
 }
 
-func (m *Module) clientConfig(ctx context.Context, c *child, dir *socketDir) *plugin.ClientConfig {
+func (m *Module) clientConfig(ctx context.Context, c *child) *plugin.ClientConfig {
 	return &plugin.ClientConfig{
 		HandshakeConfig:  rpc.Handshake(),
 		Plugins:          plugin.PluginSet{},
@@ -68,10 +69,11 @@ func (m *Module) clientConfig(ctx context.Context, c *child, dir *socketDir) *pl
 		Logger:           hclog.NewNullLogger(),
 		SyncStdout:       c.stdout,
 		SyncStderr:       c.stderr,
-		UnixSocketConfig: &plugin.UnixSocketConfig{TempDir: dir.path},
+		UnixSocketConfig: &plugin.UnixSocketConfig{TempDir: c.dir.path},
 		GRPCDialOptions:  []grpc.DialOption{grpc.WithIdleTimeout(0), grpc.WithStreamInterceptor(unavailableOnError)},
 		RunnerFunc: func(_ hclog.Logger, spec *exec.Cmd, _ string) (runner.Runner, error) {
-			c.prepare(spec.Env, dir)
+			// The program gets go-plugin's variables and no others. Of two with one name, the last counts.
+			c.cmd.Env = append(slices.Clone(spec.Env), plugin.EnvUnixSocketDir+"="+c.dir.forChild)
 			return c, ctx.Err()
 		},
 	}
@@ -95,7 +97,7 @@ func (p *process) connect() error {
 	}
 	p.child.kill()
 	switch version := p.child.handshake.version(); {
-	case !p.child.started():
+	case p.child.ID() == "":
 		return fmt.Errorf("cannot run it (%w); it must be a program for this OS and CPU, static or with its libraries at hand, on a mount that allows exec; %s", err, howToMake)
 	case version == "":
 		<-p.child.exited
@@ -142,5 +144,5 @@ func isWasm(path string) bool {
 	defer func() { _ = f.Close() }()
 	var magic [4]byte
 	_, _ = f.Read(magic[:]) // a short file is neither
-	return string(magic[:]) == "\x00asm" || string(magic[:2]) == "\x1f\x8b"
+	return string(magic[:]) == contain.WasmMagic || string(magic[:2]) == contain.GzipMagic
 }

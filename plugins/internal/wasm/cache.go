@@ -25,49 +25,49 @@ const (
 	maxLockWait = time.Minute
 )
 
-// entry is the cache's folder for one digest. wazero checks only part of what
-// it stores, and runs it as machine code, so our own checksum covers all of it.
-type entry struct{ dir string }
-
-func (e entry) codeDir() string      { return filepath.Join(e.dir, "code") }
-func (e entry) checksumFile() string { return filepath.Join(e.dir, "seal") }
-
-// compileCached returns both code and an error if the module compiled but could not be cached.
+// compileCached returns both code and an error if the module compiled but could not be cached. wazero checks only
+// part of what it stores, and runs it as machine code, so our own checksum, the seal, covers all of it.
 func compileCached(ctx context.Context, module []byte, cacheDir string) (*code, error) {
-	digest := sha256.Sum256(module)
-	e := entry{filepath.Join(cacheDir, "wasm", hex.EncodeToString(digest[:]))}
-	lock, err := e.lock(ctx)
+	entry := filepath.Join(cacheDir, "wasm", fmt.Sprintf("%x", sha256.Sum256(module)))
+	codeDir, sealFile := filepath.Join(entry, "code"), filepath.Join(entry, "seal")
+	lock, err := lockEntry(ctx, entry)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { _ = lock.Close() }()
-	if !e.intact() {
-		if err := errors.Join(os.RemoveAll(e.codeDir()), os.RemoveAll(e.checksumFile())); err != nil {
+	seal, _ := os.ReadFile(sealFile) // an empty one matches no code
+	if sum, err := checksum(codeDir); err != nil || sum != string(seal) {
+		seal = nil
+		if err := errors.Join(os.RemoveAll(codeDir), os.RemoveAll(sealFile)); err != nil {
 			return nil, err
 		}
 	}
-	cache, err := wazero.NewCompilationCacheWithDir(e.codeDir())
+	cache, err := wazero.NewCompilationCacheWithDir(codeDir)
 	if err != nil {
 		return nil, err
 	}
 	c, err := compileInto(ctx, module, cache)
 	if err != nil {
 		if ctx.Err() == nil {
-			_ = os.RemoveAll(e.dir)
+			_ = os.RemoveAll(entry)
 		}
 		return nil, err
 	}
-	_ = os.Chtimes(e.dir, time.Time{}, time.Now())
-	prune(filepath.Dir(e.dir))
-	return c, e.writeChecksum()
+	_ = os.Chtimes(entry, time.Time{}, time.Now())
+	prune(filepath.Dir(entry))
+	sum, err := checksum(codeDir)
+	if err == nil && sum != string(seal) {
+		err = os.WriteFile(sealFile, []byte(sum), 0o600)
+	}
+	return c, err
 }
 
-// lock makes a second load of one module wait for the first one's code.
-func (e entry) lock(ctx context.Context) (io.Closer, error) {
-	if err := os.MkdirAll(e.dir, 0o700); err != nil {
+// lockEntry makes a second load of one module wait for the first one's code.
+func lockEntry(ctx context.Context, entry string) (io.Closer, error) {
+	if err := os.MkdirAll(entry, 0o700); err != nil {
 		return nil, err
 	}
-	dir, err := os.Open(e.dir)
+	dir, err := os.Open(entry)
 	if err != nil {
 		return nil, err
 	}
@@ -76,35 +76,15 @@ func (e entry) lock(ctx context.Context) (io.Closer, error) {
 	// A filesystem without locks still caches.
 	for errors.Is(syscall.Flock(int(dir.Fd()), syscall.LOCK_EX|syscall.LOCK_NB), syscall.EWOULDBLOCK) {
 		if err := wait.Sleep(ctx, 20*time.Millisecond); err != nil {
-			return nil, errors.Join(fmt.Errorf("%s is locked: %w", e.dir, err), dir.Close())
+			return nil, errors.Join(fmt.Errorf("%s is locked: %w", entry, err), dir.Close())
 		}
 	}
 	return dir, nil
 }
 
-func (e entry) intact() bool {
-	stored, err := os.ReadFile(e.checksumFile())
-	if err != nil {
-		return false
-	}
-	sum, err := e.sum()
-	return err == nil && sum == string(stored)
-}
-
-func (e entry) writeChecksum() error {
-	sum, err := e.sum()
-	if err != nil {
-		return err
-	}
-	if stored, _ := os.ReadFile(e.checksumFile()); string(stored) == sum {
-		return nil
-	}
-	return os.WriteFile(e.checksumFile(), []byte(sum), 0o600)
-}
-
-// sum guards against damage, not against someone who can write the cache.
-func (e entry) sum() (string, error) {
-	sum, files := crc32.NewIEEE(), os.DirFS(e.codeDir())
+// checksum guards against damage, not against someone who can write the cache.
+func checksum(dir string) (string, error) {
+	sum, files := crc32.NewIEEE(), os.DirFS(dir)
 	err := fs.WalkDir(files, ".", func(name string, d fs.DirEntry, err error) error {
 		if err != nil || !d.Type().IsRegular() {
 			return err

@@ -16,14 +16,10 @@ import (
 
 func TestTheTimeoutCountsOnlyTheGuestsOwnTime(t *testing.T) {
 	const limit, patience = time.Hour, 100 * time.Hour
-	starved := patience
-	if runtime.GOOS != "linux" {
-		starved = limit
-	}
 	for name, c := range map[string]struct {
 		slept, want time.Duration
 	}{
-		"starved":  {0, starved},
+		"starved":  {0, patience},
 		"sleeping": {limit, limit},
 	} {
 		t.Run(name, func(t *testing.T) {

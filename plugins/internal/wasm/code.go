@@ -38,7 +38,7 @@ func compile(ctx context.Context, module []byte, cacheDir string, log *contain.L
 	if c == nil {
 		var err error
 		if c, err = compileInto(ctx, module, wazero.NewCompilationCache()); err != nil {
-			return nil, cmp.Or(context.Cause(ctx), fmt.Errorf("not a valid Wasm module (%s); copy it again, or %s", contain.Line(err.Error()), howToMake))
+			return nil, cmp.Or(context.Cause(ctx), fmt.Errorf("not a valid Wasm module (%s); copy it again, or %s", contain.Line(err.Error()), HowToMake))
 		}
 	}
 	if cacheErr != nil {
@@ -94,18 +94,18 @@ func checkExports(module wazero.CompiledModule) error {
 				return contain.WrongABI(version)
 			}
 		}
-		return errors.New("a Wasm module, but not a csiward policy: it does not export " + markerPrefix + "1; " + howToMake)
+		return errors.New("a Wasm module, but not a csiward policy: it does not export " + markerPrefix + "1; " + HowToMake)
 	}
 	if exports["_start"] != nil && exports["_initialize"] == nil {
 		return errors.New("a WASI command, which would run once and exit; build it with -buildmode=c-shared, as `csiward policy build` does")
 	}
 	for _, name := range []string{"configure", "decide"} {
 		if f := exports[name]; f == nil || !slices.Equal(f.ParamTypes(), []api.ValueType{api.ValueTypeI32}) || len(f.ResultTypes()) > 0 {
-			return fmt.Errorf("the module does not export %s with one i32 parameter and no result; %s", name, howToMake)
+			return fmt.Errorf("the module does not export %s with one i32 parameter and no result; %s", name, HowToMake)
 		}
 	}
 	if module.ExportedMemories()["memory"] == nil {
-		return errors.New("the module does not export its memory; " + howToMake)
+		return errors.New("the module does not export its memory; " + HowToMake)
 	}
 	return nil
 }

@@ -78,10 +78,7 @@ func (in *instance) decide(ctx context.Context, event []byte, timeout time.Durat
 	if errors.Is(err, errTimeout) {
 		err = in.stderr.Annotate(contain.Timeout(timeout))
 	}
-	if err != nil {
-		return nil, err
-	}
-	return decision, nil
+	return decision, err
 }
 
 // run lets enter call into the guest under every limit, and decodes what the

@@ -9,14 +9,14 @@ const maxTableEntries = 1 << 20
 
 var (
 	errTableSize   = errors.New("the module's tables are over the limit of 1048576 entries; link it with fewer")
-	errTableFormat = errors.New("not a valid Wasm module (its tables are not those of WebAssembly 2.0); copy it again, or " + howToMake)
+	errTableFormat = errors.New("not a valid Wasm module (its tables are not those of WebAssembly 2.0); copy it again, or " + HowToMake)
 )
 
 // limitTables rewrites a module so that its tables cannot grow. wazero keeps
 // them in the broker's heap, outside the memory limit, and has no setting to
 // bound them. A module that is cut short is left for wazero to refuse.
 func limitTables(module []byte) ([]byte, error) {
-	const header, tableSection = uint64(len(wasmMagic) + 4), 4
+	const header, tableSection = 8, 4 // the header is the magic and the version
 	r := reader{rest: module}
 	out := append(make([]byte, 0, len(module)), r.take(header)...)
 	for len(r.rest) > 0 {

@@ -22,6 +22,9 @@ const (
 	minStartLimit = 5 * time.Second
 )
 
+// HowToMake ends an error about a file that is no usable module.
+const HowToMake = "build one with `csiward policy build`"
+
 // Module is a compiled module and its instances.
 type Module struct {
 	*contain.Host
@@ -31,12 +34,8 @@ type Module struct {
 	dials  bool
 }
 
-// Open loads the module at path and configures its first instance.
-func Open(ctx context.Context, path string, o contain.Options) (*Module, error) {
-	binary, err := Read(path, o)
-	if err != nil {
-		return nil, err
-	}
+// Open compiles the module and configures its first instance.
+func Open(ctx context.Context, binary []byte, o contain.Options) (*Module, error) {
 	module, err := limitTables(binary)
 	if err != nil {
 		return nil, err

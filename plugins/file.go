@@ -1,4 +1,4 @@
-package wasm
+package plugins
 
 import (
 	"bytes"
@@ -15,20 +15,33 @@ import (
 	"strings"
 
 	"github.com/csiward/csiward/plugins/internal/contain"
+	"github.com/csiward/csiward/plugins/internal/wasm"
 )
 
-const (
-	maxSize   = 64 << 20
-	wasmMagic = "\x00asm"
-	gzipMagic = "\x1f\x8b"
-	howToMake = "build one with `csiward policy build`"
-)
+const maxSize = 64 << 20
 
 var errTooLarge = errors.New("the module is over the limit of 64 MiB; drop its large dependencies, or run it as a program under `exec`")
 
-// Read returns the Wasm in the file at path. The pin is that of the file as it
-// lies on disk, so that sha256sum gives it.
-func Read(path string, o contain.Options) (data []byte, err error) {
+// ReadWasm returns the plain Wasm in a file that [OpenWasm] takes.
+func ReadWasm(path string) ([]byte, error) {
+	module, err := readWasm(path, Options{})
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return module, nil
+}
+
+// ReadWasmGzipped is [ReadWasm], gzipped.
+func ReadWasmGzipped(path string) ([]byte, error) {
+	module, err := ReadWasm(path)
+	if err != nil {
+		return nil, err
+	}
+	return zip(module), nil
+}
+
+// readWasm checks the pin against the file as it lies on disk, so that sha256sum gives it.
+func readWasm(path string, o Options) (data []byte, err error) {
 	if data = []byte(o.Wasm); o.Wasm == "" {
 		if data, err = readFile(path); err != nil {
 			return nil, err
@@ -43,20 +56,20 @@ func Read(path string, o contain.Options) (data []byte, err error) {
 			return nil, err
 		}
 	}
-	if bytes.HasPrefix(data, []byte(gzipMagic)) {
+	if bytes.HasPrefix(data, []byte(contain.GzipMagic)) {
 		if data, err = unzip(data); err != nil {
 			return nil, err
 		}
 	}
 	switch {
-	case bytes.HasPrefix(data, []byte(wasmMagic)):
+	case bytes.HasPrefix(data, []byte(contain.WasmMagic)):
 		return data, nil
 	case bytes.HasPrefix(data, []byte("\x7fELF")), bytes.HasPrefix(data, []byte("#!")):
-		return nil, errors.New("not a Wasm module but a program; name it under `exec`, or " + howToMake)
+		return nil, errors.New("not a Wasm module but a program; name it under `exec`, or " + wasm.HowToMake)
 	case bytes.HasPrefix(data, []byte("AGFzbQ")), bytes.HasPrefix(data, []byte("H4sI")):
 		return nil, errors.New("not a Wasm module but base64 text; decode it, or put it in a ConfigMap's binaryData rather than data")
 	default:
-		return nil, errors.New("not a Wasm module, plain or gzipped; " + howToMake)
+		return nil, errors.New("not a Wasm module, plain or gzipped; " + wasm.HowToMake)
 	}
 }
 
@@ -65,9 +78,9 @@ func readFile(path string) ([]byte, error) {
 	info, err := os.Stat(path)
 	switch {
 	case err != nil:
-		return nil, fmt.Errorf("%w; check the path, or %s", errors.Unwrap(err), howToMake)
+		return nil, fmt.Errorf("%w; check the path, or %s", errors.Unwrap(err), wasm.HowToMake)
 	case !info.Mode().IsRegular():
-		return nil, errors.New("not a Wasm module, nor a regular file; " + howToMake)
+		return nil, errors.New("not a Wasm module, nor a regular file; " + wasm.HowToMake)
 	case info.Size() > maxSize:
 		return nil, errTooLarge
 	}
@@ -86,7 +99,7 @@ func unzip(zipped []byte) ([]byte, error) {
 	}
 	switch {
 	case err != nil:
-		return nil, fmt.Errorf("the gzip file is damaged (%w); copy it again, or %s", err, howToMake)
+		return nil, fmt.Errorf("the gzip file is damaged (%w); copy it again, or %s", err, wasm.HowToMake)
 	case len(data) > maxSize:
 		return nil, fmt.Errorf("once unzipped, %w", errTooLarge)
 	}
@@ -99,24 +112,25 @@ const partsMagic = "csiward module in parts\n"
 
 var partName = regexp.MustCompile(`^[0-9a-f]{64}$`)
 
-// Part is a piece of a module's file.
-type Part struct {
+// WasmPart is a piece of a module's file. Its name is its SHA-256.
+type WasmPart struct {
 	Name string
 	Data []byte
 }
 
-// Split cuts a file into parts, and returns their list.
-func Split(file []byte, size int) (list []byte, parts []Part) {
+// SplitWasm cuts a module's file into parts of at most size bytes. Their list
+// stands for the file wherever the parts lie beside it.
+func SplitWasm(file []byte, size int) (list []byte, parts []WasmPart) {
 	list = []byte(partsMagic)
 	for data := range slices.Chunk(file, size) {
-		part := Part{fmt.Sprintf("%x", sha256.Sum256(data)), data}
+		part := WasmPart{fmt.Sprintf("%x", sha256.Sum256(data)), data}
 		list, parts = fmt.Appendln(list, part.Name), append(parts, part)
 	}
 	return list, parts
 }
 
-// Parts returns the names in the list at path.
-func Parts(path string) []string {
+// WasmParts names the parts that the file at path lists, if it is such a list.
+func WasmParts(path string) []string {
 	file, _ := readFile(path) // loading it gives the error
 	names, _ := partNames(file)
 	return names
