@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/csiward/csiward/broker/internal/node/prober"
+	"github.com/csiward/csiward/internal/wait"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -170,18 +171,13 @@ func (ps *probes) stop(dir string) (again bool) {
 		ps.kill(q.prober)
 	}
 	ps.mu.Unlock()
-	ctx, cancel := context.WithTimeout(context.Background(), killTimeout)
-	defer cancel()
-	deadline, _ := ctx.Deadline()
+	deadline := time.Now().Add(killTimeout)
 	for _, q := range stopped {
-		if q.thread != 0 {
-			again = !q.letsGo(ctx, deadline) && time.Since(q.since) < slowestAnswer || again
-			continue
-		}
-		// Its thread may have started without word of that having arrived.
-		select {
-		case <-q.prober.exited:
-		case <-ctx.Done():
+		if q.thread == 0 {
+			// Its thread may have started without word of that having arrived.
+			wait.ClosesWithin(q.prober.exited, time.Until(deadline))
+		} else if !q.letsGo(context.Background(), deadline) && time.Since(q.since) < slowestAnswer {
+			again = true
 		}
 	}
 	return again

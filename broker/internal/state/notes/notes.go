@@ -6,11 +6,13 @@ package notes
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
 
 	"github.com/csiward/csiward/broker/internal/state/journal"
+	"github.com/csiward/csiward/internal/slice"
 	"github.com/csiward/csiward/internal/turn"
 	"github.com/csiward/csiward/plugins/policy"
 )
@@ -197,13 +199,21 @@ func (s *Store) clear(gone Subject) {
 
 // Find returns the notes of the volumes and snapshots with this ID or name.
 func (s *Store) Find(idOrName string) []*journal.Note {
-	return s.search(func(in *Store) []*journal.Note { return in.find(idOrName, "") })
+	return s.search(func(b *notebook) (found []*journal.Note) {
+		for _, kind := range []string{Volume, Snapshot} {
+			byID, byName := Subject{Kind: kind, ID: idOrName}, b.resolve(Subject{Kind: kind, Name: idOrName}).key()
+			for _, key := range slices.Compact([]Subject{byID, byName}) {
+				found = slices.AppendSeq(found, maps.Values(b.sheets[key]))
+			}
+		}
+		return found
+	})
 }
 
 // Release clears the notes that Find returns: those of one policy, or with "" of all.
 func (s *Store) Release(idOrName, policyName string) (cleared []*journal.Note, commit journal.Commit) {
 	err := s.Sync(context.Background())
-	cleared = s.search(func(in *Store) []*journal.Note { return in.find(idOrName, policyName) })
+	cleared = slice.Filter(s.Find(idOrName), func(n *journal.Note) bool { return policyName == "" || n.Policy == policyName })
 	for _, n := range cleared {
 		commit = cmp.Or(s.amendAll(amendment{From: n}), commit)
 	}
@@ -216,31 +226,12 @@ func (s *Store) Release(idOrName, policyName string) (cleared []*journal.Note, c
 	return cleared, commit
 }
 
-func (s *Store) find(idOrName, policyName string) (found []*journal.Note) {
-	for owner, b := range s.notebooks {
-		if policyName != "" && owner.Policy != policyName {
-			continue
-		}
-		for _, kind := range []string{Volume, Snapshot} {
-			byID, byName := Subject{Kind: kind, ID: idOrName}, b.resolve(Subject{Kind: kind, Name: idOrName}).key()
-			for _, key := range slices.Compact([]Subject{byID, byName}) {
-				for _, n := range b.sheets[key] {
-					found = append(found, n)
-				}
-			}
-		}
-	}
-	return found
-}
-
 // Keyed returns the notes that volumes and snapshots have under this key.
 func (s *Store) Keyed(key string) []*journal.Note {
-	return s.search(func(in *Store) (found []*journal.Note) {
-		for _, b := range in.notebooks {
-			for subject, sheet := range b.sheets {
-				if n := sheet[key]; n != nil && subject != (Subject{}) {
-					found = append(found, n)
-				}
+	return s.search(func(b *notebook) (found []*journal.Note) {
+		for subject, sheet := range b.sheets {
+			if n := sheet[key]; n != nil && subject != (Subject{}) {
+				found = append(found, n)
 			}
 		}
 		return found
@@ -249,12 +240,7 @@ func (s *Store) Keyed(key string) []*journal.Note {
 
 // All returns every note.
 func (s *Store) All() []*journal.Note {
-	return s.search(func(in *Store) (all []*journal.Note) {
-		for _, b := range in.notebooks {
-			all = slices.AppendSeq(all, b.all)
-		}
-		return all
-	})
+	return s.search(func(b *notebook) []*journal.Note { return slices.Collect(b.all) })
 }
 
 // SubjectOf returns the volume or snapshot that a request is about.
@@ -273,16 +259,18 @@ func SubjectOf(methodName string, r *policy.Request) Subject {
 	}
 }
 
-// search looks in the journal's notes and in the copy of the remote's.
-func (s *Store) search(find func(*Store) []*journal.Note) (found []*journal.Note) {
-	var copied *Store
-	if s.hasRemote() {
-		copied = s.remote.copied.Load()
+// search looks in each notebook of the journal's notes and of the copy of the remote's.
+func (s *Store) search(find func(*notebook) []*journal.Note) (found []*journal.Note) {
+	look := func(in *Store) {
+		in.update(func() {
+			for _, b := range in.notebooks {
+				found = append(found, find(b)...)
+			}
+		})
 	}
-	for _, in := range []*Store{s, copied} {
-		if in != nil {
-			in.update(func() { found = append(found, find(in)...) })
-		}
+	look(s)
+	if s.hasRemote() && s.remote.copied.Load() != nil {
+		look(s.remote.copied.Load())
 	}
 	slices.SortFunc(found, func(a, b *journal.Note) int {
 		return cmp.Or(cmp.Compare(a.Policy, b.Policy), cmp.Compare(a.ID, b.ID), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Key, b.Key), a.Set.Compare(b.Set))
