@@ -10,6 +10,7 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/ops/report"
 	"github.com/csiward/csiward/internal/page"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 // Change is the scope of a bypass or a release.
@@ -53,7 +54,8 @@ func (f Fleet) Bypass(ctx context.Context, on bool, c Change) (r Result[report.B
 	}
 	if wide && f.Context == "" {
 		// What is confirmed for one cluster must not reach another, if the context is switched meanwhile.
-		f.Context = f.kubectl().CurrentContext(ctx)
+		current, _ := f.kubectl(ctx, f.Timeout, maxAnswer, "config", "current-context") // inside a pod there is none
+		f.Context = strings.TrimSpace(string(current))
 	}
 	p, err := f.plan(ctx, kind, name, matches)
 	if err == nil && wide && !c.DryRun {
@@ -68,18 +70,12 @@ func (f Fleet) Bypass(ctx context.Context, on bool, c Change) (r Result[report.B
 }
 
 func (f Fleet) confirm(word string, c Change, p plan) error {
-	policies := "every policy"
-	if c.Policy != "" {
-		policies = "the policy " + c.Policy
-	}
+	policies := cmp.Or(page.Prefixed("the policy ", c.Policy), "every policy")
 	what := "stop " + policies
 	if word == "off" {
 		what = "lift every bypass of " + policies
 	}
-	what = fmt.Sprintf("would %s, for every volume, on all %d brokers", what, len(p.brokers))
-	if f.Context != "" {
-		what += " of the context " + f.Context
-	}
+	what = fmt.Sprintf("would %s, for every volume, on all %d brokers%s", what, len(p.brokers), page.Prefixed(" of the context ", f.Context))
 	if !c.All {
 		return fmt.Errorf("this %s. Name a pod, a claim, a volume or a --node, or give --all if you mean that", what)
 	}
@@ -131,13 +127,9 @@ func (f Fleet) plan(ctx context.Context, kind, name string, matches func(*Volume
 	if p.brokers, err = f.brokersOf(ctx, s, matches); err == nil && len(p.brokers) == 0 {
 		err = fmt.Errorf("no broker has a part in a volume of %s; kubectl csiward explain %[1]s says why", kind+"/"+name)
 	}
-	p.warnings, p.volumes = s.warnings, func(b *Broker) (keys []string) {
-		for _, v := range s.volumes {
-			if matches(v, b) {
-				keys = append(keys, v.key(b))
-			}
-		}
-		return keys
+	p.warnings, p.volumes = s.warnings, func(b *Broker) []string {
+		matching := slice.Filter(s.volumes, func(v *Volume) bool { return matches(v, b) })
+		return slice.Map(matching, func(v *Volume) string { return v.key(b) })
 	}
 	return p, err
 }
@@ -222,5 +214,5 @@ func describeBypasses(outcomes []report.Bypass) string {
 }
 
 func describeReleases(outcomes []report.Release) string {
-	return strings.Join(each(outcomes, report.Release.Text), "")
+	return strings.Join(slice.Map(outcomes, report.Release.Text), "")
 }

@@ -12,20 +12,17 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/csiward/csiward/broker/internal/fleet/kubectl"
+	"github.com/csiward/csiward/broker/internal/kube/object"
 	"github.com/csiward/csiward/broker/internal/ops/report"
 	"github.com/csiward/csiward/internal/page"
+	"github.com/csiward/csiward/internal/slice"
 )
 
-const (
-	programName = "csiward"
-	// injectedKey is the annotation in which inject records its changes.
-	injectedKey = "csiward/injected"
-)
+const programName = "csiward"
 
 // workload is a DaemonSet, Deployment or StatefulSet whose pods have a broker.
 type workload struct {
-	kubectl.Workload
+	object.Workload
 	injected injection
 	brokers  []*Broker
 	// drivers is empty until a broker has named them.
@@ -48,7 +45,7 @@ type Broker struct {
 	Role     Role   `json:"role"`
 
 	workload *workload
-	pod      kubectl.Pod
+	pod      object.Pod
 	// program and flags run a command of csiward in the container.
 	container, program string
 	flags              []string
@@ -70,7 +67,7 @@ const (
 // discover finds the brokers by way of their workloads. No label marks a broker's pod,
 // since adding one would restart the driver, and a large cluster has too many pods to read them all.
 func (f Fleet) discover(ctx context.Context, namespace string) ([]*workload, error) {
-	all, err := kubectl.List[kubectl.Workload](ctx, f.kubectl(), "daemonsets,deployments,statefulsets", namespace)
+	all, err := list[object.Workload](ctx, f, "daemonsets,deployments,statefulsets", namespace)
 	if err != nil && namespace == "" && strings.Contains(err.Error(), "forbidden") {
 		return nil, fmt.Errorf("%w; if your rights end at the driver's namespace, give that to --broker-namespace", err)
 	}
@@ -84,10 +81,7 @@ func (f Fleet) discover(ctx context.Context, namespace string) ([]*workload, err
 		}
 	}
 	if len(found) == 0 {
-		where := "any namespace"
-		if namespace != "" {
-			where = "the namespace " + namespace
-		}
+		where := cmp.Or(page.Prefixed("the namespace ", namespace), "any namespace")
 		return nil, fmt.Errorf("no DaemonSet, Deployment or StatefulSet in %s has a csiward container; check --context, or add the broker with csiward inject", where)
 	}
 	errs := make([]error, len(found))
@@ -96,12 +90,12 @@ func (f Fleet) discover(ctx context.Context, namespace string) ([]*workload, err
 }
 
 func (f Fleet) findPods(ctx context.Context, w *workload) error {
-	_ = json.Unmarshal([]byte(w.Metadata.Annotations[injectedKey]), &w.injected) // the chart has none
+	_ = json.Unmarshal([]byte(w.Metadata.Annotations.Injected), &w.injected) // the chart has none
 	selector, err := metav1.LabelSelectorAsSelector(w.Spec.Selector)
 	if err != nil {
 		return fmt.Errorf("the selector of %s: %w", w.name(), err)
 	}
-	pods, err := kubectl.List[kubectl.Pod](ctx, f.kubectl(), "pods", w.Metadata.Namespace, "--selector="+selector.String())
+	pods, err := list[object.Pod](ctx, f, "pods", w.Metadata.Namespace, "--selector="+selector.String())
 	for _, pod := range pods {
 		// An evicted pod stays listed beside the one that replaced it.
 		if w.owns(pod) && pod.Status.Phase != "Failed" && pod.Status.Phase != "Succeeded" {
@@ -115,7 +109,7 @@ func (f Fleet) findPods(ctx context.Context, w *workload) error {
 func (w *workload) name() string { return strings.ToLower(w.Kind) + "/" + w.Metadata.Name }
 
 // owns tells apart the pods of workloads whose selectors overlap.
-func (w *workload) owns(pod kubectl.Pod) bool {
+func (w *workload) owns(pod object.Pod) bool {
 	for _, owner := range pod.Metadata.OwnerReferences {
 		kind, name := owner.Kind, owner.Name
 		if i := strings.LastIndex(name, "-"); kind == "ReplicaSet" && i > 0 {
@@ -135,19 +129,19 @@ func (w *workload) role() Role {
 	return ControllerRole
 }
 
-func brokerContainer(spec kubectl.PodSpec) (kubectl.Container, bool) {
+func brokerContainer(spec object.PodSpec) (object.Container, bool) {
 	for _, c := range slices.Concat(spec.Containers, spec.InitContainers) {
 		if c.Name == programName || len(c.Command) > 0 && path.Base(c.Command[0]) == programName && slices.Contains(words(c), "serve") {
 			return c, true
 		}
 	}
-	return kubectl.Container{}, false
+	return object.Container{}, false
 }
 
-func words(c kubectl.Container) []string { return slices.Concat(c.Command, c.Args) }
+func words(c object.Container) []string { return slices.Concat(c.Command, c.Args) }
 
 // flagValue finds a flag on a container's command line, with one dash or two.
-func flagValue(c kubectl.Container, name string) string {
+func flagValue(c object.Container, name string) string {
 	words := words(c)
 	for i, word := range words {
 		flag, value, joined := strings.Cut(word, "=")
@@ -162,7 +156,7 @@ func flagValue(c kubectl.Container, name string) string {
 	return ""
 }
 
-func newBroker(w *workload, pod kubectl.Pod) *Broker {
+func newBroker(w *workload, pod object.Pod) *Broker {
 	c, has := brokerContainer(pod.Spec)
 	b := &Broker{
 		Namespace: w.Metadata.Namespace, Workload: w.name(), Pod: pod.Metadata.Name, Node: pod.Spec.NodeName, Role: w.role(),
@@ -181,7 +175,7 @@ func newBroker(w *workload, pod kubectl.Pod) *Broker {
 	case b.Node == "":
 		b.down = "its pod is not scheduled"
 	}
-	for _, s := range slices.Concat(pod.Status.ContainerStatuses, pod.Status.InitContainerStatuses) {
+	for _, s := range pod.Statuses() {
 		if stopped := cmp.Or(s.State.Waiting, s.State.Terminated); s.Name == c.Name && stopped != nil {
 			b.down = "its container is not running: " + stopped.Reason
 		}
@@ -198,17 +192,15 @@ func (f Fleet) learnDrivers(ctx context.Context, workloads []*workload) {
 	const tries = 3
 	f.inParallel(len(workloads), func(i int) {
 		w := workloads[i]
-		ready := slices.DeleteFunc(slices.Clone(w.brokers), func(b *Broker) bool { return !b.ready() })
-		others := slices.DeleteFunc(slices.Clone(w.brokers), func(b *Broker) bool { return b.ready() || b.down != "" })
+		ready := slice.Filter(w.brokers, (*Broker).ready)
+		others := slice.Filter(w.brokers, func(b *Broker) bool { return !b.ready() && b.down == "" })
 		for _, b := range slices.Concat(ready, others)[:min(tries, len(ready)+len(others))] {
 			status, _ := read[report.Status](ctx, f, b, "status")
-			if len(status.Drivers) == 0 || slices.ContainsFunc(status.Drivers, func(d report.Driver) bool { return d.Name == "" }) {
-				continue
+			names := slice.Map(status.Drivers, func(d report.Driver) string { return d.Name })
+			if len(names) > 0 && !slices.Contains(names, "") {
+				w.drivers = names
+				return
 			}
-			for _, d := range status.Drivers {
-				w.drivers = append(w.drivers, d.Name)
-			}
-			return
 		}
 	})
 }

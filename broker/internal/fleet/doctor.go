@@ -7,10 +7,11 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/csiward/csiward/broker/internal/fleet/kubectl"
+	"github.com/csiward/csiward/broker/internal/kube/object"
 	"github.com/csiward/csiward/broker/internal/ops/report"
 	"github.com/csiward/csiward/internal/page"
 	"github.com/csiward/csiward/internal/printable"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 // Doctor has every broker look for what is wrong, and groups like findings.
@@ -35,19 +36,16 @@ func (f Fleet) Doctor(ctx context.Context) (Diagnosis, error) {
 
 // kubectlLine starts a command for pasting, which must reach the same cluster.
 func (f Fleet) kubectlLine(b *Broker) string {
-	return "kubectl " + shellWords(append(f.kubectl().Flags, "-n", b.Namespace))
+	return "kubectl " + shellWords(append(f.clusterFlags(), "-n", b.Namespace))
 }
 
 func shellWords(words []string) string {
-	quoted := make([]string, len(words))
-	for i, word := range words {
+	return strings.Join(slice.Map(words, func(word string) string {
 		if flag, value, joined := strings.Cut(word, "="); joined && strings.HasPrefix(flag, "--") {
-			quoted[i] = printable.Shell(flag) + "=" + printable.Shell(value)
-		} else {
-			quoted[i] = printable.Shell(word)
+			return printable.Shell(flag) + "=" + printable.Shell(value)
 		}
-	}
-	return strings.Join(quoted, " ")
+		return printable.Shell(word)
+	}), " ")
 }
 
 // fromOutside turns a command that a broker suggests for its own container into one that the user can paste.
@@ -78,7 +76,7 @@ func (b *Broker) passingCallers(kubectlLine string) (f report.Finding, found boo
 	return f, len(f.Evidence) > 0
 }
 
-func (in injection) passedBy(c kubectl.Container) bool {
+func (in injection) passedBy(c object.Container) bool {
 	texts := words(c)
 	for _, variable := range c.Env {
 		texts = append(texts, variable.Value)
@@ -109,22 +107,19 @@ type FindingGroup struct {
 // sumUp groups the brokers' findings by their keys.
 func sumUp(answers []Answer[report.Diagnosis], reach Reach) Diagnosis {
 	d := Diagnosis{Reach: reach, Findings: []FindingGroup{}}
-	indexOf := map[string]int{}
+	byKey := map[string][]Answer[report.Finding]{}
 	for _, a := range answers {
-		if d.MountsProbed += a.Report.MountsProbed; len(a.Report.Findings) == 0 {
+		if d.MountsProbed += a.Report.MountsProbed; a.Report.OK() {
 			d.Healthy++
 		}
 		for _, f := range a.Report.Findings {
-			i, known := indexOf[f.Key]
-			if !known {
-				i, indexOf[f.Key] = len(d.Findings), len(d.Findings)
-				d.Findings = append(d.Findings, FindingGroup{Kind: f.Kind, Key: f.Key, Severity: f.Severity, Driver: f.Driver, Summary: f.Summary})
-			}
-			d.Findings[i].Brokers = append(d.Findings[i].Brokers, Answer[report.Finding]{a.Broker, f})
+			byKey[f.Key] = append(byKey[f.Key], Answer[report.Finding]{a.Broker, f})
 		}
 	}
-	for _, g := range d.Findings {
-		slices.SortStableFunc(g.Brokers, func(a, b Answer[report.Finding]) int { return report.CompareFindings(a.Report, b.Report) })
+	for _, like := range byKey {
+		f := like[0].Report
+		slices.SortStableFunc(like, func(a, b Answer[report.Finding]) int { return report.CompareFindings(a.Report, b.Report) })
+		d.Findings = append(d.Findings, FindingGroup{Kind: f.Kind, Key: f.Key, Severity: f.Severity, Driver: f.Driver, Summary: f.Summary, Brokers: like})
 	}
 	slices.SortFunc(d.Findings, func(a, b FindingGroup) int {
 		return cmp.Or(
@@ -148,7 +143,7 @@ func (d Diagnosis) Text() string {
 	case d.Healthy > 0:
 		p.Line("Nothing is wrong on the %s that answered.", page.Count(d.Healthy, "broker"))
 	}
-	report.PrintFindings(&p, each(d.Findings, FindingGroup.worst))
+	report.PrintFindings(&p, slice.Map(d.Findings, FindingGroup.worst))
 	d.print(&p)
 	return p.String()
 }

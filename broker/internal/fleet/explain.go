@@ -8,9 +8,11 @@ import (
 	"strings"
 	"time"
 
-	"github.com/csiward/csiward/broker/internal/fleet/kubectl"
+	"github.com/csiward/csiward/broker/internal/kube/object"
+	"github.com/csiward/csiward/broker/internal/ops/history"
 	"github.com/csiward/csiward/broker/internal/ops/report"
 	"github.com/csiward/csiward/internal/page"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 // Explain tells what Kubernetes, the controllers and the nodes know of a pod, a claim, a PersistentVolume or a volume's ID.
@@ -30,27 +32,21 @@ func (f Fleet) Explain(ctx context.Context, query string) (r Story, err error) {
 	if err != nil {
 		return r, err
 	}
-	// An answer has an explanation for each of the subject's volumes, or nil where the broker has no part in it.
-	answers, reach := askAll(f, brokers, func(b *Broker) ([]*report.Explanation, error) {
-		explanations := make([]*report.Explanation, len(s.volumes))
-		for i, v := range s.volumes {
-			if !v.concerns(b) {
-				continue
+	answers, reach := askAll(f, brokers, func(b *Broker) (explained map[*Volume]report.Explanation, err error) {
+		explained = map[*Volume]report.Explanation{}
+		for _, v := range s.volumes {
+			if err == nil && v.concerns(b) {
+				explained[v], err = f.explainVolume(ctx, b, s, v)
 			}
-			e, err := f.explainVolume(ctx, b, s, v)
-			if err != nil {
-				return nil, err
-			}
-			explanations[i] = &e
 		}
-		return explanations, nil
+		return explained, err
 	})
 	r = Story{Subject: *s, Events: f.events(ctx, s), Volumes: append([]*Volume{}, s.volumes...), Reach: reach}
-	for i, v := range s.volumes {
+	for _, v := range s.volumes {
 		v.Brokers = []Answer[report.Explanation]{}
 		for _, a := range answers {
-			if e := a.Report[i]; e != nil {
-				v.Brokers = append(v.Brokers, Answer[report.Explanation]{Broker: a.Broker, Report: *e})
+			if e, hasPart := a.Report[v]; hasPart {
+				v.Brokers = append(v.Brokers, Answer[report.Explanation]{Broker: a.Broker, Report: e})
 			}
 		}
 		if v.Driver != "" && f.Driver == "" && len(f.Nodes) == 0 && !slices.ContainsFunc(brokers, v.concerns) {
@@ -97,12 +93,8 @@ func (f Fleet) explainVolume(ctx context.Context, b *Broker, s *Subject, v *Volu
 
 // isMountedIn recognises a volume without an ID by kubelet's path, which contains the PersistentVolume's name.
 func (v *Volume) isMountedIn(known report.Volume) bool {
-	for _, call := range known.Calls {
-		if v.PersistentVolume != "" && strings.Contains(call.Target, "/"+v.PersistentVolume+"/") {
-			return true
-		}
-	}
-	return false
+	inPath := func(call history.Entry) bool { return strings.Contains(call.Target, "/"+v.PersistentVolume+"/") }
+	return v.PersistentVolume != "" && slices.ContainsFunc(known.Calls, inPath)
 }
 
 // key is what a broker knows the volume by: its ID or, until it has one, the name in the provisioner's create call.
@@ -130,24 +122,24 @@ func (f Fleet) events(ctx context.Context, s *Subject) []Event {
 			objects["Pod/"+pod.Name], scheduled[pod.Name] = "pod/"+pod.Name, pod.Node != ""
 		}
 	}
-	all, err := kubectl.List[kubectl.Event](ctx, f.kubectl(), "events", s.Namespace, "--field-selector=type=Warning")
+	all, err := list[object.Event](ctx, f, "events", s.Namespace, "--field-selector=type=Warning")
 	s.warn("the Events", err)
 	for _, e := range all {
-		object := objects[e.InvolvedObject.Kind+"/"+e.InvolvedObject.Name]
+		shown := objects[e.InvolvedObject.Kind+"/"+e.InvolvedObject.Name]
 		// Nearly every pod has waited a moment for its claim.
 		if e.Reason == "FailedScheduling" && scheduled[e.InvolvedObject.Name] {
 			continue
 		}
 		// A pod has warnings about much else, such as its probes and images.
-		if object != "" && (e.InvolvedObject.Kind != "Pod" || aboutStorage(e)) {
-			events = append(events, Event{Object: object, Reason: e.Reason, Message: e.Message, Count: max(1, e.Count), Last: cmp.Or(e.LastTimestamp, e.EventTime)})
+		if shown != "" && (e.InvolvedObject.Kind != "Pod" || aboutStorage(e)) {
+			events = append(events, Event{Object: shown, Reason: e.Reason, Message: e.Message, Count: max(1, e.Count), Last: cmp.Or(e.LastTimestamp, e.EventTime)})
 		}
 	}
 	slices.SortStableFunc(events, func(a, b Event) int { return a.Last.Compare(b.Last) })
 	return events
 }
 
-func aboutStorage(e kubectl.Event) bool {
+func aboutStorage(e object.Event) bool {
 	text := strings.ToLower(e.Reason + " " + e.Message)
 	return e.ReportingComponent == programName || strings.Contains(text, "volume") || strings.Contains(text, "mount")
 }
@@ -209,7 +201,7 @@ func (v *Volume) print(p *page.Page) {
 		p.Line("  VolumeAttachment to %s: %s", a.Node, report.Outcome(a.state(), a.Error))
 	})
 	for _, role := range []Role{ControllerRole, NodeRole} {
-		answers := slices.DeleteFunc(slices.Clone(v.Brokers), func(a Answer[report.Explanation]) bool { return a.Role != role })
+		answers := slice.Filter(v.Brokers, func(a Answer[report.Explanation]) bool { return a.Role == role })
 		hasTrouble := func(a Answer[report.Explanation]) bool {
 			return slices.ContainsFunc(a.Report.Volumes, func(v report.Volume) bool { return v.Trouble() > 0 })
 		}
@@ -247,13 +239,6 @@ func (v *Volume) printPart(p *page.Page, a Answer[report.Explanation]) {
 
 // printSome prints as many items as fit, those with trouble first.
 func printSome[T any](p *page.Page, items []T, noun string, hasTrouble func(T) bool, show func(T)) {
-	rank := func(item T) int {
-		if hasTrouble(item) {
-			return 0
-		}
-		return 1
-	}
-	items = slices.Clone(items)
-	slices.SortStableFunc(items, func(a, b T) int { return cmp.Compare(rank(a), rank(b)) })
-	report.PrintSome(p, items, shownOfAKind, noun, show)
+	well := slices.DeleteFunc(slices.Clone(items), hasTrouble)
+	report.PrintSome(p, append(slice.Filter(items, hasTrouble), well...), shownOfAKind, noun, show)
 }

@@ -16,9 +16,9 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/csiward/csiward/broker/internal/fleet/kubectl"
 	"github.com/csiward/csiward/internal/page"
 	"github.com/csiward/csiward/internal/printable"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 // Fleet reaches the brokers of a Kubernetes cluster, through the kubectl on PATH.
@@ -36,18 +36,6 @@ type Fleet struct {
 	Timeout  time.Duration
 	// Progress, if set, is called as the brokers answer, one call at a time.
 	Progress func(done, total int)
-}
-
-func (f Fleet) kubectl() kubectl.Client {
-	return kubectl.Client{Timeout: f.Timeout, Flags: slices.Concat(flag("context", f.Context), flag("kubeconfig", f.Kubeconfig), flag("as", f.As))}
-}
-
-// Names lists a resource's objects, or with "contexts" the kubeconfig's contexts, for shell completion.
-func (f Fleet) Names(ctx context.Context, resource string) ([]string, error) {
-	if resource == "contexts" {
-		return f.kubectl().Contexts(ctx)
-	}
-	return f.kubectl().Names(ctx, resource, f.Namespace)
 }
 
 // inParallel calls do with each index below n, at most f.Parallel at a time.
@@ -98,8 +86,8 @@ func run[T any](ctx context.Context, f Fleet, b *Broker, args ...string) (result
 	if b.down != "" {
 		return result, errors.New(b.down)
 	}
-	command := slices.Concat([]string{b.program, args[0], "--output=json"}, b.flags, args[1:])
-	out, err := f.kubectl().Exec(ctx, b.Namespace, b.Pod, b.container, command...)
+	inPod := []string{"exec", "--namespace=" + b.Namespace, "--container=" + b.container, "pod/" + b.Pod, "--"}
+	out, err := f.kubectl(ctx, f.Timeout, maxAnswer, slices.Concat(inPod, []string{b.program, args[0], "--output=json"}, b.flags, args[1:])...)
 	// doctor prints its report and exits 1.
 	if bytes.HasPrefix(out, []byte("{")) && json.Unmarshal(out, &result) == nil {
 		return result, nil
@@ -158,7 +146,7 @@ func (r Reach) print(p *page.Page) {
 	reason := func(u Unanswered) string { return strings.ReplaceAll(u.Reason, u.Pod, "POD") }
 	for _, group := range grouped(r.Unanswered, func(a, b Unanswered) bool { return printable.Alike(reason(a), reason(b)) }) {
 		p.Line("  %s", group[0].Reason)
-		p.Some("    ", each(group, Unanswered.String), shown, "more; -o json names them")
+		p.Some("    ", slice.Map(group, Unanswered.String), shown, "more; -o json names them")
 	}
 }
 
@@ -174,18 +162,10 @@ func grouped[T any](items []T, alike func(a, b T) bool) (groups [][]T) {
 	return groups
 }
 
-func each[T, U any](items []T, convert func(T) U) []U {
-	converted := make([]U, len(items))
-	for i, item := range items {
-		converted[i] = convert(item)
-	}
-	return converted
-}
-
 // places names the first few brokers: a node's by its node, and a controller's by its pod.
 func places[T any](answers []Answer[T]) string {
 	shown, more := page.First(answers, shownBrokers)
-	names := strings.Join(each(shown, func(a Answer[T]) string {
+	names := strings.Join(slice.Map(shown, func(a Answer[T]) string {
 		if a.Role == NodeRole && a.Node != "" {
 			return a.Node
 		}
@@ -199,7 +179,7 @@ func places[T any](answers []Answer[T]) string {
 
 // printByWorkload prints each workload's brokers in groups of which describe says the same, the largest first.
 func printByWorkload[T any](p *page.Page, answers []Answer[T], describe func(T) string) {
-	described := each(answers, func(a Answer[T]) Answer[string] { return Answer[string]{a.Broker, describe(a.Report)} })
+	described := slice.Map(answers, func(a Answer[T]) Answer[string] { return Answer[string]{a.Broker, describe(a.Report)} })
 	for _, workload := range grouped(described, func(a, b Answer[string]) bool { return a.workload == b.workload }) {
 		p.Gap()
 		p.Line("%s in %s", workload[0].Workload, workload[0].Namespace)

@@ -8,6 +8,7 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/ops/report"
 	"github.com/csiward/csiward/internal/page"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 // Status asks every broker for its status.
@@ -83,7 +84,7 @@ func summary(s report.Status) string {
 			return string(policy.Mode)
 		}
 		for _, group := range grouped(d.Policies, func(a, b report.Policy) bool { return mode(a) == mode(b) }) {
-			names := each(group, func(policy report.Policy) string { return policy.Name })
+			names := slice.Map(group, func(policy report.Policy) string { return policy.Name })
 			p.Line("  %s: %s", mode(group[0]), strings.Join(names, ", "))
 		}
 	}

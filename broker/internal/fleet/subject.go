@@ -11,7 +11,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/csiward/csiward/broker/internal/fleet/kubectl"
+	"github.com/csiward/csiward/broker/internal/kube/object"
 	"github.com/csiward/csiward/broker/internal/ops/report"
 )
 
@@ -64,24 +64,22 @@ type Attachment struct {
 	Error     string `json:"error,omitempty"`
 }
 
+// subjectKinds has the spellings that kubectl takes.
+var subjectKinds = map[string]string{
+	"pod": "pod", "pods": "pod", "po": "pod",
+	"pvc": "pvc", "persistentvolumeclaim": "pvc", "persistentvolumeclaims": "pvc",
+	"pv": "pv", "persistentvolume": "pv", "persistentvolumes": "pv",
+}
+
 // parseSubject splits pod/NAME and the like. Any other text has no kind, and is the driver's
 // own ID of a volume, which may well contain a slash.
 func parseSubject(text string) (kind, name string, err error) {
-	kind, name, found := strings.Cut(text, "/")
-	switch strings.ToLower(kind) {
-	case "pod", "pods", "po":
-		kind = "pod"
-	case "pvc", "persistentvolumeclaim", "persistentvolumeclaims":
-		kind = "pvc"
-	case "pv", "persistentvolume", "persistentvolumes":
-		kind = "pv"
-	default:
-		found = false
-	}
+	kind, name, hasSlash := strings.Cut(text, "/")
+	kind = subjectKinds[strings.ToLower(kind)]
 	switch {
 	case text == "":
 		return "", "", errors.New("the argument is empty; give pod/NAME, pvc/NAME, pv/NAME or a volume's ID")
-	case !found:
+	case !hasSlash || kind == "":
 		return "", text, nil
 	case len(validation.IsDNS1123Subdomain(name)) > 0:
 		return "", "", fmt.Errorf("%q is not the name of a %s; write %[2]s/NAME, and give its namespace to -n", name, kind)
@@ -101,7 +99,7 @@ func (f Fleet) resolve(ctx context.Context, kind, name string) (*Subject, error)
 	default:
 		err = f.resolvePersistentVolume(ctx, s)
 	}
-	if errors.Is(err, kubectl.ErrNotFound) {
+	if errors.Is(err, errNotFound) {
 		where := " in the namespace " + cmp.Or(f.Namespace, "of the context") + "; give its namespace to -n"
 		if kind == "pv" {
 			where = ""
@@ -123,13 +121,13 @@ func (f Fleet) resolve(ctx context.Context, kind, name string) (*Subject, error)
 }
 
 func (f Fleet) resolvePod(ctx context.Context, s *Subject) error {
-	pod, err := kubectl.Get[kubectl.Pod](ctx, f.kubectl(), "pod", f.Namespace, s.Name)
+	pod, err := get[object.Pod](ctx, f, "pod", f.Namespace, s.Name)
 	if err != nil {
 		return err
 	}
 	s.Namespace, s.UID, s.Node, s.Phase = pod.Metadata.Namespace, pod.Metadata.UID, pod.Spec.NodeName, phase(pod.Metadata, pod.Status.Phase)
 	for _, source := range pod.Spec.Volumes {
-		v := &Volume{Name: source.Name, Claim: claimOf(pod, source), nodes: []string{s.Node}}
+		v := &Volume{Name: source.Name, Claim: pod.ClaimOf(source), nodes: []string{s.Node}}
 		switch {
 		case source.CSI != nil:
 			// This is how kubelet makes up the ID of an inline volume.
@@ -137,8 +135,8 @@ func (f Fleet) resolvePod(ctx context.Context, s *Subject) error {
 		case v.Claim == "":
 			continue
 		default:
-			claim, err := kubectl.Get[kubectl.Claim](ctx, f.kubectl(), "persistentvolumeclaim", s.Namespace, v.Claim)
-			if errors.Is(err, kubectl.ErrNotFound) {
+			claim, err := get[object.Claim](ctx, f, "persistentvolumeclaim", s.Namespace, v.Claim)
+			if errors.Is(err, errNotFound) {
 				v.Note = "The claim does not exist."
 			} else if err != nil {
 				return err
@@ -151,18 +149,7 @@ func (f Fleet) resolvePod(ctx context.Context, s *Subject) error {
 	return nil
 }
 
-func claimOf(pod kubectl.Pod, source kubectl.PodVolume) string {
-	switch {
-	case source.PersistentVolumeClaim != nil:
-		return source.PersistentVolumeClaim.ClaimName
-	case source.Ephemeral != nil:
-		return pod.Metadata.Name + "-" + source.Name
-	default:
-		return ""
-	}
-}
-
-func phase(m kubectl.Metadata, phase string) string {
+func phase(m object.Metadata, phase string) string {
 	if m.DeletionTimestamp != nil {
 		return "Terminating"
 	}
@@ -170,7 +157,7 @@ func phase(m kubectl.Metadata, phase string) string {
 }
 
 func (f Fleet) resolveClaim(ctx context.Context, s *Subject) error {
-	claim, err := kubectl.Get[kubectl.Claim](ctx, f.kubectl(), "persistentvolumeclaim", f.Namespace, s.Name)
+	claim, err := get[object.Claim](ctx, f, "persistentvolumeclaim", f.Namespace, s.Name)
 	if err != nil {
 		return err
 	}
@@ -179,19 +166,19 @@ func (f Fleet) resolveClaim(ctx context.Context, s *Subject) error {
 	return f.followClaim(ctx, s.volumes[0], claim)
 }
 
-func (f Fleet) followClaim(ctx context.Context, v *Volume, claim kubectl.Claim) error {
+func (f Fleet) followClaim(ctx context.Context, v *Volume, claim object.Claim) error {
 	annotations := claim.Metadata.Annotations
 	v.claimUID, v.PersistentVolume = claim.Metadata.UID, claim.Spec.VolumeName
 	if v.PersistentVolume == "" {
-		v.Driver = cmp.Or(annotations["volume.kubernetes.io/storage-provisioner"], annotations["volume.beta.kubernetes.io/storage-provisioner"])
-		v.nodes = append(v.nodes, annotations["volume.kubernetes.io/selected-node"])
+		v.Driver = cmp.Or(annotations.Provisioner, annotations.BetaProvisioner)
+		v.nodes = append(v.nodes, annotations.SelectedNode)
 		if v.Note = "The claim is not bound yet."; v.Driver == "" {
 			v.Note = "The claim is not bound, and no driver has been asked for a volume yet."
 		}
 		return nil
 	}
-	pv, err := kubectl.Get[kubectl.PersistentVolume](ctx, f.kubectl(), "persistentvolume", "", v.PersistentVolume)
-	if errors.Is(err, kubectl.ErrNotFound) {
+	pv, err := get[object.PersistentVolume](ctx, f, "persistentvolume", "", v.PersistentVolume)
+	if errors.Is(err, errNotFound) {
 		v.Note = "Its PersistentVolume does not exist."
 		return nil
 	}
@@ -199,8 +186,8 @@ func (f Fleet) followClaim(ctx context.Context, v *Volume, claim kubectl.Claim) 
 	return err
 }
 
-func (v *Volume) take(pv kubectl.PersistentVolume) {
-	v.Driver, v.VolumeID = cmp.Or(pv.Spec.CSI.Driver, pv.Metadata.Annotations["pv.kubernetes.io/migrated-to"]), pv.Spec.CSI.VolumeHandle
+func (v *Volume) take(pv object.PersistentVolume) {
+	v.Driver, v.VolumeID = cmp.Or(pv.Spec.CSI.Driver, pv.Metadata.Annotations.MigratedTo), pv.Spec.CSI.VolumeHandle
 	switch {
 	case v.Driver == "":
 		v.Note = "It is not a CSI volume."
@@ -210,7 +197,7 @@ func (v *Volume) take(pv kubectl.PersistentVolume) {
 }
 
 func (f Fleet) resolvePersistentVolume(ctx context.Context, s *Subject) error {
-	pv, err := kubectl.Get[kubectl.PersistentVolume](ctx, f.kubectl(), "persistentvolume", "", s.Name)
+	pv, err := get[object.PersistentVolume](ctx, f, "persistentvolume", "", s.Name)
 	s.Namespace, s.UID, s.Phase = pv.Spec.ClaimRef.Namespace, pv.Metadata.UID, phase(pv.Metadata, pv.Status.Phase)
 	s.volumes = []*Volume{{Claim: pv.Spec.ClaimRef.Name, PersistentVolume: s.Name}}
 	s.volumes[0].take(pv)
@@ -223,10 +210,10 @@ func (f Fleet) addPods(ctx context.Context, s *Subject) {
 	if v.Claim == "" {
 		return
 	}
-	pods, err := kubectl.List[kubectl.Pod](ctx, f.kubectl(), "pods", s.Namespace)
+	pods, err := list[object.Pod](ctx, f, "pods", s.Namespace)
 	s.warn("the claim's pods", err)
 	for _, pod := range pods {
-		if slices.ContainsFunc(pod.Spec.Volumes, func(source kubectl.PodVolume) bool { return claimOf(pod, source) == v.Claim }) {
+		if slices.ContainsFunc(pod.Spec.Volumes, func(source object.PodVolume) bool { return pod.ClaimOf(source) == v.Claim }) {
 			v.Pods = append(v.Pods, PodUse{Name: pod.Metadata.Name, Node: pod.Spec.NodeName, Phase: phase(pod.Metadata, pod.Status.Phase)})
 			v.nodes = append(v.nodes, pod.Spec.NodeName)
 		}
@@ -238,7 +225,7 @@ func (f Fleet) addAttachments(ctx context.Context, s *Subject) {
 	if !slices.ContainsFunc(s.volumes, func(v *Volume) bool { return v.PersistentVolume != "" }) {
 		return
 	}
-	attachments, err := kubectl.List[kubectl.Attachment](ctx, f.kubectl(), "volumeattachments", "")
+	attachments, err := list[object.Attachment](ctx, f, "volumeattachments", "")
 	s.warn("the VolumeAttachments", err)
 	for _, v := range s.volumes {
 		attachedHere := false

@@ -82,6 +82,8 @@ func (r resource) rule() string {
 	return fmt.Sprintf("{apiGroups: [%s], resources: [%s], verbs: [%s]}", cmp.Or(r.group, "''"), r.name, r.verbs)
 }
 
+func (r resource) lacked() string { return "the service account lacks the RBAC rule " + r.rule() }
+
 // api is a client that is made when it is first needed.
 type api struct {
 	locate   func() (*rest.Config, error)

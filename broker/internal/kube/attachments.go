@@ -8,14 +8,14 @@ import (
 	"strings"
 	"time"
 
+	"github.com/csiward/csiward/broker/internal/kube/object"
+	"github.com/csiward/csiward/internal/slice"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
 const (
-	// The attacher sets both before it sends an attach. It overwrites the
-	// annotation at a repeated attach, and never at a detach.
-	nodeIDAnnotation = "csi.alpha.kubernetes.io/node-id"
-	finalizerPrefix  = "external-attacher/"
+	// The attacher sets such a finalizer before it sends an attach.
+	finalizerPrefix = "external-attacher/"
 	// maxEarlierIDs bounds the overwritten node IDs kept for one attachment.
 	maxEarlierIDs = 8
 )
@@ -46,30 +46,16 @@ func (a attachment) nodeIDs() []string {
 
 func attachmentsOf(driver string) kind[attachment] {
 	read := func(text json.RawMessage) (string, *attachment, error) {
-		var va struct {
-			Metadata struct {
-				Name, UID, DeletionTimestamp string
-				Annotations                  map[string]string
-				Finalizers                   []string
-			}
-			Spec struct {
-				Attacher, NodeName string
-				Source             struct {
-					PersistentVolumeName string
-					InlineVolumeSpec     volumeSpec
-				}
-			}
-			Status struct{ Attached bool }
-		}
+		var va object.Attachment
 		if err := json.Unmarshal(text, &va); err != nil || va.Spec.Attacher != driver {
 			return va.Metadata.Name, nil, err
 		}
 		meta, source := va.Metadata, va.Spec.Source
 		a := &attachment{
 			uid: meta.UID, pv: source.PersistentVolumeName, volumeID: source.InlineVolumeSpec.CSI.VolumeHandle,
-			nodeName: va.Spec.NodeName, nodeID: meta.Annotations[nodeIDAnnotation], attached: va.Status.Attached,
+			nodeName: va.Spec.NodeName, nodeID: meta.Annotations.NodeID, attached: va.Status.Attached,
 		}
-		if meta.DeletionTimestamp != "" {
+		if meta.DeletionTimestamp != nil {
 			if !slices.ContainsFunc(meta.Finalizers, func(f string) bool { return strings.HasPrefix(f, finalizerPrefix) }) {
 				return meta.Name, nil, nil // detached already, and kept by someone else's finalizer
 			}
@@ -84,7 +70,7 @@ func inherit(earlier, later *attachment) {
 	if earlier.uid != later.uid {
 		return
 	}
-	others := slices.DeleteFunc(slices.Clone(earlier.nodeIDs()), func(id string) bool { return id == later.nodeID })
+	others := slice.Filter(earlier.nodeIDs(), func(id string) bool { return id != later.nodeID })
 	later.earlierIDs = others[:min(len(others), maxEarlierIDs)]
 	if earlier.deleting() && later.deleting() {
 		later.deletingSince = earlier.deletingSince
@@ -97,8 +83,8 @@ func (p parts) snapshot(keep func(*attachment) bool) (all []attachment, combined
 		p.volumes.view(func(t freshness) {
 			combined = s.and(t)
 			var a attachment // it escapes, so there is one for all
-			for _, object := range p.attachments.objects {
-				a = *object
+			for _, kept := range p.attachments.objects {
+				a = *kept
 				if v := p.volumes.objects[a.pv]; v != nil {
 					a.volumeID = v.id
 				}

@@ -1,7 +1,6 @@
 package kube
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"regexp"
@@ -11,6 +10,7 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/core/chain"
 	"github.com/csiward/csiward/broker/internal/core/trace"
+	"github.com/csiward/csiward/broker/internal/kube/object"
 	"github.com/csiward/csiward/internal/printable"
 	"github.com/csiward/csiward/plugins/policy"
 )
@@ -132,22 +132,22 @@ var claimUID = regexp.MustCompile(`[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$`)
 
 // subject returns the nearest object that is known by name and UID, both of
 // which kubectl describe selects on. Its name is empty if there is none.
-func (c *Cluster) subject(ctx context.Context, call trace.Call) reference {
-	if pod := core("Pod", call.PodNamespace, call.PodName, call.PodUID); pod.complete() {
+func (c *Cluster) subject(ctx context.Context, call trace.Call) object.Reference {
+	if pod := core("Pod", call.PodNamespace, call.PodName, call.PodUID); complete(pod) {
 		return pod
 	}
 	if call.Method == trace.Watch && call.PodUID != "" {
-		if pod := c.podNamed(ctx, call.PodUID); pod.complete() {
+		if pod := c.podNamed(ctx, call.PodUID); complete(pod) {
 			return pod
 		}
 	}
-	if claim := core("PersistentVolumeClaim", call.ClaimNamespace, call.ClaimName, claimUID.FindString(call.Volume)); claim.complete() {
+	if claim := core("PersistentVolumeClaim", call.ClaimNamespace, call.ClaimName, claimUID.FindString(call.Volume)); complete(claim) {
 		return claim
 	}
 	if call.Volume != "" && call.Method != policy.CreateVolume {
 		switch v := c.awaitVolume(ctx, call.Volume); {
 		case v == nil:
-		case v.bound && v.claim.complete():
+		case v.bound && complete(v.claim):
 			return v.claim
 		default:
 			return core("PersistentVolume", "", v.name, v.uid)
@@ -157,14 +157,11 @@ func (c *Cluster) subject(ctx context.Context, call trace.Call) reference {
 	return core("Node", "", c.NodeName, c.NodeName)
 }
 
-func (r reference) complete() bool {
+func complete(r object.Reference) bool {
 	return r.UID != "" && len(validation.IsDNS1123Label(r.Namespace)) == 0 && len(validation.IsDNS1123Subdomain(r.Name)) == 0
 }
 
-// namespace is where the Events of the object are kept.
-func (r reference) namespace() string { return cmp.Or(r.Namespace, "default") }
-
-func (c *Cluster) awaitVolume(ctx context.Context, id string) (v *volume) {
+func (c *Cluster) awaitVolume(ctx context.Context, id string) *volume {
 	c.mu.Lock()
 	first := c.options.Events && !c.wantsClaims
 	if first {
@@ -179,10 +176,8 @@ func (c *Cluster) awaitVolume(ctx context.Context, id string) (v *volume) {
 	if first {
 		m.awaitFirstReading(ctx, time.Now().Add(claimWait))
 	}
-	m.view(func(s freshness) {
-		if found := m.byKey[id]; s.usable && len(found) == 1 {
-			v = found[0]
-		}
-	})
-	return v
+	if found, usable := m.find(id); usable && len(found) == 1 {
+		return found[0]
+	}
+	return nil
 }

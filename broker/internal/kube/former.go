@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/csiward/csiward/internal/slice"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -57,12 +58,12 @@ type detachQuery struct {
 }
 
 func (q detachQuery) find() finding {
-	own := where(q.all, func(a attachment) bool { return a.volumeID == q.volumeID && len(a.nodeIDs()) > 0 })
+	own := slice.Filter(q.all, func(a attachment) bool { return a.volumeID == q.volumeID && len(a.nodeIDs()) > 0 })
 	candidates := q.candidates(own)
 	if !slices.ContainsFunc(own, func(a attachment) bool { return len(q.otherIDs(a)) > 0 }) {
 		return finding{}
 	}
-	deleting := where(candidates, attachment.deleting)
+	deleting := slice.Filter(candidates, attachment.deleting)
 	moved := slices.ContainsFunc(candidates, func(a attachment) bool { return len(q.otherIDs(a)) > 0 })
 	f := finding{mayChange: moved && (len(deleting) == 0 || len(candidates) > 1)}
 	switch {
@@ -84,21 +85,21 @@ func (q detachQuery) find() finding {
 func (q detachQuery) candidates(own []attachment) []attachment {
 	named := func(a attachment) bool { return a.nodeID == q.nodeID }
 	if slices.ContainsFunc(own, named) {
-		return where(own, named)
+		return slice.Filter(own, named)
 	}
-	if names := nodeNames(where(q.all, named)); len(names) > 0 {
-		return where(own, func(a attachment) bool { return slices.Contains(names, a.nodeName) })
+	if names := nodeNames(slice.Filter(q.all, named)); len(names) > 0 {
+		return slice.Filter(own, func(a attachment) bool { return slices.Contains(names, a.nodeName) })
 	}
 	return own
 }
 
 func (q detachQuery) otherIDs(a attachment) []string {
-	return where(a.nodeIDs(), func(id string) bool { return id != q.nodeID })
+	return slice.Filter(a.nodeIDs(), func(id string) bool { return id != q.nodeID })
 }
 
 // inUse says why one of the owner's IDs may belong to a node that still uses the volume.
 func (q detachQuery) inUse(owner attachment, ids []string) string {
-	for _, a := range where(q.all, func(a attachment) bool { return !a.deleting() }) {
+	for _, a := range slice.Filter(q.all, func(a attachment) bool { return !a.deleting() }) {
 		// A node has one attachment of a volume, so an unknown one on the owner's node is another volume's.
 		sameVolume := a.volumeID == q.volumeID || a.volumeID == "" && a.nodeName != owner.nodeName
 		switch {
@@ -112,15 +113,8 @@ func (q detachQuery) inUse(owner attachment, ids []string) string {
 	return ""
 }
 
-func where[T any](all []T, keep func(T) bool) []T {
-	return slices.DeleteFunc(slices.Clone(all), func(item T) bool { return !keep(item) })
-}
-
 func nodeNames(all []attachment) []string {
-	var names []string
-	for _, a := range all {
-		names = append(names, a.nodeName)
-	}
+	names := slice.Map(all, func(a attachment) string { return a.nodeName })
 	slices.Sort(names)
 	return slices.Compact(names)
 }

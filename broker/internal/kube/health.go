@@ -46,7 +46,7 @@ func (h *health) failed(ctx context.Context, r resource, optional bool, err erro
 		h.log.Warn("an RBAC rule is missing; add it to a ClusterRole of this pod's service account", "rule", r.rule(), "error", t.text)
 	}
 	if t.forbidden {
-		t.text = "the service account lacks the RBAC rule " + r.rule()
+		t.text = r.lacked()
 	}
 	h.problems[r] = t
 }

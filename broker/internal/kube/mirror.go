@@ -17,6 +17,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 
+	"github.com/csiward/csiward/internal/page"
 	"github.com/csiward/csiward/internal/wait"
 )
 
@@ -194,6 +195,12 @@ func (m *mirror[T]) view(read func(freshness)) {
 	read(freshness{current: m.watching, usable: m.watching || time.Since(m.lost) < grace, loading: !m.watching && !m.failing})
 }
 
+// find returns the objects that have this key.
+func (m *mirror[T]) find(key string) (found []*T, usable bool) {
+	m.view(func(s freshness) { found, usable = slices.Clone(m.byKey[key]), s.usable })
+	return found, usable
+}
+
 func (m *mirror[T]) problem() (text string) {
 	m.view(func(s freshness) {
 		if !s.usable {
@@ -213,21 +220,15 @@ const (
 
 // follow lists, and then watches until that fails.
 func (m *mirror[T]) follow(ctx context.Context) error {
-	objects := map[string]*T{}
-	var page metav1.ListMeta
-	for more := true; more; more = page.Continue != "" {
-		token := page.Continue
-		if err := m.untilAdmitted(ctx, func() (err error) {
-			page, err = m.list(ctx, "", token, objects)
-			return err
-		}); err != nil {
-			return err
-		}
+	admitted := func(request func() error) error { return m.untilAdmitted(ctx, request) }
+	objects, version, err := m.list(ctx, "", func(*T) bool { return true }, admitted)
+	if err != nil {
+		return err
 	}
 	m.replace(objects)
-	for version := page.ResourceVersion; ; {
+	for {
 		var began time.Time
-		if err := m.untilAdmitted(ctx, func() (err error) {
+		if err := admitted(func() (err error) {
 			began = time.Now()
 			version, err = m.watch(ctx, version)
 			return err
@@ -240,20 +241,28 @@ func (m *mirror[T]) follow(ctx context.Context) error {
 	}
 }
 
-// list adds one page to objects: of all, or of the one with this name. It names no resource
-// version, so that no lagging API server can turn the copy back in time.
-func (m *mirror[T]) list(ctx context.Context, name, token string, objects map[string]*T) (page metav1.ListMeta, err error) {
-	query := map[string]string{"limit": strconv.Itoa(pageSize), "continue": token}
-	if name != "" {
-		query["fieldSelector"] = "metadata.name=" + name
-	}
-	return m.api.list(ctx, m.resource, query, func(item json.RawMessage) error {
+// list returns the wanted objects among all, or among those with this name. The request for each page goes through try.
+// It names no resource version, so that no lagging API server can turn the copy back in time.
+func (m *mirror[T]) list(ctx context.Context, name string, wanted func(*T) bool, try func(func() error) error) (objects map[string]*T, version string, err error) {
+	objects = map[string]*T{}
+	query := map[string]string{"limit": strconv.Itoa(pageSize), "fieldSelector": page.Prefixed("metadata.name=", name)}
+	keep := func(item json.RawMessage) error {
 		name, kept, err := m.read(item)
-		if kept != nil {
+		if kept != nil && wanted(kept) {
 			objects[name] = kept
 		}
 		return err
-	})
+	}
+	for {
+		var listed metav1.ListMeta
+		err = try(func() (err error) {
+			listed, err = m.api.list(ctx, m.resource, query, keep)
+			return err
+		})
+		if query["continue"] = listed.Continue; err != nil || listed.Continue == "" {
+			return objects, listed.ResourceVersion, err
+		}
+	}
 }
 
 // watch applies the changes after version, and returns the version that it
@@ -273,7 +282,7 @@ func (m *mirror[T]) watch(ctx context.Context, version string) (string, error) {
 	hung.Reset(watchLife + requestTimeout)
 	defer m.openWhenCaughtUp()()
 	for decoder := json.NewDecoder(body); ; {
-		var c change
+		var c metav1.WatchEvent
 		if err = decoder.Decode(&c); errors.Is(err, io.EOF) && ctx.Err() == nil {
 			return version, nil
 		}
@@ -288,15 +297,10 @@ func (m *mirror[T]) watch(ctx context.Context, version string) (string, error) {
 	}
 }
 
-type change struct {
-	Type   watch.EventType `json:"type"`
-	Object json.RawMessage `json:"object"`
-}
-
-func (m *mirror[T]) apply(c change) (version string, err error) {
-	if c.Type == watch.Error {
+func (m *mirror[T]) apply(c metav1.WatchEvent) (version string, err error) {
+	if c.Type == string(watch.Error) {
 		var refusal apierrors.StatusError
-		if err := json.Unmarshal(c.Object, &refusal.ErrStatus); err != nil {
+		if err := json.Unmarshal(c.Object.Raw, &refusal.ErrStatus); err != nil {
 			return "", err
 		}
 		return "", &refusal
@@ -304,14 +308,14 @@ func (m *mirror[T]) apply(c change) (version string, err error) {
 	var object struct {
 		Metadata struct{ ResourceVersion string }
 	}
-	if err := json.Unmarshal(c.Object, &object); err != nil || c.Type == watch.Bookmark {
+	if err := json.Unmarshal(c.Object.Raw, &object); err != nil || c.Type == string(watch.Bookmark) {
 		return object.Metadata.ResourceVersion, err
 	}
-	name, kept, err := m.read(c.Object)
+	name, kept, err := m.read(c.Object.Raw)
 	if err != nil {
 		return "", err
 	}
-	if c.Type == watch.Deleted {
+	if c.Type == string(watch.Deleted) {
 		kept = nil
 	}
 	m.put(name, kept)

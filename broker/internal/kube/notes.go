@@ -22,6 +22,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/state/journal"
 	"github.com/csiward/csiward/broker/internal/state/notes"
 	"github.com/csiward/csiward/internal/printable"
+	"github.com/csiward/csiward/internal/slice"
 	"github.com/csiward/csiward/internal/wait"
 )
 
@@ -228,12 +229,11 @@ func (m *notesMap) findRenamed(ctx context.Context) bool {
 	}
 	var names []string
 	for _, rule := range review.Status.Rules {
-		for _, name := range rule.Names {
-			if slices.Contains(rule.Resources, configMaps.name) && strings.Contains(name, m.known.configured) && !slices.Contains(names, name) {
-				names = append(names, name)
-			}
+		if slices.Contains(rule.Resources, configMaps.name) {
+			names = append(names, rule.Names...)
 		}
 	}
+	names = slice.Distinct(slice.Filter(names, func(name string) bool { return strings.Contains(name, m.known.configured) }))
 	if len(names) != 1 || names[0] == m.known.name {
 		return false
 	}

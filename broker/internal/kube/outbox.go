@@ -1,6 +1,7 @@
 package kube
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"net/http"
@@ -13,6 +14,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/csiward/csiward/broker/internal/kube/object"
 	"github.com/csiward/csiward/internal/wait"
 )
 
@@ -38,7 +40,7 @@ type series struct {
 
 	// These belong to the goroutine that writes.
 	name    string
-	subject reference
+	subject object.Reference
 	created bool
 }
 
@@ -178,7 +180,7 @@ type event struct {
 	metav1.TypeMeta
 	eventCount
 	Metadata       metav1.ObjectMeta `json:"metadata"`
-	InvolvedObject reference         `json:"involvedObject"`
+	InvolvedObject object.Reference  `json:"involvedObject"`
 	Reason         string            `json:"reason"`
 	Type           string            `json:"type"`
 	Source         source            `json:"source"`
@@ -194,7 +196,7 @@ type source struct {
 
 // write patches the Event, or creates it if it is new or has expired.
 func (o *outbox) write(ctx context.Context, t eventKey, s *series, counted eventCount) error {
-	api, namespace := o.cluster.api, s.subject.namespace()
+	api, namespace := o.cluster.api, cmp.Or(s.subject.Namespace, metav1.NamespaceDefault)
 	patch := request{verb: http.MethodPatch, resource: coreEvents, namespace: namespace, name: s.name, content: counted}
 	if s.created {
 		if _, err := api.send(ctx, patch); !apierrors.IsNotFound(err) {

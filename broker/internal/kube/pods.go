@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/csiward/csiward/broker/internal/core/guard"
+	"github.com/csiward/csiward/broker/internal/kube/object"
 	"github.com/csiward/csiward/broker/internal/watch"
 )
 
@@ -28,34 +29,13 @@ var (
 	errNoNode    = errors.New("the broker does not know its node; set NODE_NAME")
 )
 
-// podObject is what is read of a core/v1 Pod. The rest of its spec is never kept.
-type podObject struct {
-	Metadata struct {
-		Namespace, Name, UID string
-		DeletionTimestamp    *metav1.Time
-		OwnerReferences      []metav1.OwnerReference
-		Annotations          struct {
-			Evict string `json:"csiward/evict"`
-		}
-	}
-	Spec struct {
-		NodeName                   string
-		Containers, InitContainers []containerSpec
-		Volumes                    []podVolumeSpec
-	}
-	Status struct {
-		Phase                                    string
-		StartTime                                metav1.Time
-		ContainerStatuses, InitContainerStatuses []containerStatus
-	}
-}
-
-func (o podObject) pod() guard.Pod {
+// podOf is all that is kept of a pod.
+func podOf(o object.Pod) guard.Pod {
 	m := o.Metadata
 	p := guard.Pod{
 		Namespace: m.Namespace, Name: m.Name, UID: m.UID, Node: o.Spec.NodeName,
 		Phase: o.Status.Phase, Deleting: m.DeletionTimestamp != nil, Started: o.Status.StartTime.Time,
-		Spared: strings.EqualFold(m.Annotations.Evict, "false"), Mounting: o.mounting(), Volumes: o.volumes(),
+		Spared: strings.EqualFold(m.Annotations.Evict, "false"), Mounting: mounting(o), Volumes: podVolumes(o),
 	}
 	for _, owner := range m.OwnerReferences {
 		if group, _, _ := strings.Cut(owner.APIVersion, "/"); owner.Controller != nil && *owner.Controller {
@@ -78,9 +58,9 @@ func (c *Cluster) nodePods(ctx context.Context) (map[string]guard.Pod, error) {
 	query := map[string]string{"fieldSelector": fields.OneTermEqualSelector("spec.nodeName", c.NodeName).String(), "resourceVersion": "0"}
 	pods := map[string]guard.Pod{}
 	_, err := c.api.list(ctx, corePods, query, func(item json.RawMessage) error {
-		var o podObject
+		var o object.Pod
 		err := json.Unmarshal(item, &o)
-		pods[o.Metadata.UID] = o.pod()
+		pods[o.Metadata.UID] = podOf(o)
 		return err
 	})
 	return pods, withRule(corePods, err)
@@ -169,7 +149,7 @@ func (l *listedPods) refresh(ctx context.Context, c *Cluster) {
 
 // podNamed finds the pod for an Event of the watch, where the publish did not name it.
 // It returns an incomplete reference if the pod is not known.
-func (c *Cluster) podNamed(ctx context.Context, uid string) reference {
+func (c *Cluster) podNamed(ctx context.Context, uid string) object.Reference {
 	l := &c.podsForEvents
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -182,62 +162,32 @@ func (c *Cluster) podNamed(ctx context.Context, uid string) reference {
 	return core("Pod", l.pods[uid].Namespace, l.pods[uid].Name, uid)
 }
 
-type podVolumeSpec struct {
-	Name                  string
-	PersistentVolumeClaim *struct{ ClaimName string }
-	// Kubelet hands AzureFile to a CSI driver too, under a name of its own.
-	CSI, Ephemeral, AzureFile *struct{}
-}
-
-type containerSpec struct {
-	Name, RestartPolicy         string
-	VolumeMounts, VolumeDevices []struct{ Name string }
-}
-
-type containerStatus struct {
-	Name  string
-	State struct {
-		Running *struct{}
-		Waiting *struct{ Reason string }
-	}
-}
-
-func (o podObject) statuses() []containerStatus {
-	return slices.Concat(o.Status.InitContainerStatuses, o.Status.ContainerStatuses)
-}
-
 // mounting reports whether every container still has the reason that kubelet gives before it has looked at any.
-func (o podObject) mounting() bool {
-	return !slices.ContainsFunc(o.statuses(), func(s containerStatus) bool {
+func mounting(o object.Pod) bool {
+	return !slices.ContainsFunc(o.Statuses(), func(s object.ContainerStatus) bool {
 		waiting := s.State.Waiting
 		return waiting == nil || waiting.Reason != "ContainerCreating" && waiting.Reason != "PodInitializing"
 	})
 }
 
-// volumes takes a container that keeps crashing for a running one: a dead mount may be just why it does.
-func (o podObject) volumes() (all []guard.PodVolume) {
-	used, statuses := map[string]bool{}, o.statuses()
+// podVolumes takes a container that keeps crashing for a running one: a dead mount may be just why it does.
+func podVolumes(o object.Pod) (all []guard.PodVolume) {
+	used, statuses := map[string]bool{}, o.Statuses()
 	for i, c := range slices.Concat(o.Spec.InitContainers, o.Spec.Containers) {
 		restarts := c.RestartPolicy == "Always" || c.RestartPolicy == "" && i >= len(o.Spec.InitContainers)
-		if restarts || slices.ContainsFunc(statuses, func(s containerStatus) bool { return s.Name == c.Name && s.State.Running != nil }) {
+		if restarts || slices.ContainsFunc(statuses, func(s object.ContainerStatus) bool { return s.Name == c.Name && s.State.Running != nil }) {
 			for _, m := range slices.Concat(c.VolumeMounts, c.VolumeDevices) {
 				used[m.Name] = true
 			}
 		}
 	}
 	for _, v := range o.Spec.Volumes {
-		found := guard.PodVolume{Used: used[v.Name]}
-		switch {
+		switch claim := o.ClaimOf(v); {
 		case v.CSI != nil:
-			found.Inline = v.Name
-		case v.PersistentVolumeClaim != nil:
-			found.Claim = v.PersistentVolumeClaim.ClaimName
-		case v.Ephemeral != nil:
-			found.Claim = o.Metadata.Name + "-" + v.Name
-		case v.AzureFile == nil:
-			continue
+			all = append(all, guard.PodVolume{Used: used[v.Name], Inline: v.Name})
+		case claim != "" || v.AzureFile != nil: // Kubelet hands AzureFile to a CSI driver too, under a name of its own.
+			all = append(all, guard.PodVolume{Used: used[v.Name], Claim: claim})
 		}
-		all = append(all, found)
 	}
 	return all
 }
@@ -261,7 +211,7 @@ func (c *Cluster) Uses(ctx context.Context, pod guard.Pod, name string) (bool, e
 		return len(used) > 0, nil
 	}
 	for _, claimName := range used {
-		var claim struct{ Spec struct{ VolumeName string } }
+		var claim object.Claim
 		if claimName == "" {
 			continue
 		}

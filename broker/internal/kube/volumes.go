@@ -11,8 +11,8 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/csiward/csiward/broker/internal/kube/object"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -21,33 +21,15 @@ type volume struct {
 	name, uid, id, class string
 	// labels is a slice, because a map would take most of a volume's memory.
 	labels []label
-	claim  reference
+	claim  object.Reference
 	// bound is unset before the claim has it, and after the claim is deleted.
 	bound bool
 }
 
 type label struct{ key, value string }
 
-// reference names an object, as a claimRef or an Event does.
-type reference struct {
-	APIVersion string `json:"apiVersion,omitempty"`
-	Kind       string `json:"kind,omitempty"`
-	Namespace  string `json:"namespace,omitempty"`
-	Name       string `json:"name,omitempty"`
-	UID        string `json:"uid,omitempty"`
-}
-
-type volumeSpec struct {
-	CSI struct{ Driver, VolumeHandle string }
-	// Of the in-tree plugins whose volumes a CSI driver has taken over, these two have one that cannot list attachments.
-	AWSElasticBlockStore struct{ VolumeID string }
-	AzureDisk            struct{ DiskURI string }
-	StorageClassName     string
-	ClaimRef             reference
-}
-
 // idFor returns the ID that the driver is sent for the volume, or "" if it is not that driver's.
-func (s volumeSpec) idFor(driver string) string {
+func idFor(s object.VolumeSpec, driver string) string {
 	switch ebs := s.AWSElasticBlockStore.VolumeID; {
 	case s.CSI.Driver == driver:
 		return s.CSI.VolumeHandle
@@ -62,15 +44,8 @@ func (s volumeSpec) idFor(driver string) string {
 
 func volumesOf(driver string) kind[volume] {
 	read := func(text json.RawMessage) (string, *volume, error) {
-		var pv struct {
-			Metadata struct {
-				Name, UID string
-				Labels    map[string]string
-			}
-			Spec   volumeSpec
-			Status struct{ Phase string }
-		}
-		if err := json.Unmarshal(text, &pv); err != nil || pv.Spec.idFor(driver) == "" {
+		var pv object.PersistentVolume
+		if err := json.Unmarshal(text, &pv); err != nil || idFor(pv.Spec, driver) == "" {
 			return pv.Metadata.Name, nil, err
 		}
 		claim, labels := pv.Spec.ClaimRef, make([]label, 0, len(pv.Metadata.Labels))
@@ -78,15 +53,15 @@ func volumesOf(driver string) kind[volume] {
 			labels = append(labels, label{key, value})
 		}
 		return pv.Metadata.Name, &volume{
-			name: pv.Metadata.Name, uid: pv.Metadata.UID, id: pv.Spec.idFor(driver), class: pv.Spec.StorageClassName,
+			name: pv.Metadata.Name, uid: pv.Metadata.UID, id: idFor(pv.Spec, driver), class: pv.Spec.StorageClassName,
 			labels: labels, claim: core("PersistentVolumeClaim", claim.Namespace, claim.Name, claim.UID), bound: pv.Status.Phase == "Bound",
 		}, nil
 	}
 	return kind[volume]{resource: persistentVolumes, read: read, key: func(v *volume) string { return v.id }}
 }
 
-func core(kind, namespace, name, uid string) reference {
-	return reference{APIVersion: "v1", Kind: kind, Namespace: namespace, Name: name, UID: uid}
+func core(kind, namespace, name, uid string) object.Reference {
+	return object.Reference{APIVersion: "v1", Kind: kind, Namespace: namespace, Name: name, UID: uid}
 }
 
 // PersistentVolume returns nil for a volume that is known to have no PV. With confirm it asks the API server,
@@ -99,9 +74,7 @@ func (c *Cluster) PersistentVolume(ctx context.Context, volumeID string, confirm
 	if !confirm {
 		p.volumes.awaitFirstReading(ctx, time.Now().Add(firstReading))
 	}
-	var found []*volume
-	var usable bool
-	p.volumes.view(func(s freshness) { found, usable = slices.Clone(p.volumes.byKey[volumeID]), s.usable })
+	found, usable := p.volumes.find(volumeID)
 	var err error
 	if confirm {
 		found, err = readVolumes(ctx, p.volumes, volumeID, found)
@@ -120,7 +93,7 @@ func (c *Cluster) PersistentVolume(ctx context.Context, volumeID string, confirm
 }
 
 // readVolumes asks the API server for the PV that the copy has for a volume, and failing that for all.
-func readVolumes(ctx context.Context, m *mirror[volume], id string, copied []*volume) (found []*volume, err error) {
+func readVolumes(ctx context.Context, m *mirror[volume], id string, copied []*volume) ([]*volume, error) {
 	if m.api.throttle.asked() > 0 {
 		return nil, errThrottled
 	}
@@ -128,17 +101,13 @@ func readVolumes(ctx context.Context, m *mirror[volume], id string, copied []*vo
 	if len(copied) == 1 {
 		name = copied[0].name
 	}
-	objects := map[string]*volume{}
-	var page metav1.ListMeta
-	for more := true; more; more = page.Continue != "" {
-		if page, err = m.list(ctx, name, page.Continue, objects); apierrors.IsForbidden(err) {
-			return nil, errors.New("the service account lacks the RBAC rule " + m.resource.rule())
-		} else if err != nil {
-			return nil, err
-		}
-		maps.DeleteFunc(objects, func(_ string, v *volume) bool { return v.id != id })
-	}
-	if len(objects) == 0 && name != "" {
+	objects, _, err := m.list(ctx, name, func(v *volume) bool { return v.id == id }, func(ask func() error) error { return ask() })
+	switch {
+	case apierrors.IsForbidden(err):
+		return nil, errors.New(m.resource.lacked())
+	case err != nil:
+		return nil, err
+	case len(objects) == 0 && name != "":
 		return readVolumes(ctx, m, id, nil)
 	}
 	return slices.Collect(maps.Values(objects)), nil
