@@ -27,6 +27,8 @@ import (
 type (
 	// Config names a configuration: a file, flags, or both.
 	Config = serve.Inputs
+	// Flags are the part of a Config that the command line gives.
+	Flags = config.Flags
 	// Options say how to serve.
 	Options = serve.Options
 	// Admin reaches the broker of a state directory.

@@ -11,6 +11,8 @@ import (
 	"github.com/csiward/csiward/broker/internal/core/chain"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/modules"
+	"github.com/csiward/csiward/broker/internal/serve"
+	"github.com/csiward/csiward/internal/slice"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -96,13 +98,10 @@ func LoadOutline(ctx context.Context, c Config) (Outline, error) {
 		warnings = append(warnings, d.Resolve(ctx, d.Name, "").Resolved.Harms...)
 	}
 	for _, file := range s.Config.ProfileFiles {
-		own := loaded[0].WithOwn // every driver has the same
-		i := slices.IndexFunc(own, func(p *profile.Profile) bool { return p.File == file })
-		o.Profiles = append(o.Profiles, ProfileOutline{own[i].Name, yamldoc.Decode(s.Profiles[file])})
+		own := slice.Find(loaded[0].WithOwn, func(p *profile.Profile) bool { return p.File == file }) // every driver has the same
+		o.Profiles = append(o.Profiles, ProfileOutline{own.Name, yamldoc.Decode(s.Profiles[file])})
 	}
-	for _, w := range warnings {
-		o.Warnings = append(o.Warnings, w.String())
-	}
+	o.Warnings = append(o.Warnings, slice.Map(warnings, config.Problem.String)...)
 	if len(problems) > 0 {
 		return Outline{}, problems
 	}
@@ -115,11 +114,9 @@ func Programs(c Config) (paths []string) {
 	if err != nil {
 		return nil
 	}
-	for _, d := range s.Config.Drivers {
-		for _, p := range d.Policies {
-			if p.Exec != "" {
-				paths = append(paths, p.Exec)
-			}
+	for _, p := range serve.Policies(s.Config) {
+		if p.Exec != "" {
+			paths = append(paths, p.Exec)
 		}
 	}
 	return paths

@@ -12,27 +12,17 @@ import (
 	"github.com/csiward/csiward/plugins"
 )
 
-// Cases is a file of cases for one module or config.
-type Cases struct {
-	// Module is a built-in's name, or the path of a Wasm module, a go-plugin program or a config file.
-	Module string
-	File   string
-	// Only, if set, picks the cases by name.
-	Only *regexp.Regexp
-	// Verbose has the report's text tell what happens in every case, and not only in those that fail.
-	Verbose bool
-}
-
-// Run runs the cases through the module's runtime and the broker's guards,
-// against a scripted driver. Its error is for a file or a module that cannot be
-// read, and has a line for each mistake.
-func (c Cases) Run(ctx context.Context) (Report, error) {
-	results, err := policytest.Run(ctx, c.Module, c.File, c.Only)
-	results.Verbose = c.Verbose
+// RunCases runs a file's cases through the module's runtime and the broker's guards, against a scripted driver.
+// The module is a built-in's name, or the path of a Wasm module, a go-plugin program or a config file.
+// Only picks cases by name, and with verbose the text tells what happens in those that pass too.
+// The error is for a file or a module that cannot be read, and has a line for each mistake.
+func RunCases(ctx context.Context, module, file string, only *regexp.Regexp, verbose bool) (Report, error) {
+	results, err := policytest.Run(ctx, module, file, only)
+	results.Verbose = verbose
 	return results, err
 }
 
-// InspectPolicy reports what a module, named as in [Cases], says of itself
+// InspectPolicy reports what a module, named as in [RunCases], says of itself
 // under these settings, which are YAML or empty. It runs the module, which logs
 // to log if that is not nil.
 func InspectPolicy(ctx context.Context, module, settings string, log *slog.Logger) (Report, error) {

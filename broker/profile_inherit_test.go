@@ -122,7 +122,7 @@ func TestValidateSaysWhatAnEvictingPolicyTakes(t *testing.T) {
 	for _, name := range []string{"auto", "generic", "nfs"} {
 		file := filepath.Join(t.TempDir(), "config.yaml")
 		must(t, os.WriteFile(file, []byte("policies: [{profile: "+name+", mode: observe, match: {volumeIds: a}}, {use: health, settings: {evict: true}}]"), 0o600))
-		v := serve.Validate(t.Context(), serve.Inputs{File: file, SeesMounts: true}, slog.New(slog.DiscardHandler))
+		v := serve.Validate(t.Context(), serve.Inputs{File: file, Flags: config.Flags{SeesMounts: true}}, slog.New(slog.DiscardHandler))
 		if notes := strings.Join(v.Notes, "\n"); strings.Count(notes, "takes mode: observe, match: {volumeIds: a}") != 1 {
 			t.Errorf("under %s it says:\n%s", name, notes)
 		}

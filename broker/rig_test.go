@@ -68,9 +68,9 @@ func newRig(t *testing.T, config string) *rig {
 	t.Cleanup(func() { must(t, os.RemoveAll(dir)) })
 	r := &rig{t: t, dir: dir}
 	r.driver = startDriver(t, "test.csi", r.path("driver.sock"))
-	r.options.Inputs = broker.Config{
-		File: r.path("config.yaml"), Endpoint: r.path("front.sock"), CSIAddress: r.path("driver.sock"),
-		StateDir: r.path("state"), HTTPEndpoint: "127.0.0.1:0",
+	r.options.File = r.path("config.yaml")
+	r.options.Flags = broker.Flags{
+		Endpoint: r.path("front.sock"), CSIAddress: r.path("driver.sock"), StateDir: r.path("state"), HTTPEndpoint: "127.0.0.1:0",
 	}
 	r.write("config.yaml", config)
 	return r
@@ -164,7 +164,6 @@ func (s *served) hangUp() {
 	s.hangups <- syscall.SIGHUP
 	s.hangups <- syscall.SIGHUP
 }
-
 
 func (s *served) status() report.Status {
 	s.t.Helper()

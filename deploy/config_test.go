@@ -65,7 +65,7 @@ func mounted(t *testing.T, manifests string, seesMounts bool) broker.Outline {
 			t.Errorf("%s has %d bytes", configMap.Metadata.Name, size)
 		}
 	}
-	c := broker.Config{File: filepath.Join(dir, "config.yaml"), Endpoint: "/a/b", CSIAddress: "/a/c", SeesMounts: seesMounts}
+	c := broker.Config{File: filepath.Join(dir, "config.yaml"), Flags: broker.Flags{Endpoint: "/a/b", CSIAddress: "/a/c", SeesMounts: seesMounts}}
 	outline, err := broker.LoadOutline(t.Context(), c)
 	must(t, err)
 	for _, p := range outline.Drivers[0].Policies {

@@ -91,25 +91,18 @@ func (f *format) Set(value string) error {
 	return nil
 }
 
-// singleValue is a flag that must be given at most once, and not empty. An empty value, as from an
+// singleFlag adds a flag that must be given at most once, and not empty. An empty value, as from an
 // unset shell variable, would widen a bypass to everything, and a second value would drop the first.
-type singleValue struct{ value string }
-
 func singleFlag(cmd *cobra.Command, name, usage string) *string {
-	flag := new(singleValue)
-	cmd.Flags().Var(flag, name, usage)
-	return &flag.value
-}
-
-func (o *singleValue) String() string { return o.value }
-func (*singleValue) Type() string     { return "string" }
-
-func (o *singleValue) Set(value string) error {
-	if value == "" || o.value != "" {
-		return errors.New("give it once, with a value that is not empty")
-	}
-	o.value = value
-	return nil
+	var given string
+	cmd.Flags().Func(name, usage, func(value string) error {
+		if value == "" || given != "" {
+			return errors.New("give it once, with a value that is not empty")
+		}
+		given = value
+		return nil
+	})
+	return &given
 }
 
 func onOrOff(cmd *cobra.Command, word string) (bool, error) {

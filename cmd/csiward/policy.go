@@ -117,7 +117,7 @@ real guards, against a scripted driver, and exit 0 or 1. Given a config file (.y
 		if err != nil {
 			return nil, fmt.Errorf(`--run: %w; put \ before a special character to match it as text`, err)
 		}
-		return broker.Cases{Module: args[0], File: args[1], Only: pattern, Verbose: *verbose}.Run(cmd.Context())
+		return broker.RunCases(cmd.Context(), args[0], args[1], pattern, *verbose)
 	})
 }
 

@@ -139,7 +139,7 @@ func (s *site) serve(config string) {
 	exited := make(chan error)
 	go func() {
 		exited <- broker.Serve(s.t.Context(), broker.Options{NodeName: "node-1", Log: broker.NewLogger(s.log, 0, false), Inputs: broker.Config{
-			File: s.path("config.yaml"), Endpoint: s.path("front.sock"), CSIAddress: s.path("driver.sock"), StateDir: s.path("state"),
+			File: s.path("config.yaml"), Flags: broker.Flags{Endpoint: s.path("front.sock"), CSIAddress: s.path("driver.sock"), StateDir: s.path("state")},
 		}})
 	}()
 	s.t.Cleanup(func() { must(s.t, <-exited) })

@@ -6,6 +6,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/modules"
 	"github.com/csiward/csiward/broker/internal/ops/report"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 // apply puts c in force, and hands each of its loaded drivers to the driver
@@ -42,11 +43,7 @@ func (b *broker) apply(c configuration, rejected error) {
 }
 
 func ownSockets(c *config.Config) []string {
-	var own []string
-	for _, d := range c.Drivers {
-		own = append(own, d.Listen)
-	}
-	return own
+	return slice.Map(c.Drivers, func(d config.Driver) string { return d.Listen })
 }
 
 func policyNames(l modules.Loaded) []string {

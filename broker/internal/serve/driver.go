@@ -68,7 +68,6 @@ type driverState struct {
 	setup setup
 	// These are set once an instance has answered.
 	name, key string
-	book      *journal.Book
 	observer  *telemetry.Observer
 	cluster   *kube.Cluster
 	core      *operation.Core
@@ -122,7 +121,9 @@ func (d *driver) run() {
 		return
 	}
 	name := d.instances.Driver().GetName()
-	key := d.broker.bookKey(name, d.listen)
+	running, _ := d.broker.snapshot()
+	key := d.broker.books.Key(name, d.listen, ownSockets(running.Config))
+	d.broker.keeper.Save()
 	d.mu.Lock()
 	d.name, d.key = name, key
 	d.mu.Unlock()
@@ -133,13 +134,6 @@ func (d *driver) run() {
 	d.openFront()
 	d.broker.background.Go(d.keepScanning)
 	d.watcher.Run(d.serving)
-}
-
-func (b *broker) bookKey(name, listen string) string {
-	running, _ := b.snapshot()
-	key := b.books.Key(name, listen, ownSockets(running.Config))
-	b.keeper.Save()
-	return key
 }
 
 // awaitPredecessors waits for any driver that has left the config and still has
@@ -162,17 +156,17 @@ func (d *driver) startCore(key string) {
 	b := d.broker
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	d.book = b.journal.Book(key)
+	book := b.journal.Book(key)
 	log := b.Log.With("driver", key)
 	d.observer = b.metrics.Observer(key, log)
 	d.cluster = kube.New(kube.Config{Driver: d.name, NodeName: b.NodeName, Locate: kube.Locate, Log: log})
 	d.history.Streaks = d.observer
 	d.sight = &sight{Table: b.mounts, log: log}
 	d.core = operation.New(operation.Config{
-		Disks:     &disks.Source{Table: b.mounts, Book: d.book, StateDir: b.dir.Path()},
+		Disks:     &disks.Source{Table: b.mounts, Book: book, StateDir: b.dir.Path()},
 		Deaths:    deaths.New(d.instances, d.instances, time.Now),
-		Instances: d.instances, Book: d.book, Mounts: d.sight, Cluster: d.cluster, VolumeAttachments: d.cluster,
-		Notes: d.openNotes(), Tape: &tape.Tape{}, Observer: trace.Observers{&d.history, d.observer, d.cluster},
+		Instances: d.instances, Book: book, Mounts: d.sight, Cluster: d.cluster, VolumeAttachments: d.cluster,
+		Notes: d.openNotes(book), Tape: &tape.Tape{}, Observer: trace.Observers{&d.history, d.observer, d.cluster},
 	})
 	d.watcher = watch.New(watch.Config{
 		Core: d.core, Kubelet: b.mounts, Observer: d.core.Observer, Cluster: d.cluster, Notes: d.core.Notes, NodeName: b.NodeName,
@@ -372,8 +366,8 @@ func (d *driver) resolve() {
 }
 
 // openNotes returns the notes of the driver's policies. The caller holds mu.
-func (d *driver) openNotes() *notes.Store {
-	store := notes.Open(d.book, time.Now)
+func (d *driver) openNotes(book *journal.Book) *notes.Store {
+	store := notes.Open(book, time.Now)
 	run := store.Share(d.cluster.Notes(), d.enforcingModules)
 	d.broker.background.Go(func() { run(d.finishing) })
 	return store

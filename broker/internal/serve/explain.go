@@ -17,6 +17,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/ops/report"
 	"github.com/csiward/csiward/broker/internal/policytest/replay"
 	"github.com/csiward/csiward/broker/internal/state/bypass"
+	"github.com/csiward/csiward/internal/slice"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -90,12 +91,8 @@ func (d *driver) explain(query string) []report.Volume {
 	}
 	volumes := make([]report.Volume, len(histories))
 	for i, s := range histories {
-		volumes[i] = report.Volume{Driver: now.key, VolumeHistory: s, Records: []evidence.ExplainedRecord{}, Notes: core.Notes.Find(s.Volume), BypassAll: now.setup.bypassAll}
-		for _, r := range named {
-			if r.VolumeID == s.Volume {
-				volumes[i].Records = append(volumes[i].Records, r)
-			}
-		}
+		own := slice.Filter(named, func(r evidence.ExplainedRecord) bool { return r.VolumeID == s.Volume })
+		volumes[i] = report.Volume{Driver: now.key, VolumeHistory: s, Records: append([]evidence.ExplainedRecord{}, own...), Notes: core.Notes.Find(s.Volume), BypassAll: now.setup.bypassAll}
 		if s.Volume != query {
 			volumes[i].Records = withStagesAndAttachments(volumes[i].Records, core.Records(s.Volume))
 		}
@@ -122,10 +119,7 @@ func (b *broker) Cases(_ context.Context, query string) (string, error) {
 	var volumes []replay.Volume
 	drivers := b.allDrivers()
 	for _, d := range drivers {
-		var ids []string
-		for _, explained := range d.explain(query) {
-			ids = append(ids, explained.Volume)
-		}
+		ids := slice.Map(d.explain(query), func(v report.Volume) string { return v.Volume })
 		if len(ids) == 0 {
 			ids = []string{query} // the tape also knows an ID that has had no call since its create
 		}

@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -88,11 +89,9 @@ func (b *broker) read() (Source, error) {
 	if err != nil {
 		return s, err
 	}
-	for _, d := range s.Config.Drivers {
-		for _, p := range d.Policies {
-			if _, pulled := p.Reference(); p.Wasm+p.Exec != "" && !pulled && p.Mode != config.Off {
-				f.files.Add(p.Wasm + p.Exec)
-			}
+	for _, p := range Policies(s.Config) {
+		if _, pulled := p.Reference(); p.Wasm+p.Exec != "" && !pulled && p.Mode != config.Off {
+			f.files.Add(p.Wasm + p.Exec)
 		}
 	}
 	return s, nil
@@ -117,11 +116,12 @@ func (b *broker) reload(ctx context.Context, why trigger) {
 	}
 	running, _ := b.snapshot()
 	s, err := b.read()
-	if err == nil && why == changed && s.shortens(running.Source) && !b.staysUnchanged(ctx) {
+	shorter, cutOff := s.shortens(running.Source)
+	if err == nil && why == changed && shorter && !b.staysUnchanged(ctx) {
 		return
 	}
 	var next configuration
-	if err == nil {
+	if err = cmp.Or(err, cutOff); err == nil {
 		next, err = b.admit(ctx, s, running)
 	}
 	switch {
@@ -150,9 +150,6 @@ func (b *broker) staysUnchanged(ctx context.Context) bool {
 // admit loads s if it may replace what runs. A policy that is broken already
 // does not count against it, or the edit that works round it would be refused.
 func (b *broker) admit(ctx context.Context, s Source, running configuration) (configuration, error) {
-	if err := s.cutOff(running.Source); err != nil {
-		return configuration{}, err
-	}
 	if err := b.checkNames(s); err != nil {
 		return configuration{}, err
 	}

@@ -18,17 +18,13 @@ const maxThreads = 4
 func (b *broker) fitThreads(c *config.Config) {
 	switch {
 	case !b.SetThreads || b.manyThreads:
-	case slices.ContainsFunc(c.Drivers, runsWasm):
+	case slices.ContainsFunc(Policies(c), func(p *config.Policy) bool { return p.Wasm != "" && p.Mode != config.Off }):
 		b.manyThreads = true
 		runtime.SetDefaultGOMAXPROCS()
 		runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), maxThreads))
 	default:
 		runtime.GOMAXPROCS(1)
 	}
-}
-
-func runsWasm(d config.Driver) bool {
-	return slices.ContainsFunc(d.Policies, func(p config.Policy) bool { return p.Wasm != "" && p.Mode != config.Off })
 }
 
 const (

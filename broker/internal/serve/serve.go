@@ -139,7 +139,7 @@ func Run(ctx context.Context, o Options) error {
 // address. It fails early if there will be nothing to serve.
 func (b *broker) prepare() (httpEndpoint string, err error) {
 	s, err := b.Inputs.Read()
-	b.dir = statedir.At(config.StateDirOf(s.Text, b.Inputs.flags())) // also a bad file can name it
+	b.dir = statedir.At(config.StateDirOf(s.Text, b.Flags)) // also a bad file can name it
 	b.switches = bypass.New(b.dir)
 	if err != nil {
 		if s, err = b.Inputs.fallback(b.dir, s, err); err != nil {

@@ -23,21 +23,7 @@ import (
 type Inputs struct {
 	// File is --config.
 	File string
-	// Endpoint is where the broker listens, and CSIAddress what it dials.
-	Endpoint, CSIAddress string
-	// Profile is auto, or the name of a profile or of its driver.
-	Profile string
-	// Policies are built-ins, with their default settings.
-	Policies               []string
-	SeesMounts             bool
-	StateDir, HTTPEndpoint string
-}
-
-func (in Inputs) flags() config.Flags {
-	return config.Flags{
-		Endpoint: in.Endpoint, CSIAddress: in.CSIAddress, Profile: in.Profile, Policies: in.Policies,
-		SeesMounts: in.SeesMounts, StateDir: in.StateDir, HTTPEndpoint: in.HTTPEndpoint,
-	}
+	config.Flags
 }
 
 // Source is a configuration and where it came from.
@@ -69,6 +55,16 @@ func (s Source) Digest() string {
 	return hex.EncodeToString(sum.Sum(nil))
 }
 
+// Policies returns those that the config's drivers list.
+func Policies(c *config.Config) (all []*config.Policy) {
+	for _, d := range c.Drivers {
+		for i := range d.Policies {
+			all = append(all, &d.Policies[i])
+		}
+	}
+	return all
+}
+
 // Read reads the file, or without one the flags.
 func (in Inputs) Read() (Source, error) { return in.read(func(string) {}) }
 
@@ -76,7 +72,7 @@ func (in Inputs) Read() (Source, error) { return in.read(func(string) {}) }
 func (in Inputs) read(watch func(path string)) (s Source, err error) {
 	if in.File == "" {
 		s.Kind = report.FromFlags
-		s.Config, err = config.FromFlags(in.flags())
+		s.Config, err = config.FromFlags(in.Flags)
 		return s, err
 	}
 	s.Kind = report.FromFile
@@ -91,7 +87,7 @@ func (in Inputs) read(watch func(path string)) (s Source, err error) {
 		watch(path)
 		s.Profiles[path], err = config.Read(path)
 		return s.Profiles[path], err
-	}, in.File, s.Text, in.flags())
+	}, in.File, s.Text, in.Flags)
 	return s, err
 }
 
@@ -111,7 +107,7 @@ func (in Inputs) fallback(dir statedir.Dir, bad Source, cause error) (Source, er
 		why = fmt.Sprintf("the last good config cannot be used (%q)", err)
 	}
 
-	flags := in.flags()
+	flags := in.Flags
 	flags.Profile, flags.Policies, flags.StateDir = "", nil, dir.Path()
 	if flags.Endpoint == "" || flags.CSIAddress == "" {
 		return Source{}, fmt.Errorf("%w\n%s, and without both --endpoint and --csi-address there is nothing to fall back on", cause, why)
@@ -154,8 +150,8 @@ func (in Inputs) lastGood(dir statedir.Dir) (Source, error) {
 		return Source{}, err
 	}
 	savedProfile := func(path string) ([]byte, error) { return saved.Profiles[path], nil }
-	c, err := config.ParseWith(savedProfile, saved.File, saved.Text, in.flags())
-	if flags := in.flags(); err != nil {
+	c, err := config.ParseWith(savedProfile, saved.File, saved.Text, in.Flags)
+	if flags := in.Flags; err != nil {
 		// The mistake may be in these, and must not cost the file's policies.
 		flags.Profile, flags.Policies = "", nil
 		c, err = config.ParseWith(savedProfile, saved.File, saved.Text, flags)
@@ -168,49 +164,30 @@ func (in Inputs) lastGood(dir statedir.Dir) (Source, error) {
 		copies[path] = dir.SavedWasm(digest)
 	}
 	// A damaged copy must not run.
-	for _, d := range c.Drivers {
-		for i, p := range d.Policies {
-			d.Policies[i].SHA256 = cmp.Or(p.SHA256, saved.Wasm[p.Wasm])
-		}
+	for _, p := range Policies(c) {
+		p.SHA256 = cmp.Or(p.SHA256, saved.Wasm[p.Wasm])
 	}
 	return Source{Kind: report.FromLastGood, Config: c, File: saved.File, Text: saved.Text, Profiles: saved.Profiles, Copies: copies}, nil
 }
 
-// shortens reports whether a file of s is the beginning of what it was in earlier
-// and no more, as it is while it is being written again.
-func (s Source) shortens(earlier Source) bool {
-	for path, text := range s.Profiles {
-		if shortens(text, earlier.Profiles[path]) {
-			return true
+// shortens reports whether a file of s is the beginning of what it was in earlier and no more, as it is while it is
+// being written again. The error is for one that ends in the middle of a line. That can still parse, and no editor leaves a file so.
+func (s Source) shortens(earlier Source) (shorter bool, cutOff error) {
+	for i, path := range append([]string{s.File}, slices.Sorted(maps.Keys(s.Profiles))...) {
+		text, was := s.Profiles[path], earlier.Profiles[path]
+		if i == 0 {
+			text, was = s.Text, earlier.Text
 		}
-	}
-	return shortens(s.Text, earlier.Text)
-}
-
-func shortens(text, earlier []byte) bool {
-	rest, ok := bytes.CutPrefix(earlier, text)
-	return ok && len(text) > 0 && len(bytes.TrimSpace(rest)) > 0
-}
-
-// cutOff returns an error if a file of s is that of earlier with its end lost in the
-// middle of a line. That can still parse, and no editor leaves a file so.
-func (s Source) cutOff(earlier Source) error {
-	err := cutOff(s.File, s.Text, earlier.Text)
-	for _, path := range slices.Sorted(maps.Keys(s.Profiles)) {
-		if err == nil {
-			err = cutOff(path, s.Profiles[path], earlier.Profiles[path])
+		if rest, begins := bytes.CutPrefix(was, text); !begins || len(text) == 0 || len(bytes.TrimSpace(rest)) == 0 {
+			continue
 		}
+		if !bytes.ContainsAny(was[len(text)-1:len(text)+1], "\r\n") {
+			return true, config.Problems{{
+				File: path, Line: 1 + bytes.Count(text, []byte("\n")),
+				Message: "the file is the last good one cut off in the middle of this line; write it again, or end it with a line break if that is meant",
+			}}
+		}
+		shorter = true
 	}
-	return err
-}
-
-func cutOff(path string, text, earlier []byte) error {
-	const lineEnds = "\r\n"
-	if !shortens(text, earlier) || bytes.ContainsAny(earlier[len(text)-1:len(text)+1], lineEnds) {
-		return nil
-	}
-	return config.Problems{{
-		File: path, Line: 1 + bytes.Count(text, []byte("\n")),
-		Message: "the file is the last good one cut off in the middle of this line; write it again, or end it with a line break if that is meant",
-	}}
+	return shorter, nil
 }

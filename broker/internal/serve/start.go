@@ -15,7 +15,7 @@ import (
 func (b *broker) start(ctx context.Context) error {
 	s, rejected := b.read()
 	if saved, err := b.dir.LastGood(); rejected == nil && err == nil {
-		rejected = s.cutOff(Source{Text: saved.Text, Profiles: saved.Profiles})
+		_, rejected = s.shortens(Source{Text: saved.Text, Profiles: saved.Profiles})
 	}
 	if rejected == nil {
 		if rejected = b.startWith(ctx, s, nil); rejected == nil {
@@ -95,7 +95,6 @@ func (b *broker) awaitsReplacement(p *modules.Policy) bool {
 		return false
 	}
 	saved, err := b.Inputs.lastGood(b.dir)
-	return err == nil && slices.ContainsFunc(saved.Config.Drivers, func(d config.Driver) bool {
-		return slices.ContainsFunc(d.Policies, func(old config.Policy) bool { return old.Name == p.Config.Name && old.Wasm != p.Config.Wasm })
-	})
+	replaced := func(old *config.Policy) bool { return old.Name == p.Config.Name && old.Wasm != p.Config.Wasm }
+	return err == nil && slices.ContainsFunc(Policies(saved.Config), replaced)
 }

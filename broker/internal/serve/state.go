@@ -17,6 +17,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/registry"
 	"github.com/csiward/csiward/broker/internal/state/journal"
 	"github.com/csiward/csiward/broker/internal/state/statedir"
+	"github.com/csiward/csiward/internal/slice"
 	"github.com/csiward/csiward/internal/wait"
 	"github.com/csiward/csiward/plugins"
 )
@@ -84,9 +85,14 @@ func (b *broker) openState() {
 	b.mounts = mounts.Open(b.Log)
 }
 
-// want has the keeper save what belongs to c, from its next round on.
-func (b *broker) want(c configuration) {
-	wanted := &wantedFiles{policies: policyNames(c.loaded), pulled: references(c.Config)}
+// persist has the keeper save what belongs to c. A disk that hangs delays it for a second at most.
+func (b *broker) persist(c configuration) {
+	wanted := &wantedFiles{policies: policyNames(c.loaded)}
+	for _, p := range Policies(c.Config) {
+		if ref, pulled := p.Reference(); pulled {
+			wanted.pulled = append(wanted.pulled, ref)
+		}
+	}
 	b.pulled.Keep(wanted.pulled)
 	b.reloadState.unsaved = b.hasUnconfirmedName(c)
 	if c.Kind == report.FromFile && c.loaded.Broken() == 0 && !b.reloadState.unsaved {
@@ -105,11 +111,6 @@ func (b *broker) want(c configuration) {
 		wanted.unsaved = c.Text
 	}
 	b.wanted.Store(wanted)
-}
-
-// persist saves what belongs to c. A disk that hangs delays it for a second at most.
-func (b *broker) persist(c configuration) {
-	b.want(c)
 	b.admin.ListenAbstract()
 	b.keeper.Save()
 }
@@ -137,11 +138,7 @@ func (b *broker) saveState() error {
 	}
 	goodErr := b.dir.SaveLastGood(*wanted.lastGood)
 	if wanted.lastGoodSaved = goodErr == nil; wanted.lastGoodSaved {
-		var sums []string
-		for _, ref := range wanted.pulled {
-			sums = append(sums, ref.Sum())
-		}
-		b.dir.SweepPulled(sums)
+		b.dir.SweepPulled(slice.Map(wanted.pulled, registry.Reference.Sum))
 	}
 	return cmp.Or(err, goodErr)
 }
@@ -152,16 +149,4 @@ func (b *broker) stateProblem() error {
 		return nil
 	}
 	return cmp.Or(b.keeper.Problem(), b.journal.Problem())
-}
-
-// references returns the modules that the config takes from registries.
-func references(c *config.Config) (refs []registry.Reference) {
-	for _, d := range c.Drivers {
-		for _, p := range d.Policies {
-			if ref, ok := p.Reference(); ok {
-				refs = append(refs, ref)
-			}
-		}
-	}
-	return refs
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/ops/report"
 	"github.com/csiward/csiward/broker/internal/transport/instance"
 	"github.com/csiward/csiward/broker/internal/transport/register"
+	"github.com/csiward/csiward/internal/slice"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -66,11 +67,6 @@ func (d *driver) status() report.Driver {
 	case d.front != nil:
 		s.Front = report.FrontOpen
 	}
-	if d.core != nil {
-		s.QueueDepth, s.Records = d.core.QueueDepth(), d.book.Len()
-		s.Kubernetes, s.Unclaimed = d.cluster.Status(), d.core.Unclaimed()
-		s.SickMounts, s.LetGo = d.watcher.Sick(), letGo(d.core)
-	}
 	if d.registration != nil {
 		s.Registration = d.registration.State()
 		s.Registered = s.Registration == register.Registered
@@ -83,7 +79,12 @@ func (d *driver) status() report.Driver {
 			s.Warnings = append(s.Warnings, p.Uncovered[0].String())
 		}
 	}
-	s.Held = d.held(s.Policies)
+	if d.core != nil {
+		s.QueueDepth, s.Records = d.core.QueueDepth(), d.core.Book.Len()
+		s.Kubernetes, s.Unclaimed = d.cluster.Status(), d.core.Unclaimed()
+		s.SickMounts, s.LetGo = d.watcher.Sick(), letGo(d.core)
+		s.Held = d.held(s.Policies)
+	}
 	d.describeProfile(&s)
 	return s
 }
@@ -124,17 +125,12 @@ func (d *driver) describeProfile(s *report.Driver) {
 	if p := r.Profile; p != nil {
 		s.Profile.Name, s.Profile.File, s.Profile.Policies, s.Profile.LeftOut = p.Name, p.File, r.Brought, r.LeftOut
 	}
-	for _, harm := range r.Harms {
-		s.Warnings = append(s.Warnings, harm.String())
-	}
+	s.Warnings = append(s.Warnings, slice.Map(r.Harms, config.Problem.String)...)
 }
 
 // held lists the holds that are in force. A note holds nothing once its policy
 // has left the config, only observes, or is bypassed. The caller holds mu.
 func (d *driver) held(policies []report.Policy) (held []report.Held) {
-	if d.core == nil {
-		return nil
-	}
 	for _, n := range d.core.Notes.Keyed(policy.HeldKey) {
 		enforces := func(p report.Policy) bool { return p.Name == n.Policy && p.Mode == config.Enforce }
 		if !n.Observed && slices.ContainsFunc(policies, enforces) && !d.broker.switches.Covers(n.Policy, n.ID) {

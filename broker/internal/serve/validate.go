@@ -13,6 +13,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/config/profile"
 	"github.com/csiward/csiward/broker/internal/modules"
 	"github.com/csiward/csiward/broker/internal/ops/report"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 // Validate reads the file or the flags, and loads each module with its settings, which runs it. It writes no state.
@@ -75,10 +76,7 @@ func problemsOf(err error) config.Problems {
 }
 
 func byLine(problems config.Problems) []report.ConfigProblem {
-	list := make([]report.ConfigProblem, len(problems))
-	for i, p := range problems {
-		list[i] = report.ConfigProblem{Problem: p, Text: p.String()}
-	}
+	list := slice.Map(problems, func(p config.Problem) report.ConfigProblem { return report.ConfigProblem{Problem: p, Text: p.String()} })
 	// Files stay in the order in which they were read.
 	rank := func(file string) int {
 		return slices.IndexFunc(problems, func(p config.Problem) bool { return p.File == file })

@@ -10,8 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/csiward/csiward/broker/internal/core/chain"
-	"github.com/csiward/csiward/broker/internal/core/evidence"
 	"github.com/csiward/csiward/broker/internal/core/operation"
 	"github.com/csiward/csiward/broker/internal/core/trace"
 	"github.com/csiward/csiward/broker/internal/node/mounts"
@@ -19,13 +17,6 @@ import (
 	"github.com/csiward/csiward/internal/wait"
 	"github.com/csiward/csiward/plugins/policy"
 )
-
-// Core is the driver's operation.Core.
-type Core interface {
-	Borrow() (current *chain.Chain, known evidence.Source, release func())
-	WhileIdle(ctx context.Context, volume, path string, stands func(*chain.Chain) bool) (idle context.Context, done func())
-	RenewStage(ctx context.Context, r operation.Renewal) (renewed bool, problem string)
-}
 
 // Kubelet finds the mounts that the journal does not know; see [mounts.Table].
 type Kubelet interface {
@@ -35,7 +26,7 @@ type Kubelet interface {
 
 // Config is what a Watcher works with for all its life.
 type Config struct {
-	Core     Core
+	Core     *operation.Core
 	Kubelet  Kubelet
 	Observer trace.Observer
 	Cluster  Cluster

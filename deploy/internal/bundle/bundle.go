@@ -53,10 +53,9 @@ func Default() *Bundle {
 
 // placeholderFlags gives each flag a value that no file has, which shows what the file sets itself.
 func placeholderFlags(file string, seesMounts bool) broker.Config {
-	return broker.Config{
-		File: file, SeesMounts: seesMounts,
-		Endpoint: "/csiward-inject/front", CSIAddress: "/csiward-inject/driver", StateDir: "/csiward-inject/state",
-	}
+	return broker.Config{File: file, Flags: broker.Flags{
+		Endpoint: "/csiward-inject/front", CSIAddress: "/csiward-inject/driver", StateDir: "/csiward-inject/state", SeesMounts: seesMounts,
+	}}
 }
 
 // Load checks a file as a node's or a controller's broker would load it, which

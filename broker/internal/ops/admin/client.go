@@ -42,13 +42,13 @@ func (c Client) dir() statedir.Dir {
 
 // Status reports the config, drivers, instances, policies and running calls.
 func (c Client) Status(ctx context.Context) (report.Status, error) {
-	return ask[report.Status](ctx, c.dir(), statusPath, struct{}{})
+	return ask[report.Status](ctx, c.dir(), "status", struct{}{})
 }
 
 // Doctor reports what is wrong, the worst first. The broker asks each driver
 // for its name and probes the mounts, so it can take several seconds.
 func (c Client) Doctor(ctx context.Context) (report.Diagnosis, error) {
-	return ask[report.Diagnosis](ctx, c.dir(), doctorPath, struct{}{})
+	return ask[report.Diagnosis](ctx, c.dir(), "doctor", struct{}{})
 }
 
 // Explain reports the calls and records of a volume or snapshot ID, a pod UID, a Nomad
@@ -57,7 +57,7 @@ func (c Client) Explain(ctx context.Context, query string) (report.Explanation, 
 	if query == "" {
 		return report.Explanation{}, errNoName
 	}
-	return ask[report.Explanation](ctx, c.dir(), explainPath, query)
+	return ask[report.Explanation](ctx, c.dir(), "explain", query)
 }
 
 // Cases returns the remembered calls of the volumes that Explain finds, as a
@@ -66,7 +66,7 @@ func (c Client) Cases(ctx context.Context, query string) (string, error) {
 	if query == "" {
 		return "", errNoName
 	}
-	return ask[string](ctx, c.dir(), casesPath, query)
+	return ask[string](ctx, c.dir(), "cases", query)
 }
 
 // Release clears the notes that a policy, or with "" every policy, keeps for a
@@ -76,7 +76,7 @@ func (c Client) Release(ctx context.Context, volume, policy string) (report.Rele
 	if volume == "" {
 		return report.Release{}, errors.New("the volume is empty; give its ID, or the name under which it is being created")
 	}
-	return ask[report.Release](ctx, c.dir(), releasePath, Release{volume, policy})
+	return ask[report.Release](ctx, c.dir(), "release", Release{volume, policy})
 }
 
 // refusalError is the broker's own answer that it will not do as asked.
@@ -84,14 +84,14 @@ type refusalError string
 
 func (e refusalError) Error() string { return string(e) }
 
-func ask[Out, In any](ctx context.Context, dir statedir.Dir, path string, in In) (out Out, err error) {
+func ask[Out, In any](ctx context.Context, dir statedir.Dir, command string, in In) (out Out, err error) {
 	ctx, cancel := context.WithTimeout(ctx, requestTimeout)
 	defer cancel()
 	body, err := json.Marshal(in)
 	if err != nil {
 		return out, err
 	}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://csiward"+path, bytes.NewReader(body))
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://csiward"+pathPrefix+command, bytes.NewReader(body))
 	if err != nil {
 		return out, err
 	}
@@ -115,20 +115,14 @@ func dial(ctx context.Context, dir statedir.Dir) (net.Conn, error) {
 	if conn, err := dialAbstract(ctx, dir); err == nil || errors.Is(err, os.ErrDeadlineExceeded) {
 		return conn, err
 	}
-	var conn net.Conn
-	err := wait.Within(dialLimit, func() error {
+	return wait.Guarded(wait.NewGuard(), "", dialLimit, func() (net.Conn, error) {
 		path, release, err := socketPath(dir)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		defer release()
-		conn, err = new(net.Dialer).DialContext(ctx, "unix", path)
-		return err
+		return new(net.Dialer).DialContext(ctx, "unix", path)
 	})
-	if err != nil {
-		return nil, err
-	}
-	return conn, nil
 }
 
 func unanswered(dir statedir.Dir, err error) error {

@@ -24,7 +24,7 @@ func (c Client) Health(ctx context.Context, ready bool) (string, error) {
 	_ = conn.Close() // nothing was sent
 	if !ready {
 		// Its answer takes no lock that a driver or a policy could hold.
-		return ask[string](ctx, dir, healthPath, struct{}{})
+		return ask[string](ctx, dir, "health", struct{}{})
 	}
 	status, err := c.Status(ctx)
 	if err != nil {

@@ -26,6 +26,8 @@ const (
 	// maxSocketPath is what fits in a socket address.
 	maxSocketPath = 107
 	maxRequest    = 64 << 10
+	// pathPrefix is followed by the name of a command.
+	pathPrefix = "/v1/"
 )
 
 // Broker is what the socket gives access to.
@@ -67,13 +69,13 @@ func socketPath(dir statedir.Dir) (path string, release func(), err error) {
 // NewServer returns a server that listens nowhere yet.
 func NewServer(dir statedir.Dir, b Broker, log *slog.Logger) *Server {
 	mux := http.NewServeMux()
-	handle(mux, statusPath, func(context.Context, struct{}) (report.Status, error) { return b.Status(), nil })
-	handle(mux, explainPath, func(_ context.Context, query string) (report.Explanation, error) { return b.Explain(query), nil })
-	handle(mux, bypassPath, b.Bypass)
-	handle(mux, doctorPath, func(ctx context.Context, _ struct{}) (report.Diagnosis, error) { return b.Doctor(ctx) })
-	handle(mux, casesPath, b.Cases)
-	handle(mux, releasePath, b.Release)
-	handle(mux, healthPath, func(context.Context, struct{}) (string, error) { return "alive", nil })
+	handle(mux, "status", func(context.Context, struct{}) (report.Status, error) { return b.Status(), nil })
+	handle(mux, "explain", func(_ context.Context, query string) (report.Explanation, error) { return b.Explain(query), nil })
+	handle(mux, "bypass", b.Bypass)
+	handle(mux, "doctor", func(ctx context.Context, _ struct{}) (report.Diagnosis, error) { return b.Doctor(ctx) })
+	handle(mux, "cases", b.Cases)
+	handle(mux, "release", b.Release)
+	handle(mux, "health", func(context.Context, struct{}) (string, error) { return "alive", nil })
 	return &Server{dir: dir, log: log, http: &http.Server{
 		Handler: mux, ReadTimeout: 10 * time.Second, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 	}}
@@ -145,18 +147,8 @@ func (s *Server) Close() {
 	})
 }
 
-const (
-	statusPath  = "/v1/status"
-	explainPath = "/v1/explain"
-	bypassPath  = "/v1/bypass"
-	healthPath  = "/v1/health"
-	doctorPath  = "/v1/doctor"
-	casesPath   = "/v1/cases"
-	releasePath = "/v1/release"
-)
-
-func handle[In, Out any](mux *http.ServeMux, path string, answer func(context.Context, In) (Out, error)) {
-	mux.HandleFunc("POST "+path, func(w http.ResponseWriter, r *http.Request) {
+func handle[In, Out any](mux *http.ServeMux, command string, answer func(context.Context, In) (Out, error)) {
+	mux.HandleFunc("POST "+pathPrefix+command, func(w http.ResponseWriter, r *http.Request) {
 		var in In
 		var out Out
 		err := json.NewDecoder(http.MaxBytesReader(w, r.Body, maxRequest)).Decode(&in)

@@ -14,6 +14,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/ops/history"
 	"github.com/csiward/csiward/broker/internal/ops/report"
+	"github.com/csiward/csiward/internal/slice"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -108,6 +109,8 @@ func expression(message string, call history.Failing) string {
 // quote makes any text a YAML string of printable characters.
 func quote(text string) string { return strconv.QuoteToASCII(text) }
 
+func quoteEach(texts []string) string { return strings.Join(slice.Map(texts, quote), ", ") }
+
 // profile is the driver's own, or the generic one.
 func (d Driver) profile() *profile.Profile { return d.Config.ProfileFor(d.PluginName) }
 
@@ -118,7 +121,7 @@ func (d Driver) profileBrings(use string) bool {
 // prescribe names the cure in the finding, unless it enforces already or would harm this driver.
 func (e *exam) prescribe(f finding, c cure) {
 	d := e.driver
-	running := slices.DeleteFunc(slices.Clone(d.Policies), func(p report.Policy) bool { return p.Runtime != "built-in" || p.Module != c.use })
+	running := slice.Filter(d.Policies, func(p report.Policy) bool { return p.Runtime == "built-in" && p.Module == c.use })
 	harms := func(h profile.Harm) bool { return h.Applies(c.use, c.settings.JSON()) }
 	if slices.Contains(f.Policies, c.use) || slices.ContainsFunc(running, func(p report.Policy) bool { return p.Mode == config.Enforce }) ||
 		!d.profileBrings(c.use) && slices.ContainsFunc(cmp.Or(d.Config.Profiles().Of(d.PluginName), d.profile()).Harms, harms) {
@@ -145,33 +148,27 @@ version: 1
 func suggest(exams []*exam) string {
 	text := []byte(suggestionHeader)
 	line := func(format string, args ...any) { text = fmt.Appendf(text, format+"\n", args...) }
-	if files := ownProfiles(exams); len(files) > 0 {
-		line("profiles: [%s]", strings.Join(files, ", "))
+	if len(exams) > 0 { // all drivers share the config's profile files
+		if own := slice.Filter(exams[0].driver.Config.WithOwn, func(p *profile.Profile) bool { return p.File != "" }); len(own) > 0 {
+			line("profiles: [%s]", quoteEach(slice.Map(own, func(p *profile.Profile) string { return p.File })))
+		}
 	}
 	line("drivers:")
 	for _, e := range exams {
 		d := e.driver
 		line("  - seesMounts: %t", d.Config.SeesMounts)
 		if len(exams) > 1 {
-			instances := make([]string, len(d.Config.Instances))
-			for i, address := range d.Config.Instances {
-				instances[i] = quote(address)
-			}
 			line("    listen: %s", quote(d.Listen))
-			line("    instances: [%s]", strings.Join(instances, ", "))
+			line("    instances: [%s]", quoteEach(d.Config.Instances))
 		}
 		line("    policies:")
-		for _, c := range e.cures {
-			if d.profileBrings(c.use) {
-				line("      # The profile brings %s, which %s.", c.use, c.does)
-			}
+		brought := func(c cure) bool { return d.profileBrings(c.use) }
+		for _, c := range slice.Filter(e.cures, brought) {
+			line("      # The profile brings %s, which %s.", c.use, c.does)
 		}
 		line("      - profile: %s", cmp.Or(d.Config.Profile, &config.Profile{Name: profile.Auto}).Name)
 		line("        mode: observe")
-		for _, c := range e.cures {
-			if d.profileBrings(c.use) {
-				continue
-			}
+		for _, c := range slices.DeleteFunc(e.cures, brought) {
 			line("      # It %s.", c.does)
 			line("      - use: %s", c.use)
 			line("        mode: observe")
@@ -181,16 +178,4 @@ func suggest(exams []*exam) string {
 		}
 	}
 	return string(text)
-}
-
-// ownProfiles returns the quoted paths of the config's profile files, which all its drivers share.
-func ownProfiles(exams []*exam) (files []string) {
-	for _, e := range exams[:min(1, len(exams))] {
-		for _, p := range e.driver.Config.WithOwn {
-			if p.File != "" {
-				files = append(files, quote(p.File))
-			}
-		}
-	}
-	return files
 }

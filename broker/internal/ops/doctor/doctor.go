@@ -64,7 +64,7 @@ const (
 
 // Examine returns the findings, the worst first.
 func Examine(b Broker) report.Diagnosis {
-	result := report.Diagnosis{Version: b.Status.Version, Node: b.NodeName, Now: b.Status.Now, Drivers: []string{}}
+	result := report.Diagnosis{Version: b.Status.Version, Node: b.NodeName, Now: b.Status.Now, Drivers: []string{}, Findings: []report.Finding{}}
 	own := &exam{findings: map[string]*report.Finding{}, now: b.Status.Now}
 	own.broker(b.Status)
 	exams := make([]*exam, len(b.Drivers))
@@ -81,7 +81,6 @@ func Examine(b Broker) report.Diagnosis {
 		result.MountsProbed += len(d.Survey)
 		exams[i], result.Drivers = e, append(result.Drivers, cmp.Or(d.Name, d.Listen))
 	}
-	result.Findings = []report.Finding{}
 	for _, e := range append(exams, own) {
 		for _, f := range e.findings {
 			result.Findings = append(result.Findings, *f)

@@ -11,6 +11,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/ops/report"
 	"github.com/csiward/csiward/broker/internal/watch"
 	"github.com/csiward/csiward/internal/printable"
+	"github.com/csiward/csiward/internal/slice"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -31,10 +32,8 @@ func TroubledMounts(failing []history.Failing, running []history.Running) (calls
 	for _, f := range failing {
 		add(f.Volume, f.Method, f.Location)
 	}
-	for _, r := range running {
-		if isSlow(r) {
-			add(r.Volume, r.Method, r.Location)
-		}
+	for _, r := range slice.Filter(running, isSlow) {
+		add(r.Volume, r.Method, r.Location)
 	}
 	return calls
 }
@@ -50,16 +49,12 @@ func (e *exam) mounts() {
 	for _, m := range sick {
 		stuck[m.VolumeID] = stuck[m.VolumeID] || m.StageBroken
 	}
-	var behindStage []watch.Mount
-	for _, m := range sick {
-		if stuck[m.VolumeID] {
-			behindStage = append(behindStage, m)
-		} else {
-			e.sick(m)
-		}
+	behindStage := func(m watch.Mount) bool { return stuck[m.VolumeID] }
+	if found := slice.Filter(sick, behindStage); len(found) > 0 {
+		e.brokenStages(found)
 	}
-	if len(behindStage) > 0 {
-		e.brokenStages(behindStage)
+	for _, m := range slices.DeleteFunc(sick, behindStage) {
+		e.sick(m)
 	}
 }
 

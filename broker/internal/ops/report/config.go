@@ -8,6 +8,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/config/profile"
 	"github.com/csiward/csiward/internal/page"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 // Validation is the outcome of checking a config.
@@ -36,12 +37,9 @@ func (v Validation) OK() bool { return v.Valid }
 // Text renders the outcome for a terminal.
 func (v Validation) Text() string {
 	var p page.Page
-	for _, problem := range v.Problems {
-		p.Line("%s", problem.Text)
-	}
-	for _, warning := range v.Warnings {
-		p.Line("warning: %s", warning.Text)
-	}
+	text := func(problem ConfigProblem) string { return problem.Text }
+	p.Lines("", slice.Map(v.Problems, text))
+	p.Lines("warning: ", slice.Map(v.Warnings, text))
 	p.Lines("note: ", v.Notes)
 	name := cmp.Or(v.File, "the command line")
 	if !v.Valid {
@@ -77,10 +75,7 @@ func (l Profiles) Text() string {
 		if p.Source != nil {
 			version = cmp.Or(p.Source.Version, version)
 		}
-		var names []string
-		for _, policy := range p.Policies() {
-			names = append(names, policy.Name)
-		}
+		names := slice.Map(p.Policies(), func(policy profile.Policy) string { return policy.Name })
 		rows = append(rows, []string{p.Name, driver, version, cmp.Or(p.Evidence(), p.File, "-"), strings.Join(names, ", ")})
 	}
 	var p page.Page

@@ -15,6 +15,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/transport/instance"
 	"github.com/csiward/csiward/broker/internal/watch"
 	"github.com/csiward/csiward/internal/page"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 // Driver is one configured driver.
@@ -169,16 +170,14 @@ func (d Driver) FailingVolumes() int {
 }
 
 func countVolumes[T any](items []T, volumeOf func(T) string) int {
-	volumes := map[string]bool{}
-	for _, item := range items {
-		volumes[volumeOf(item)] = true
-	}
-	return len(volumes)
+	volumes := slice.Map(items, volumeOf)
+	slices.Sort(volumes)
+	return len(slices.Compact(volumes))
 }
 
 // Unresponsive returns the instances that accept connections and answer nothing.
 func (d Driver) Unresponsive() []instance.Status {
-	return slices.DeleteFunc(slices.Clone(d.Instances), func(i instance.Status) bool { return i.UnresponsiveSince.IsZero() })
+	return slice.Filter(d.Instances, func(i instance.Status) bool { return !i.UnresponsiveSince.IsZero() })
 }
 
 func (d Driver) print(p *page.Page, now time.Time) {
@@ -201,8 +200,10 @@ func (d Driver) print(p *page.Page, now time.Time) {
 	d.printProfile(p)
 	instances := [][]string{{"INSTANCE", "STATE", "FOR", "VERSION", "CALLS", ""}}
 	for _, i := range d.Instances {
-		state, since := stateOf(i)
-		instances = append(instances, []string{i.Address, state, page.Span(now.Sub(since)), cmp.Or(i.Version, "-"), fmt.Sprint(i.Calls), i.Reason})
+		if !i.UnresponsiveSince.IsZero() { // one that answers nothing is not called serving
+			i.State, i.Since = "unresponsive", i.UnresponsiveSince
+		}
+		instances = append(instances, []string{i.Address, i.State, page.Span(now.Sub(i.Since)), cmp.Or(i.Version, "-"), fmt.Sprint(i.Calls), i.Reason})
 	}
 	printTable(p, instances, "No instance has been found.")
 	policies := [][]string{{"POLICY", "RUNTIME", "MODE", "MATCHES", ""}}
@@ -262,19 +263,9 @@ func (d Driver) printVolumes(p *page.Page, now time.Time) {
 }
 
 func failingLines(failing []history.Failing, now time.Time) []string {
-	rows := make([][]string, len(failing))
-	for i, f := range failing {
-		rows[i] = []string{f.Volume, f.Method, page.Count(f.Count, "time") + ", last " + page.Ago(now, f.Last), Outcome(f.Code, f.Message)}
-	}
-	return page.Columns(rows)
-}
-
-// stateOf does not call an instance serving that answers nothing.
-func stateOf(i instance.Status) (state string, since time.Time) {
-	if i.UnresponsiveSince.IsZero() {
-		return i.State, i.Since
-	}
-	return "unresponsive", i.UnresponsiveSince
+	return page.Columns(slice.Map(failing, func(f history.Failing) []string {
+		return []string{f.Volume, f.Method, page.Count(f.Count, "time") + ", last " + page.Ago(now, f.Last), Outcome(f.Code, f.Message)}
+	}))
 }
 
 func (d Driver) printProfile(p *page.Page) {

@@ -15,6 +15,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/state/journal"
 	"github.com/csiward/csiward/internal/page"
 	"github.com/csiward/csiward/internal/printable"
+	"github.com/csiward/csiward/internal/slice"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -113,9 +114,7 @@ func (v Volume) print(p *page.Page, now time.Time, lines int) {
 	running, more := page.First(v.Running, shownOfAKind)
 	for _, r := range running {
 		p.Line("Running for %s, %s: %s %s", page.Seconds(r.AgeSeconds), r.State, r.Method, r.Name())
-		for _, s := range r.Steps[max(0, len(r.Steps)-shownOfAKind):] {
-			p.Line("      %s", describe(s))
-		}
+		p.Lines("      ", slice.Map(r.Steps[max(0, len(r.Steps)-shownOfAKind):], describe))
 	}
 	if more > 0 {
 		p.Line("  and %d more running", more)
@@ -185,7 +184,7 @@ func describe(s history.Step) string {
 	}
 	switch {
 	case s.Kind == trace.Sent:
-		return strings.TrimSpace(s.Action+" "+s.Method) + times + ": " + delivery(s) + Outcome(s.Code, s.Text)
+		return strings.TrimSpace(s.Action+" "+s.Method) + times + ": " + undelivered[s.Delivery] + Outcome(s.Code, s.Text)
 	case s.Kind == trace.Decided && s.Observed:
 		return fmt.Sprintf("%s only observes, and would have decided %s%s: %s", s.Policy, s.Action, times, text)
 	case s.Kind == trace.Decided:
@@ -201,16 +200,8 @@ func describe(s history.Step) string {
 	}
 }
 
-func delivery(s history.Step) string {
-	switch s.Delivery {
-	case policy.Delivery_UNSENT.String():
-		return "never sent, "
-	case policy.Delivery_LOST.String():
-		return "never answered, "
-	default:
-		return ""
-	}
-}
+// undelivered words the deliveries that are worth a remark.
+var undelivered = map[string]string{policy.Delivery_UNSENT.String(): "never sent, ", policy.Delivery_LOST.String(): "never answered, "}
 
 // Outcome is a code and as much of its message as fits.
 func Outcome(code, message string) string {
