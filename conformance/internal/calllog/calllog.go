@@ -86,34 +86,19 @@ func (cs Calls) ForNode(id string) Calls {
 func (cs Calls) Peak() int {
 	peak := 0
 	for _, at := range cs {
-		open := 0
-		for _, c := range cs {
-			if !c.Start.After(at.Start) && (c.Running() || c.End.After(at.Start)) {
-				open++
-			}
-		}
-		peak = max(peak, open)
+		running := func(c Call) bool { return !c.Start.After(at.Start) && (c.Running() || c.End.After(at.Start)) }
+		peak = max(peak, len(cs.Where(running)))
 	}
 	return peak
 }
 
-// Log appends to the file. Any number of processes may do so at once.
-type Log struct{ file *os.File }
-
-// Open opens the log in a backend's directory.
-func Open(dir string) (*Log, error) {
-	file, err := os.OpenFile(filepath.Join(dir, fileName), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
-	if err != nil {
-		return nil, err
-	}
-	return &Log{file: file}, nil
+// Open opens the log in a backend's directory. Any number of processes may append to it at once.
+func Open(dir string) (*os.File, error) {
+	return os.OpenFile(filepath.Join(dir, fileName), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 }
 
-// Write records a call, replacing any earlier record with its ID.
-func (l *Log) Write(c Call) error { return json.NewEncoder(l.file).Encode(c) }
-
-// Close closes the file.
-func (l *Log) Close() error { return l.file.Close() }
+// Record appends the call to a log. It replaces any earlier record with its ID.
+func (c Call) Record(log *os.File) error { return json.NewEncoder(log).Encode(c) }
 
 // Read returns every call recorded in a backend's directory.
 func Read(dir string) (Calls, error) {

@@ -22,6 +22,7 @@ import (
 	"github.com/csiward/csiward/conformance/internal/harness"
 	"github.com/csiward/csiward/conformance/internal/namespace"
 	"github.com/csiward/csiward/conformance/internal/scenario"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 const trialRole = "trial"
@@ -55,44 +56,33 @@ func Main(ctx context.Context, programs harness.Programs, args []string, stdout,
 	if role == trialRole {
 		return playHere(ctx, programs, args, stdout)
 	}
-	opts, err := parse(args)
-	if errors.Is(err, pflag.ErrHelp) {
-		return printHelp(stdout)
-	}
-	if err != nil {
-		return err
-	}
-	results, err := playAll(ctx, programs, opts.scenarios)
-	if err != nil {
-		return err
-	}
-	if err := opts.print(stdout, results); err != nil {
-		return err
-	}
-	if failed := slices.DeleteFunc(results, func(r Result) bool { return !r.failed() }); len(failed) > 0 {
-		return fmt.Errorf("%d of %d scenarios failed; for the logs run: csiward demo -o json %s", len(failed), len(opts.scenarios), failed[0].Name)
-	}
-	return nil
-}
-
-type options struct {
-	scenarios []scenario.Scenario
-	print     func(io.Writer, []Result) error
-}
-
-func parse(args []string) (options, error) {
 	flags := pflag.NewFlagSet("demo", pflag.ContinueOnError)
 	flags.SetOutput(io.Discard)
 	output := flags.StringP("output", "o", "text", "")
-	if err := flags.Parse(args); err != nil {
-		return options{}, fmt.Errorf("%w: see csiward demo --help", err)
+	if err := flags.Parse(args); errors.Is(err, pflag.ErrHelp) {
+		return printHelp(stdout)
+	} else if err != nil {
+		return fmt.Errorf("%w: see csiward demo --help", err)
 	}
-	printer, known := map[string]func(io.Writer, []Result) error{"text": printTable, "json": printJSON}[strings.ToLower(*output)]
+	show, known := map[string]func(io.Writer, []Result) error{"text": printTable, "json": printJSON}[strings.ToLower(*output)]
 	if !known {
-		return options{}, fmt.Errorf("unknown output %q: use text or json", *output)
+		return fmt.Errorf("unknown output %q: use text or json", *output)
 	}
 	scenarios, err := choose(flags.Args())
-	return options{scenarios, printer}, err
+	if err != nil {
+		return err
+	}
+	results, err := playAll(ctx, programs, scenarios)
+	if err != nil {
+		return err
+	}
+	if err := show(stdout, results); err != nil {
+		return err
+	}
+	if failed := slice.Filter(results, Result.failed); len(failed) > 0 {
+		return fmt.Errorf("%d of %d scenarios failed; for the logs run: csiward demo -o json %s", len(failed), len(results), failed[0].Name)
+	}
+	return nil
 }
 
 // choose returns the scenarios that the words name, by their own name or their policy's, or all for no words.
@@ -174,7 +164,7 @@ func printJSON(w io.Writer, results []Result) error {
 
 func printTable(w io.Writer, results []Result) error {
 	text := fmt.Appendf(nil, row, "POLICY / FAULT", "WITHOUT THE BROKER", "WITH THE BROKER")
-	policy, skipped, failed := "", 0, 0
+	policy := ""
 	for _, r := range results {
 		if r.Policy != policy {
 			policy = r.Policy
@@ -182,16 +172,15 @@ func printTable(w io.Writer, results []Result) error {
 		}
 		switch {
 		case r.skipped():
-			skipped++
 			text = appendWrapped(text, "  "+r.Name, "skipped: "+r.With.Text)
 		case r.failed():
-			failed++
 			text = appendWrapped(text, "  "+r.Name, fmt.Sprintf("FAILED without (%s): %s", r.Without.Verdict, r.Without.Text))
 			text = appendWrapped(text, "", fmt.Sprintf("with (%s): %s", r.With.Verdict, r.With.Text))
 		default:
 			text = fmt.Appendf(text, row, "  "+r.Name, r.Without.Text, r.With.Text)
 		}
 	}
+	skipped, failed := len(slice.Filter(results, Result.skipped)), len(slice.Filter(results, Result.failed))
 	text = fmt.Appendf(text, "\n%d cured, %d failed, %d skipped. csiward demo --help describes each fault.\n", len(results)-failed-skipped, failed, skipped)
 	_, err := w.Write(text)
 	return err

@@ -19,6 +19,7 @@ import (
 
 	"github.com/csiward/csiward/conformance/internal/calllog"
 	"github.com/csiward/csiward/conformance/internal/cue"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 // call is a running RPC. Handlers find it in their context.
@@ -36,12 +37,7 @@ func callOf(ctx context.Context) *call {
 
 // cued returns the call's first cue for the fault, or nil.
 func (c *call) cued(fault cue.Fault) *cueMatch {
-	for _, h := range c.matches {
-		if h.Fault == fault {
-			return h
-		}
-	}
-	return nil
+	return slice.Find(c.matches, func(h *cueMatch) bool { return h.Fault == fault })
 }
 
 func (d *driver) intercept(ctx context.Context, request any, _ *grpc.UnaryServerInfo, handler grpc.UnaryHandler) (reply any, err error) {
@@ -62,23 +58,32 @@ func (d *driver) handle(ctx context.Context, request proto.Message, work func(co
 	if err != nil {
 		return err
 	}
-	if err := d.log.Write(c.Call); err != nil {
+	if err := c.Record(d.log); err != nil {
 		return err
 	}
 	answer := status.Convert(d.perform(context.WithValue(ctx, callKey{}, c), c, work))
 	c.End, c.Code, c.Message = time.Now(), cue.Code(answer.Code()), answer.Message()
-	if err := d.log.Write(c.Call); err != nil {
+	if err := c.Record(d.log); err != nil {
 		return err
 	}
 	return answer.Err()
 }
 
+// exclusive has the methods that refuse a second call for the same attachment or path.
+// Like a real driver's, this lock covers one instance only.
+var exclusive = map[string]bool{
+	"NodeStageVolume": true, "NodeUnstageVolume": true, "NodePublishVolume": true, "NodeUnpublishVolume": true,
+	"ControllerPublishVolume": true, "ControllerUnpublishVolume": true,
+}
+
 func (d *driver) perform(ctx context.Context, c *call, work func(context.Context) error) error {
-	release, err := d.claim(c)
-	if err != nil {
-		return err
+	if exclusive[c.Method] {
+		key := struct{ volumeID, nodeID, path string }{c.VolumeID, c.NodeID, c.Path}
+		if _, busy := d.pending.LoadOrStore(key, true); busy {
+			return status.Errorf(codes.Aborted, "an operation is pending for volume %q", c.VolumeID)
+		}
+		defer d.pending.Delete(key)
 	}
-	defer release()
 	c.matches = d.cueList.take(&c.Call)
 	defer d.cueList.finish(&c.Call, c.matches)
 	for _, h := range c.matches {
@@ -86,7 +91,7 @@ func (d *driver) perform(ctx context.Context, c *call, work func(context.Context
 			return err
 		}
 	}
-	err = work(ctx)
+	err := work(ctx)
 	if h := c.cued(cue.WrongCode); h != nil && err != nil {
 		return status.Error(h.Status().Code(), status.Convert(err).Message())
 	}
@@ -131,31 +136,6 @@ func (d *driver) wait(ctx context.Context, h *cueMatch) error {
 	}
 	h.uncounted = ctx.Err() != nil
 	return status.FromContextError(ctx.Err()).Err()
-}
-
-type pendingKey struct{ volumeID, nodeID, path string }
-
-// claim refuses a second call for the same attachment or path. Like a real
-// driver's, this lock covers one instance only.
-func (d *driver) claim(c *call) (release func(), err error) {
-	switch c.Method {
-	case "NodeStageVolume", "NodeUnstageVolume", "NodePublishVolume", "NodeUnpublishVolume",
-		"ControllerPublishVolume", "ControllerUnpublishVolume":
-	default:
-		return func() {}, nil
-	}
-	key := pendingKey{c.VolumeID, c.NodeID, c.Path}
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.pending[key] {
-		return nil, status.Errorf(codes.Aborted, "an operation is pending for volume %q", c.VolumeID)
-	}
-	d.pending[key] = true
-	return func() {
-		d.mu.Lock()
-		defer d.mu.Unlock()
-		delete(d.pending, key)
-	}, nil
 }
 
 func (d *driver) describe(ctx context.Context, request proto.Message) (*call, error) {
@@ -206,6 +186,18 @@ func checkRequired(method string, request protoreflect.Message) error {
 		}
 	}
 	return nil
+}
+
+// find looks up a volume or a snapshot.
+func find[T any](all map[string]T, kind, id string) (T, error) {
+	found, exists := all[id]
+	switch {
+	case id == "":
+		return found, missing(kind + "_id")
+	case !exists:
+		return found, notFound(kind, id)
+	}
+	return found, nil
 }
 
 func missing(field string) error {

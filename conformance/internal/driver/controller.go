@@ -17,6 +17,7 @@ import (
 	"github.com/csiward/csiward/conformance/internal/backend"
 	"github.com/csiward/csiward/conformance/internal/cue"
 	"github.com/csiward/csiward/conformance/internal/image"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 const (
@@ -128,28 +129,17 @@ func (d *driver) volume(id string) (*backend.Volume, error) {
 	if err != nil {
 		return nil, err
 	}
-	return findVolume(state, id)
+	return find(state.Volumes, "volume", id)
 }
 
 func (d *driver) updateVolume(id string, change func(*backend.State, *backend.Volume) error) error {
 	return d.backend.Update(func(state *backend.State) error {
-		volume, err := findVolume(state, id)
+		volume, err := find(state.Volumes, "volume", id)
 		if err != nil {
 			return err
 		}
 		return change(state, volume)
 	})
-}
-
-func findVolume(state *backend.State, id string) (*backend.Volume, error) {
-	if id == "" {
-		return nil, missing("volume_id")
-	}
-	volume, ok := state.Volumes[id]
-	if !ok {
-		return nil, notFound("volume", id)
-	}
-	return volume, nil
 }
 
 func describeVolume(id string, volume *backend.Volume) *csi.Volume {
@@ -257,13 +247,10 @@ func (d *driver) ControllerGetNodeInfo(_ context.Context, req *csi.ControllerGet
 }
 
 func volumesOn(state *backend.State, nodeID string) []string {
-	var ids []string
-	for id, volume := range state.Volumes {
-		if _, attached := volume.Attachments[nodeID]; attached {
-			ids = append(ids, id)
-		}
-	}
-	return ids
+	return slice.Filter(slices.Collect(maps.Keys(state.Volumes)), func(id string) bool {
+		_, attached := state.Volumes[id].Attachments[nodeID]
+		return attached
+	})
 }
 
 func (d *driver) ListVolumes(_ context.Context, req *csi.ListVolumesRequest) (*csi.ListVolumesResponse, error) {
@@ -313,10 +300,8 @@ func (d *driver) GetCapacity(context.Context, *csi.GetCapacityRequest) (*csi.Get
 }
 
 func (d *driver) ControllerGetVolumeHealth(_ context.Context, req *csi.ControllerGetVolumeHealthRequest) (*csi.ControllerGetVolumeHealthResponse, error) {
-	if _, err := d.volume(req.GetVolumeId()); err != nil {
-		return nil, err
-	}
-	return &csi.ControllerGetVolumeHealthResponse{VolumeHealth: d.health(req.GetVolumeId())}, nil
+	_, err := d.volume(req.GetVolumeId())
+	return &csi.ControllerGetVolumeHealthResponse{VolumeHealth: d.health(req.GetVolumeId())}, err
 }
 
 func (d *driver) ControllerListVolumeHealth(_ context.Context, req *csi.ControllerListVolumeHealthRequest) (*csi.ControllerListVolumeHealthResponse, error) {
@@ -325,13 +310,8 @@ func (d *driver) ControllerListVolumeHealth(_ context.Context, req *csi.Controll
 		return nil, err
 	}
 	ids, next, err := page(d, state.Volumes, req)
-	reply := &csi.ControllerListVolumeHealthResponse{NextToken: next}
-	for _, id := range ids {
-		if health := d.health(id); len(health.GetHealthStatuses()) > 0 {
-			reply.Entries = append(reply.Entries, health)
-		}
-	}
-	return reply, err
+	sick := slice.Filter(slice.Map(ids, d.health), func(h *csi.VolumeHealth) bool { return len(h.GetHealthStatuses()) > 0 })
+	return &csi.ControllerListVolumeHealthResponse{Entries: sick, NextToken: next}, err
 }
 
 func (d *driver) health(id string) *csi.VolumeHealth {

@@ -9,6 +9,7 @@ import (
 
 	"github.com/csiward/csiward/conformance/internal/calllog"
 	"github.com/csiward/csiward/conformance/internal/cue"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 // cueList has the current cues and counts their use.
@@ -34,10 +35,8 @@ type cueMatch struct {
 	uncounted              bool
 }
 
-func newCueList(cues []cue.Cue) *cueList {
-	s := &cueList{replaced: make(chan struct{})}
-	s.replace(cues)
-	return s
+func newEntries(cues []cue.Cue) []*entry {
+	return slice.Map(cues, func(c cue.Cue) *entry { return &entry{Cue: c, runningOn: map[string]int{}} })
 }
 
 // replace sets new cues, and releases every call that waits under an earlier cue.
@@ -45,21 +44,14 @@ func (s *cueList) replace(cues []cue.Cue) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	close(s.replaced)
-	s.replaced, s.entries = make(chan struct{}), nil
-	s.appendEntries(cues)
+	s.replaced, s.entries = make(chan struct{}), newEntries(cues)
 }
 
 // add puts cues after the current ones, which keep their counts and their waiting calls.
 func (s *cueList) add(cues []cue.Cue) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.appendEntries(cues)
-}
-
-func (s *cueList) appendEntries(cues []cue.Cue) {
-	for _, c := range cues {
-		s.entries = append(s.entries, &entry{Cue: c, runningOn: map[string]int{}})
-	}
+	s.entries = append(s.entries, newEntries(cues)...)
 }
 
 // take returns the cues for a call in their listed order. The caller hands them to finish.

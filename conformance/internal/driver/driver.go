@@ -43,20 +43,32 @@ type driver struct {
 
 	options options
 	backend backend.Backend
-	log     *calllog.Log
-	cueList *cueList
+	log     *os.File
+	cueList cueList
 	// abandoned is closed when a stop has waited long enough for slow and hung calls.
 	abandoned chan struct{}
 
+	// pending has the attachments and paths with a running call of an exclusive method.
+	pending sync.Map
+
 	mu      sync.Mutex
-	pending map[pendingKey]bool
 	devices map[string]*os.File     // by target; a bind mount does not keep a loop device attached
 	daemons map[string]*fuse.Daemon // by their mounts' source
 	// lateMounts has, by target, a channel that is closed once its last late mount was tried.
 	lateMounts map[string]chan struct{}
 }
 
-func serve(ctx context.Context, opts options, stderr io.Writer) error {
+// Main runs an instance from its command line, until ctx ends or SIGTERM or SIGINT arrives.
+func Main(ctx context.Context, args []string, stderr io.Writer) error {
+	opts, err := parse(args, stderr)
+	if errors.Is(err, flag.ErrHelp) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM, os.Interrupt)
+	defer stop()
 	store, err := backend.Open(opts.backend)
 	if err != nil {
 		return err
@@ -67,9 +79,8 @@ func serve(ctx context.Context, opts options, stderr io.Writer) error {
 	}
 	defer log.Close()
 	d := &driver{
-		options: opts, backend: store, log: log, cueList: newCueList(opts.cues), abandoned: make(chan struct{}),
-		pending: map[pendingKey]bool{}, devices: map[string]*os.File{}, daemons: map[string]*fuse.Daemon{},
-		lateMounts: map[string]chan struct{}{},
+		options: opts, backend: store, log: log, cueList: cueList{entries: newEntries(opts.cues), replaced: make(chan struct{})}, abandoned: make(chan struct{}),
+		devices: map[string]*os.File{}, daemons: map[string]*fuse.Daemon{}, lateMounts: map[string]chan struct{}{},
 	}
 	if err := store.Update(d.addOwnNode); err != nil {
 		return err
@@ -152,20 +163,6 @@ type options struct {
 	cues                       []cue.Cue
 	habits                     habit.Set
 	habitErrors                map[habit.Habit]string
-}
-
-// Main runs an instance from its command line, until ctx ends or SIGTERM or SIGINT arrives.
-func Main(ctx context.Context, args []string, stderr io.Writer) error {
-	opts, err := parse(args, stderr)
-	if errors.Is(err, flag.ErrHelp) {
-		return nil
-	}
-	if err != nil {
-		return err
-	}
-	ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM, os.Interrupt)
-	defer stop()
-	return serve(ctx, opts, stderr)
 }
 
 func parse(args []string, stderr io.Writer) (options, error) {

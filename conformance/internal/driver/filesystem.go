@@ -123,9 +123,8 @@ func (d *driver) mountImage(ctx context.Context, fs filesystem, path string) err
 	if c := callOf(ctx); (!fs.readonly || d.does(habit.ReadonlyImage)) && (blank || c.cued(cue.MisreadBlank) != nil) {
 		c.Formatted = true
 		// A format that was cut short would pass for a finished one.
-		mkfs := exec.CommandContext(context.WithoutCancel(ctx), "mkfs."+fs.fsType, "-q", force, device.Name())
-		if output, err := mkfs.CombinedOutput(); err != nil {
-			return fmt.Errorf("mkfs.%s: %w: %s", fs.fsType, err, output)
+		if err := run(context.WithoutCancel(ctx), "mkfs."+fs.fsType, "-q", force, device.Name()); err != nil {
+			return err
 		}
 	}
 	return mounts.Mount(device.Name(), path, fs.fsType, options...)
@@ -193,10 +192,9 @@ func readStart(path string) ([]byte, error) {
 	return start, err
 }
 
-// growXFS grows the filesystem to the size that its device has now, whatever was asked for.
-func growXFS(ctx context.Context, path string) error {
-	if output, err := exec.CommandContext(ctx, "xfs_growfs", path).CombinedOutput(); err != nil {
-		return fmt.Errorf("xfs_growfs: %w: %s", err, output)
+func run(ctx context.Context, program string, args ...string) error {
+	if output, err := exec.CommandContext(ctx, program, args...).CombinedOutput(); err != nil {
+		return fmt.Errorf("%s: %w: %s", program, err, output)
 	}
 	return nil
 }

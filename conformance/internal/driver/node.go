@@ -45,7 +45,8 @@ func (d *driver) NodeExpandVolume(ctx context.Context, req *csi.NodeExpandVolume
 	}
 	volume, err := d.volume(req.GetVolumeId())
 	if err == nil && !block && fs.Type == unix.XFS_SUPER_MAGIC && volume.Context[ShareKey] == "" && !d.options.habits.UsesShare() {
-		err = growXFS(ctx, req.GetVolumePath())
+		// It takes the size that the device has now, whatever was asked for.
+		err = run(ctx, "xfs_growfs", req.GetVolumePath())
 	}
 	if err != nil || block || fs.Type != unix.TMPFS_MAGIC || volume.Context[ShareKey] != "" {
 		return &csi.NodeExpandVolumeResponse{}, err
@@ -58,10 +59,8 @@ func (d *driver) NodeExpandVolume(ctx context.Context, req *csi.NodeExpandVolume
 }
 
 func (d *driver) NodeGetVolumeHealth(_ context.Context, req *csi.NodeGetVolumeHealthRequest) (*csi.NodeGetVolumeHealthResponse, error) {
-	if _, err := d.volume(req.GetVolumeId()); err != nil {
-		return nil, err
-	}
-	return &csi.NodeGetVolumeHealthResponse{VolumeHealth: d.health(req.GetVolumeId())}, nil
+	_, err := d.volume(req.GetVolumeId())
+	return &csi.NodeGetVolumeHealthResponse{VolumeHealth: d.health(req.GetVolumeId())}, err
 }
 
 func (d *driver) NodeGetStorageHealth(context.Context, *csi.NodeGetStorageHealthRequest) (*csi.NodeGetStorageHealthResponse, error) {

@@ -60,7 +60,7 @@ func (d *driver) publishable(req *csi.NodePublishVolumeRequest) (*backend.Volume
 	if err != nil {
 		return nil, err
 	}
-	volume, err := findVolume(state, req.GetVolumeId())
+	volume, err := find(state.Volumes, "volume", req.GetVolumeId())
 	if err != nil {
 		return nil, err
 	}

@@ -36,7 +36,7 @@ func (d *driver) CreateSnapshot(_ context.Context, req *csi.CreateSnapshotReques
 
 // takeSnapshot copies the image as it is, so a mounted filesystem's journal comes out dirty.
 func (d *driver) takeSnapshot(state *backend.State, id, volumeID, groupID string) error {
-	volume, err := findVolume(state, volumeID)
+	volume, err := find(state.Volumes, "volume", volumeID)
 	if err != nil {
 		return err
 	}
@@ -129,18 +129,11 @@ func (d *driver) GetVolumeGroupSnapshot(_ context.Context, req *csi.GetVolumeGro
 }
 
 func (d *driver) snapshot(id string) (backend.Snapshot, error) {
-	if id == "" {
-		return backend.Snapshot{}, missing("snapshot_id")
-	}
 	state, err := d.backend.Read()
 	if err != nil {
 		return backend.Snapshot{}, err
 	}
-	snapshot, exists := state.Snapshots[id]
-	if !exists {
-		return snapshot, notFound("snapshot", id)
-	}
-	return snapshot, nil
+	return find(state.Snapshots, "snapshot", id)
 }
 
 func members(state *backend.State, groupID string) []string {

@@ -41,7 +41,9 @@ func Run(ctx context.Context, argv []string, stdout, stderr io.Writer) (err erro
 	// Outside the namespace the directory stays empty.
 	defer func() { err = errors.Join(err, os.Remove(dir)) }()
 
-	for _, attr := range []*syscall.SysProcAttr{attributes(), inUserNamespace(attributes())} {
+	// With Unshareflags, unlike Cloneflags, Go also makes every inherited mount private.
+	plain := syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS, Setpgid: true, Pdeathsig: syscall.SIGKILL}
+	for _, attr := range []*syscall.SysProcAttr{&plain, inUserNamespace(plain)} {
 		cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 		cmd.Env = append(os.Environ(), handoff+"="+outer+" "+dir)
 		cmd.Stdout, cmd.Stderr, cmd.SysProcAttr = stdout, stderr, attr
@@ -80,16 +82,11 @@ func TempDir() (string, error) {
 	return dir, nil
 }
 
-func attributes() *syscall.SysProcAttr {
-	// With Unshareflags, unlike Cloneflags, Go also makes every inherited mount private.
-	return &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS, Setpgid: true, Pdeathsig: syscall.SIGKILL}
-}
-
-func inUserNamespace(attr *syscall.SysProcAttr) *syscall.SysProcAttr {
+func inUserNamespace(attr syscall.SysProcAttr) *syscall.SysProcAttr {
 	attr.Cloneflags = syscall.CLONE_NEWUSER
 	attr.UidMappings = []syscall.SysProcIDMap{{HostID: os.Geteuid(), Size: 1}}
 	attr.GidMappings = []syscall.SysProcIDMap{{HostID: os.Getegid(), Size: 1}}
-	return attr
+	return &attr
 }
 
 // refused covers a missing privilege, a security module, a limit of zero and a kernel built without namespaces.
