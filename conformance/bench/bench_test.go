@@ -12,6 +12,7 @@ import (
 
 	"github.com/csiward/csiward/conformance/internal/harness"
 	"github.com/csiward/csiward/conformance/internal/harnesstest"
+	"github.com/csiward/csiward/conformance/internal/must"
 )
 
 var suite harnesstest.Suite
@@ -24,24 +25,24 @@ func TestMain(m *testing.M) {
 	os.Exit(suite.Main(m))
 }
 
-func must(t *testing.T, err error) {
+// script fails the test at the first step that fails.
+func script(t *testing.T, steps func()) {
 	t.Helper()
-	if err != nil {
+	if err := must.Run(steps); err != nil {
 		t.Fatal(err)
 	}
 }
 
 func tiny(t *testing.T) options {
 	t.Helper()
-	opts, err := parse([]string{"--csiward", suite.Csiward(t), "--peers=", "--soak"}, io.Discard)
-	must(t, err)
+	opts := must.Get(parse([]string{"--csiward", suite.Csiward(t), "--peers=", "--soak"}, io.Discard))
 	opts.size = size{rounds: 1, calls: 2, volumes: 3, mounts: 40, attachments: 3, crowd: 2, publishes: 3, pods: 3, soakCalls: 100, watchRound: time.Second}
 	return opts
 }
 
 func TestEveryPartReports(t *testing.T) {
 	var out strings.Builder
-	must(t, measure(t.Context(), tiny(t), suite.Dir(t), &out))
+	script(t, func() { measure(t.Context(), tiny(t), suite.Dir(t), &out) })
 	for _, line := range []string{
 		`republish.*\n +direct .* µs +1.00 +CPU .*\n +a bare grpc-go relay .* µs.*\n +csiward .* µs.*\n.*best peer +NOT MEASURED`,
 		`Rust +NOT MEASURED`,
@@ -65,14 +66,14 @@ func TestEveryPartReports(t *testing.T) {
 }
 
 func TestARouteThatMissesTheDriverFails(t *testing.T) {
-	b := &bench{options: tiny(t), dir: suite.Dir(t), report: report{io.Discard}}
-	defer b.close()
-	must(t, b.start(t.Context()))
-	impostor, err := b.startServer(t.Context(), "impostor")
-	must(t, err)
-	b.routes = append(b.routes, impostor)
+	b := &bench{ctx: t.Context(), options: tiny(t), dir: suite.Dir(t), report: report{io.Discard}}
+	defer b.closeFrom(0)
+	script(t, func() {
+		b.start()
+		b.routes = append(b.routes, b.startServer("impostor"))
+	})
 	for _, p := range []part{{"republish", (*bench).timeRepublish}, {"crowd", (*bench).timeConcurrent}, {"memory", (*bench).measureMemory}} {
-		if err := p.run(b, t.Context()); err == nil || !strings.Contains(err.Error(), "the driver got 0") {
+		if err := must.Run(func() { p.run(b) }); err == nil || !strings.Contains(err.Error(), "the driver got 0") {
 			t.Errorf("%s: got %v", p.name, err)
 		}
 	}

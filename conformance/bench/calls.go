@@ -13,7 +13,9 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc"
-	"google.golang.org/grpc/credentials/insecure"
+
+	"github.com/csiward/csiward/conformance/internal/caller"
+	"github.com/csiward/csiward/conformance/internal/must"
 )
 
 const (
@@ -31,9 +33,10 @@ type work func(context.Context, *route, volume) error
 
 func newVolumeID() string { return "pvc-" + rand.Text() }
 
-func newPod(kubeletDir, id string) (volume, error) {
+func newPod(kubeletDir, id string) volume {
 	pod := rand.Text()
 	target := targetPath(kubeletDir, pod, id)
+	must.Do(os.MkdirAll(filepath.Dir(target), 0o750))
 	return &csi.NodePublishVolumeRequest{
 		VolumeId: id, TargetPath: target, PublishContext: map[string]string{deviceKey: "/dev/xvdba"},
 		VolumeCapability: &csi.VolumeCapability{
@@ -44,53 +47,44 @@ func newPod(kubeletDir, id string) (volume, error) {
 			"csi.storage.k8s.io/pod.name": "web-0", "csi.storage.k8s.io/pod.namespace": "team-a", "csi.storage.k8s.io/pod.uid": pod,
 			"csi.storage.k8s.io/serviceAccount.name": "default", "csi.storage.k8s.io/ephemeral": "false",
 		},
-	}, os.MkdirAll(filepath.Dir(target), 0o750)
+	}
 }
 
 func targetPath(kubeletDir, pod, volumeID string) string {
 	return filepath.Join(kubeletDir, "pods", pod, "volumes", "kubernetes.io~csi", volumeID, "mount")
 }
 
-func (b *bench) newVolumes(count int) (volumes []volume, err error) {
-	volumes = make([]volume, count)
-	for i := 0; i < count && err == nil; i++ {
-		volumes[i], err = newPod(b.dir, newVolumeID())
+func (b *bench) newVolumes(count int) []volume {
+	volumes := make([]volume, count)
+	for i := range volumes {
+		volumes[i] = newPod(b.dir, newVolumeID())
 	}
-	return volumes, err
+	return volumes
 }
 
 // newVolumesThat makes volumes for which the driver does more than answer.
-func (b *bench) newVolumesThat(does action, count int) ([]volume, error) {
-	volumes, err := b.newVolumes(count)
-	if err != nil {
-		return nil, err
-	}
+func (b *bench) newVolumesThat(does action, count int) []volume {
+	volumes := b.newVolumes(count)
 	for _, v := range volumes {
 		v.VolumeContext[actionKey] = string(does)
 	}
-	return volumes, nil
+	return volumes
 }
 
-// publishNew makes volumes, and gives each its first publish on each route.
-func (b *bench) publishNew(ctx context.Context, count int, routes ...*route) ([]volume, error) {
-	volumes, err := b.newVolumes(count)
-	if err != nil {
-		return nil, err
-	}
-	return volumes, b.publishOn(ctx, volumes, routes...)
+// publishNew makes volumes, and gives each its first publish.
+func (b *bench) publishNew(r *route, count int) []volume {
+	volumes := b.newVolumes(count)
+	b.send(r, publish, volumes, count)
+	return volumes
 }
 
-func (b *bench) publishOn(ctx context.Context, volumes []volume, routes ...*route) error {
-	for _, r := range routes {
-		if err := b.expectDriverCalls(ctx, r, len(volumes), func() error { return runConcurrently(ctx, r, publish, volumes, len(volumes)) }); err != nil {
-			return err
-		}
-	}
-	return nil
+// send has the concurrent callers make so many calls, each of which must reach the driver. It returns the time that they took.
+func (b *bench) send(r *route, do work, volumes []volume, calls int) time.Duration {
+	return b.timeCalls(r, 1, calls, func() error { return runConcurrently(b.ctx, r, do, volumes, calls) })
 }
 
 func dial(socket string) (*grpc.ClientConn, error) {
-	return grpc.NewClient("unix://"+socket, grpc.WithAuthority("localhost"), grpc.WithTransportCredentials(insecure.NewCredentials()))
+	return caller.Dial(socket, grpc.WithAuthority("localhost"))
 }
 
 func call[Request, Reply any](ctx context.Context, method func(context.Context, Request, ...grpc.CallOption) (Reply, error), request Request) error {
@@ -98,6 +92,18 @@ func call[Request, Reply any](ctx context.Context, method func(context.Context, 
 	defer cancel()
 	_, err := method(ctx, request)
 	return err
+}
+
+// callAnew makes a call on a connection of its own, as kubelet does.
+func callAnew[Request, Reply any](ctx context.Context, r *route, method func(csi.NodeClient, context.Context, Request, ...grpc.CallOption) (Reply, error), request Request) error {
+	conn, err := dial(r.socket)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	_, err = method(csi.NewNodeClient(conn), ctx, request)
+	return errors.Join(err, conn.Close())
 }
 
 func publish(ctx context.Context, r *route, v volume) error {
@@ -111,23 +117,19 @@ func stats(ctx context.Context, r *route, v volume) error {
 // republish is what kubelet sends for a volume that is already mounted.
 func republish(ctx context.Context, r *route, v volume) error {
 	for range 3 {
-		if err := onNewConnection(r, func(node csi.NodeClient) error {
-			return call(ctx, node.NodeGetCapabilities, &csi.NodeGetCapabilitiesRequest{})
-		}); err != nil {
+		if err := callAnew(ctx, r, csi.NodeClient.NodeGetCapabilities, &csi.NodeGetCapabilitiesRequest{}); err != nil {
 			return err
 		}
 	}
-	return onNewConnection(r, func(node csi.NodeClient) error { return call(ctx, node.NodePublishVolume, v) })
+	return callAnew(ctx, r, csi.NodeClient.NodePublishVolume, v)
 }
 
-// startAtOnce publishes all the volumes together, each on a new connection as kubelet does.
+// startAtOnce publishes all the volumes together.
 func startAtOnce(ctx context.Context, r *route, volumes []volume) (failures []error) {
 	failures = make([]error, len(volumes))
 	var pods sync.WaitGroup
 	for i, v := range volumes {
-		pods.Go(func() {
-			failures[i] = onNewConnection(r, func(node csi.NodeClient) error { return call(ctx, node.NodePublishVolume, v) })
-		})
+		pods.Go(func() { failures[i] = callAnew(ctx, r, csi.NodeClient.NodePublishVolume, v) })
 	}
 	pods.Wait()
 	return slices.DeleteFunc(failures, func(err error) bool { return err == nil })
@@ -135,14 +137,6 @@ func startAtOnce(ctx context.Context, r *route, volumes []volume) (failures []er
 
 func unpublish(ctx context.Context, r *route, v volume) error {
 	return call(ctx, r.node.NodeUnpublishVolume, &csi.NodeUnpublishVolumeRequest{VolumeId: v.GetVolumeId(), TargetPath: v.GetTargetPath()})
-}
-
-func onNewConnection(r *route, use func(csi.NodeClient) error) error {
-	conn, err := dial(r.socket)
-	if err != nil {
-		return err
-	}
-	return errors.Join(use(csi.NewNodeClient(conn)), conn.Close())
 }
 
 // runConcurrently shares the given number of calls among the concurrent callers, cycling through the volumes.

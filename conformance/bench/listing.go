@@ -6,40 +6,30 @@ import (
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+
+	"github.com/csiward/csiward/conformance/internal/must"
 )
 
 // scaleListing has no direct route: the policy lists only for a driver that cannot.
-func (b *bench) scaleListing(ctx context.Context) error {
-	var sides []candidate
-	for _, count := range []int{b.attachments, growth * b.attachments} {
-		r, err := b.withAttachments(ctx, count)
-		if err != nil {
-			return err
-		}
-		sides = append(sides, candidate{name: r.name, pid: r.pid, sample: func(ctx context.Context) (time.Duration, error) {
-			return medianOf(1, func() error { return listAll(ctx, r, count) })
-		}})
+func (b *bench) scaleListing() {
+	side := func(count int) candidate {
+		r := b.withAttachments(count)
+		return candidate{name: r.name, pid: r.pid, sample: func() time.Duration { return medianOf(1, func() { b.listAll(r, count) }) }}
 	}
-	timings, err := b.timeInterleaved(ctx, sides...)
-	if err != nil {
-		return err
-	}
+	timings := b.timeInterleaved(side(b.attachments), side(growth*b.attachments))
 	b.heading("One ListVolumes pass, by the attachments in the journal")
 	b.timings(timings)
 	b.target("CPU, the larger over the smaller", float64(timings[1].cpu)/float64(timings[0].cpu), 15)
-	return nil
 }
 
-func (b *bench) withAttachments(ctx context.Context, count int) (*route, error) {
-	r, err := b.startBroker(ctx, brokerSpec{name: fmt.Sprintf("%d attachments", count), policies: []string{"attachments"}})
-	if err != nil {
-		return nil, err
-	}
+func (b *bench) withAttachments(count int) *route {
+	r := b.startBroker(brokerSpec{name: fmt.Sprintf("%d attachments", count), policies: []string{"attachments"}})
 	volumes := make([]volume, count)
 	for i := range volumes {
 		volumes[i] = &csi.NodePublishVolumeRequest{VolumeId: fmt.Sprint("vol-", i), VolumeCapability: b.mounted[0].GetVolumeCapability()}
 	}
-	return r, b.expectDriverCalls(ctx, r, count, func() error { return runConcurrently(ctx, r, attach, volumes, count) })
+	b.send(r, attach, volumes, count)
+	return r
 }
 
 func attach(ctx context.Context, r *route, v volume) error {
@@ -48,19 +38,16 @@ func attach(ctx context.Context, r *route, v volume) error {
 }
 
 // listAll reads every page, as the attacher does, and fails unless each volume comes once and attached.
-func listAll(ctx context.Context, r *route, count int) error {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+func (b *bench) listAll(r *route, count int) {
+	ctx, cancel := context.WithTimeout(b.ctx, callTimeout)
 	defer cancel()
 	seen := make(map[string]bool, count)
 	for token := ""; ; {
-		page, err := csi.NewControllerClient(r.kept).ListVolumes(ctx, &csi.ListVolumesRequest{StartingToken: token})
-		if err != nil {
-			return err
-		}
+		page := must.Get(csi.NewControllerClient(r.kept).ListVolumes(ctx, &csi.ListVolumesRequest{StartingToken: token}))
 		for _, entry := range page.GetEntries() {
 			id := entry.GetVolume().GetVolumeId()
 			if seen[id] || len(entry.GetStatus().GetPublishedNodeIds()) != 1 {
-				return fmt.Errorf("%s listed %s twice, or not on its node", r.name, id)
+				must.Do(fmt.Errorf("%s listed %s twice, or not on its node", r.name, id))
 			}
 			seen[id] = true
 		}
@@ -68,8 +55,5 @@ func listAll(ctx context.Context, r *route, count int) error {
 			break
 		}
 	}
-	if len(seen) != count {
-		return fmt.Errorf("%s listed %d volumes", r.name, len(seen))
-	}
-	return nil
+	must.Be(len(seen) == count, "%s listed %d volumes", r.name, len(seen))
 }

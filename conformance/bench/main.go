@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,6 +19,8 @@ import (
 
 	"github.com/csiward/csiward/conformance/internal/cgroup"
 	"github.com/csiward/csiward/conformance/internal/command"
+	"github.com/csiward/csiward/conformance/internal/must"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 type options struct {
@@ -50,10 +53,7 @@ func main() {
 
 func parse(args []string, stdout io.Writer) (o options, err error) {
 	o = options{size: size{calls: 100, volumes: 1000, mounts: 500, attachments: 1500, crowd: 110, publishes: 100, pods: 250, soakCalls: 1_000_000, watchRound: 10 * time.Second}}
-	var names []string
-	for _, p := range parts() {
-		names = append(names, p.name)
-	}
+	names := slice.Map(parts(), func(p part) string { return p.name })
 	flags := pflag.NewFlagSet("bench", pflag.ContinueOnError)
 	flags.SetOutput(stdout)
 	flags.StringVar(&o.csiward, "csiward", "", "the `binary` to time (required)")
@@ -87,35 +87,38 @@ func parse(args []string, stdout io.Writer) (o options, err error) {
 }
 
 // measure needs dir to be a shared mount in a namespace of this process's own.
-func measure(ctx context.Context, opts options, dir string, stdout io.Writer) error {
-	b := &bench{options: opts, dir: dir, report: report{stdout}}
-	defer b.close()
-	if err := b.askForProfiles(); err != nil {
-		return err
+func measure(ctx context.Context, opts options, dir string, stdout io.Writer) {
+	b := &bench{ctx: ctx, options: opts, dir: dir, report: report{stdout}}
+	defer b.closeFrom(0)
+	if b.profiles != "" {
+		// Only a broker that is built with testdata/profiler.go reads this.
+		must.Do(cmp.Or(os.MkdirAll(b.profiles, 0o750), os.Setenv("CSIWARD_BENCH_PROFILES", b.profiles)))
 	}
-	if err := b.start(ctx); err != nil {
-		return err
-	}
+	b.start()
 	b.machine()
 	for _, p := range parts() {
-		if !slices.Contains(opts.only, p.name) {
-			continue
+		if slices.Contains(opts.only, p.name) {
+			err := b.attempt(func() { p.run(b) }, cgroup.ErrImpossible)
+			must.Be(err == nil, "%s: %w", p.name, err)
 		}
-		started := len(b.cleanups)
-		if err := p.run(b, ctx); errors.Is(err, cgroup.ErrImpossible) {
-			b.unmeasured("csiward", err.Error())
-		} else if err != nil {
-			return fmt.Errorf("%s: %w", p.name, err)
-		}
-		b.closeFrom(started)
 	}
-	return nil
+}
+
+// attempt runs a measurement, and then ends what that has started. One that fails for what the machine lacks is not measured.
+func (b *bench) attempt(measurement func(), lack error) error {
+	defer b.closeFrom(len(b.cleanups))
+	err := must.Run(measurement)
+	if errors.Is(err, lack) {
+		b.unmeasured("csiward", err.Error())
+		return nil
+	}
+	return err
 }
 
 // part is a row of the report, or a few that share their set-up. --only chooses by name.
 type part struct {
 	name string
-	run  func(*bench, context.Context) error
+	run  func(*bench)
 }
 
 // parts is in the order of the report. What a part starts ends with it.

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"cmp"
-	"context"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -12,12 +10,14 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sys/unix"
+
+	"github.com/csiward/csiward/conformance/internal/must"
 )
 
 // candidate is one of the things that a row compares. Each sample yields one time.
 type candidate struct {
 	name   string
-	sample func(context.Context) (time.Duration, error)
+	sample func() time.Duration
 	// pid, if set, is the process whose CPU time counts. That is divided among a sample's steps.
 	pid, steps int
 }
@@ -32,17 +32,14 @@ func (t timing) over(other timing) float64 { return float64(t.took) / float64(ot
 
 // timeInterleaved takes a sample of each candidate in every round, so that a change in the machine's load
 // affects them all. It returns their medians, without a first round that warms them up.
-func (b *bench) timeInterleaved(ctx context.Context, candidates ...candidate) ([]timing, error) {
+func (b *bench) timeInterleaved(candidates ...candidate) []timing {
 	samples, timings := make([][]time.Duration, len(candidates)), make([]timing, len(candidates))
 	for round := range b.rounds + 1 {
 		for _, i := range rand.Perm(len(candidates)) {
 			c := candidates[i]
-			before, beforeErr := cpuTime(c.pid)
-			took, err := c.sample(ctx)
-			after, afterErr := cpuTime(c.pid)
-			if err := cmp.Or(err, beforeErr, afterErr); err != nil {
-				return nil, err
-			}
+			before := must.Get(cpuTime(c.pid))
+			took := c.sample()
+			after := must.Get(cpuTime(c.pid))
 			if round > 0 {
 				samples[i], timings[i].cpu = append(samples[i], took), timings[i].cpu+after-before
 			}
@@ -51,7 +48,7 @@ func (b *bench) timeInterleaved(ctx context.Context, candidates ...candidate) ([
 	for i, c := range candidates {
 		timings[i] = timing{c.name, median(samples[i]), timings[i].cpu / time.Duration(b.rounds*max(c.steps, 1))}
 	}
-	return timings, nil
+	return timings
 }
 
 // cpuTime returns what all threads of a process have used, or 0 for no process.
@@ -68,34 +65,42 @@ func median(times []time.Duration) time.Duration {
 	return slices.Sorted(slices.Values(times))[len(times)/2]
 }
 
-// timeCalls returns the median of so many steps, and fails unless they bring the driver exactly so many calls in all.
-func (b *bench) timeCalls(ctx context.Context, r *route, steps, calls int, step func() error) (took time.Duration, err error) {
-	err = b.expectDriverCalls(ctx, r, calls, func() error {
-		took, err = medianOf(steps, step)
-		return err
-	})
-	return took, err
-}
-
-func medianOf(times int, step func() error) (time.Duration, error) {
+func medianOf(times int, step func()) time.Duration {
 	took := make([]time.Duration, times)
 	for i := range took {
 		began := time.Now()
-		if err := step(); err != nil {
-			return 0, err
-		}
+		step()
 		took[i] = time.Since(began)
 	}
-	return median(took), nil
+	return median(took)
+}
+
+// timeCalls returns the median of so many steps, and fails unless they bring the driver exactly so many calls in all.
+func (b *bench) timeCalls(r *route, steps, calls int, step func() error) time.Duration {
+	before := b.served()
+	took := medianOf(steps, func() {
+		if err := step(); err != nil {
+			must.Do(fmt.Errorf("%s: %w", r.name, err))
+		}
+	})
+	got := b.served() - before
+	must.Be(got == calls, "%s answered %d calls, and the driver got %d", r.name, calls, got)
+	return took
+}
+
+func (b *bench) served() int {
+	info, err := csi.NewIdentityClient(b.direct.kept).GetPluginInfo(b.ctx, &csi.GetPluginInfoRequest{})
+	must.Be(err == nil, "asking the driver for its count: %w", err)
+	return must.Get(strconv.Atoi(info.GetManifest()[servedKey]))
 }
 
 // oneCaller is one caller that goes round the volumes. A sample yields its median step.
 func (b *bench) oneCaller(r *route, do work, volumes []volume) candidate {
 	next := 0
-	return candidate{name: r.name, pid: r.pid, steps: b.calls, sample: func(ctx context.Context) (time.Duration, error) {
-		return b.timeCalls(ctx, r, b.calls, b.calls, func() error {
+	return candidate{name: r.name, pid: r.pid, steps: b.calls, sample: func() time.Duration {
+		return b.timeCalls(r, b.calls, b.calls, func() error {
 			next++
-			return do(ctx, r, volumes[next%len(volumes)])
+			return do(b.ctx, r, volumes[next%len(volumes)])
 		})
 	}}
 }
@@ -103,32 +108,7 @@ func (b *bench) oneCaller(r *route, do work, volumes []volume) candidate {
 // manyCallers is the concurrent callers on one connection. A sample yields its length, divided by its calls.
 func (b *bench) manyCallers(r *route, do work, volumes []volume) candidate {
 	calls := concurrentCallers * (b.calls/4 + 1)
-	return candidate{name: r.name, pid: r.pid, steps: calls, sample: func(ctx context.Context) (time.Duration, error) {
-		took, err := b.timeCalls(ctx, r, 1, calls, func() error { return runConcurrently(ctx, r, do, volumes, calls) })
-		return took / time.Duration(calls), err
+	return candidate{name: r.name, pid: r.pid, steps: calls, sample: func() time.Duration {
+		return b.send(r, do, volumes, calls) / time.Duration(calls)
 	}}
-}
-
-// expectDriverCalls fails unless send brings the driver exactly so many calls.
-func (b *bench) expectDriverCalls(ctx context.Context, r *route, calls int, send func() error) error {
-	before, err := b.served(ctx)
-	if err != nil {
-		return err
-	}
-	if err := send(); err != nil {
-		return fmt.Errorf("%s: %w", r.name, err)
-	}
-	after, err := b.served(ctx)
-	if err == nil && after-before != calls {
-		err = fmt.Errorf("%s answered %d calls, and the driver got %d", r.name, calls, after-before)
-	}
-	return err
-}
-
-func (b *bench) served(ctx context.Context) (int, error) {
-	info, err := csi.NewIdentityClient(b.direct.kept).GetPluginInfo(ctx, &csi.GetPluginInfoRequest{})
-	if err != nil {
-		return 0, fmt.Errorf("asking the driver for its count: %w", err)
-	}
-	return strconv.Atoi(info.GetManifest()[servedKey])
 }

@@ -3,9 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"net"
 	"os"
 	"path/filepath"
 	"slices"
@@ -18,6 +16,9 @@ import (
 	"google.golang.org/grpc"
 
 	"github.com/csiward/csiward/conformance/internal/harness"
+	"github.com/csiward/csiward/conformance/internal/must"
+	"github.com/csiward/csiward/conformance/internal/namespace"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 const (
@@ -65,7 +66,9 @@ type route struct {
 	process *harness.Broker
 }
 
+// bench is one run. Its methods end the script when a step fails, as package must describes.
 type bench struct {
+	ctx context.Context //nolint:containedctx // a bench lives for one call of measure
 	options
 	report
 	dir string
@@ -78,7 +81,7 @@ type bench struct {
 	cleanups []func()
 }
 
-func (b *bench) close() { b.closeFrom(0) }
+func (b *bench) cleanUp(cleanup func()) { b.cleanups = append(b.cleanups, cleanup) }
 
 // closeFrom runs all cleanups but the first n.
 func (b *bench) closeFrom(n int) {
@@ -88,41 +91,23 @@ func (b *bench) closeFrom(n int) {
 	b.cleanups = b.cleanups[:n]
 }
 
-func (b *bench) start(ctx context.Context) (err error) {
-	if b.direct, err = b.startServer(ctx, "direct"); err != nil {
-		return err
-	}
-	b.routes = []*route{b.direct}
+func (b *bench) start() {
 	generic := []string{"{profile: auto}"}
-	for i, name := range slices.Concat(b.peers, b.baselines) {
-		var r *route
-		if i < len(b.peers) {
-			r, err = b.startPeer(ctx, name)
-		} else {
-			r, err = b.startBroker(ctx, brokerSpec{name: filepath.Base(name), binary: name, instead: generic})
-		}
-		if err != nil {
-			return err
-		}
-		b.routes = append(b.routes, r)
+	b.direct = b.startServer("direct")
+	b.routes = append([]*route{b.direct}, slice.Map(b.peers, b.startPeer)...)
+	for _, binary := range b.baselines {
+		b.routes = append(b.routes, b.startBroker(brokerSpec{name: filepath.Base(binary), binary: binary, instead: generic}))
 	}
-	relay, err := b.startServer(ctx, "a bare grpc-go relay", b.direct.socket)
-	if err != nil {
-		return err
-	}
-	if b.broker, err = b.startBroker(ctx, brokerSpec{name: "csiward", instead: generic}); err != nil {
-		return err
-	}
+	relay := b.startServer("a bare grpc-go relay", b.direct.socket)
+	b.broker = b.startBroker(brokerSpec{name: "csiward", instead: generic})
 	b.routes = append(b.routes, relay, b.broker)
-	if b.mounted, err = b.newVolumes(concurrentCallers); err != nil {
-		return err
-	}
+	b.mounted = b.newVolumes(concurrentCallers)
 	for _, v := range b.mounted {
-		if err := mountAt(v.GetTargetPath()); err != nil {
-			return err
-		}
+		must.Do(mountAt(v.GetTargetPath()))
 	}
-	return b.publishOn(ctx, b.mounted, b.routes...)
+	for _, r := range b.routes {
+		b.send(r, publish, b.mounted, len(b.mounted))
+	}
 }
 
 func mountAt(path string) error {
@@ -132,60 +117,47 @@ func mountAt(path string) error {
 	return os.NewSyscallError("mount", unix.Mount("volume", path, "tmpfs", 0, ""))
 }
 
-func (b *bench) newRig(parent, csiward, sees string) (*harness.Rig, error) {
-	self, selfErr := os.Executable()
-	dir, dirErr := os.MkdirTemp(parent, "")
-	if err := errors.Join(selfErr, dirErr); err != nil {
-		return nil, err
-	}
-	programs := harness.Programs{Csiward: csiward, Self: []string{self}}
-	if sees != "" {
-		programs = programs.Alone(sees)
-	}
-	rig, err := harness.New(programs, dir)
-	if err == nil {
-		b.cleanups = append(b.cleanups, rig.Close)
-	}
-	return rig, err
+// scratchMount makes a mount for one part's own mounts, so that they all go with it.
+func (b *bench) scratchMount(name string) string {
+	dir := filepath.Join(b.dir, name)
+	must.Do(mountAt(dir))
+	b.cleanUp(func() { _ = unix.Unmount(dir, unix.MNT_DETACH) }) // or it ends with the namespace
+	return dir
 }
 
-func (b *bench) startServer(ctx context.Context, name string, relayTo ...string) (*route, error) {
-	self, selfErr := os.Executable()
-	rig, rigErr := b.newRig(b.dir, "", "")
-	if err := errors.Join(selfErr, rigErr); err != nil {
-		return nil, err
-	}
-	return b.startProgram(ctx, rig, name, append(harness.Programs{Self: []string{self}}.Role(serverRole, rig.Front()), relayTo...))
+// diskDir makes a directory that, unlike the bench's own, is not in memory.
+func (b *bench) diskDir() string {
+	dir := must.Get(namespace.TempDir())
+	b.cleanUp(func() { _ = os.RemoveAll(dir) }) // a leftover spoils no figure
+	return dir
 }
 
-func (b *bench) startPeer(ctx context.Context, name string) (*route, error) {
-	rig, err := b.newRig(b.dir, "", "")
-	if err != nil {
-		return nil, err
-	}
+func programs(csiward string) harness.Programs {
+	return harness.Programs{Csiward: csiward, Self: []string{must.Get(os.Executable())}}
+}
+
+func (b *bench) newRig(parent string, programs harness.Programs) *harness.Rig {
+	rig := must.Get(harness.New(programs, must.Get(os.MkdirTemp(parent, ""))))
+	b.cleanUp(rig.Close)
+	return rig
+}
+
+func (b *bench) startServer(name string, relayTo ...string) *route {
+	rig := b.newRig(b.dir, harness.Programs{})
+	argv := append(programs("").Role(serverRole, rig.Front()), relayTo...)
+	return b.connect(name, rig.Front(), must.Get(rig.Start(name, argv, harness.NodeNamespace)))
+}
+
+func (b *bench) startPeer(name string) *route {
+	must.Be(name == nginx || name == haproxy, "--peers has %q; choose from %s and %s", name, nginx, haproxy)
+	rig := b.newRig(b.dir, harness.Programs{})
 	file := rig.Path("config")
-	var config string
-	var argv []string
-	switch name {
-	case nginx:
+	config, argv := haproxyConfig, []string{haproxy, "-db", "-f", file}
+	if name == nginx {
 		config, argv = nginxConfig, []string{nginx, "-e", "stderr", "-p", rig.Path(), "-c", file}
-	case haproxy:
-		config, argv = haproxyConfig, []string{haproxy, "-db", "-f", file}
-	default:
-		return nil, fmt.Errorf("--peers has %q; choose from %s and %s", name, nginx, haproxy)
 	}
-	if err := os.WriteFile(file, fmt.Appendf(nil, config, rig.Front(), b.direct.socket), 0o600); err != nil {
-		return nil, err
-	}
-	return b.startProgram(ctx, rig, name, argv)
-}
-
-func (b *bench) startProgram(ctx context.Context, rig *harness.Rig, name string, argv []string) (*route, error) {
-	process, err := rig.Start(name, argv, harness.NodeNamespace)
-	if err != nil {
-		return nil, err
-	}
-	return b.connect(ctx, name, rig.Front(), process)
+	must.Do(os.WriteFile(file, fmt.Appendf(nil, config, rig.Front(), b.direct.socket), 0o600))
+	return b.connect(name, rig.Front(), must.Get(rig.Start(name, argv, harness.NodeNamespace)))
 }
 
 // brokerSpec is how a broker differs from the one in the table. Only name is required.
@@ -197,88 +169,47 @@ type brokerSpec struct {
 	// instead takes the place of all policies.
 	instead []string
 	// sees is the one mount of its directory whose mounts the broker gets.
-	sees string
+	sees    string
+	wrapper []string
 }
 
-func (b *bench) startBroker(ctx context.Context, spec brokerSpec) (*route, error) {
-	rig, err := b.newRig(cmp.Or(spec.parent, b.dir), cmp.Or(spec.binary, b.csiward), spec.sees)
-	if err != nil {
-		return nil, err
+func (b *bench) startBroker(spec brokerSpec) *route {
+	toRun := programs(cmp.Or(spec.binary, b.csiward))
+	if spec.sees != "" {
+		toRun = toRun.Alone(spec.sees)
 	}
 	policies := append([]string{"retry", "rollback", "readonly", "republish"}, spec.policies...)
 	if spec.instead != nil {
 		policies = spec.instead
 	}
-	r, err := b.launch(ctx, rig, spec.name, harness.BrokerSpec{Policies: policies, Propagation: harness.HostToContainer})
-	if err == nil && b.profiles != "" && !slices.Contains(b.baselines, spec.binary) {
-		b.cleanups = append(b.cleanups, func() { b.saveProfiles(ctx, r) })
+	rig := b.newRig(cmp.Or(spec.parent, b.dir), toRun)
+	r := b.launch(rig, spec.name, harness.BrokerSpec{Policies: policies, Wrapper: spec.wrapper, Propagation: harness.HostToContainer})
+	if b.profiles != "" && !slices.Contains(b.baselines, spec.binary) {
+		b.cleanUp(func() { b.saveProfiles(r) })
 	}
-	return r, err
+	return r
 }
 
 // launch starts a broker in front of the driver, on what the rig's state directory holds.
-func (b *bench) launch(ctx context.Context, rig *harness.Rig, name string, spec harness.BrokerSpec) (*route, error) {
+func (b *bench) launch(rig *harness.Rig, name string, spec harness.BrokerSpec) *route {
 	spec.Instances = []string{b.direct.socket}
-	broker, err := rig.LaunchBroker(ctx, spec)
-	if err != nil {
-		return nil, err
-	}
-	r, err := b.connect(ctx, name, broker.Socket, broker.Process)
-	if err == nil {
-		r.process = broker
-	}
-	return r, err
+	broker := must.Get(rig.LaunchBroker(b.ctx, spec))
+	r := b.connect(name, broker.Socket, broker.Process)
+	r.process = broker
+	return r
 }
 
 // connect waits until the process listens, and opens the route's kept connection.
-func (b *bench) connect(ctx context.Context, name, socket string, process *harness.Process) (*route, error) {
-	r := &route{name: name, socket: socket}
-	err := harness.Wait(ctx, name, func() (bool, error) {
-		if process.Exited() {
-			return false, fmt.Errorf("it ended: %s", process.Output())
-		}
-		r.pid = listenerOf(ctx, socket)
-		return r.pid != 0, nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	if r.kept, err = dial(socket); err != nil {
-		return nil, err
-	}
-	r.node = csi.NewNodeClient(r.kept)
-	b.cleanups = append(b.cleanups, func() { _ = r.kept.Close() }) // fails only the second time
-	return r, nil
-}
-
-// listenerOf returns the ID of the process that listens at the socket, or 0.
-func listenerOf(ctx context.Context, socket string) (pid int) {
-	conn, err := new(net.Dialer).DialUnix(ctx, "unix", nil, &net.UnixAddr{Net: "unix", Name: socket})
-	if err != nil {
-		return 0
-	}
-	defer conn.Close()
-	if raw, err := conn.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { // fails only once closed
-			if peer, err := unix.GetsockoptUcred(int(fd), unix.SOL_SOCKET, unix.SO_PEERCRED); err == nil {
-				pid = int(peer.Pid)
-			}
-		})
-	}
-	return pid
-}
-
-// askForProfiles tells the brokers where their profiles go. Only one built with testdata/profiler.go listens.
-func (b *bench) askForProfiles() error {
-	if b.profiles == "" {
-		return nil
-	}
-	return cmp.Or(os.MkdirAll(b.profiles, 0o750), os.Setenv("CSIWARD_BENCH_PROFILES", b.profiles))
+func (b *bench) connect(name, socket string, process *harness.Process) *route {
+	must.Do(process.WaitUntil(b.ctx, name, func() bool { return harness.Reach(b.ctx, socket) == nil }))
+	kept := must.Get(dial(socket))
+	b.cleanUp(func() { _ = kept.Close() }) // fails only the second time
+	return &route{name: name, socket: socket, pid: process.PID(), kept: kept, node: csi.NewNodeClient(kept)}
 }
 
 // saveProfiles ends a broker, and names the profiles of its whole life after its route.
-func (b *bench) saveProfiles(ctx context.Context, r *route) {
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+func (b *bench) saveProfiles(r *route) {
+	ctx, cancel := context.WithTimeout(b.ctx, callTimeout)
 	defer cancel()
 	err := cmp.Or(r.process.Signal(syscall.SIGUSR2), r.process.Wait(ctx))
 	from, to := filepath.Join(b.profiles, strconv.Itoa(r.pid)), filepath.Join(b.profiles, strings.ReplaceAll(r.name, " ", "-"))

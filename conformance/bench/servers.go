@@ -14,19 +14,20 @@ import (
 	"golang.org/x/sys/unix"
 	"google.golang.org/grpc"
 	"google.golang.org/protobuf/types/known/emptypb"
+
+	"github.com/csiward/csiward/conformance/internal/must"
 )
 
 // serverRole is the idle driver on a socket, or with a second socket a relay to that one.
 const serverRole = "server"
 
-func playServer(ctx context.Context, sockets []string) error {
-	switch len(sockets) {
-	case 1:
-		return serveIdle(ctx, sockets[0])
-	case 2:
-		return serveRelay(ctx, sockets[0], sockets[1])
-	default:
-		return errors.New("a server needs one socket or two")
+func playServer(ctx context.Context, sockets []string) {
+	must.Be(len(sockets) == 1 || len(sockets) == 2, "a server needs one socket or two")
+	listener := must.Get(new(net.ListenConfig).Listen(ctx, "unix", sockets[0]))
+	if len(sockets) == 1 {
+		must.Do(newIdleServer().Serve(listener))
+	} else {
+		must.Do(newRelay(must.Get(dial(sockets[1]))).Serve(listener))
 	}
 }
 
@@ -57,16 +58,12 @@ type idleDriver struct {
 	made sync.Map
 }
 
-func serveIdle(ctx context.Context, socket string) error {
-	listener, err := new(net.ListenConfig).Listen(ctx, "unix", socket)
-	if err != nil {
-		return err
-	}
+func newIdleServer() *grpc.Server {
 	server, driver := grpc.NewServer(), &idleDriver{}
 	csi.RegisterIdentityServer(server, driver)
 	csi.RegisterNodeServer(server, driver)
 	csi.RegisterControllerServer(server, driver)
-	return server.Serve(listener)
+	return server
 }
 
 func (d *idleDriver) GetPluginInfo(context.Context, *csi.GetPluginInfoRequest) (*csi.GetPluginInfoResponse, error) {
@@ -143,18 +140,9 @@ func (d *idleDriver) NodeGetVolumeStats(context.Context, *csi.NodeGetVolumeStats
 	return &csi.NodeGetVolumeStatsResponse{Usage: []*csi.VolumeUsage{{Unit: csi.VolumeUsage_BYTES, Total: 1 << 30, Available: 1 << 30}}}, nil
 }
 
-// serveRelay passes unary calls on with grpc-go and does nothing else. It shows what
+// newRelay passes unary calls on with grpc-go and does nothing else. It shows what
 // part of the broker's time is gRPC's own. An Empty keeps the fields that it does not know.
-func serveRelay(ctx context.Context, socket, driver string) error {
-	conn, err := dial(driver)
-	if err != nil {
-		return err
-	}
-	defer conn.Close()
-	listener, err := new(net.ListenConfig).Listen(ctx, "unix", socket)
-	if err != nil {
-		return err
-	}
+func newRelay(conn *grpc.ClientConn) *grpc.Server {
 	return grpc.NewServer(grpc.UnknownServiceHandler(func(_ any, ss grpc.ServerStream) error {
 		var request, reply emptypb.Empty
 		if err := ss.RecvMsg(&request); err != nil {
@@ -165,5 +153,5 @@ func serveRelay(ctx context.Context, socket, driver string) error {
 			return err
 		}
 		return ss.SendMsg(&reply)
-	})).Serve(listener)
+	}))
 }

@@ -2,12 +2,13 @@ package main
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"slices"
 	"time"
 
 	"github.com/csiward/csiward/conformance/internal/harness"
+	"github.com/csiward/csiward/conformance/internal/must"
+	"github.com/csiward/csiward/internal/slice"
 	"github.com/csiward/csiward/plugins"
 	"github.com/csiward/csiward/plugins/policy"
 )
@@ -15,49 +16,37 @@ import (
 // moduleSettings makes the mount-flags example edit each first publish of the bench.
 const moduleSettings = `{"rules": [{"attribute": "csi.storage.k8s.io/pod.name", "add": ["nosuid"]}]}`
 
-func (b *bench) timeRepublish(ctx context.Context) error {
-	return b.compareRoutes(ctx, "kubelet's republish: four calls, each on a new connection", b.oneCaller, republish, 1)
+func (b *bench) timeRepublish() {
+	b.compareRoutes("kubelet's republish: four calls, each on a new connection", b.oneCaller, republish, 1)
 }
 
-func (b *bench) timeKept(ctx context.Context) error {
+func (b *bench) timeKept() {
 	const limit = 1.35
-	if err := b.compareRoutes(ctx, "One NodeGetVolumeStats on a kept connection", b.oneCaller, stats, limit); err != nil {
-		return err
-	}
-	return b.compareRoutes(ctx, "One repeated publish on a kept connection", b.oneCaller, publish, limit)
+	b.compareRoutes("One NodeGetVolumeStats on a kept connection", b.oneCaller, stats, limit)
+	b.compareRoutes("One repeated publish on a kept connection", b.oneCaller, publish, limit)
 }
 
-func (b *bench) timeConcurrent(ctx context.Context) error {
+func (b *bench) timeConcurrent() {
 	const limit = 1.6
-	if err := b.compareRoutes(ctx, "64 callers at once, for each NodeGetVolumeStats", b.manyCallers, stats, limit); err != nil {
-		return err
-	}
-	return b.compareRoutes(ctx, "64 callers at once, for each repeated publish", b.manyCallers, publish, limit)
+	b.compareRoutes("64 callers at once, for each NodeGetVolumeStats", b.manyCallers, stats, limit)
+	b.compareRoutes("64 callers at once, for each repeated publish", b.manyCallers, publish, limit)
 }
 
-func (b *bench) compareRoutes(ctx context.Context, title string, newCandidate func(*route, work, []volume) candidate, do work, limit float64) error {
-	var candidates []candidate
-	for _, r := range b.routes {
-		candidates = append(candidates, newCandidate(r, do, b.mounted))
-	}
-	timings, err := b.timeInterleaved(ctx, candidates...)
-	if err != nil {
-		return err
-	}
+func (b *bench) compareRoutes(title string, newCandidate func(*route, work, []volume) candidate, do work, limit float64) {
+	timings := b.timeInterleaved(slice.Map(b.routes, func(r *route) candidate { return newCandidate(r, do, b.mounted) })...)
 	b.heading(title)
 	b.timings(timings)
 	const what = "csiward over the best peer"
 	if len(b.peers) == 0 {
 		b.unmeasured(what, "no peers")
-		return nil
+		return
 	}
 	best := slices.MinFunc(timings[1:1+len(b.peers)], func(x, y timing) int { return cmp.Compare(x.took, y.took) })
 	b.target(what, timings[len(timings)-1].over(best), limit)
-	return nil
 }
 
 // timeDecisions runs the modules in this process, on the broker's own host.
-func (b *bench) timeDecisions(ctx context.Context) error {
+func (b *bench) timeDecisions() {
 	b.heading("One Wasm decision, beside a direct publish on a kept connection")
 	candidates := []candidate{b.oneCaller(b.direct, publish, b.mounted)}
 	for _, m := range []struct{ language, file string }{{"Go", b.goModule}, {"Rust", b.rustModule}} {
@@ -66,19 +55,11 @@ func (b *bench) timeDecisions(ctx context.Context) error {
 			continue
 		}
 		config := &policy.Config{SettingsJson: moduleSettings, Methods: []string{policy.NodeStageVolume, policy.NodePublishVolume}}
-		module, err := plugins.OpenWasm(ctx, m.file, plugins.Options{Config: config})
-		if err != nil {
-			return err
-		}
+		module := must.Get(plugins.OpenWasm(b.ctx, m.file, plugins.Options{Config: config}))
 		defer module.Close()
 		candidates = append(candidates, b.moduleCandidate(m.language, module))
 	}
-	timings, err := b.timeInterleaved(ctx, candidates...)
-	if err != nil {
-		return err
-	}
-	b.timings(timings)
-	return nil
+	b.timings(b.timeInterleaved(candidates...))
 }
 
 func (b *bench) moduleCandidate(name string, module plugins.Module) candidate {
@@ -92,39 +73,31 @@ func (b *bench) moduleCandidate(name string, module plugins.Module) candidate {
 			AccessMode: policy.AccessMode_SINGLE_NODE_WRITER, AccessType: policy.AccessType_FILESYSTEM, FsType: "ext4", MountFlags: []string{"noatime"},
 		},
 	}
-	return candidate{name: name, sample: func(ctx context.Context) (time.Duration, error) {
-		return medianOf(b.calls, func() error {
-			decision, err := module.Decide(ctx, event)
-			if err == nil && !slices.Equal(decision.GetEdit().GetAddMountFlags(), []string{"nosuid"}) {
-				err = fmt.Errorf("the %s module did not add its flag; give the mount-flags example", name)
+	return candidate{name: name, sample: func() time.Duration {
+		return medianOf(b.calls, func() {
+			if added := must.Get(module.Decide(b.ctx, event)).GetEdit().GetAddMountFlags(); !slices.Equal(added, []string{"nosuid"}) {
+				must.Do(fmt.Errorf("the %s module did not add its flag; give the mount-flags example", name))
 			}
-			return err
 		})
 	}}
 }
 
 // timeFirstCall starts a broker on an empty state directory, so that it has to compile its modules.
-func (b *bench) timeFirstCall(ctx context.Context) error {
+func (b *bench) timeFirstCall() {
 	const what = "seconds to the first answer"
 	b.heading("A start with two observing Go modules, and nothing compiled")
 	if b.goModule == "" {
 		b.unmeasured(what, "no module")
-		return nil
+		return
 	}
 	module := fmt.Sprintf("{wasm: %q, mode: observe, settings: %s}", b.goModule, moduleSettings)
 	began := time.Now()
-	r, err := b.startBroker(ctx, brokerSpec{name: "csiward", policies: []string{module, module}})
-	if err != nil {
-		return err
-	}
-	if err := publish(ctx, r, b.mounted[0]); err != nil {
-		return err
-	}
+	r := b.startBroker(brokerSpec{name: "csiward", policies: []string{module, module}})
+	must.Do(publish(b.ctx, r, b.mounted[0]))
 	b.target(what, time.Since(began).Seconds(), 2)
-	err = harness.Wait(ctx, "the modules", func() (bool, error) {
-		_, unready := r.process.Command(ctx, "health", "--ready")
+	must.Do(harness.Wait(b.ctx, "the modules", func() (bool, error) {
+		_, unready := r.process.Command(b.ctx, "health", "--ready")
 		return unready == nil, nil
-	})
+	}))
 	b.figure("seconds until it is ready", time.Since(began).Seconds())
-	return err
 }

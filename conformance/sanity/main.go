@@ -18,6 +18,7 @@ import (
 	"github.com/csiward/csiward/conformance/internal/command"
 	"github.com/csiward/csiward/conformance/internal/driver"
 	"github.com/csiward/csiward/conformance/internal/harness"
+	"github.com/csiward/csiward/conformance/internal/must"
 )
 
 const usage = `Usage: go run ./conformance/sanity [--driver ADDR] [flags]
@@ -28,10 +29,10 @@ by spec. It creates, mounts and deletes real volumes. Exits 1 on a difference.
 `
 
 type options struct {
-	driver, csiward, mountDir string
-	policies                  []string
-	seesMounts                bool
-	suite                     suiteOptions
+	driver, csiward string
+	policies        []string
+	seesMounts      bool
+	suite           suiteOptions
 }
 
 func main() { comparison().Main() }
@@ -53,7 +54,7 @@ func parse(args []string, stdout io.Writer) (options, error) {
 	flags.StringSliceVar(&o.policies, "policies", []string{"retry", "rollback"}, "built-in policies, at their defaults")
 	flags.StringVar(&o.csiward, "csiward", "", "the csiward `binary` (default: build it)")
 	flags.BoolVar(&o.seesMounts, "sees-mounts", true, "the driver's mounts are visible here, at the same paths")
-	flags.StringVar(&o.mountDir, "mount-dir", "", "a `directory` that the driver sees too, for its mounts (default: the temporary one)")
+	flags.StringVar(&o.suite.MountDir, "mount-dir", "", "a `directory` that the driver sees too, for its mounts (default: the temporary one)")
 	flags.StringVar(&o.suite.Secrets, "secrets", "", "csi-sanity's secrets `file`")
 	flags.StringVar(&o.suite.Parameters, "parameters", "", "a YAML `file` of volume parameters")
 	flags.StringVar(&o.suite.MutableParameters, "mutable-parameters", "", "a YAML `file` of mutable volume parameters")
@@ -72,7 +73,7 @@ func parse(args []string, stdout io.Writer) (options, error) {
 	case o.suite.VolumeSize <= 0:
 		return o, errors.New("--volume-size must be positive")
 	}
-	files := []string{o.mountDir, o.suite.Secrets, o.suite.Parameters, o.suite.MutableParameters, o.suite.SnapshotParameters}
+	files := []string{o.suite.MountDir, o.suite.Secrets, o.suite.Parameters, o.suite.MutableParameters, o.suite.SnapshotParameters}
 	for _, file := range slices.DeleteFunc(files, func(file string) bool { return file == "" }) {
 		if _, err := os.Stat(file); err != nil {
 			return o, err
@@ -84,54 +85,30 @@ func parse(args []string, stdout io.Writer) (options, error) {
 // startLimit ends the wait for a front that opens only once the driver has answered.
 const startLimit = 2 * time.Minute
 
-func compare(ctx context.Context, opts options, dir string, stdout io.Writer) error {
-	self, err := os.Executable()
-	if err != nil {
-		return err
-	}
-	programs := harness.Programs{Csiward: opts.csiward, Self: []string{self}}
+func compare(ctx context.Context, opts options, dir string, stdout io.Writer) {
+	programs := harness.Programs{Csiward: opts.csiward, Self: []string{must.Get(os.Executable())}}
 	socket := driver.SocketPath(opts.driver)
 	if socket != "" {
-		if err := harness.Reach(ctx, socket); err != nil {
-			return fmt.Errorf("--driver must be the Unix socket of a running driver: %w", err)
-		}
+		err := harness.Reach(ctx, socket)
+		must.Be(err == nil, "--driver must be the Unix socket of a running driver: %w", err)
 	}
 	if programs.Csiward == "" {
-		if programs.Csiward, err = harness.Build(ctx, dir); err != nil {
-			return fmt.Errorf("%w(outside the repository, give --csiward)", err)
-		}
+		built, err := harness.Build(ctx, dir)
+		must.Be(err == nil, "%w(outside the repository, give --csiward)", err)
+		programs.Csiward = built
 	}
-	rig, err := harness.New(programs, dir)
-	if err != nil {
-		return err
-	}
+	rig := must.Get(harness.New(programs, dir))
 	defer rig.Close()
 	if socket == "" {
-		instance, err := rig.StartDriver(ctx, harness.DriverSpec{})
-		if err != nil {
-			return err
-		}
-		socket, opts.mountDir = instance.Socket, rig.Path("kubelet")
+		socket, opts.suite.MountDir = must.Get(rig.StartDriver(ctx, harness.DriverSpec{})).Socket, rig.Path("kubelet")
 	}
-	broker, err := startBroker(ctx, rig, socket, opts)
-	if err != nil {
-		return err
-	}
-	suite := opts.suite
-	suite.MountDir, suite.Socket = opts.mountDir, socket
-	direct, err := runSuite(ctx, rig, programs, suite)
-	if err != nil {
-		return err
-	}
-	suite.Socket = broker.Socket
-	brokered, err := runSuite(ctx, rig, programs, suite)
-	if err != nil {
-		return err
-	}
-	return report(stdout, opts.policies, direct, brokered)
+	broker := startBroker(ctx, rig, socket, opts)
+	direct := runSuite(ctx, rig, programs, socket, opts.suite)
+	brokered := runSuite(ctx, rig, programs, broker.Socket, opts.suite)
+	must.Do(report(stdout, opts.policies, direct, brokered))
 }
 
-func startBroker(ctx context.Context, rig *harness.Rig, socket string, opts options) (*harness.Broker, error) {
+func startBroker(ctx context.Context, rig *harness.Rig, socket string, opts options) *harness.Broker {
 	spec := harness.BrokerSpec{Instances: []string{socket}, Blind: !opts.seesMounts}
 	for _, name := range opts.policies {
 		spec.Policies = append(spec.Policies, fmt.Sprintf("{use: %q}", strings.TrimSpace(name)))
@@ -140,13 +117,12 @@ func startBroker(ctx context.Context, rig *harness.Rig, socket string, opts opti
 	defer cancel()
 	broker, err := rig.StartBroker(ctx, spec)
 	if broker != nil && errors.Is(err, context.DeadlineExceeded) {
-		return nil, fmt.Errorf("the driver did not answer the broker within %v; the broker logged:\n%s", startLimit, broker.Output())
+		err = fmt.Errorf("the driver did not answer the broker within %v; the broker logged:\n%s", startLimit, broker.Output())
 	}
-	if err != nil {
-		return nil, err
-	}
+	must.Do(err)
 	// A broker may serve without the policies of a bad config, and the comparison would then prove nothing.
-	return broker, broker.Validate(ctx)
+	must.Do(broker.Validate(ctx))
+	return broker
 }
 
 func report(w io.Writer, policies []string, direct, brokered results) error {

@@ -13,6 +13,7 @@ import (
 	"github.com/onsi/ginkgo/v2/types"
 
 	"github.com/csiward/csiward/conformance/internal/harness"
+	"github.com/csiward/csiward/conformance/internal/must"
 )
 
 // suiteRole runs csi-sanity in a process of its own, since Ginkgo runs once in a process.
@@ -35,46 +36,26 @@ type spec struct {
 type results map[string]spec
 
 // runSuite runs csi-sanity against the socket, with its mounts in a new directory below opts.MountDir.
-func runSuite(ctx context.Context, rig *harness.Rig, programs harness.Programs, opts suiteOptions) (results, error) {
-	dir, err := os.MkdirTemp(opts.MountDir, "csiward-sanity-")
-	if err != nil {
-		return nil, err
-	}
+func runSuite(ctx context.Context, rig *harness.Rig, programs harness.Programs, socket string, opts suiteOptions) (found results) {
+	dir := must.Get(os.MkdirTemp(opts.MountDir, "csiward-sanity-"))
 	// Not RemoveAll: a mount that the driver leaked here may hold data.
 	defer os.Remove(dir)
-	if opts.MountDir, err = filepath.Abs(dir); err != nil {
-		return nil, err
-	}
-	opts.ResultFile = rig.Path(filepath.Base(dir) + ".json")
-	encoded, err := json.Marshal(opts)
-	if err != nil {
-		return nil, err
-	}
-	process, err := rig.Start("csi-sanity", programs.Role(suiteRole, string(encoded)), harness.NodeNamespace)
-	if err != nil {
-		return nil, err
-	}
-	if err := process.Wait(ctx); err != nil {
+	opts.Socket, opts.MountDir, opts.ResultFile = socket, must.Get(filepath.Abs(dir)), rig.Path(filepath.Base(dir)+".json")
+	argv := programs.Role(suiteRole, string(must.Get(json.Marshal(opts))))
+	process := must.Get(rig.Start("csi-sanity", argv, harness.NodeNamespace))
+	err := process.Wait(ctx)
+	if err != nil && !process.Exited() {
 		// Told to stop, Ginkgo still runs the current spec's clean-up, which deletes its volumes.
-		if !process.Exited() {
-			return nil, errors.Join(err, process.Stop(context.WithoutCancel(ctx)))
-		}
-		return nil, fmt.Errorf("%w\n%s", err, process.Output())
+		must.Do(errors.Join(err, process.Stop(context.WithoutCancel(ctx))))
 	}
-	text, err := os.ReadFile(opts.ResultFile)
-	if err != nil {
-		return nil, err
-	}
-	var found results
-	err = json.Unmarshal(text, &found)
-	return found, err
+	must.Be(err == nil, "%w\n%s", err, process.Output())
+	must.Do(json.Unmarshal(must.Get(os.ReadFile(opts.ResultFile)), &found))
+	return found
 }
 
-func playSuite(_ context.Context, args []string) error {
+func playSuite(_ context.Context, args []string) {
 	var opts suiteOptions
-	if len(args) != 1 || json.Unmarshal([]byte(args[0]), &opts) != nil {
-		return errors.New("the suite needs its options as one JSON argument")
-	}
+	must.Be(len(args) == 1 && json.Unmarshal([]byte(args[0]), &opts) == nil, "the suite needs its options as one JSON argument")
 	config := sanity.NewTestConfig()
 	config.Address = "unix://" + opts.Socket
 	config.TargetPath, config.StagingPath = filepath.Join(opts.MountDir, "pod"), filepath.Join(opts.MountDir, "staging")
@@ -97,11 +78,7 @@ func playSuite(_ context.Context, args []string) error {
 		}
 	})
 	sanity.Test(failuresAreResults{}, config)
-	text, err := json.Marshal(found)
-	if err != nil {
-		return err
-	}
-	return os.WriteFile(opts.ResultFile, text, 0o600)
+	must.Do(os.WriteFile(opts.ResultFile, must.Get(json.Marshal(found)), 0o600))
 }
 
 // failuresAreResults lets specs fail: a driver that fails one both ways shows no difference.

@@ -9,8 +9,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-
-	"github.com/csiward/csiward/internal/printable"
 )
 
 // ErrImpossible is wrapped by errors that mean this machine or user cannot make a cgroup.
@@ -57,11 +55,9 @@ func (g *Group) Get(file, key string) (int, error) {
 	return strconv.Atoi(words[at])
 }
 
-// Wrap writes a script into dir that joins the group and then becomes the program. It returns the script's path.
-func (g *Group) Wrap(dir, program string) (string, error) {
-	script := filepath.Join(dir, filepath.Base(g.dir))
-	text := fmt.Sprintf("#!/bin/sh\necho $$ >%s && exec %s \"$@\"\n", printable.Shell(filepath.Join(g.dir, "cgroup.procs")), printable.Shell(program))
-	return script, os.WriteFile(script, []byte(text), 0o700) //nolint:gosec // it is to be run
+// Wrapper returns a command that joins the group and then executes its arguments.
+func (g *Group) Wrapper() []string {
+	return []string{"/bin/sh", "-c", `echo $$ >"$0" && exec "$@"`, filepath.Join(g.dir, "cgroup.procs")}
 }
 
 // Remove fails while the group has a process.

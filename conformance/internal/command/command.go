@@ -15,24 +15,25 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/csiward/csiward/conformance/internal/harness"
+	"github.com/csiward/csiward/conformance/internal/must"
 	"github.com/csiward/csiward/conformance/internal/namespace"
 )
 
 // errReported ends the program after a child of it has said what went wrong.
 var errReported = errors.New("already reported")
 
-// Command is a program with options of type O.
+// Command is a program with options of type O. Play and Work are scripts, which fail through package must.
 type Command[O any] struct {
 	Name string
 	// Role is one of the program's own, which Play plays.
 	Role string
-	Play func(ctx context.Context, args []string) error
+	Play func(ctx context.Context, args []string)
 	// Parse prints the help when asked, and then returns pflag.ErrHelp.
 	Parse func(args []string, stdout io.Writer) (O, error)
 	// Outside, if set, reports whether the work must stay in the caller's namespace.
 	Outside func(O) bool
 	// Work gets a temporary directory, which in a namespace is a shared mount.
-	Work func(ctx context.Context, opts O, dir string, stdout io.Writer) error
+	Work func(ctx context.Context, opts O, dir string, stdout io.Writer)
 }
 
 // Main runs the process's command line, and exits 1 if that fails.
@@ -50,7 +51,7 @@ func (c Command[O]) Run(ctx context.Context, args []string, stdout, stderr io.Wr
 	switch role, rest := harness.RoleOf(args); role {
 	case "":
 	case c.Role:
-		return c.Play(ctx, rest)
+		return must.Run(func() { c.Play(ctx, rest) })
 	default:
 		return harness.RunRole(ctx, role, rest, stdout, stderr)
 	}
@@ -65,17 +66,13 @@ func (c Command[O]) Run(ctx context.Context, args []string, stdout, stderr io.Wr
 	defer stop()
 	switch {
 	case namespace.Inside():
-		dir, err := namespace.Enter()
-		if err != nil {
-			return err
-		}
-		return c.Work(ctx, opts, dir, stdout)
+		return must.Run(func() { c.Work(ctx, opts, must.Get(namespace.Enter()), stdout) })
 	case c.Outside != nil && c.Outside(opts):
 		dir, err := namespace.TempDir()
 		if err != nil {
 			return err
 		}
-		return errors.Join(c.Work(ctx, opts, dir, stdout), os.RemoveAll(dir))
+		return errors.Join(must.Run(func() { c.Work(ctx, opts, dir, stdout) }), os.RemoveAll(dir))
 	}
 	err = namespace.Rerun(ctx, args, stdout, stderr)
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok && exit.Exited() {

@@ -63,7 +63,7 @@ func (r *Rig) StartBroker(ctx context.Context, spec BrokerSpec) (*Broker, error)
 		return nil, err
 	}
 	if listed := strings.Join(spec.Policies, ""); strings.Contains(listed, "wasm:") || strings.Contains(listed, "exec:") {
-		err = b.waitUntil(ctx, "the broker's modules", func() bool { return strings.Contains(b.Output(), "config in force") })
+		err = b.WaitUntil(ctx, "the broker's modules", func() bool { return strings.Contains(b.Output(), "config in force") })
 	}
 	return b, cmp.Or(err, b.WaitForFront(ctx))
 }
@@ -87,7 +87,7 @@ func (r *Rig) LaunchBroker(ctx context.Context, spec BrokerSpec) (*Broker, error
 
 // WaitForFront waits until the front accepts connections.
 func (b *Broker) WaitForFront(ctx context.Context) error {
-	return b.waitUntil(ctx, "the broker's socket", func() bool { return Reach(ctx, b.Socket) == nil })
+	return b.WaitUntil(ctx, "the broker's socket", func() bool { return Reach(ctx, b.Socket) == nil })
 }
 
 // Configure replaces the config file in one step.
@@ -171,6 +171,9 @@ type Status struct {
 		SickMounts []SickMount `json:"sickMounts"`
 	} `json:"drivers"`
 	Running []Running `json:"running"`
+	State   struct {
+		JournalCommits int `json:"journalCommits"`
+	} `json:"state"`
 }
 
 // Instance is one socket file of the driver.

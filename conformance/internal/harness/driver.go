@@ -45,7 +45,7 @@ func (r *Rig) StartDriver(ctx context.Context, spec DriverSpec) (*Driver, error)
 		return nil, err
 	}
 	// The socket would be no proof, since an older instance may still have its path.
-	return d, d.waitUntil(ctx, "the driver's socket", func() bool { return strings.Contains(d.Output(), " serves ") })
+	return d, d.WaitUntil(ctx, "the driver's socket", func() bool { return strings.Contains(d.Output(), " serves ") })
 }
 
 // Cue replaces the instance's cues, and lets go the calls that the old ones keep waiting.

@@ -72,6 +72,9 @@ func (r *Rig) Start(name string, argv []string, propagation Propagation) (*Proce
 	return p, nil
 }
 
+// PID returns the ID of the process.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
 // Signal sends a signal to the process alone.
 func (p *Process) Signal(signal os.Signal) error { return p.cmd.Process.Signal(signal) }
 
@@ -102,7 +105,7 @@ func (p *Process) Stop(ctx context.Context) error {
 // Kill sends SIGKILL to the process and its children, as the end of a container does, and waits for it.
 func (p *Process) Kill() {
 	if !p.Exited() {
-		_ = syscall.Kill(-p.cmd.Process.Pid, syscall.SIGKILL) // fails only if the group has just gone
+		_ = syscall.Kill(-p.PID(), syscall.SIGKILL) // fails only if the group has just gone
 	}
 	<-p.exited
 }
@@ -116,8 +119,8 @@ func (p *Process) Output() string {
 	return string(text)
 }
 
-// waitUntil waits for a condition that only the living process can bring about.
-func (p *Process) waitUntil(ctx context.Context, what string, condition func() bool) error {
+// WaitUntil waits for a condition that only the living process can bring about.
+func (p *Process) WaitUntil(ctx context.Context, what string, condition func() bool) error {
 	return Wait(ctx, what, func() (bool, error) {
 		if p.Exited() {
 			return false, fmt.Errorf("%s ended (%s): %s", p.name, p.cmd.ProcessState, p.Output())
