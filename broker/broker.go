@@ -16,7 +16,6 @@ import (
 	"github.com/csiward/csiward/broker/internal/config/profile"
 	"github.com/csiward/csiward/broker/internal/config/yamldoc"
 	"github.com/csiward/csiward/broker/internal/fleet"
-	"github.com/csiward/csiward/broker/internal/node/prober"
 	"github.com/csiward/csiward/broker/internal/ops/admin"
 	"github.com/csiward/csiward/broker/internal/ops/report"
 	"github.com/csiward/csiward/broker/internal/ops/telemetry"
@@ -51,13 +50,8 @@ func ForTerminal(err error) error {
 	return errors.New(printable.Line(err.Error()))
 }
 
-// Serve runs the broker until ctx ends. The program must have called [Probe] first thing in main.
+// Serve runs the broker until ctx ends.
 func Serve(ctx context.Context, o Options) error { return serve.Run(ctx, o) }
-
-// Probe does the work of the child process that the broker starts, from its own
-// executable, to look at a mount that may hang. It exits if this process is
-// such a child, and otherwise returns at once.
-func Probe() { prober.Main() }
 
 // NewLogger returns the broker's log, as text or JSON lines. Verbosity is the
 // -v of the CSI sidecars: 2 adds the calls that change state or fail, and 5

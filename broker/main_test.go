@@ -9,14 +9,11 @@ import (
 	"testing"
 
 	"go.uber.org/goleak"
-
-	"github.com/csiward/csiward/broker"
 )
 
 var buildPlugin func() (string, error)
 
 func TestMain(m *testing.M) {
-	broker.Probe()
 	dir, err := os.MkdirTemp("", "cw-plugin")
 	if err != nil {
 		panic(err)

@@ -29,7 +29,6 @@ var version string
 var errReported = errors.New("failed")
 
 func main() {
-	broker.Probe()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	// A second signal ends the process at once.
 	context.AfterFunc(ctx, stop)

@@ -4,7 +4,6 @@ package registry
 import (
 	"bytes"
 	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"strings"
@@ -65,10 +64,7 @@ type Artifact struct{ Manifest, Wasm []byte }
 // Digest is the SHA-256 of the module, in hex.
 func (a Artifact) Digest() string { return sum(a.Wasm) }
 
-func sum(data []byte) string {
-	digest := sha256.Sum256(data)
-	return hex.EncodeToString(digest[:])
-}
+func sum(data []byte) string { return fmt.Sprintf("%x", sha256.Sum256(data)) }
 
 var errOtherBytes = errors.New("its bytes are not those of the digest")
 

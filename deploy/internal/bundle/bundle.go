@@ -134,22 +134,16 @@ func (b *Bundle) noteMissing(p broker.PolicyOutline) error {
 	return nil
 }
 
-// Flags are what the sidecar gives the broker beside the file.
-type Flags struct {
-	Listen, Instance, StateDir, HTTPEndpoint string
-	SeesMounts                               bool
-}
-
 // Fits returns an error if the file contradicts the sidecar's flags. The file would win, and the
 // broker would then not match its pod.
-func (b *Bundle) Fits(ctx context.Context, f Flags) error {
+func (b *Bundle) Fits(ctx context.Context, f broker.Flags) error {
 	if b.file == "" {
 		return nil
 	}
 	unset, d := placeholderFlags("", false), b.outline.Drivers[0]
 	for _, key := range []struct{ name, has, unset, flag string }{
-		{"listen", d.Listen, unset.Endpoint, f.Listen},
-		{"instances", strings.Join(d.Instances, ", "), unset.CSIAddress, f.Instance},
+		{"listen", d.Listen, unset.Endpoint, f.Endpoint},
+		{"instances", strings.Join(d.Instances, ", "), unset.CSIAddress, f.CSIAddress},
 		{"stateDir", b.outline.StateDir, unset.StateDir, f.StateDir},
 		{"httpEndpoint", b.outline.HTTPEndpoint, "", f.HTTPEndpoint},
 	} {

@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/csiward/csiward/broker"
 	"github.com/csiward/csiward/deploy/internal/bundle"
 	"github.com/csiward/csiward/deploy/internal/wiring"
 	"github.com/csiward/csiward/deploy/internal/yamledit"
@@ -115,12 +116,12 @@ func (w *Workload) arg(prefix string) *yamledit.Node {
 }
 
 // Flags are those that the sidecar has now.
-func (w *Workload) Flags() bundle.Flags {
+func (w *Workload) Flags() broker.Flags {
 	value := func(flag string) string {
 		return strings.TrimPrefix(strings.TrimPrefix(w.arg(flag).Text(), flag), "unix://")
 	}
-	return bundle.Flags{
-		Listen: value(listenFlag), Instance: value(instanceFlag), HTTPEndpoint: value(httpFlag), SeesMounts: w.arg(mountsFlag) != nil,
+	return broker.Flags{
+		Endpoint: value(listenFlag), CSIAddress: value(instanceFlag), HTTPEndpoint: value(httpFlag), SeesMounts: w.arg(mountsFlag) != nil,
 		StateDir: w.container().Get("env").Named(stateVariable).Text("value"),
 	}
 }

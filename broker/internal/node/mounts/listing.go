@@ -63,7 +63,7 @@ func (ls *listing) changes(known *index, anew bool) (c change, _ error) {
 }
 
 // moved reports whether a mount sits on another than it did, which the list does not show.
-func moved(l *line) bool {
-	parent, err := parentOf(l.id)
-	return err == nil && parent != l.parent
+func moved(l *line) (elsewhere bool) {
+	_ = statMount(l.id, askMount, func(a *mountAnswer) { elsewhere = a.parent != l.parent }) // one that has gone has not moved
+	return elsewhere
 }

@@ -119,11 +119,6 @@ func (a *mountAnswer) line() *line {
 	}
 }
 
-func parentOf(id uint64) (parent uint64, err error) {
-	err = statMount(id, askMount, func(a *mountAnswer) { parent = a.parent })
-	return parent, err
-}
-
 func statLine(id uint64) (l *line, err error) {
 	err = statMount(id, askLine, func(a *mountAnswer) { l = a.line() })
 	return l, err
@@ -135,7 +130,7 @@ func statWhole(id uint64) (l *line, m *Mount, err error) {
 		l = a.line()
 		m = &Mount{
 			ID: int(id), reusedID: int(a.reusedID), Point: l.point, FsType: l.fsType, Device: l.device, root: l.root, //nolint:gosec // the low bits differ enough
-			source: a.text(askSource, a.source), Options: a.mountOptions(), SuperOptions: a.superOptions(),
+			source: a.text(askSource, a.source), Options: names(mountFlags, a.attributes), SuperOptions: a.superOptions(),
 		}
 		if subtype := a.text(askSubtype, a.subtype); subtype != "" {
 			m.FsType += "." + subtype
@@ -174,8 +169,6 @@ func names(flags []flag, bits uint64) (set []string) {
 	}
 	return set
 }
-
-func (a *mountAnswer) mountOptions() []string { return names(mountFlags, a.attributes) }
 
 func (a *mountAnswer) superOptions() []string {
 	set := names(superFlags, uint64(a.superFlags))

@@ -71,11 +71,9 @@ type Usage struct {
 	Inodes, FreeInodes               uint64
 }
 
-func init() { Main() }
-
-// Main returns at once unless this process is a prober. That touches the mounts which standard
+// init returns at once unless this process is a prober. That touches the mounts which standard
 // input names, reports on standard output, and exits when the broker has gone.
-func Main() {
+func init() {
 	if len(os.Args) != 2 || os.Args[1] != Arg {
 		return
 	}
