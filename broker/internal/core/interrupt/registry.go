@@ -9,7 +9,7 @@ import (
 // registry has, for each key, the work that is under way and the calls that are present.
 type registry[K, Call comparable] struct {
 	mu    sync.Mutex
-	work  map[K]map[*work[Call]]struct{}
+	work  map[K][]*work[Call]
 	calls map[K][]Call
 }
 
@@ -18,11 +18,13 @@ type work[Call any] struct {
 	mustEnd func(present []Call) bool
 	// end reports whether there was still something to end.
 	end func() bool
+	// at is its place in its list, or -1 once it is removed. Thousands of calls can wait, so no list is searched.
+	at int
 }
 
 // add calls end once, when mustEnd reports true: now, or when a call enters.
 func (r *registry[K, Call]) add(key K, mustEnd func(present []Call) bool, end func() bool) (remove func()) {
-	w := &work[Call]{mustEnd, end}
+	w := &work[Call]{mustEnd: mustEnd, end: end}
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if mustEnd(r.calls[key]) {
@@ -30,12 +32,9 @@ func (r *registry[K, Call]) add(key K, mustEnd func(present []Call) bool, end fu
 		return func() {}
 	}
 	if r.work == nil {
-		r.work = map[K]map[*work[Call]]struct{}{}
+		r.work = map[K][]*work[Call]{}
 	}
-	if r.work[key] == nil {
-		r.work[key] = map[*work[Call]]struct{}{}
-	}
-	r.work[key][w] = struct{}{}
+	w.at, r.work[key] = len(r.work[key]), append(r.work[key], w)
 	return func() {
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -44,7 +43,12 @@ func (r *registry[K, Call]) add(key K, mustEnd func(present []Call) bool, end fu
 }
 
 func (r *registry[K, Call]) remove(key K, w *work[Call]) {
-	if delete(r.work[key], w); len(r.work[key]) == 0 {
+	if w.at < 0 {
+		return
+	}
+	all, last := r.work[key], len(r.work[key])-1
+	all[last].at, all[w.at] = w.at, all[last]
+	if w.at, all[last], r.work[key] = -1, nil, all[:last]; last == 0 {
 		delete(r.work, key)
 	}
 }
@@ -70,7 +74,7 @@ func (r *registry[K, Call]) enter(key K, c Call) (ended bool, leave func()) {
 		r.calls = map[K][]Call{}
 	}
 	r.calls[key] = append(r.calls[key], c)
-	for w := range r.work[key] {
+	for _, w := range slices.Backward(r.work[key]) { // a removal moves only what has been asked already
 		if w.mustEnd(r.calls[key]) {
 			r.remove(key, w)
 			ended = w.end() || ended

@@ -99,9 +99,7 @@ func (o *operation) whileChainStands(ctx context.Context) (_ context.Context, do
 // before asks the policies in order, and makes the plan. The first rejection or
 // answer ends the operation.
 func (o *operation) before(ctx context.Context) (result wire.Result, ended bool) {
-	for _, l := range o.links {
-		o.traced.Step(trace.Step{Kind: trace.Matched, Policy: l.Name, Observed: l.Observe})
-	}
+	o.traceMatches(o.links)
 	asked := o.askedAt(chain.Before)
 	if len(asked) == 0 {
 		return result, false

@@ -1,4 +1,4 @@
-// Package queue holds attempts back for the limits that policies set, and for the retry budget.
+// Package queue delays attempts for the limits that policies set, and for the retry budget.
 package queue
 
 import (
@@ -77,11 +77,11 @@ func (q *Queues) Enter(ctx context.Context, needs []Need, priority int) (leave f
 func (q *Queues) Pause(key Key, d time.Duration) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	q.lane(key).holdUntil(time.Now().Add(d))
+	q.lane(key).closeUntil(time.Now().Add(d))
 	q.dropIfIdle(key)
 }
 
-// Waiting returns the number of attempts held back.
+// Waiting returns the number of attempts that wait.
 func (q *Queues) Waiting() int {
 	q.mu.Lock()
 	defer q.mu.Unlock()
@@ -113,7 +113,7 @@ func (q *Queues) free(w *waiter, key Key) {
 	q.dropIfIdle(key)
 }
 
-// dropIfIdle forgets a lane in which nothing runs, as soon as it holds nothing back.
+// dropIfIdle forgets a lane in which nothing runs, as soon as it delays nothing.
 func (q *Queues) dropIfIdle(key Key) {
 	switch l := q.lanes[key]; {
 	case l.running > 0 || l.expiring:
@@ -138,7 +138,7 @@ func (q *Queues) after(d time.Duration, do func()) *time.Timer {
 }
 
 // admit lets in every waiter that fits, and sets the timer for the first that
-// only time holds back.
+// waits only for time.
 func (q *Queues) admit() {
 	now := time.Now()
 	var wake time.Time
@@ -184,7 +184,7 @@ func (q *Queues) start(w *waiter, now time.Time) {
 		l := q.lane(need.Key)
 		l.count(w, 1)
 		if need.PerSecond > 0 {
-			l.holdUntil(now.Add(time.Duration(min(float64(time.Second)/need.PerSecond, float64(maxSpacing)))))
+			l.closeUntil(now.Add(time.Duration(min(float64(time.Second)/need.PerSecond, float64(maxSpacing)))))
 		}
 		if w.slots[need.Key] = nil; need.Slot > 0 {
 			w.slots[need.Key] = q.after(need.Slot, func() {
@@ -213,7 +213,7 @@ func (l *lane) count(w *waiter, by int) {
 	}
 }
 
-func (l *lane) holdUntil(t time.Time) {
+func (l *lane) closeUntil(t time.Time) {
 	if t.After(l.notBefore) {
 		l.notBefore = t
 	}

@@ -164,6 +164,6 @@ const (
 	// EvictionBlocked is a disruption budget's refusal.
 	EvictionBlocked = "blocked"
 	EvictionFailed  = "failed"
-	// EvictionObserved is what would have become of the wish of a policy that only observes.
+	// EvictionObserved is what would have become of the request of a policy that only observes.
 	EvictionObserved = "observed"
 )
