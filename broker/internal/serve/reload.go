@@ -82,8 +82,8 @@ func (b *broker) retry(ctx context.Context) {
 func (b *broker) read() (Source, error) {
 	f := &b.reloadState
 	f.files, f.unfinished, f.loadFailed = filewatch.Files{}, "", false
-	if b.Inputs.File != "" {
-		f.files.Add(b.Inputs.File)
+	if b.File != "" {
+		f.files.Add(b.File)
 	}
 	s, err := b.Inputs.read(f.files.Add)
 	if err != nil {
@@ -138,9 +138,9 @@ func (b *broker) reload(ctx context.Context, why trigger) {
 // staysUnchanged reports whether the config file is left alone for a while. If it
 // is not, the next poll sees the change.
 func (b *broker) staysUnchanged(ctx context.Context) bool {
-	before := filewatch.StampOf(b.Inputs.File)
+	before := filewatch.StampOf(b.File)
 	for range shortenedWait / filewatch.Interval {
-		if wait.Sleep(ctx, filewatch.Interval) != nil || b.reloadState.files.Changed() || filewatch.StampOf(b.Inputs.File) != before {
+		if wait.Sleep(ctx, filewatch.Interval) != nil || b.reloadState.files.Changed() || filewatch.StampOf(b.File) != before {
 			return false
 		}
 	}
@@ -249,7 +249,7 @@ func (b *broker) confirmNames(ctx context.Context) {
 			continue
 		}
 		rejected := config.Problems{{File: running.File, Message: fmt.Sprintf("%s: %s", instances[at].Address, instances[at].Reason)}}
-		if s, err := b.Inputs.fallback(b.dir, running.Source, rejected); err == nil {
+		if s, err := b.fallback(b.dir, running.Source, rejected); err == nil {
 			b.logProblems("THE CONFIG FILE IS BAD; falling back on "+string(s.Kind), rejected)
 			b.apply(b.load(ctx, s), rejected)
 		}

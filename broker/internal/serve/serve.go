@@ -138,11 +138,11 @@ func Run(ctx context.Context, o Options) error {
 // prepare learns what a broker needs even to wait: its stateDir and its HTTP
 // address. It fails early if there will be nothing to serve.
 func (b *broker) prepare() (httpEndpoint string, err error) {
-	s, err := b.Inputs.Read()
+	s, err := b.Read()
 	b.dir = statedir.At(config.StateDirOf(s.Text, b.Flags)) // also a bad file can name it
 	b.switches = bypass.New(b.dir)
 	if err != nil {
-		if s, err = b.Inputs.fallback(b.dir, s, err); err != nil {
+		if s, err = b.fallback(b.dir, s, err); err != nil {
 			return "", err
 		}
 	}

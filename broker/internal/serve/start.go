@@ -22,7 +22,7 @@ func (b *broker) start(ctx context.Context) error {
 			return nil
 		}
 	}
-	s, err := b.Inputs.fallback(b.dir, s, rejected)
+	s, err := b.fallback(b.dir, s, rejected)
 	if err != nil {
 		return err
 	}
@@ -79,8 +79,8 @@ func (b *broker) foresee(ctx context.Context) {
 		}
 		return nil
 	}
-	rejected := problems(b.Inputs.Read())
-	if rejected != nil && problems(b.Inputs.lastGood(b.dir)) == nil {
+	rejected := problems(b.Read())
+	if rejected != nil && problems(b.lastGood(b.dir)) == nil {
 		rejected = nil
 	}
 	b.mu.Lock()
@@ -94,7 +94,7 @@ func (b *broker) awaitsReplacement(p *modules.Policy) bool {
 	if _, pulled := p.Config.Reference(); !pulled {
 		return false
 	}
-	saved, err := b.Inputs.lastGood(b.dir)
+	saved, err := b.lastGood(b.dir)
 	replaced := func(old *config.Policy) bool { return old.Name == p.Config.Name && old.Wasm != p.Config.Wasm }
 	return err == nil && slices.ContainsFunc(Policies(saved.Config), replaced)
 }

@@ -39,7 +39,8 @@ const (
 	// FirstBackoff is the wait before the second restart in a row. The first does not wait.
 	FirstBackoff = 50 * time.Millisecond
 	// WasmMagic and GzipMagic begin files of those kinds.
-	WasmMagic, GzipMagic = "\x00asm", "\x1f\x8b"
+	WasmMagic = "\x00asm"
+	GzipMagic = "\x1f\x8b"
 )
 
 // Failures that both hosts report.
