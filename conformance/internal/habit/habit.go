@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/csiward/csiward/internal/slice"
 )
 
 // Habit is one way of working.
@@ -163,11 +165,7 @@ func Parse(list string) (Set, error) {
 
 // String returns the list that Parse reads.
 func (s Set) String() string {
-	names := make([]string, len(s))
-	for i, h := range s {
-		names[i] = string(h)
-	}
-	return strings.Join(names, ",")
+	return strings.Join(slice.Map(s, func(h Habit) string { return string(h) }), ",")
 }
 
 // Has reports whether the set holds or implies one of the habits.

@@ -4,9 +4,7 @@ package image
 import (
 	"bytes"
 	"crypto/sha256"
-	"encoding/hex"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 
@@ -27,16 +25,6 @@ func Blocks(path string) (map[int64]Sum, error) {
 		return nil
 	})
 	return sums, err
-}
-
-// Checksum returns a digest that changes with any byte of the image.
-func Checksum(path string) (string, error) {
-	hash := sha256.New()
-	err := walk(path, func(offset int64, block []byte) error {
-		_, err := fmt.Fprintf(hash, "%d:%s", offset, block)
-		return err
-	})
-	return hex.EncodeToString(hash.Sum(nil)), err
 }
 
 // Create makes an image of the given size with the blocks of source, or a blank one if source is empty.

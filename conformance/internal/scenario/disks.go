@@ -2,6 +2,7 @@ package scenario
 
 import (
 	"context"
+	"maps"
 	"os"
 	"slices"
 	"strings"
@@ -49,8 +50,8 @@ func (t *trial) reader(d disk, snapshot string, created csi.VolumeCapability_Acc
 	return caller.Pod{Name: "reader", Volume: volume}
 }
 
-func (t *trial) checksum(volume caller.Volume) string {
-	return must.Get(image.Checksum(t.rig.Backend.Image(volume.ID)))
+func (t *trial) checksums(volume caller.Volume) map[int64]image.Sum {
+	return must.Get(image.Blocks(t.rig.Backend.Image(volume.ID)))
 }
 
 func (t *trial) stagesWith(volume caller.Volume, flag string) calllog.Calls {
@@ -59,13 +60,13 @@ func (t *trial) stagesWith(volume caller.Volume, flag string) calllog.Calls {
 
 func mkfsOnSnapshot(t *trial, d disk, created csi.VolumeCapability_AccessMode_Mode) Outcome {
 	pod := t.reader(d, t.snapshot(d, false), created)
-	before := t.checksum(pod.Volume)
+	before := t.checksums(pod.Volume)
 	t.cue(cue.Cue{Fault: cue.MisreadBlank})
 	err := t.mount(pod)
 	formatted := slices.ContainsFunc(t.calls(stage).ForVolume(pod.Volume.ID), func(c calllog.Call) bool { return c.Formatted })
 	hasData := t.read(pod, "old") != ""
 	must.Do(t.kubelet.Delete(t.ctx, pod))
-	changed := t.checksum(pod.Volume) != before
+	changed := !maps.Equal(t.checksums(pod.Volume), before)
 	switch {
 	case formatted && err != nil:
 		return harm("mkfs runs; pod is stuck")
@@ -80,7 +81,7 @@ func mkfsOnSnapshot(t *trial, d disk, created csi.VolumeCapability_AccessMode_Mo
 
 func dirtyJournal(t *trial, d disk) Outcome {
 	pod := t.reader(d, t.snapshot(d, true), caller.ReadOnlyMany)
-	before := t.checksum(pod.Volume)
+	before := t.checksums(pod.Volume)
 	if err := t.mount(pod); err != nil {
 		must.Be(strings.Contains(err.Error(), "mounting /dev/loop"), "the stage failed, but not at its mount: %v", err)
 		return harm("mount fails; pod is stuck")
@@ -95,7 +96,7 @@ func dirtyJournal(t *trial, d disk) Outcome {
 	err := t.mount(pod)
 	must.Be(err != nil && strings.Contains(err.Error(), syscall.EROFS.Error()), "by default the stage got %v, not the mount's error", err)
 	must.Be(len(t.stagesWith(pod.Volume, d.skipJournal)) == skips, "%s was sent by default", d.skipJournal)
-	must.Be(t.checksum(pod.Volume) == before, "the image changed")
+	must.Be(maps.Equal(t.checksums(pod.Volume), before), "the image changed")
 	return cure("mounts with %s", d.skipJournal)
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/csiward/csiward/conformance/internal/cue"
 	"github.com/csiward/csiward/conformance/internal/harness"
 	"github.com/csiward/csiward/conformance/internal/must"
+	"github.com/csiward/csiward/internal/slice"
 )
 
 // These scripts play a driver that fails, is slow, is overloaded or crashes.
@@ -157,10 +158,10 @@ func oneActionPerMachine(t *trial) Outcome {
 	// No attach can finish yet, so a call for each node shows that the nodes run side by side.
 	t.wait("an attach for each node", func() bool {
 		calls := t.calls(attach)
-		return len(calls.ForNode(nodeA)) > 0 && len(calls.ForNode(nodeB)) > 0 && t.arrived(attach)+count(attaches, (*pending).done) >= len(attaches)
+		return len(calls.ForNode(nodeA)) > 0 && len(calls.ForNode(nodeB)) > 0 && t.arrived(attach)+len(slice.Filter(attaches, (*pending).done)) >= len(attaches)
 	})
 	t.cue(cue.Cue{Fault: cue.BusyNode, Method: attach})
-	if failed := count(attaches, (*pending).failed); failed > 0 {
+	if failed := len(slice.Filter(attaches, (*pending).failed)); failed > 0 {
 		return harm("%d of %d attaches fail", failed, len(attaches))
 	}
 	for _, node := range []string{nodeA, nodeB} {
@@ -191,7 +192,7 @@ func burstExhaustsMemory(t *trial) Outcome {
 	t.expectCode(t.withCallerDeadline(func(ctx context.Context) error { return t.kubelet.Mount(ctx, late) }), codes.DeadlineExceeded, "a queued publish")
 	t.wait("the broker to drop the expired publish", func() bool { return t.arrived(publish) == burst })
 	t.cue(memory)
-	failed, calls := count(mounts, (*pending).failed), t.calls(publish)
+	failed, calls := len(slice.Filter(mounts, (*pending).failed)), t.calls(publish)
 	must.Be(failed == 0 && calls.Peak() <= maxPublishes, "%d mounts failed; %d ran at once", failed, calls.Peak())
 	must.Be(len(calls.ForVolume(late.Volume.ID)) == 0, "an expired waiter was sent")
 	return cure("all %d mount, %d at a time", burst, calls.Peak())

@@ -22,6 +22,7 @@ import (
 	"github.com/csiward/csiward/conformance/internal/harness"
 	"github.com/csiward/csiward/conformance/internal/mounts"
 	"github.com/csiward/csiward/conformance/internal/must"
+	"github.com/csiward/csiward/internal/slice"
 	"github.com/csiward/csiward/internal/wait"
 )
 
@@ -141,8 +142,7 @@ func (t *trial) expectCode(err error, code codes.Code, what string) {
 
 // running returns the broker's unfinished calls of a method.
 func (t *trial) running(method string) []harness.Running {
-	running := must.Get(t.broker.Running(t.ctx))
-	return slices.DeleteFunc(running, func(r harness.Running) bool { return r.Method != method })
+	return slice.Filter(must.Get(t.broker.Running(t.ctx)), func(r harness.Running) bool { return r.Method == method })
 }
 
 // arrived counts the calls that are in the broker or, without one, that the driver has had.
@@ -192,15 +192,6 @@ func (p *pending) result() error {
 }
 
 func (p *pending) failed() bool { return p.result() != nil }
-
-func count(calls []*pending, is func(*pending) bool) (n int) {
-	for _, call := range calls {
-		if is(call) {
-			n++
-		}
-	}
-	return n
-}
 
 // unfinished counts the calls that are running at the broker or, without one, at the driver.
 func (t *trial) unfinished(method string) int {
