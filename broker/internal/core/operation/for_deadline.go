@@ -19,6 +19,8 @@ import (
 type outliving struct {
 	flight     *flight.Flight
 	callerGone <-chan struct{}
+	// unwatch ends all that may cancel the flight. The opposite call must be able to for as long as a repeat can join.
+	unwatch func()
 }
 
 // join waits for a flight with the same arguments, if there is one.
@@ -57,6 +59,7 @@ func (o *operation) endFlight(result wire.Result) (joined bool) {
 	if o.flight == nil {
 		return false
 	}
+	defer o.unwatch()
 	if !result.OK() {
 		// A call that joined has other secrets, so it could not scrub these from the text.
 		result = withMessage(result, result.Code(), o.scrub(result.Status.Message()))
@@ -66,10 +69,10 @@ func (o *operation) endFlight(result wire.Result) (joined bool) {
 
 // outliveCaller returns the context for the attempts. Under a schedule it lasts
 // until both the caller has gone and the schedule's time is up.
-func (o *operation) outliveCaller(caller context.Context) (context.Context, context.CancelFunc) {
+func (o *operation) outliveCaller(caller context.Context) context.Context {
 	// Waiting for the driver first keeps a call whose caller leaves meanwhile from being sent.
 	if o.outlive == 0 || o.awaitDriver(caller) != nil || caller.Err() != nil {
-		return caller, func() {}
+		return caller
 	}
 	limit := o.known.Began.Add(o.outlive)
 	ctx, stop := o.core.detach(caller)
@@ -98,14 +101,16 @@ func (o *operation) outliveCaller(caller context.Context) (context.Context, cont
 	}
 	if interrupt.Opposed(ctx) { // the opposite call is waiting already, so this one stays with its caller
 		flights.Withdraw(f)
-		return caller, end
+		end()
+		return caller
 	}
-	o.outliving = outliving{f, caller.Done()}
+	o.flight, o.callerGone = f, caller.Done()
 	unwatch := o.watchFlight(caller)
-	return ctx, func() {
+	o.unwatch = func() {
 		unwatch()
 		end()
 	}
+	return ctx
 }
 
 // watchFlight ends the flight early: with its caller's connection where G7 says

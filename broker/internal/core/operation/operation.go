@@ -125,8 +125,7 @@ func (o *operation) run(ctx context.Context) ending {
 	if result, found := o.keptListing(); found {
 		return ending{Result: result}
 	}
-	ctx, cancel := o.outliveCaller(ctx)
-	defer cancel()
+	ctx = o.outliveCaller(ctx)
 	if failed := o.repair(ctx); failed != nil {
 		return *failed
 	}

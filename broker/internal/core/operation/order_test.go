@@ -216,3 +216,16 @@ func TestRetryLimits(t *testing.T) {
 		r.wantSent(policy.ControllerPublishVolume)
 	})
 }
+
+func TestG2ARepeatJoinsNoCallThatItsOppositeHasFollowed(t *testing.T) {
+	test(t, "while that call's success is being stored", func(r *rig) {
+		r.use(r.builtin("deadline", ""))
+		r.script(cue{meanwhile: func() { r.disk.takes.Store(int64(500 * time.Millisecond)) }})
+		first := r.begin(publish(), codes.OK)
+		opposite, repeat := r.begin(unpublish(), codes.OK), r.begin(publish(), codes.OK)
+		first()
+		opposite()
+		repeat()
+		r.wantSent(published, unpublished, published)
+	})
+}

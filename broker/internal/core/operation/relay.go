@@ -33,7 +33,7 @@ func (c *Core) Unary(ctx context.Context, m *method.Method, body []byte) wire.Re
 		if decoded := call.Decode(m, body); decoded != nil {
 			return c.serve(ctx, setup.Setup, decoded, nil)
 		}
-	case setup.Chain.Asks(m) || m.Has("volume_id"):
+	case setup.Chain.Asks(m) || setup.Sticky && m.Has("volume_id"):
 		return c.relay(ctx, setup.Setup, m, body)
 	}
 	return c.forward(ctx, m, body)
@@ -94,7 +94,7 @@ func (r reporter) traceMatches(links []*chain.Link) {
 	}
 }
 
-// forward carries a call that is malformed, or that concerns no volume and no policy.
+// forward carries a call that is malformed, or that no policy asks about and any instance can take.
 func (c *Core) forward(ctx context.Context, m *method.Method, body []byte) (result wire.Result) {
 	traced, result := c.Observer.Begin(trace.Call{Method: m.Name}), panicked
 	defer func() { endUndecoded(traced, m, body, result) }()

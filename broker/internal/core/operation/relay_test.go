@@ -88,6 +88,7 @@ func TestARelayedCall(t *testing.T) {
 	})
 	test(t, "shows with its volume and pod while it hangs", func(r *rig) {
 		recorder := r.recording()
+		r.use(r.builtin("retry", ""))
 		r.script(cue{takes: 30 * time.Second})
 		wait := r.begin(volumeStats(), codes.OK)
 		if running := recorder.Running(); len(running) != 1 || running[0].Volume != volume || running[0].PodUID != "uid" {
@@ -100,6 +101,7 @@ func TestARelayedCall(t *testing.T) {
 	})
 	test(t, "is failing until it succeeds", func(r *rig) {
 		recorder := r.recording()
+		r.use(r.builtin("retry", ""))
 		r.script(cue{code: codes.Internal, text: "no disk"})
 		r.call(volumeStats(), codes.Internal)
 		if failing := recorder.Failing(); len(failing) != 1 || failing[0].Target != target || failing[0].Message != "no disk" {
@@ -107,6 +109,13 @@ func TestARelayedCall(t *testing.T) {
 		}
 		if r.call(volumeStats(), codes.OK); len(recorder.Failing()) != 0 {
 			r.Error("the OK has not ended the failure")
+		}
+	})
+	test(t, "raises no alarm if no policy asks about it", func(r *rig) {
+		recorder := r.recording()
+		r.script(cue{code: codes.Internal})
+		if r.call(volumeStats(), codes.Internal); len(recorder.Failing()) != 0 {
+			r.Errorf("failing: %+v", recorder.Failing())
 		}
 	})
 	test(t, "is retried, and its first attempt counts", func(r *rig) {

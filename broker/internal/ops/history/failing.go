@@ -54,7 +54,7 @@ type transition struct {
 func (v *volume) track(id string, e Entry, now time.Time) transition {
 	ok := e.Code == policy.Code_OK.String()
 	// Callers try a read to learn whether the driver has it.
-	if ok && len(v.failing) == 0 || e.Code == policy.Code_UNIMPLEMENTED.String() && !changes(e) {
+	if ok && len(v.failing) == 0 || e.Code == policy.Code_UNIMPLEMENTED.String() && !changes(e.Method) {
 		return transition{}
 	}
 	v.failing = slices.DeleteFunc(v.failing, func(f Failing) bool { return now.Sub(f.Last) > Lately })

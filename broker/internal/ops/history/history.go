@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/csiward/csiward/broker/internal/core/trace"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/internal/lru"
 	"github.com/csiward/csiward/plugins/policy"
@@ -43,9 +44,18 @@ func (h *history) keep(id string, v *volume) {
 	h.volumes.Put(id, v, len(id)+v.size())
 }
 
-func (h *history) isFailing(id string) bool {
+// endsTrouble reports whether the call's success may end a failure, or a row of errors that a policy has hidden.
+func (h *history) endsTrouble(id string, c trace.Call) bool {
 	v, known := h.volumes.Get(id)
-	return known && len(v.failing) > 0
+	if !known || len(v.failing) > 0 {
+		return known
+	}
+	for _, e := range slices.Backward(v.entries) {
+		if e.Method == c.Method && e.Location == locationOf(c) {
+			return !e.Routine()
+		}
+	}
+	return false
 }
 
 // amend adds a step to the latest call of the method that succeeded at the location.
@@ -95,19 +105,21 @@ func (v *volume) repeated(e Entry) int {
 		if earlier.repeats(e) {
 			return i
 		}
-		if earlier.Method == e.Method || changes(earlier) && changes(e) {
+		if earlier.Method == e.Method || changes(earlier.Method) && changes(e.Method) {
 			break
 		}
 	}
 	return -1
 }
 
-func changes(e Entry) bool {
-	m := method.Find(e.Method)
+func changes(name string) bool {
+	m := method.Find(name)
 	return m != nil && m.Changes()
 }
 
 func (v *volume) fail(f Failure) {
+	// A failed read, such as stats that the driver lacks, must not hide why a pod does not start or end.
+	v.firstErrors = slices.DeleteFunc(v.firstErrors, func(old Failure) bool { return old.Name() == f.Name() && !changes(old.Method) && changes(f.Method) })
 	if slices.ContainsFunc(v.firstErrors, func(old Failure) bool { return old.Name() == f.Name() }) {
 		return
 	}

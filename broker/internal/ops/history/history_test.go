@@ -179,3 +179,31 @@ func TestARelayedCallIsKeptOnlyIfItIsNews(t *testing.T) {
 		want("after a failure and two OKs", ok, failed, ok)
 	})
 }
+
+func TestARelayedSuccessEndsARowOfHiddenErrors(t *testing.T) {
+	var r Recorder
+	stats := forPod(policy.NodeGetVolumeStats, "a")
+	stats.Relayed = true
+	for range 3 {
+		hidden := r.Begin(stats)
+		hidden.Step(trace.Step{Kind: trace.Sent, Action: "attempt", Method: stats.Method, Code: policy.Code_INTERNAL})
+		hidden.Step(trace.Step{Kind: trace.Hid, Policy: "mine", Code: policy.Code_INTERNAL})
+		hidden.End(policy.Code_OK, "")
+		r.tell(stats, "")
+		r.tell(stats, "")
+	}
+	if calls := r.Explain("vol")[0].Calls; len(calls) != 6 || calls[4].Count != 1 || calls[5].Count != 1 {
+		t.Errorf("want each hidden error and the first OK after it, got %+v", calls)
+	}
+}
+
+func TestAFailedReadDoesNotHideTheFirstErrorOfAChange(t *testing.T) {
+	var r Recorder
+	r.tell(forPod(policy.NodeGetVolumeStats, "a"), "no stats")
+	r.tell(forPod(policy.NodeUnpublishVolume, "a"), "busy")
+	r.tell(forPod(policy.NodeGetVolumeStats, "a"), "no stats")
+	r.tell(forPod(policy.NodeUnpublishVolume, "a"), "still busy")
+	if first := r.Explain("vol")[0].FirstError; first.Message != "busy" {
+		t.Errorf("the first error is %+v", first)
+	}
+}

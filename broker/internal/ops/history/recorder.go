@@ -142,9 +142,9 @@ func (o *operation) record(code policy.Code, message string) transition {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.running.Remove(o.element)
-	// A relayed call that went well is no news, unless it may end a failure.
+	// A relayed call that went well is no news, unless it may end some trouble.
 	well := code == policy.Code_OK && o.failure == nil && took < slowRead
-	if o.subject == "" || o.call.Relayed && well && !r.history.isFailing(o.subject) {
+	if o.subject == "" || o.call.Relayed && well && !r.history.endsTrouble(o.subject, o.call) {
 		return transition{}
 	}
 	entry := Entry{
