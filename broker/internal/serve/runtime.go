@@ -32,14 +32,19 @@ const (
 	// about 15 MB, the room for garbage stays that size, down to leastGCPercent.
 	manyRecords    = 12_000
 	leastGCPercent = 15
+	// ballastBytes count as heap in use and are never touched. An idle broker's heap is so small that many
+	// callers would have it collected every few hundred calls, which takes a tenth of their CPU time.
+	ballastBytes = 4 << 20
 )
 
-// fitCollector trades CPU for memory while the journal is large. It leaves a
+// fitCollector trades memory for CPU while the heap is small, and the reverse while the journal is large. It leaves a
 // process alone that the broker does not own, or whose GOGC is set.
 func (b *broker) fitCollector(records int) {
 	percent := max(100*manyRecords/max(records, manyRecords), leastGCPercent)
 	if b.SetThreads && percent != b.gcPercent && os.Getenv("GOGC") == "" {
-		b.gcPercent = percent
+		if b.gcPercent = percent; b.ballast == nil {
+			b.ballast = make([]byte, ballastBytes)
+		}
 		debug.SetGCPercent(percent)
 	}
 }

@@ -73,6 +73,7 @@ type broker struct {
 	reloadState reloadState
 	manyThreads bool
 	gcPercent   int
+	ballast     []byte
 
 	mu      sync.Mutex
 	phase   report.Phase

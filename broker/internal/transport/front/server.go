@@ -21,7 +21,8 @@ const (
 	// kubelet makes a connection for every call, and most calls are small.
 	bufferSize = 4 << 10
 	// Workers keep their grown stacks. A call that finds none free gets a new goroutine.
-	workers = 64
+	// They take calls in rotation, so with many the collector would shrink each stack before its next call.
+	workers = 8
 )
 
 func newServer(config Config) *grpc.Server {
@@ -56,7 +57,9 @@ func newServer(config Config) *grpc.Server {
 
 func unary(config Config, m *method.Method, ss grpc.ServerStream) error {
 	if m.Changes() {
-		growStack(false)
+		growStack[[20 << 10]byte](false)
+	} else {
+		growStack[[6 << 10]byte](false)
 	}
 	var r request
 	defer r.release()
@@ -89,15 +92,15 @@ func recovering(log *slog.Logger, handle func(grpc.ServerStream) error) grpc.Str
 	}
 }
 
-// growStack gives the goroutine the stack that an operation needs, while it has few
+// growStack gives the goroutine the stack that a call needs, while it has few
 // frames to copy. Left alone, the stack doubles several times deep in the call, which
 // takes a tenth of the broker's CPU time with many callers.
 // The size of the frame is enough, so callers pass false and nothing is written to it.
 //
 //go:noinline
-func growStack(write bool) {
+func growStack[Frame any](write bool) {
 	if write {
-		var frame [20 << 10]byte
+		var frame Frame
 		runtime.KeepAlive(&frame)
 	}
 }
