@@ -38,8 +38,9 @@ const (
 	MaxAnswer = 1 << 20
 	// FirstBackoff is the wait before the second restart in a row. The first does not wait.
 	FirstBackoff = 50 * time.Millisecond
-	// WasmMagic and GzipMagic begin files of those kinds.
+	// WasmMagic begins a Wasm file.
 	WasmMagic = "\x00asm"
+	// GzipMagic begins a gzipped file.
 	GzipMagic = "\x1f\x8b"
 )
 
