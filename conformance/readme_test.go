@@ -139,7 +139,7 @@ func TestTheREADMECountsPoliciesAndProfiles(t *testing.T) {
 		fmt.Sprintf("[%d built-in policies]", len(policies.Names())),
 		fmt.Sprintf("[%d public drivers]", drivers),
 		fmt.Sprintf("Only %d of the %d profiles have met their real driver", ran, drivers),
-		fmt.Sprintf("the other %d from", drivers-ran),
+		fmt.Sprintf("wrote all %d from", drivers),
 	} {
 		if !strings.Contains(page, claim) {
 			t.Errorf("the README does not say %q", claim)
