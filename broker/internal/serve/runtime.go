@@ -42,7 +42,8 @@ const (
 func (b *broker) fitCollector(records int) {
 	percent := max(100*manyRecords/max(records, manyRecords), leastGCPercent)
 	if b.SetThreads && percent != b.gcPercent && os.Getenv("GOGC") == "" {
-		if b.gcPercent = percent; b.ballast == nil {
+		b.gcPercent = percent
+		if b.ballast == nil {
 			b.ballast = make([]byte, ballastBytes)
 		}
 		debug.SetGCPercent(percent)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/csi/method"
+	"github.com/csiward/csiward/internal/slice"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -102,7 +103,7 @@ func checkMatch(p Policy) []Problem {
 			problems = append(problems, Problem{Path: []string{"match", key.name}, Message: "can never match, since none of the policy's methods (" +
 				names(methods) + ") carries it; remove the key"})
 		}
-		together = slices.DeleteFunc(slices.Clone(together), func(m *method.Method) bool { return !key.carried(m) })
+		together = slice.Filter(together, key.carried)
 	}
 	if len(problems) == 0 && len(together) == 0 {
 		problems = append(problems, Problem{Path: []string{"match"}, Message: "can never match, since none of the policy's methods " +

@@ -46,9 +46,12 @@ func (r *registry[K, Call]) remove(key K, w *work[Call]) {
 	if w.at < 0 {
 		return
 	}
+	// The last of the list takes its place.
 	all, last := r.work[key], len(r.work[key])-1
-	all[last].at, all[w.at] = w.at, all[last]
-	if w.at, all[last], r.work[key] = -1, nil, all[:last]; last == 0 {
+	moved := all[last]
+	all[w.at], moved.at = moved, w.at
+	w.at = -1
+	if r.work[key] = slices.Delete(all, last, last+1); last == 0 {
 		delete(r.work, key)
 	}
 }
