@@ -56,17 +56,10 @@ func defaultAdopt() Adopt {
 // adoptKeys fills in the defaults too.
 func adoptKeys(a *Adopt) []key {
 	*a = defaultAdopt()
-	callers := listOf(processName())
-	callers.read = func(n *yamldoc.Node) ([]string, bool) {
-		if len(n.Items()) > maxCallers {
-			n.Problem("has over %d names; list only kubelet's", maxCallers)
-		}
-		return yamldoc.Each(n, processName().read), true
-	}
 	return []key{
 		declare("kubeletDir", &a.KubeletDir, kubeletDir(), "kubelet's --root-dir, which the broker must see at the same path. Default "+a.KubeletDir+"."),
 		declare("cgroup", &a.Cgroup, pathFrom("."), "A cgroup v2 that holds kubelet, as the broker sees it. Default "+a.Cgroup+"."),
-		declare("callers", &a.Callers, callers, "kubelet's process names, as in /proc/PID/comm. Default: "+strings.Join(a.Callers, ", ")+".").notEmpty(),
+		declare("callers", &a.Callers, boundedList(maxCallers, processName()), "kubelet's process names, as in /proc/PID/comm. Default: "+strings.Join(a.Callers, ", ")+".").notEmpty(),
 		declare("except", &a.Except, listOf(driverName()), "The names of drivers to leave alone; * stands for any text."),
 		declare("waitForDriver", &a.WaitForDriver, duration(), "How long a call waits for an adopted driver that is away. Default "+a.WaitForDriver.String()+"."),
 	}

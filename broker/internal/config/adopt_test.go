@@ -66,7 +66,7 @@ func TestEachMistakeUnderAdoptGivesOneProblem(t *testing.T) {
 		{keys, "{callers: []}", "adopt.callers: is empty"},
 		{keys, "{callers: [/usr/bin/kubelet]}", "is not a process's name"},
 		{keys, "{callers: [a-name-of-16-byte]}", "at most 15 bytes"},
-		{keys, "{callers: [" + strings.Repeat("k,", 33) + "]}", "has over 32 names"},
+		{keys, "{callers: [" + strings.Repeat("k,", 33) + "]}", "has 33 entries, and the limit is 32"},
 		{keys, "{policies: [retry]}", "move it into an entry of drivers"},
 		{"kubernetes: {events: true}", "cgroup: /sys/fs/cgroup", "move it under adopt"},
 		{"kubernetes: {events: true}", "stateDir: /var/lib/kubelet/plugins_registry/state", "set stateDir to another folder"},

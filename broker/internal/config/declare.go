@@ -105,6 +105,18 @@ func listOf[T any](item value[T]) value[[]T] {
 	return value[[]T]{listSchema(item.schema), func(n *yamldoc.Node) ([]T, bool) { return yamldoc.Each(n, item.read), true }}
 }
 
+// boundedList refuses a longer list before it reads any entry.
+func boundedList[T any](limit int, item value[T]) value[[]T] {
+	list := listOf(item)
+	return value[[]T]{list.schema, func(n *yamldoc.Node) ([]T, bool) {
+		if n.IsList() && len(n.Items()) > limit {
+			n.Problem("has %d entries, and the limit is %d; remove some", len(n.Items()), limit)
+			return nil, false
+		}
+		return list.read(n)
+	}}
+}
+
 // mapOf is a mapping whose keys are the user's own.
 func mapOf[T any](each value[T]) value[map[string]T] {
 	return value[map[string]T]{schema{Type: []string{"object"}, AdditionalProperties: &each.schema}, func(n *yamldoc.Node) (map[string]T, bool) {

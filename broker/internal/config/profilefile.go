@@ -55,7 +55,7 @@ func looksLikeConfig(root *yamldoc.Node) bool {
 }
 
 func (r profileReader) keys() []key {
-	drivers := declare("drivers", &r.Drivers, bounded(driverPattern()), "It lists the names that the driver gives in GetPluginInfo.").require().notEmpty()
+	drivers := declare("drivers", &r.Drivers, boundedList(maxProfileList, driverPattern()), "It lists the names that the driver gives in GetPluginInfo.").require().notEmpty()
 	if r.Name == profile.Generic {
 		drivers = key{name: "drivers", read: func(n *yamldoc.Node) {
 			if !n.IsEmpty() {
@@ -73,14 +73,14 @@ func (r profileReader) keys() []key {
 		declare("both", &r.Both, r.part(), ""),
 		declare("node", &r.Node, r.part("Node*"), ""),
 		declare("controller", &r.Controller, r.part("Controller*", "Create*", "Delete*", "List*"), ""),
-		declare("harms", &r.Harms, bounded(value[profile.Harm]{read: r.harm}), ""),
+		declare("harms", &r.Harms, boundedList(maxProfileList, value[profile.Harm]{read: r.harm}), ""),
 	}
 }
 
 func sourceKeys(s *profile.Source) []key {
 	return []key{
 		declare("repository", &s.Repository, sentence(), ""), declare("version", &s.Version, sentence(), ""),
-		declare("commit", &s.Commit, sentence(), ""), declare("files", &s.Files, bounded(sentence()), ""),
+		declare("commit", &s.Commit, sentence(), ""), declare("files", &s.Files, boundedList(maxProfileList, sentence()), ""),
 	}
 }
 
@@ -107,7 +107,7 @@ func (r profileReader) unknownKey(entry *yamldoc.Node, valid []string) {
 }
 
 func (r profileReader) part(methods ...string) value[[]profile.Policy] {
-	return bounded(value[profile.Policy]{read: func(n *yamldoc.Node) (profile.Policy, bool) {
+	return boundedList(maxProfileList, value[profile.Policy]{read: func(n *yamldoc.Node) (profile.Policy, bool) {
 		p, before := profile.Policy{Methods: methods}, r.doc.Count()
 		if n.IsScalar() {
 			p.Use, _ = builtin().read(n)
@@ -217,14 +217,4 @@ func sentence() value[string] {
 func driverPattern() value[string] {
 	bad := func(name string) bool { return name == "" || strings.Contains(name[1:], "*") }
 	return convert(except(driverName(), bad, "%s is not a driver name; write it as GetPluginInfo gives it, with a * only in place of its start"), strings.ToLower)
-}
-
-func bounded[T any](item value[T]) value[[]T] {
-	return value[[]T]{read: func(n *yamldoc.Node) ([]T, bool) {
-		if n.IsList() && len(n.Items()) > maxProfileList {
-			n.Problem("has %d entries, and the limit is %d; remove some", len(n.Items()), maxProfileList)
-			return nil, false
-		}
-		return listOf(item).read(n)
-	}}
 }
