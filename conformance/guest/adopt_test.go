@@ -22,8 +22,8 @@ import (
 	"github.com/csiward/csiward/conformance/internal/harnesstest"
 )
 
-// node has a driver that takes a leftover mount for finished work, and a broker with the default cgroup and callers.
-type node struct {
+// adopter is a node that has a driver that takes a leftover mount for finished work, and a broker with the default cgroup and callers.
+type adopter struct {
 	*harness.Rig
 	t       *testing.T
 	ctx     context.Context //nolint:containedctx // a node lives for one test
@@ -33,14 +33,14 @@ type node struct {
 	kubelet *caller.Kubelet
 }
 
-func newNode(t *testing.T) *node {
+func newAdopter(t *testing.T) *adopter {
 	t.Helper()
 	// kubelet is somewhere below the root, as under systemd.
 	group, err := cgroup.New(cgroup.Unified)
 	must(t, err)
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	t.Cleanup(cancel)
-	n := &node{Rig: suite.Rig(t), t: t, ctx: ctx}
+	n := &adopter{Rig: suite.Rig(t), t: t, ctx: ctx}
 	must(t, os.WriteFile(n.Backend.Content(), []byte("content"), 0o600))
 	endpoint := n.Endpoint(driver.Name)
 	n.driver, err = n.StartDriver(ctx, harness.DriverSpec{Socket: endpoint, Propagation: harness.Bidirectional, Flags: []string{"--habits", "trustMount"}})
@@ -63,7 +63,7 @@ func newNode(t *testing.T) *node {
 	return n
 }
 
-func (n *node) goesDirect() bool {
+func (n *adopter) goesDirect() bool {
 	n.t.Helper()
 	direct, err := n.dialer.GoesDirect(n.driver.Socket)
 	must(n.t, err)
@@ -71,7 +71,7 @@ func (n *node) goesDirect() bool {
 }
 
 // startPod has the first publish fail after its mount, and reports whether the pod starts with its data all the same.
-func (n *node) startPod(name string) (filled bool) {
+func (n *adopter) startPod(name string) (filled bool) {
 	n.t.Helper()
 	pod := caller.Pod{Name: name, Inline: true, Volume: caller.Volume{ID: name, Context: map[string]string{driver.FillKey: "true"}}}
 	must(n.t, n.driver.Cue(n.ctx, cue.Cue{Fault: cue.FailAfterMount, Method: "NodePublishVolume", Times: 1}))
@@ -83,7 +83,7 @@ func (n *node) startPod(name string) (filled bool) {
 	return err == nil
 }
 
-func (n *node) expectWords(text string, words ...string) {
+func (n *adopter) expectWords(text string, words ...string) {
 	n.t.Helper()
 	for _, word := range words {
 		if !strings.Contains(strings.Join(strings.Fields(text), " "), word) {
@@ -93,7 +93,7 @@ func (n *node) expectWords(text string, words ...string) {
 }
 
 func TestTheBrokerAdoptsOrSaysWhyItCannot(t *testing.T) {
-	n, hasHook := newNode(t), harnesstest.KernelRedirects(t)
+	n, hasHook := newAdopter(t), harnesstest.KernelRedirects(t)
 	reason, attached, said := "", 1, []string{"through the broker"}
 	if !hasHook {
 		reason, attached, said = "not-attached", 0, []string{"Linux 6.7 or later", "use the sidecar"}

@@ -3,8 +3,11 @@
 package guest
 
 import (
+	_ "embed"
 	"fmt"
 	"os"
+	"os/exec"
+	"strings"
 	"testing"
 
 	"github.com/csiward/csiward/conformance/internal/harnesstest"
@@ -25,4 +28,24 @@ func must(t *testing.T, err error) {
 	if err != nil {
 		t.Fatal(err)
 	}
+}
+
+//go:embed servers.sh
+var servers string
+
+// sh runs a bash script that may use the functions of servers.sh, with the arguments as $1 and on. It returns the output, and any failure ends the test.
+func sh(t *testing.T, script string, args ...string) string {
+	t.Helper()
+	// A server that the script leaves running would keep a pipe open.
+	file, err := os.CreateTemp("/run", "sh-") //nolint:usetesting // cleanups call this too
+	must(t, err)
+	defer file.Close()
+	cmd := exec.Command("bash", append([]string{"-ec", servers + script, "sh"}, args...)...) //nolint:noctx // the same
+	cmd.Stdout, cmd.Stderr = file, file
+	failure := cmd.Run()
+	output, err := os.ReadFile(file.Name())
+	if must(t, err); failure != nil {
+		t.Fatalf("%s %q: %v\n%s", script, args, failure, output)
+	}
+	return strings.TrimSpace(string(output))
 }

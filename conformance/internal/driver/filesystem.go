@@ -38,6 +38,7 @@ type filesystem struct {
 	fsType   string
 	share    string
 	device   string
+	source   string
 	flags    []string // as the caller gave them
 	readonly bool
 }
@@ -55,7 +56,7 @@ func (d *driver) newFilesystem(c *call, volume *backend.Volume, req mountRequest
 	fs := filesystem{
 		id: c.VolumeID, volume: volume, block: capability.GetBlock() != nil,
 		fsType: capability.GetMount().GetFsType(), share: req.GetVolumeContext()[ShareKey], flags: c.MountFlags,
-		device: req.GetPublishContext()[DeviceKey],
+		device: req.GetPublishContext()[DeviceKey], source: req.GetVolumeContext()[SourceKey],
 	}
 	if fs.share == "" && d.options.habits.UsesShare() && (fs.isTmpfs() || !d.options.habits.MountsOverlay()) {
 		fs.share = fs.id
@@ -86,6 +87,8 @@ func (d *driver) mountFilesystem(ctx context.Context, fs filesystem, path string
 		return err
 	}
 	switch {
+	case fs.source != "":
+		return mountSource(ctx, fs, path)
 	case fs.isTmpfs():
 		return mounts.Mount(fs.id, path, "tmpfs", fs.options("size=64k")...)
 	case fs.share != "":
@@ -94,6 +97,18 @@ func (d *driver) mountFilesystem(ctx context.Context, fs filesystem, path string
 		return d.mountImage(ctx, fs, path)
 	}
 	return status.Errorf(codes.InvalidArgument, "fs_type %q is not one of tmpfs, ext4 and xfs", fs.fsType)
+}
+
+// mountSource runs mount(8), whose helpers find the server. As in real drivers, it goes on when the caller has given up.
+func mountSource(ctx context.Context, fs filesystem, path string) error {
+	options := append([]string{"defaults"}, fs.flags...)
+	if fs.readonly {
+		options = append(options, "ro")
+	}
+	if err := run(context.WithoutCancel(ctx), "mount", "-t", fs.fsType, "-o", strings.Join(options, ","), "--", fs.source, path); err != nil {
+		return status.Error(codes.Internal, err.Error())
+	}
+	return nil
 }
 
 // grow gives a tmpfs the volume's size. It is a step of its own, as resizing is with a disk.

@@ -43,7 +43,7 @@ func (d *driver) checkRequest(req mountRequest) error {
 		return nil
 	}
 	for key := range req.GetVolumeContext() {
-		if !slices.Contains([]string{ShareKey, FillKey, PlainKey, EphemeralKey, "storage.kubernetes.io/csiProvisionerIdentity"}, key) {
+		if !slices.Contains([]string{ShareKey, SourceKey, FillKey, PlainKey, EphemeralKey, "storage.kubernetes.io/csiProvisionerIdentity"}, key) {
 			return status.Errorf(codes.InvalidArgument, "volume context key %q is not supported", key)
 		}
 	}

@@ -132,6 +132,8 @@ func (d *driver) afterMount(ctx context.Context, c *call, s steps, isNew bool) e
 const (
 	// ShareKey names a directory of the backend to bind, in place of a filesystem of the volume's own.
 	ShareKey = "share"
+	// SourceKey names a real share, such as HOST:/PATH, which is mounted with the fs_type and the mount flags.
+	SourceKey = "source"
 	// FillKey, when "true", makes each publish copy the backend's content and the pod's tokens into the volume.
 	FillKey = "fill"
 	// PlainKey, when "true", publishes a plain directory, with nothing mounted.

@@ -17,6 +17,8 @@ import (
 	"sync"
 	"testing"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/csiward/csiward/conformance/internal/harness"
 	"github.com/csiward/csiward/conformance/internal/namespace"
 )
@@ -150,13 +152,29 @@ func (s *Suite) DriverRig(tb testing.TB) *harness.Rig {
 	return s.rig(tb, "")
 }
 
+// LoneRig is Rig on a tmpfs of its own, whose processes see no mount of another such rig. Each needs a propagation.
+func (s *Suite) LoneRig(tb testing.TB) *harness.Rig {
+	tb.Helper()
+	dir := s.Dir(tb)
+	if err := unix.Mount("node", dir, "tmpfs", 0, ""); err != nil {
+		tb.Fatal(err)
+	}
+	tb.Cleanup(func() { _ = unix.Unmount(dir, unix.MNT_DETACH) }) // else it ends with the namespace
+	return newRig(tb, programs(tb, s.Csiward(tb)).Alone(dir), dir)
+}
+
 func (s *Suite) rig(tb testing.TB, csiward string) *harness.Rig {
+	tb.Helper()
+	return newRig(tb, programs(tb, csiward), s.Dir(tb))
+}
+
+func programs(tb testing.TB, csiward string) harness.Programs {
 	tb.Helper()
 	self, err := os.Executable()
 	if err != nil {
 		tb.Fatal(err)
 	}
-	return newRig(tb, harness.Programs{Csiward: csiward, Self: []string{self}}, s.Dir(tb))
+	return harness.Programs{Csiward: csiward, Self: []string{self}}
 }
 
 func newRig(tb testing.TB, programs harness.Programs, dir string) *harness.Rig {
