@@ -104,7 +104,8 @@ func (b *broker) startDriver(s setup, route *redirect.Route) *driver {
 
 func (d *driver) instanceConfig(s setup) instance.Config {
 	return instance.Config{
-		Name: s.Name, Addresses: s.Instances, Own: s.own, Adopted: s.Adopted, WaitForDriver: s.WaitForDriver,
+		Name: s.Name, Addresses: s.Instances, Own: s.own, WaitForDriver: s.WaitForDriver,
+		Adopted: s.Adopted, ForKubelet: s.Adopted || s.Register != nil,
 		OnCapabilitiesChange: d.closeConnections, OnDisconnect: d.broker.mounts.EndRests, Log: d.log,
 		SkippedCalls: d.broker.skippedCalls.Of(d.listen), OnSkippedCalls: d.saveSkippedCalls,
 	}

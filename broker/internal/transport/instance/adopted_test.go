@@ -17,7 +17,7 @@ func TestAnAdoptedDriversCallsGoToWhoeverHasItsPath(t *testing.T) {
 	r := newRig(t)
 	finish := make(chan struct{})
 	old := r.driver("a", handlers{policy.NodeUnpublishVolume: hang, policy.NodeStageVolume: after(finish, say("staged"))})
-	r.serve(Config{Adopted: true, Addresses: []string{old.path}})
+	r.serve(Config{Adopted: true, ForKubelet: true, Addresses: []string{old.path}})
 	if asked := old.count(policy.ControllerGetCapabilities) + old.count(policy.GroupControllerGetCapabilities); asked > 0 || !r.forward(policy.NodeGetInfo).OK() {
 		t.Fatalf("the driver got %d calls for a controller, or does not answer", asked)
 	}

@@ -40,9 +40,10 @@ type Config struct {
 	Addresses []string
 	// Own are the broker's own sockets, which are never instances.
 	Own []string
-	// Adopted has the Set treat the driver as kubelet would. It asks nothing of the
-	// controller's services, and leaves an instance once another has taken its path.
+	// Adopted has the Set leave an instance once another has taken its path, as kubelet would.
 	Adopted bool
+	// ForKubelet has the Set ask nothing of a controller's service until a caller has.
+	ForKubelet bool
 	// Zero means 30 seconds and 3 seconds.
 	WaitForDriver, Grace time.Duration
 	// OnCapabilitiesChange is called, on a goroutine of its own, once the

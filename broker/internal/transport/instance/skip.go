@@ -10,7 +10,8 @@ import (
 
 // Some drivers register a service that they have not set up, such as the
 // controller in a node's process, and crash on any call to it. No caller makes
-// such a call, so the broker must not make it twice, and not at all where its caller is only kubelet.
+// such a call, so the broker must not make it twice, and not at all where it serves kubelet
+// for a driver that was running before it, whose FUSE mounts a crash would end.
 
 // askCapabilities sends one of the broker's own capability calls, unless it has
 // crashed the driver before. A skipped call is still forwarded if a caller makes it.
@@ -30,7 +31,9 @@ func (s *Set) askCapabilities(c *connection, m *method.Method) wire.Result {
 
 // skips needs s.mu.
 func (s *Set) skips(name string) bool {
-	return slices.Contains(s.skippedCalls, name) || s.config.Adopted && (name == policy.ControllerGetCapabilities || name == policy.GroupControllerGetCapabilities)
+	_, answered := s.announced[method.Find(name)]
+	controller := name == policy.ControllerGetCapabilities || name == policy.GroupControllerGetCapabilities
+	return slices.Contains(s.skippedCalls, name) || s.config.ForKubelet && controller && !answered
 }
 
 // setSkipped records that the call crashed the instance, or that the driver has answered it after all.

@@ -49,6 +49,23 @@ func TestACallOfTheBrokersOwnCrashesADriverOnlyOnce(t *testing.T) {
 	}
 }
 
+func TestANodesDriverIsAskedForAControllerOnlyAfterACallerHas(t *testing.T) {
+	for _, name := range []string{policy.ControllerGetCapabilities, policy.GroupControllerGetCapabilities} {
+		t.Run(name, func(t *testing.T) {
+			r := newRig(t)
+			a := r.driver("a", handlers{name: say("")})
+			if r.serve(Config{ForKubelet: true}); a.count(name) != 0 {
+				t.Errorf("%s was sent though no caller wanted it", name)
+			}
+			wantBody(t, r.forward(name), "")
+			b := r.driver("b", handlers{name: say("")})
+			if r.awaitState(b, Serving); b.count(name) != 1 {
+				t.Errorf("after a caller's %s, the next instance was asked %d times", name, b.count(name))
+			}
+		})
+	}
+}
+
 func TestACallThatWasAnsweredBeforeIsNotBlamedForACrash(t *testing.T) {
 	r := newRig(t)
 	r.driver("a", nil)
