@@ -78,7 +78,7 @@ func confirmCases() []group {
 
 func listsCases() []group {
 	return []group{{use: "lists", cases: []row{
-		{"a listing", before(policy.ListVolumes), &policy.Decision{Schedule: &policy.Schedule{OutliveMs: 300_000, KeepReplyMs: 120_000, PageBytes: 3 << 20}}},
+		{"a listing", before(policy.ListVolumes), &policy.Decision{Schedule: &policy.Schedule{OutliveMs: 300_000, KeepReplyMs: 120_000, PageBytes: 4 << 20}}},
 		{"another call", before(attach), nothing()},
 	}}}
 }

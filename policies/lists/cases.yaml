@@ -4,7 +4,7 @@ cases:
   - name: lets a listing outlive its caller, and passes a small reply as it is
     answers: [{reply: {entries: [{volume: {volumeId: vol-1}}], nextToken: more}}]
     expect:
-      schedule: {outlive: 5m, keepReply: 2m, pageSize: 3Mi}
+      schedule: {outlive: 5m, keepReply: 2m, pageSize: 4Mi}
       reply: {entries: [{volume: {volumeId: vol-1}}], nextToken: more}
 
   - name: does the same for snapshots

@@ -23,7 +23,7 @@ func New() policy.Policy { return &lists{} }
 
 func (p *lists) Configure(s *policy.Setup) *policy.Manifest {
 	p.timeout = s.Duration("timeout", 5*time.Minute, "How long a listing may run at the driver, in all.")
-	p.pageSize = s.Size("pageSize", "3Mi", "A larger reply is handed out in pages of this size.")
+	p.pageSize = s.Size("pageSize", "4Mi", "A larger reply is handed out in pages of this size.")
 	if p.timeout < time.Millisecond {
 		s.Problem("timeout", "leaves the driver no time; write a duration longer than its slowest listing, such as 5m")
 	}

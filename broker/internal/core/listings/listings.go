@@ -109,6 +109,7 @@ func (s *Store) Next(token string, p Paging) (page []byte, found bool) {
 // bytes. The last page carries the reply's other fields, with the driver's own token.
 func cut(body []byte, id string, skip int, p Paging) (page []byte, last bool) {
 	var others []byte
+	room := p.Bytes - p.Bytes/64 // the rest is for the token
 	for seen, rest := 0, body; len(rest) > 0; {
 		number, _, size := protowire.ConsumeField(rest)
 		if size < 0 {
@@ -120,7 +121,7 @@ func cut(body []byte, id string, skip int, p Paging) (page []byte, last bool) {
 			others = append(others, field...)
 			continue
 		}
-		if taken := seen - skip; taken > 0 && (taken == p.Entries || p.Bytes > 0 && len(page)+size > p.Bytes) {
+		if taken := seen - skip; taken > 0 && (taken == p.Entries || p.Bytes > 0 && len(page)+size > room) {
 			page = protowire.AppendTag(page, tokenField, protowire.BytesType)
 			return protowire.AppendString(page, fmt.Sprintf("%s%s:%d", tokenPrefix, id, seen)), false
 		}

@@ -1,6 +1,7 @@
 package listings
 
 import (
+	"bytes"
 	"fmt"
 	"testing"
 	"time"
@@ -18,6 +19,19 @@ func TestTheOldestRepliesMakeRoom(t *testing.T) {
 				t.Errorf("%s: reply %d is kept: %t", name, i, found)
 			}
 		}
+	}
+}
+
+func TestOnlyAReplyOverTheLimitIsCutAndEachPageFitsWithItsToken(t *testing.T) {
+	const entry = "\x0a\x02id"
+	var s Store
+	limit := Paging{Bytes: 4 << 20, Keep: time.Hour}
+	fits := bytes.Repeat([]byte(entry), limit.Bytes/len(entry))
+	if page := s.First(fits, limit); len(page) != len(fits) || s.all.Len() > 0 {
+		t.Errorf("a reply that its caller can take was cut to %d bytes", len(page))
+	}
+	if page := s.First(append(fits, entry...), limit); len(page) > limit.Bytes || !bytes.Contains(page, []byte(tokenPrefix)) {
+		t.Errorf("the first page has %d bytes, or no token", len(page))
 	}
 }
 
