@@ -1,6 +1,7 @@
 package deploy_test
 
 import (
+	"strings"
 	"testing"
 
 	"github.com/csiward/csiward/deploy"
@@ -19,6 +20,30 @@ func TestACallerWithoutArgsIsGivenThem(t *testing.T) {
 		})
 	}
 	refused(t, fixture(t, "defaults.yaml", resizer, resizer+"          command: [sh, -c, /csi-resizer]\n"), deploy.Options{Strict: true}, "give it --csi-address")
+}
+
+func TestTheSidecarCanDialAControllerWhoseImageNamesItsUser(t *testing.T) {
+	const driver, attacher, resizer = "disk:3\n", "csi-attacher:4\n", "csi-resizer:2\n"
+	with := func(context string, images ...string) (pairs []string) {
+		for _, image := range images {
+			pairs = append(pairs, image, image+"          securityContext: "+context+"\n")
+		}
+		return pairs
+	}
+	for name, c := range map[string]struct {
+		manifest string
+		keeps    bool
+	}{
+		"no user is declared":        {fixture(t, "defaults.yaml"), true},
+		"the user is declared":       {fixture(t, "defaults.yaml", with("{runAsUser: 0}", driver)...), false},
+		"no caller could dial it so": {fixture(t, "defaults.yaml", with("{capabilities: {drop: [all]}}", attacher, resizer)...), false},
+		"a node":                     {fixture(t, "node.yaml"), false},
+	} {
+		out, _ := roundTrip(t, c.manifest, deploy.Options{Strict: true})
+		same(t, name+": it keeps a capability", c.keeps, !strings.Contains(out, "ALL"))
+		same(t, name+": it drops the others by name", c.keeps, strings.Contains(out, "NET_RAW"))
+		contains(t, out, "!DAC_OVERRIDE")
+	}
 }
 
 const proxyImage = "grpc-proxy:1\n"

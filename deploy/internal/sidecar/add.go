@@ -132,6 +132,11 @@ terminationMessagePolicy: FallbackToLogsOnError
 	node.Set("args", yamledit.From(args))
 	setIfAny(node.Items("volumeMounts")[0], "subPath", strings.TrimPrefix(path.Dir("/"+found.Socket.Path), "/"))
 	security := node.Get("securityContext")
+	// Root needs DAC_OVERRIDE to dial another user's socket. It is kept and not added, since an admission policy may refuse any addition.
+	if found.AnyUser {
+		security.Set("capabilities", yamledit.Literal(
+			"drop: [AUDIT_WRITE, CHOWN, FOWNER, FSETID, KILL, MKNOD, NET_BIND_SERVICE, NET_RAW, SETFCAP, SETGID, SETPCAP, SETUID, SYS_CHROOT]"))
+	}
 	// SELinux lets no confined container dial a privileged one's socket.
 	if found.Privileged {
 		security.Set("seLinuxOptions", yamledit.Literal("type: spc_t"))

@@ -140,6 +140,13 @@ func (c *container) has(name string) bool {
 	})
 }
 
+// overridesModes reports whether the container keeps DAC_OVERRIDE, which a runtime gives by default.
+func (c *container) overridesModes() bool {
+	return !slices.ContainsFunc(c.node.Items("securityContext", "capabilities", "drop"), func(name *yamledit.Node) bool {
+		return strings.EqualFold(name.Value, "ALL") || strings.EqualFold(name.Value, "DAC_OVERRIDE")
+	})
+}
+
 func (c *container) isPrivileged() bool { return IsTrue(c.node.Text("securityContext", "privileged")) }
 
 // image is the last part of the image's name, without tag or digest.

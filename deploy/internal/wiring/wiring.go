@@ -30,8 +30,10 @@ type Wiring struct {
 	// Privileged is set if that container is, or the one that mounts for it.
 	Privileged bool
 	// User is the driver's, and root where none is declared.
-	User   int64
-	Socket Location
+	User int64
+	// AnyUser is set for a controller that declares no user, if a caller may dial the socket of whichever user the driver's image has.
+	AnyUser bool
+	Socket  Location
 	// Front is the file name of the broker's socket, beside the driver's.
 	Front string
 	// Node is set if the pod registers with kubelet.
@@ -202,6 +204,8 @@ func (w *Wiring) addDriver(p *pod, driver *container) (err error) {
 	taken := false
 	for _, c := range p.containers {
 		c.node.Scalars(func(n *yamledit.Node) { taken = taken || strings.Contains(n.Value, w.Front) })
+		// A node's driver that declares no user is root, or it could not make its socket in kubelet's directory.
+		w.AnyUser = w.AnyUser || user == "" && !w.Node && c.isCaller() && c.overridesModes()
 		if c != driver && c.dials() && !c.isCaller() && !c.isProbe() {
 			w.Warnings = append(w.Warnings, fmt.Sprintf("container %q is no sidecar that csiward knows, and keeps its --csi-address; if it is a caller, point it at %q", c.name, w.Front))
 		}
