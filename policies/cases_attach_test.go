@@ -109,6 +109,9 @@ func attachmentsCases() []group {
 		return func(e *policy.Event) { e.Facts.Attachments.FirstListingMs = nowMs - ago.Milliseconds() }
 	}
 	twoDue := with(list, recorded(confirmed("v", "a", time.Hour), confirmed("w", "a", time.Hour)))
+	failed := func(volume string) *policy.Attachment {
+		return &policy.Attachment{VolumeId: volume, NodeId: "a", Attached: true, ConfirmedMs: nowMs - 2000, MountFailedMs: nowMs - 1000}
+	}
 	const midway = 11*time.Minute + 15*time.Second
 	return []group{{use: "attachments", cases: []row{
 		{"advertises", capabilities, adds(lists, listsNodes)},
@@ -133,6 +136,10 @@ func attachmentsCases() []group {
 		{"one a listing", twoDue, page(volume("v"), volume("w", "a"))},
 		{"and not always the same", with(twoDue, random(1)), page(volume("v", "a"), volume("w"))},
 		{"due sooner", with(list, recorded(confirmed("v", "a", 2*time.Second))), page(volume("v"))},
+		{"a waiting pod goes first", with(list, recorded(confirmed("v", "a", time.Hour), failed("w"))), page(volume("v", "a"), volume("w"))},
+	}}, {use: "attachments", settings: `"perListing": 2`, cases: []row{
+		{"waiting pods take what there is", with(list, recorded(failed("u"), failed("v"), failed("w"))), page(volume("u"), volume("v"), volume("w", "a"))},
+		{"but leave the others half", with(list, recorded(failed("u"), failed("v"), confirmed("w", "a", time.Hour))), page(volume("u"), volume("v", "a"), volume("w"))},
 	}}}
 }
 

@@ -2438,6 +2438,10 @@ type Attachment struct {
 	Deleting bool   `protobuf:"varint,6,opt,name=deleting,proto3" json:"deleting,omitempty"`
 	// The VolumeAttachment's status says that the volume is attached.
 	Attached bool `protobuf:"varint,7,opt,name=attached,proto3" json:"attached,omitempty"`
+	// When the broker heard that kubelet had failed to mount the volume on this node,
+	// or 0. Of a run of failures ever fewer count, and an attach that fails clears it.
+	// The broker listens only once a policy has been shown a listing.
+	MountFailedMs int64 `protobuf:"varint,8,opt,name=mount_failed_ms,json=mountFailedMs,proto3" json:"mountFailedMs,omitempty"`
 }
 
 func (x *Attachment) Reset() {
@@ -2493,6 +2497,13 @@ func (x *Attachment) GetAttached() bool {
 		return x.Attached
 	}
 	return false
+}
+
+func (x *Attachment) GetMountFailedMs() int64 {
+	if x != nil {
+		return x.MountFailedMs
+	}
+	return 0
 }
 
 // Reported is absent when the driver cannot report attachments, and for a
@@ -4240,6 +4251,7 @@ func (m *Attachment) CloneVT() *Attachment {
 	r.NodeName = m.NodeName
 	r.Deleting = m.Deleting
 	r.Attached = m.Attached
+	r.MountFailedMs = m.MountFailedMs
 	if len(m.unknownFields) > 0 {
 		r.unknownFields = slices.Clone(m.unknownFields)
 	}
@@ -6473,6 +6485,11 @@ func (m *Attachment) MarshalToSizedBufferVT(dAtA []byte) (int, error) {
 	if m.unknownFields != nil {
 		i = protobuf_go_lite.EncodeRawBytes(dAtA, i, m.unknownFields)
 	}
+	if m.MountFailedMs != 0 {
+		i = protobuf_go_lite.EncodeVarint(dAtA, i, uint64(m.MountFailedMs))
+		i--
+		dAtA[i] = 0x40
+	}
 	if m.Attached {
 		i = protobuf_go_lite.EncodeBool(dAtA, i, m.Attached)
 		i--
@@ -8119,6 +8136,7 @@ func (m *Attachment) SizeVT() (n int) {
 	n += protobuf_go_lite.SizeStringNonEmpty(1, m.NodeName)
 	n += protobuf_go_lite.SizeBoolNonZero(1, m.Deleting)
 	n += protobuf_go_lite.SizeBoolNonZero(1, m.Attached)
+	n += protobuf_go_lite.SizeVarintNonZero(1, m.MountFailedMs)
 	n += len(m.unknownFields)
 	return n
 }
@@ -11687,6 +11705,15 @@ func (m *Attachment) UnmarshalVT(dAtA []byte) error {
 				return err
 			}
 			m.Attached = bool(v)
+		case 8:
+			if wireType != 0 {
+				return fmt.Errorf("proto: wrong wireType = %d for field MountFailedMs", wireType)
+			}
+			m.MountFailedMs = 0
+			m.MountFailedMs, iNdEx, err = protobuf_go_lite.DecodeVarintInt64(dAtA, iNdEx)
+			if err != nil {
+				return err
+			}
 		default:
 			iNdEx = preIndex
 			skippy, err := protobuf_go_lite.Skip(dAtA[iNdEx:])

@@ -63,7 +63,7 @@ func (p *attachments) Decide(e *policy.Event) *policy.Decision {
 	case p.needsCluster && e.GetFacts().GetAttachments().GetJournalOnly() && listing:
 		return nil
 	case p.needsCluster && e.GetFacts().GetAttachments().GetJournalOnly():
-		return policy.Report("it does not act: the broker has no token, so a new pod would have every attach repeated at once; set kubernetes: {attachments: true}")
+		return policy.Report("it does not act: the broker has no token, so a new pod would have every attach repeated at once; inject adds one for a config that enforces this policy, or that sets kubernetes: {attachments: true}")
 	case listing:
 		return p.list(e)
 	}
@@ -107,18 +107,32 @@ func inUse(a *policy.Attachment) bool {
 	return a.GetConfirmedMs() != 0 || a.GetAttached() && !a.GetDeleting()
 }
 
-// choose returns the attachments to leave out of this page. It starts at a random
-// one of those that are due, so that some whose repeat keeps failing delay no others.
+// choose returns the attachments to leave out of this page. Those that a pod waits for go first, but
+// leave the others half, so that no flood of failed mounts stops the regular repeats.
 func (p *attachments) choose(e *policy.Event) (dueCount int, repeated []*policy.Attachment) {
 	page := e.GetFacts().GetAttachments()
-	due := slices.DeleteFunc(slices.Clone(page.GetEntries()), func(a *policy.Attachment) bool {
-		return !inUse(a) || e.GetNowMs() <= p.dueMs(a, page.GetFirstListingMs())
-	})
-	if len(due) == 0 {
+	var awaited, due []*policy.Attachment
+	for _, a := range page.GetEntries() {
+		switch {
+		case !inUse(a):
+		case a.GetMountFailedMs() > a.GetConfirmedMs():
+			awaited = append(awaited, a)
+		case e.GetNowMs() > p.dueMs(a, page.GetFirstListingMs()):
+			due = append(due, a)
+		}
+	}
+	if len(awaited)+len(due) == 0 {
 		return 0, nil
 	}
-	start := e.GetRandom() % uint64(len(due))
-	return len(due), slices.Concat(due[start:], due[:start])[:min(int64(len(due)), p.share(page))]
+	share := int(p.share(page))
+	repeated = some(awaited, share-min(len(due), share/2), e.GetRandom())
+	return len(awaited) + len(due), append(repeated, some(due, share-len(repeated), e.GetRandom())...)
+}
+
+// some starts at a random one, so that those whose repeat keeps failing delay no others.
+func some(all []*policy.Attachment, most int, random uint64) []*policy.Attachment {
+	start := random % uint64(max(len(all), 1))
+	return slices.Concat(all[start:], all[:start])[:min(len(all), most)]
 }
 
 // dueMs is when the attachment is next repeated. Each volume gets up to a quarter

@@ -21,6 +21,19 @@ cases:
           - {volume: {volumeId: vol-1}, status: {publishedNodeIds: [a]}}
           - {volume: {volumeId: vol-2}, status: {}}
 
+  - name: repeats at once an attach whose mount has failed since
+    call: ListVolumes
+    facts:
+      attachments:
+        - {volumeId: vol-1, nodeId: a, confirmed: 2m, mountFailed: 10s}
+        - {volumeId: vol-1, nodeId: b, confirmed: 2m}
+        - {volumeId: vol-2, nodeId: a, confirmed: 2m, mountFailed: 3m}
+    expect:
+      reply:
+        entries:
+          - {volume: {volumeId: vol-1}, status: {publishedNodeIds: [b]}}
+          - {volume: {volumeId: vol-2}, status: {publishedNodeIds: [a]}}
+
   - name: leaves a driver that can list alone
     call: ListVolumes
     driver: {controllerCapabilities: [PUBLISH_UNPUBLISH_VOLUME, LIST_VOLUMES, LIST_VOLUMES_PUBLISHED_NODES]}

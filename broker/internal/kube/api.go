@@ -68,6 +68,7 @@ var (
 	persistentVolumes = resource{"", "persistentvolumes", "list, watch"}
 	volumeAttachments = resource{"storage.k8s.io", "volumeattachments", "list, watch"}
 	coreEvents        = resource{"", "events", "create, patch"}
+	watchedEvents     = resource{"", "events", "list, watch"}
 	corePods          = resource{"", "pods", "list, watch"}
 	podEvictions      = resource{"", "pods/eviction", "create"}
 	claims            = resource{"", "persistentvolumeclaims", "get"}

@@ -32,6 +32,9 @@ type attachment struct {
 	attached   bool
 	// deletingSince is when the broker first saw it being deleted, by its own clock.
 	deletingSince time.Time
+	// attachFailed is the time of the attacher's latest error. Only a change of it matters.
+	attachFailed string
+	failedMounts *failedMounts
 }
 
 func (a attachment) deleting() bool { return !a.deletingSince.IsZero() }
@@ -53,7 +56,7 @@ func attachmentsOf(driver string) kind[attachment] {
 		meta, source := va.Metadata, va.Spec.Source
 		a := &attachment{
 			uid: meta.UID, pv: source.PersistentVolumeName, volumeID: source.InlineVolumeSpec.CSI.VolumeHandle,
-			nodeName: va.Spec.NodeName, nodeID: meta.Annotations.NodeID, attached: va.Status.Attached,
+			nodeName: va.Spec.NodeName, nodeID: meta.Annotations.NodeID, attached: va.Status.Attached, attachFailed: va.Status.AttachError.Time,
 		}
 		if meta.DeletionTimestamp != nil {
 			if !slices.ContainsFunc(meta.Finalizers, func(f string) bool { return strings.HasPrefix(f, finalizerPrefix) }) {
@@ -74,6 +77,10 @@ func inherit(earlier, later *attachment) {
 	later.earlierIDs = others[:min(len(others), maxEarlierIDs)]
 	if earlier.deleting() && later.deleting() {
 		later.deletingSince = earlier.deletingSince
+	}
+	if later.failedMounts = earlier.failedMounts; later.failedMounts != nil && later.attachFailed != "" && later.attachFailed != earlier.attachFailed {
+		later.failedMounts = new(*earlier.failedMounts)
+		later.failedMounts.refused = true
 	}
 }
 
@@ -115,7 +122,9 @@ func (p parts) entries(keep func(*attachment) bool) (entries []*policy.Attachmen
 	}
 	for _, a := range all {
 		for _, id := range a.nodeIDs() {
-			entries = append(entries, &policy.Attachment{VolumeId: a.volumeID, NodeId: id, NodeName: a.nodeName, Deleting: a.deleting(), Attached: a.attached})
+			entries = append(entries, &policy.Attachment{
+				VolumeId: a.volumeID, NodeId: id, NodeName: a.nodeName, Deleting: a.deleting(), Attached: a.attached, MountFailedMs: a.failedMounts.countedMs(),
+			})
 		}
 	}
 	slices.SortFunc(entries, func(a, b *policy.Attachment) int {
@@ -141,7 +150,7 @@ func (c *Cluster) HasToken() bool {
 }
 
 // Listing returns all that Attachments does for each volume, or else why it cannot. The first call
-// starts the copy, whatever the options say, so only the broker of the attacher that leads has one.
+// starts the copy and the watch for failed mounts, whatever the options say, so only the broker of the attacher that leads has them.
 func (c *Cluster) Listing() (entries []*policy.Attachment, unread string) {
 	c.mu.Lock()
 	c.listed = !c.closed

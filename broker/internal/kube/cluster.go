@@ -13,6 +13,7 @@ import (
 
 	"github.com/csiward/csiward/broker/internal/config"
 	"github.com/csiward/csiward/broker/internal/view"
+	"github.com/csiward/csiward/internal/page"
 	"github.com/csiward/csiward/internal/wait"
 )
 
@@ -69,6 +70,7 @@ type parts struct {
 	podUse      podUse
 	volumes     *mirror[volume]
 	attachments *mirror[attachment]
+	warnings    *mirror[struct{}]
 	events      *outbox
 	// wantsClaims is set once an Event has had to look for its claim. Until then
 	// events alone reads no PersistentVolumes.
@@ -154,6 +156,13 @@ func (c *Cluster) reconcile() {
 		c.listing.Store(nil)
 	}
 	switch {
+	case c.listed && c.warnings == nil:
+		c.warnings = startMirror(&c.background, c.mountWarnings(), true)
+	case !c.listed && c.warnings != nil:
+		c.warnings.stop()
+		c.warnings = nil
+	}
+	switch {
 	case c.options.Events && c.events == nil:
 		c.events = &outbox{cluster: c, wake: wait.NewSignal(), series: map[eventKey]*series{}}
 		c.events.stop = c.start(coreEvents, c.events.run)
@@ -192,7 +201,8 @@ func (c *Cluster) Status() []view.KubeOption {
 		all = append(all, view.KubeOption{Option: "volumes", Problem: p.volumes.problem()})
 	}
 	if p.attachments != nil {
-		all = append(all, view.KubeOption{Option: "attachments", Problem: cmp.Or(p.attachments.problem(), p.volumes.problem())})
+		slow := page.Prefixed("failed mounts go unseen, so a repair waits for the regular repeat: ", c.health.problem(watchedEvents))
+		all = append(all, view.KubeOption{Option: "attachments", Problem: cmp.Or(p.attachments.problem(), p.volumes.problem(), slow)})
 	}
 	if name, problem := c.notes.state(); name != "" {
 		all = append(all, view.KubeOption{Option: "notes", Problem: problem})

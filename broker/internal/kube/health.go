@@ -46,6 +46,8 @@ func (h *health) failed(ctx context.Context, r resource, optional bool, err erro
 	case h.problems[r].forbidden:
 	case optional && r == corePods:
 		h.log.Info("this node's pods cannot be watched, so their names may be missing without podInfoOnMount; this rule would give them", "rule", r.rule())
+	case r == watchedEvents:
+		h.log.Warn("Events cannot be watched, so a pod whose attachment is lost waits for the regular repeat; add this rule to a ClusterRole of this pod's service account", "rule", r.rule())
 	case optional:
 		h.log.Info("PersistentVolumes are not readable, so an Event that has no pod goes on the node; this rule would put it on the claim", "rule", r.rule())
 	default:

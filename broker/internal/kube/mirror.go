@@ -35,7 +35,7 @@ var versions atomic.Uint64
 // kind says how to read one resource into T.
 type kind[T any] struct {
 	resource resource
-	// selector, if set, has the API server pick the objects by a field, from its cache.
+	// selector, if set, has the API server pick the objects by their fields.
 	selector string
 	// read returns an object's name, and nil if it is not this driver's.
 	read func(json.RawMessage) (name string, kept *T, err error)
@@ -43,6 +43,8 @@ type kind[T any] struct {
 	inherit func(earlier, later *T)
 	// key, if set, is what the objects are looked up by.
 	key func(*T) string
+	// hear, if set, takes the place of read and of a copy. It gets each object that is written from now on.
+	hear func(json.RawMessage)
 }
 
 // mirror is a copy of one driver's objects of a kind. It is not client-go's
@@ -192,6 +194,18 @@ func (m *mirror[T]) put(name string, object *T) {
 	}
 }
 
+// amend replaces the objects that match with changed copies. It is for a kind without a key.
+func (m *mirror[T]) amend(matches func(*T) bool, change func(*T)) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for name, object := range m.objects {
+		if matches(object) {
+			m.objects[name], m.version = new(*object), versions.Add(1)
+			change(m.objects[name])
+		}
+	}
+}
+
 func (m *mirror[T]) add(name string, earlier, object *T) {
 	if earlier != nil && m.inherit != nil {
 		m.inherit(earlier, object)
@@ -250,16 +264,24 @@ const (
 // follow lists, and then watches until that fails.
 func (m *mirror[T]) follow(ctx context.Context) error {
 	admitted := func(request func() error) error { return m.untilAdmitted(ctx, request) }
-	objects, version, err := m.list(ctx, "", func(*T) bool { return true }, admitted)
-	if err != nil {
-		return err
+	var version string
+	if m.hear == nil {
+		objects, listed, err := m.list(ctx, "", func(*T) bool { return true }, admitted)
+		if err != nil {
+			return err
+		}
+		m.replace(objects)
+		version = listed
 	}
-	m.replace(objects)
 	for {
 		var began time.Time
 		if err := admitted(func() (err error) {
-			began = time.Now()
-			version, err = m.watch(ctx, version)
+			if began = time.Now(); m.hear != nil {
+				version, err = m.present(ctx)
+			}
+			if err == nil {
+				version, err = m.watch(ctx, version)
+			}
 			return err
 		}); err != nil {
 			return err
@@ -268,6 +290,13 @@ func (m *mirror[T]) follow(ctx context.Context) error {
 			return fmt.Errorf("the watch of %s was closed at once", m.resource)
 		}
 	}
+}
+
+// present returns the resource version of this moment. The API server has no cache of Events, so a list with a
+// selector would read them all from etcd, and a watch that resumed would read again all since its last match.
+func (m *mirror[T]) present(ctx context.Context) (version string, err error) {
+	listed, err := m.api.list(ctx, m.resource, map[string]string{"limit": "1"}, func(json.RawMessage) error { return nil })
+	return listed.ResourceVersion, err
 }
 
 // list returns the wanted objects among all, or among those with this name. The request for each page goes through try.
@@ -343,6 +372,12 @@ func (m *mirror[T]) apply(c metav1.WatchEvent) (version string, err error) {
 	}
 	if err := json.Unmarshal(c.Object.Raw, &object); err != nil || c.Type == string(watch.Bookmark) {
 		return object.Metadata.ResourceVersion, err
+	}
+	if m.hear != nil {
+		if c.Type != string(watch.Deleted) {
+			m.hear(c.Object.Raw)
+		}
+		return object.Metadata.ResourceVersion, nil
 	}
 	name, kept, err := m.read(c.Object.Raw)
 	if err != nil {

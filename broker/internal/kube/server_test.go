@@ -19,9 +19,10 @@ import (
 )
 
 const (
-	pvs      = "/api/v1/persistentvolumes"
-	podsPath = "/api/v1/pods"
-	vas      = "/apis/storage.k8s.io/v1/volumeattachments"
+	pvs        = "/api/v1/persistentvolumes"
+	podsPath   = "/api/v1/pods"
+	eventsPath = "/api/v1/events"
+	vas        = "/apis/storage.k8s.io/v1/volumeattachments"
 )
 
 // server stands in for the API server. It speaks in Kubernetes' own types, which
@@ -54,7 +55,7 @@ type change struct {
 
 func newServer() *server {
 	return &server{
-		objects: map[string]map[string]json.RawMessage{pvs: {}, vas: {}, podsPath: {}}, news: make(chan struct{}),
+		objects: map[string]map[string]json.RawMessage{pvs: {}, vas: {}, podsPath: {}, eventsPath: {}}, news: make(chan struct{}),
 		notes: notesServer{name: notesName, object: &corev1.ConfigMap{}},
 	}
 }
@@ -75,6 +76,8 @@ func (s *server) record(kind string, o metav1.Object) {
 			path = vas
 		case *corev1.Pod:
 			path = podsPath
+		case *corev1.Event:
+			path = eventsPath
 		}
 		o.SetResourceVersion(strconv.Itoa(len(s.changes) + 1))
 		text, _ := json.Marshal(o)

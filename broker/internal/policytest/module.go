@@ -84,6 +84,11 @@ func (s *caseRun) onCaseClock(e *policy.Event) *policy.Event {
 	}
 	for _, a := range e.GetFacts().GetAttachments().GetEntries() {
 		move(&a.ConfirmedMs)
+		for _, stated := range s.Facts.Attachments {
+			if failed := stated.MountFailed; failed != nil && !failed.Never && stated.VolumeID == a.VolumeId && stated.NodeID == a.NodeId {
+				a.MountFailedMs = s.start.Add(-failed.Ago).UnixMilli()
+			}
+		}
 	}
 	return e
 }

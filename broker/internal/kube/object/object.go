@@ -175,7 +175,7 @@ type Attachment struct {
 	}
 	Status struct {
 		Attached                 bool
-		AttachError, DetachError struct{ Message string }
+		AttachError, DetachError struct{ Message, Time string }
 	}
 }
 
@@ -187,6 +187,8 @@ type NodeDrivers struct {
 
 // Event is an Event of the core API.
 type Event struct {
+	Metadata                 Metadata
+	Source                   struct{ Host string }
 	Reason, Message          string
 	ReportingComponent       string
 	Count                    int

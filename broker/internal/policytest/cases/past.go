@@ -125,7 +125,7 @@ func (c *Case) oldRecords() form[OldRecords] {
 // Attachment is a recorded one.
 type Attachment struct {
 	VolumeID, NodeID, AttachedAs string
-	Confirmed                    *Age
+	Confirmed, MountFailed       *Age
 }
 
 // attachment reads a node's ID alone too.
@@ -137,7 +137,7 @@ func (c *Case) attachment() form[Attachment] {
 	whole := object(usual, func(a *Attachment) []key {
 		return []key{
 			declare("volumeId", &a.VolumeID, text), declare("nodeId", &a.NodeID, text),
-			declare("attachedAs", &a.AttachedAs, text), declare("confirmed", &a.Confirmed, age),
+			declare("attachedAs", &a.AttachedAs, text), declare("confirmed", &a.Confirmed, age), declare("mountFailed", &a.MountFailed, age),
 		}
 	}).onOneLine()
 	return form[Attachment]{func(n *yamldoc.Node) (a Attachment, ok bool) {

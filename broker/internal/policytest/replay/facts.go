@@ -149,6 +149,9 @@ func attachments(c tape.Call, r *policy.Request, shown []*policy.Attachment) (al
 	for _, a := range shown {
 		confirmed := &cases.Age{Ago: c.Began.Sub(time.UnixMilli(a.ConfirmedMs)), Never: a.ConfirmedMs == 0}
 		all = append(all, cases.Attachment{NodeID: a.NodeId, AttachedAs: a.AttachedAs, Confirmed: confirmed})
+		if a.MountFailedMs != 0 {
+			all[len(all)-1].MountFailed = &cases.Age{Ago: c.Began.Sub(time.UnixMilli(a.MountFailedMs))}
+		}
 	}
 	return all
 }
