@@ -35,6 +35,15 @@ type Outline struct {
 
 	// ownProfiles has the shipped ones too, and named those that the config asks for by name.
 	ownProfiles, named profile.Set
+	// listing are the shipped profiles that the driver may get, and under which a policy enforces that lists attachments.
+	listing profile.Set
+}
+
+// MayList reports whether a shipped profile lists attachments for a driver with one of these names. With none, it may have any.
+func (o Outline) MayList(names []string) bool {
+	return slices.ContainsFunc(o.listing, func(p *profile.Profile) bool {
+		return len(names) == 0 || slices.Contains(o.named, p) || slices.ContainsFunc(names, func(name string) bool { return o.listing.Of(name) == p })
+	})
 }
 
 // UsesFUSE says what the profiles know of a driver that has one of these names.
@@ -118,6 +127,9 @@ func LoadOutline(ctx context.Context, c Config) (Outline, error) {
 			}
 		}
 		o.Drivers, o.ownProfiles = append(o.Drivers, outlineOf(ctx, d)), d.WithOwn
+		o.listing = append(o.listing, slice.Filter(d.Candidates(), func(p *profile.Profile) bool {
+			return p.File == "" && needsUnder(ctx, d, p, Needs{}, config.Enforce).Lists
+		})...)
 		if d.Profile != nil {
 			o.named = append(o.named, d.Profiles().Named(d.Profile.Name))
 		}
@@ -179,21 +191,26 @@ func outlineOf(ctx context.Context, d *modules.Driver) DriverOutline {
 	return o
 }
 
-// ownProfilesNeeds are those of the built-ins under each own profile that the driver may get, replacements
-// included. A shipped profile has none: it must work in a pod that gives it nothing.
+// ownProfilesNeeds are those of each own profile that the driver may get. A shipped
+// profile must work in a pod that gives it nothing, and gets only what [Outline.MayList] asks for.
 func ownProfilesNeeds(ctx context.Context, d *modules.Driver) (n Needs) {
 	for _, candidate := range d.Candidates() {
-		if candidate.File == "" {
-			continue
+		if candidate.File != "" {
+			n = needsUnder(ctx, d, candidate, n, config.Enforce, config.Observe)
 		}
-		chosen, entry := *d, *d.Profile
-		chosen.Profile, entry.Name = &entry, candidate.Name
-		resolved := chosen.Resolve(ctx, d.Name, "")
-		for _, running := range resolved.Chain() {
-			i := slices.IndexFunc(resolved.Loaded, func(p *modules.Policy) bool { return p.Config.Name == running.Name })
-			if c := resolved.Loaded[i].Config; c.Use != "" {
-				n.add(c, running)
-			}
+	}
+	return n
+}
+
+// needsUnder adds to n the needs of the built-ins that have one of the modes under a profile, replacements included.
+func needsUnder(ctx context.Context, d *modules.Driver, under *profile.Profile, n Needs, modes ...config.Mode) Needs {
+	chosen, entry := *d, *d.Profile
+	chosen.Profile, entry.Name = &entry, under.Name
+	resolved := chosen.Resolve(ctx, d.Name, "")
+	for _, running := range resolved.Chain() {
+		i := slices.IndexFunc(resolved.Loaded, func(p *modules.Policy) bool { return p.Config.Name == running.Name })
+		if c := resolved.Loaded[i].Config; c.Use != "" && slices.Contains(modes, c.Mode) {
+			n.add(c, running)
 		}
 	}
 	return n

@@ -27,6 +27,8 @@ func (r *run) configure(ctx context.Context, w *sidecar.Workload, at listItem, c
 		return fmt.Errorf("the config takes %s from the image, and csiward's own has no modules; give yours to --image", config.InImage[0])
 	}
 	namespace := cmp.Or(w.Namespace(), r.Namespace, r.accountNamespace(w.ServiceAccount()))
+	given := config
+	config = r.withListing(w, *config, namespace)
 	if config.Access.Any() && namespace == "" {
 		return errors.New("it names no namespace, which the RBAC for the config's kubernetes options needs; give --namespace")
 	}
@@ -68,7 +70,7 @@ func (r *run) configure(ctx context.Context, w *sidecar.Workload, at listItem, c
 		r.note("  %s", deleteRBAC)
 	}
 	r.checkPodInfo(w, config)
-	return r.size(w, config)
+	return r.size(w, given)
 }
 
 // size fits the sidecar's resources to a config. One that an earlier release injected

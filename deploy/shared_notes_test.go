@@ -31,7 +31,7 @@ func TestAControllersNotesGetAConfigMap(t *testing.T) {
 	const command = "rolebinding/" + notesName + " role/" + notesName + " configmap/" + notesName + " --namespace storage"
 	_, notes := inject(t, out, deploy.Options{Remove: true})
 	contains(t, notes, command)
-	without, notes := inject(t, out, deploy.Options{ControllerConfig: config(t, "policies: [{profile: auto}]")})
+	without, notes := inject(t, out, deploy.Options{ControllerConfig: config(t, "policies: [{profile: auto, mode: observe}]")})
 	contains(t, notes, command)
 	contains(t, without, "!.notes", "!serviceAccountToken")
 

@@ -22,7 +22,7 @@ type Bundle struct {
 	// Parts are further ConfigMaps, for modules that do not fit in one.
 	Parts  []Files
 	Access Access
-	// Lists is set if a policy lists attachments. It needs a token, and no right that the attacher lacks.
+	// Lists is set if a policy lists attachments. It needs a token, and beyond the attacher's rights only Access.FailedMounts.
 	Lists bool
 	// Notes is set if a policy that the config names itself keeps notes about controller calls.
 	Notes bool
@@ -42,7 +42,7 @@ type Bundle struct {
 }
 
 // Access is what the broker uses the API server for.
-type Access struct{ Events, Volumes, Attachments, Pods, Evictions bool }
+type Access struct{ Events, Volumes, Attachments, Pods, Evictions, FailedMounts bool }
 
 // Any reports whether the broker uses the API server.
 func (a Access) Any() bool { return a != Access{} }
@@ -54,6 +54,9 @@ func Default() *Bundle {
 
 // UsesFUSE says what the profiles, the config's own too, know of a driver that has one of these names.
 func (b *Bundle) UsesFUSE(names []string) (fuse, known bool) { return b.outline.UsesFUSE(names) }
+
+// MayList is [broker.Outline.MayList].
+func (b *Bundle) MayList(names []string) bool { return b.outline.MayList(names) }
 
 // placeholderFlags gives each flag a value that no file has, which shows what the file sets itself.
 func placeholderFlags(file string, seesMounts bool) broker.Config {

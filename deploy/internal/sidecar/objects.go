@@ -21,7 +21,7 @@ const (
 // Configure returns the ConfigMaps and the RBAC for a config, and gives the
 // sidecar a token if it needs one. Only a ClusterRole needs the namespace.
 func (w *Workload) Configure(b *bundle.Bundle, namespace string) []*yamledit.Node {
-	needed := b.Access.Any() || w.SharesNotes(b) || b.Lists && w.servesController()
+	needed := b.Access.Any() || w.SharesNotes(b) || b.Lists
 	switch v := w.spec.Get("volumes").Named(tokenVolume); {
 	case v == nil || needed == (v.Get("projected") != nil):
 	case needed:
@@ -71,6 +71,12 @@ func (w *Workload) grant(kind string, metadata *yamledit.Node, rules, accountNam
 // servesController reports whether the pod gets controller calls. A node's pod does if it has callers besides the registrar.
 func (w *Workload) servesController() bool { return !w.IsNode() || len(w.record.Callers) > 1 }
 
+// Lists reports whether the broker may answer an attacher's listings. csiDrivers are those of the input.
+func (w *Workload) Lists(b *bundle.Bundle, csiDrivers []*yamledit.Node) bool {
+	attaches := slices.ContainsFunc(w.neighbours(), func(c *yamledit.Node) bool { return strings.Contains(c.Text("name")+" "+c.Text("image"), "attacher") })
+	return b.Lists && w.servesController() || attaches && b.MayList(slice.Map(csiDrivers, func(d *yamledit.Node) string { return d.Text("metadata", "name") }))
+}
+
 func allow(group, resource, verbs string) string {
 	return fmt.Sprintf("- {apiGroups: [%q], resources: [%s], verbs: [%s]}\n", group, resource, verbs)
 }
@@ -83,6 +89,9 @@ func (w *Workload) ReadsPods(a bundle.Access) bool {
 func (w *Workload) rules(a bundle.Access) (granted string) {
 	if a.Events {
 		granted += allow("", "events", "create, patch")
+	}
+	if a.FailedMounts {
+		granted += allow("", "events", "list, watch")
 	}
 	// A controller's Event goes on the claim, which only the PV names.
 	if a.Volumes || a.Attachments || a.Events && w.servesController() {
