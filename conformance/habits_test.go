@@ -225,6 +225,7 @@ func habitSigns() map[habit.Habit]habitSign {
 			r.pod.Inline, r.pod.Volume.ID = true, "csi-scratch"
 			return created && !outlastsItsPod()
 		}},
+		habit.NeedsAttach: {shows: func(r *habitRig) bool { return r.refused("does not exist") }},
 		habit.RefuseUnmounted: {shows: func(r *habitRig) bool {
 			must(r.T, r.start().kubelet.Delete(r.Context(), r.pod))
 			must(r.T, mounts.Unmount(r.start().target()))

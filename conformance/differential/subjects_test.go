@@ -71,7 +71,7 @@ func driverWith(h habit.Habit) habit.Set {
 // what a driver serves, and are on in several of those.
 func everyHabit() []habit.Habit {
 	return slices.DeleteFunc(habit.All(), func(h habit.Habit) bool {
-		return slices.Contains(habit.Set{habit.NoAttach, habit.NoBlock, habit.Inline, habit.RefuseMountFlags, habit.RefuseUnknownContext}, h)
+		return slices.Contains(habit.Set{habit.NoAttach, habit.NeedsAttach, habit.NoBlock, habit.Inline, habit.RefuseMountFlags, habit.RefuseUnknownContext}, h)
 	})
 }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"os"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
@@ -34,6 +35,9 @@ func (d *driver) mountOnce(ctx context.Context, c *call, s steps) error {
 	}
 	if mounted && d.trustsMount(c, s) {
 		return nil
+	}
+	if _, attached := s.fs.volume.Attachments[d.options.nodeID]; !attached && !mounted && d.does(habit.NeedsAttach) {
+		return d.habitError(habit.NeedsAttach, fmt.Errorf("the device of volume %q does not exist", s.fs.id))
 	}
 	wanted := backend.Mount{VolumeID: s.fs.id, Readonly: s.fs.readonly, Staging: s.staging}
 	err = d.backend.Update(func(state *backend.State) error {

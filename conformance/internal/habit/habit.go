@@ -71,6 +71,8 @@ const (
 	TrustFreshTarget Habit = "trustFreshTarget"
 	// MountAgain does not look for a mount, so that each repeated publish stacks another.
 	MountAgain Habit = "mountAgain"
+	// NeedsAttach finds no device, and so mounts nothing, while the volume is not attached to its node.
+	NeedsAttach Habit = "needsAttach"
 	// BindUnchecked binds the staging path without checking that it is a mount.
 	BindUnchecked Habit = "bindUnchecked"
 	// SelfRepair stages again inside a publish whose stage is dead or missing.
@@ -113,7 +115,7 @@ func All() []Habit {
 		NoStage, NoAttach, NoBlock, Inline,
 		EmptyStage, StageInSubdirectory, LateMount, Durable, Fuse, DaemonInPod, PlainDirectory, Symlink, HostBind, DeviceNode, ReadonlyImage,
 		ChmodAfterMount, ResizeAfterMount, UndoFailedMount, Refresh,
-		TrustMount, TrustFreshTarget, MountAgain, BindUnchecked, SelfRepair, RemountMissingStage, RemountDead, UnmountDeadAtStart,
+		TrustMount, TrustFreshTarget, MountAgain, NeedsAttach, BindUnchecked, SelfRepair, RemountMissingStage, RemountDead, UnmountDeadAtStart,
 		DeleteInline, RefuseUnmounted,
 		IgnoreReadonly, AddReadonly, RequireReadonly, FlagsAsArguments, RefuseMountFlags, RefuseUnknownContext,
 	}
