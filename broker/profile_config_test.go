@@ -54,7 +54,7 @@ func TestAProfilesEntryAppliesToAllThatItBrings(t *testing.T) {
 
 func TestAProfilesMatchNarrowsItsParts(t *testing.T) {
 	d := resolved(t, "policies: [{profile: auto, match: {methods: [NodeStageVolume, CreateVolume], fsTypes: xfs}}]", ebs, true)
-	want := map[string]string{"retry": "[NodeStageVolume CreateVolume] [xfs]", "rollback": "[NodeStageVolume] [xfs]", "deadline": "[CreateVolume] [xfs]"}
+	want := map[string]string{"retry": "[NodeStageVolume CreateVolume] [xfs]", "rollback": "[NodeStageVolume] [xfs]"}
 	for _, p := range d.Loaded {
 		if m := p.Config.Match; want[p.Config.Name] == fmt.Sprint(m.Methods, m.FsTypes) {
 			delete(want, p.Config.Name)
@@ -106,6 +106,34 @@ func TestSettingsThatHarmTheDriverAreFoundByItsProfile(t *testing.T) {
 		got := resolved(t, "policies: ["+c.policies+"]", c.driver, true).Resolved.Harms.Error()
 		if !strings.Contains(got, c.want) || c.want == "" && got != "" {
 			t.Errorf("%s with %s: got %q, want %q", c.driver, c.policies, got, c.want)
+		}
+	}
+}
+
+func TestWhatHarmsADriversControllerIsLeftOutAndStillLoadsWithAWarning(t *testing.T) {
+	for _, c := range []struct {
+		driver, use string
+		// onNodes is whether a node's broker is warned too.
+		onNodes bool
+	}{
+		{ebs, "deadline", false},
+		{"csi.hetzner.cloud", "retry", false},
+		{"dobs.csi.digitalocean.com", "retry", false},
+		{"disk.csi.azure.com", "attachments", true},
+		{"csi.vsphere.vmware.com", "attachments", true},
+	} {
+		for _, p := range resolved(t, auto, c.driver, false).Loaded {
+			if m := p.Config.Match.Methods; p.Config.Use == c.use && (len(m) == 0 || !strings.HasPrefix(m[0], "Node")) {
+				t.Errorf("the controller of %s gets %s", c.driver, c.use)
+			}
+		}
+		warned := func(keys string, seesMounts bool) bool {
+			text := fmt.Sprintf("policies: [{profile: auto}, {use: %s, name: mine, %s}]", c.use, keys)
+			return len(resolved(t, text, c.driver, seesMounts).Resolved.Harms) > 0
+		}
+		got := []bool{warned("", false), warned("", true), warned("mode: off", false), !c.onNodes && warned("match: {methods: CreateVolume}", false)}
+		if want := []bool{true, c.onNodes, false, false}; !slices.Equal(got, want) {
+			t.Errorf("%s on %s: warned on a controller, on a node, when off, and for creates alone: %v, want %v", c.use, c.driver, got, want)
 		}
 	}
 }

@@ -61,8 +61,9 @@ func TestAPolicyThatReplacesOneOfAProfilesInherits(t *testing.T) {
 
 		{ebs, "retry", "match: {volumeIds: a}", "enforce a skip no-orders"},
 		{ebs, "{use: retry, match: {fsTypes: xfs}}", "match: {volumeIds: a}", "enforce xfs skip no-orders"},
-		{ebs, "deadline", "", `enforce {"timeout":"20m"} controllers skip no-orders`},
-		{ebs, "{use: deadline, match: {methods: Node*}}", "", `enforce {"timeout":"20m"} nodes skip no-orders`},
+		{ebs, "attachments", "", `enforce {"needsCluster":true} controllers skip no-orders`},
+		{ebs, "{use: retry, name: retry-late-device, match: {methods: Controller*}}", "",
+			`enforce {"codes":["NotFound"],"message":"no device path for device","attempts":5,"backoff":"1s"} controllers skip no-orders`},
 		{ebs, "attachments", "match: {volumeIds: a}", `off {"needsCluster":true} a controllers skip no-orders`},
 		{ebs, "health", "match: {methods: CreateVolume}", "off controllers skip no-orders"},
 

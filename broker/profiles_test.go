@@ -18,6 +18,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/config/profile"
 	"github.com/csiward/csiward/broker/internal/csi/method"
 	"github.com/csiward/csiward/broker/internal/modules"
+	"github.com/csiward/csiward/internal/slice"
 	"github.com/csiward/csiward/plugins/policy"
 	"github.com/csiward/csiward/policies"
 )
@@ -108,7 +109,7 @@ func TestEveryProfileHasTheCuresThatAreSafeOnAnyDriverUnlessTheyHarmItsOwn(t *te
 	harmed := map[string]string{"smb": "readonly", "azure-blob": "readonly", "gcs-fuse": "mountcheck"}
 	eachProfile(t, func(t *testing.T, p *profile.Profile, driver string) {
 		loaded := resolved(t, auto, driver, true).Loaded
-		for _, cure := range []profile.Harm{restages, fallback, {Use: "hold"}} {
+		for _, cure := range []profile.Harm{restages, fallback, {Use: "hold"}, {Use: "republish"}} {
 			has := slices.ContainsFunc(loaded, func(l *modules.Policy) bool {
 				return l.Mode == config.Enforce && l.Config.FromProfile && cure.Applies(l.Config.Use, l.Config.SettingsJSON)
 			})
@@ -144,6 +145,28 @@ func TestNoProfileRefusesWhatAnOperatorMayIntend(t *testing.T) {
 func configure(use, settings string) (policy.Policy, *policy.Manifest) {
 	p := policies.New(use)
 	return p, policy.Configure(p, &policy.Config{SettingsJson: settings, SeesMounts: true, Methods: method.Names()}, func(string) {})
+}
+
+func TestOnlyDriversWhoseRepeatedAttachIsHarmlessGetAttachments(t *testing.T) {
+	const attaches, lists, listsNodes = "PUBLISH_UNPUBLISH_VOLUME", "LIST_VOLUMES", "LIST_VOLUMES_PUBLISHED_NODES"
+	capabilities := map[string][]string{"aws-ebs": {attaches}, "hetzner": {attaches, lists}, "mayastor": {attaches, lists}}
+	eachProfile(t, func(t *testing.T, p *profile.Profile, driver string) {
+		loaded := slice.Find(resolved(t, auto, driver, false).Loaded, func(l *modules.Policy) bool { return l.Config.Use == "attachments" })
+		has, harmless := capabilities[p.Name]
+		if (loaded != nil) != harmless {
+			t.Fatalf("it has attachments: %t, want %t", loaded != nil, harmless)
+		}
+		if !harmless {
+			return
+		}
+		attachments, _ := configure(loaded.Config.Use, loaded.Config.SettingsJSON)
+		added := attachments.Decide(&policy.Event{
+			Phase: policy.Phase_AFTER, Method: policy.ControllerGetCapabilities, Driver: &policy.Driver{ControllerCapabilities: has},
+		}).GetEditReply().GetAddCapabilities()
+		if all := slices.Concat(has, added); !slices.Equal(all, []string{attaches, lists, listsNodes}) {
+			t.Errorf("the attacher is told %v, and would not repeat an attach", all)
+		}
+	})
 }
 
 // An operator's own profile is checked further: its settings, its parts and its harms.

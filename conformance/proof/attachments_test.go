@@ -19,7 +19,7 @@ import (
 
 // listsWithoutNodes is a driver whose profile has attachments, and whose own list shows no attachment.
 func listsWithoutNodes() harness.DriverSpec {
-	return harness.DriverSpec{Flags: []string{"--name", "disk.csi.azure.com", "--without=LIST_VOLUMES_PUBLISHED_NODES"}}
+	return harness.DriverSpec{Flags: []string{"--name", "io.openebs.csi-mayastor", "--without=LIST_VOLUMES_PUBLISHED_NODES"}}
 }
 
 // latest is the node's newest connection, so that an attacher's record outlasts its pod, as the cluster's does.

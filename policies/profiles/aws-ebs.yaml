@@ -26,19 +26,17 @@ node:
   - use: health
     needsMounts: true
     why: A filesystem that fails or turns read-only under a running pod makes no call fail.
-  - use: republish
-    why: A repeat that fails must not make kubelet forget a mount that is in use.
   - use: readonly
     observe: true
     why: The driver mounts a ReadOnlyMany volume writable unless the pod says readOnly.
 controller:
-  - use: deadline
-    why: The driver may wait over 10 minutes for a detach, and its attacher waits 6.
-    settings: {timeout: 20m}
   - use: attachments
     why: The driver cannot list its attachments, so nothing repairs a disk that was detached by hand.
     settings: {needsCluster: true}
 harms:
+  - use: deadline
+    onControllers: true
+    why: The driver polls an attach or detach ever more slowly, and only the caller's timeout starts that afresh. A slow detach would be noticed minutes later.
   - use: diskcheck
     with: {deviceKey: any}
     why: The attach names a path such as /dev/xvdaa, which an NVMe disk does not have, so each first mount would wait in vain.

@@ -23,16 +23,12 @@ node:
   - use: health
     needsMounts: true
     why: A filesystem that fails or turns read-only under a running pod makes no call fail.
-  - use: republish
-    why: A repeat that fails must not make kubelet forget a mount that is in use.
   - use: readonly
     observe: true
     why: The driver mounts a ReadOnlyMany volume writable unless the pod says readOnly.
-controller:
-  - use: attachments
-    why: By default the driver does not list its attachments, so nothing repairs a disk that was detached by hand.
-    settings: {needsCluster: true}
 harms:
+  - use: attachments
+    why: A repeated attach can update the machine, or detach the disk from another.
   - use: limits
     with: {perNode: any}
     why: The driver batches a node's attaches into one update of the machine, and the limit would split the batch.

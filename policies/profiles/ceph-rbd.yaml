@@ -23,5 +23,3 @@ node:
   - use: health
     needsMounts: true
     why: A filesystem that fails or turns read-only under a running pod makes no call fail.
-  - use: republish
-    why: A repeat that fails must not make kubelet forget a mount that is in use.

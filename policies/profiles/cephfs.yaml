@@ -14,8 +14,6 @@ node:
   - use: health
     needsMounts: true
     why: A share that hangs or goes stale under a running pod makes no call fail.
-  - use: republish
-    why: A repeat that fails must not make kubelet forget a mount that is in use.
 harms:
   - use: republish
     with: {minInterval: any}

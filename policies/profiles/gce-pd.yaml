@@ -22,8 +22,6 @@ node:
   - use: health
     needsMounts: true
     why: A filesystem that fails or turns read-only under a running pod makes no call fail.
-  - use: republish
-    why: A repeat that fails must not make kubelet forget a mount that is in use.
 controller:
   - use: lists
     why: The first page of a listing fetches every disk and machine, and that work is lost when the attacher gives up.

@@ -6,9 +6,6 @@ both:
   - use: retry
     why: ABORTED is the driver's lock or its rate limit. Its UNAVAILABLE is read from a file, and would be the same again.
     settings: {codes: [Aborted]}
-node:
-  - use: republish
-    why: A repeat that fails must not make kubelet forget a mount that is in use.
 harms:
   - use: health
     why: The mount answers only while the pod's own sidecar runs, so each pod would be reported as it starts and stops.

@@ -16,6 +16,7 @@ node:
     why: Many drivers bind the staging path without checking that it is still a live mount, and the pod writes to the node's disk.
     settings: {expect: any, restage: true, probe: 1s, slow: report}
   - use: republish
+    everywhere: true
     why: A repeat that fails must not make kubelet forget a mount that is in use.
   - use: readonly
     observe: true

@@ -11,8 +11,6 @@ node:
     needsMounts: true
     why: A bind that stays in the driver's namespace would give the pod an empty directory. Volumes are directories of the node, on purpose.
     settings: {expect: mount, restage: true, slow: report}
-  - use: republish
-    why: A repeat that fails must not make kubelet forget a mount that is in use.
 harms:
   - use: mountcheck
     without: {expect: mount}

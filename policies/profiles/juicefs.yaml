@@ -13,8 +13,6 @@ node:
   - use: health
     needsMounts: true
     why: A FUSE daemon that dies under a running pod makes no call fail.
-  - use: republish
-    why: A repeat that fails must not make kubelet forget a mount that is in use.
 harms:
   - use: health
     with: {evict: "true"}

@@ -17,8 +17,6 @@ node:
     needsMounts: true
     why: A volume that shows the node's own disk is a mistake. Two static PVs may name one disk on purpose.
     settings: {sharedDisk: report}
-  - use: republish
-    why: A repeat that fails must not make kubelet forget a mount that is in use.
 harms:
   - use: health
     with: {evict: "true"}

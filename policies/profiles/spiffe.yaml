@@ -10,8 +10,6 @@ node:
     needsMounts: true
     why: A bind that stays in the driver's namespace would give the pod no socket. The volume is a directory of the node, on purpose.
     settings: {expect: mount, restage: true, slow: report}
-  - use: republish
-    why: A repeat that fails must not make kubelet forget a mount that is in use.
 harms:
   - use: mountcheck
     without: {expect: mount}

@@ -186,6 +186,7 @@ func (r profileReader) harm(n *yamldoc.Node) (h profile.Harm, ok bool) {
 	r.readEntry(n, []key{
 		declare("use", &h.Use, builtin(), ""), declare("what", &h.What, sentence(), ""),
 		declare("with", &h.With, values, "").onlyWith("use"), declare("without", &h.Without, values, "").onlyWith("use"),
+		declare("onControllers", &h.OnControllers, boolean(), "").onlyWith("use"),
 		declare("why", &h.Why, sentence(), "It says what goes wrong.").require(),
 	}, "a harm has either use, with a built-in, or what, with a few words; keep one of them")
 	return h, true

@@ -54,8 +54,8 @@ func TestOwnProfilesBeatTheShippedOnes(t *testing.T) {
 	equal(t, d.Profiles().Find("aws-ebs").Title, "Amazon EBS")
 
 	const mountcheck, fallback = "mountcheck{expect: any, restage: true, probe: 1s, slow: report}", "readonly-fallback{when: failed, verify: false}"
-	equal(t, brings(d.ProfileFor("acme.example")), []string{"hold{for: 1m}", "health", mountcheck, fallback})
-	equal(t, brings(d.ProfileFor("unknown.example")), []string{"errors", "hold{for: 1m}", mountcheck, fallback})
+	equal(t, brings(d.ProfileFor("acme.example")), []string{"hold{for: 1m}", "health", mountcheck, "republish", fallback})
+	equal(t, brings(d.ProfileFor("unknown.example")), []string{"errors", "hold{for: 1m}", mountcheck, "republish", fallback})
 	equal(t, brings(d.ProfileFor("smb.csi.k8s.io"))[1], "hold{for: 1m}")
 	equal(t, brings(config.Shipped().Find("smb"))[1], "hold{for: 15m}")
 	equal(t, d.ProfileFor("acme.example").Node[0].NeedsMounts, true)

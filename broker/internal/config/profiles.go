@@ -232,8 +232,9 @@ func (d *Driver) Harms(driver string, policies []*Policy) (warnings Problems) {
 		return nil
 	}
 	for _, p := range policies {
+		_, attaches := narrow(p.Match.Methods, []string{"Controller*"})
 		for _, harm := range known.Harms {
-			if harm.Applies(p.Use, p.SettingsJSON) {
+			if harm.Applies(p.Use, p.SettingsJSON) && (!harm.OnControllers || attaches && !d.SeesMounts) {
 				warnings = append(warnings, p.Problem(fmt.Sprintf(
 					"%s harms %s. %s See csiward profile show %s", harm.Subject(), known.Title, harm.Why, cmp.Or(known.File, known.Name))))
 			}

@@ -35,6 +35,15 @@ azure-disk:
   lastingErrors:
     # The driver has already polled for two minutes, which is all the time that kubelet gives.
     - {method: NodeStageVolume, code: Internal, message: failed to find disk on lun 1. timed out waiting for the condition}
+azure-file:
+  habits: [noAttach, noBlock, addReadonly, bindUnchecked, trustMount, chmodAfterMount]
+  variants:
+    workload identity: [noAttach, noBlock, emptyStage, addReadonly, trustMount]
+  habitErrors:
+    chmodAfterMount: 'chmod /stage: read-only file system'
+  lastingErrors:
+    - {method: NodeStageVolume, code: Aborted, message: An operation with the given Volume ID rg#account#share already exists}
+    - {method: NodeStageVolume, code: Internal, message: 'Could not mount target /stage: open /stage: host is down'}
 ceph-rbd:
   habits: [noAttach, stageInSubdirectory, trustMount, undoFailedMount, bindUnchecked, addReadonly]
   passingErrors:
@@ -49,10 +58,19 @@ cephfs:
     - {method: NodeStageVolume, code: Aborted, message: an operation with the given Volume ID 0001-a already exists}
   lastingErrors:
     - {method: NodePublishVolume, code: Internal, message: staging path /stage for volume 0001-a is not a mountpoint}
+cinder:
+  habits: [trustMount, bindUnchecked]
+  lastingErrors:
+    # The driver has already polled for the device.
+    - {method: NodeStageVolume, code: Internal, message: "Unable to find Device path for volume: couldn't get device path from metadata service: could not retrieve instance metadata"}
 csi-rclone:
   habits: [noStage, noAttach, noBlock, fuse, lateMount, ignoreReadonly, trustMount]
   lastingErrors:
     - {method: NodePublishVolume, code: Internal, message: "mounting failed: exit status 1 cmd: 'rclone' remote: ':s3:bucket'"}
+digitalocean:
+  habits: [trustMount, bindUnchecked]
+  lastingErrors:
+    - {method: ControllerPublishVolume, code: Aborted, message: cannot attach because droplet 1 has pending action for volume "vol-1"}
 gce-pd:
   habits: [trustMount, resizeAfterMount, bindUnchecked, addReadonly]
   habitErrors:
@@ -74,6 +92,11 @@ generic:
     - {method: NodePublishVolume, code: Unavailable, message: the backend is busy}
   lastingErrors:
     - {method: NodePublishVolume, code: Internal, message: mount failed}
+hetzner:
+  habits: [noStage, trustMount]
+  lastingErrors:
+    - {method: ControllerPublishVolume, code: Unavailable, message: 'failed to publish volume: server is locked'}
+    - {method: NodePublishVolume, code: Internal, message: 'failed to publish volume: device "/dev/disk/by-id/scsi-0HC_Volume_1" not ready: no such file or directory'}
 hostpath:
   habits: [emptyStage, hostBind, trustMount]
   lastingErrors:
@@ -101,6 +124,13 @@ lvm-localpv:
     - {method: NodePublishVolume, code: Internal, message: 'verifyMount: volume is not ready to be mounted'}
   lastingErrors:
     - {method: NodePublishVolume, code: Internal, message: 'verifyMount: volume is owned by different node'}
+mayastor:
+  habits: [trustMount]
+  passingErrors:
+    - {method: NodeStageVolume, code: Aborted, message: 'Existing Csi operation is in progress for volume: 0001-a'}
+    - {method: NodeStageVolume, code: Unavailable, message: 'Failed to stage volume 0001-a: device attach timeout'}
+  lastingErrors:
+    - {method: NodePublishVolume, code: InvalidArgument, message: 'Failed to publish volume 0001-a: no mount for staging path /stage'}
 mountpoint-s3:
   habits: [noStage, noAttach, noBlock, trustMount, remountDead, refresh, addReadonly]
   lastingErrors:
@@ -137,3 +167,11 @@ topolvm:
     chmodAfterMount: 'chmod 2777 failed: target=/target, error=chmod /target: read-only file system'
   lastingErrors:
     - {method: NodePublishVolume, code: NotFound, message: 'failed to find LV: 1234'}
+vsphere:
+  habits: [trustMount, addReadonly, bindUnchecked]
+  variants:
+    file volume: [noBlock, emptyStage, trustMount]
+  passingErrors:
+    - {method: NodePublishVolume, code: Aborted, message: 'NodePublishVolume failed: An operation with the given Volume ID 0001-a already exists'}
+  lastingErrors:
+    - {method: NodeStageVolume, code: NotFound, message: 'disk: 6000c29 not attached to node'}

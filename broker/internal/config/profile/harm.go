@@ -20,6 +20,8 @@ type Harm struct {
 	Use     string            `json:"use,omitempty"`
 	With    map[string]string `json:"with,omitempty"`
 	Without map[string]string `json:"without,omitempty"`
+	// OnControllers is set if it harms only there. A broker that sees mounts is taken for a node's.
+	OnControllers bool `json:"onControllers,omitempty"`
 	// What names, in place of Use, a harm that no setting shows.
 	What string `json:"what,omitempty"`
 	Why  string `json:"why"`
@@ -94,7 +96,11 @@ func (h Harm) Subject() string {
 	if h.Use == "" {
 		return h.What
 	}
-	return "`" + h.Use + "`" + h.describe(" with ", h.With) + h.describe(" without ", h.Without)
+	subject := "`" + h.Use + "`" + h.describe(" with ", h.With) + h.describe(" without ", h.Without)
+	if h.OnControllers {
+		subject += " on controllers"
+	}
+	return subject
 }
 
 func (h Harm) describe(word string, settings map[string]string) string {

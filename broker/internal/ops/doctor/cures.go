@@ -122,7 +122,9 @@ func (d Driver) profileBrings(use string) bool {
 func (e *exam) prescribe(f finding, c cure) {
 	d := e.driver
 	running := slice.Filter(d.Policies, func(p report.Policy) bool { return p.Runtime == "built-in" && p.Module == c.use })
-	harms := func(h profile.Harm) bool { return h.Applies(c.use, c.settings.JSON()) }
+	harms := func(h profile.Harm) bool {
+		return h.Applies(c.use, c.settings.JSON()) && (!h.OnControllers || !d.Config.SeesMounts)
+	}
 	if slices.Contains(f.Policies, c.use) || slices.ContainsFunc(running, func(p report.Policy) bool { return p.Mode == config.Enforce }) ||
 		!d.profileBrings(c.use) && slices.ContainsFunc(cmp.Or(d.Config.Profiles().Of(d.PluginName), d.profile()).Harms, harms) {
 		return
