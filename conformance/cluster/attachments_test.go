@@ -4,6 +4,7 @@ package cluster
 
 import (
 	"testing"
+	"time"
 
 	"github.com/csiward/csiward/conformance/internal/backend"
 )
@@ -18,28 +19,36 @@ func (t *trial) detachOutOfBand() {
 }
 
 func TestADiskDetachedOutOfBandIsAttachedAgain(t *testing.T) {
-	const config = "{kubernetes: {attachments: true}, policies: [{use: attachments, settings: {reassertEvery: 5s}}]}"
-	bothWays(t, "reattach", spec{Controller: true, controllerConfig: config}, func(t *trial) {
-		check := func() {
-			t.Helper()
-			if t.broker {
-				t.await("the disk is attached again", func() bool { return t.attachedTo() == "machine-1" })
-			} else {
-				t.stays("the disk is detached", func() bool { return t.attachedTo() == "" })
-			}
-		}
+	hetzner := spec{Controller: true, Lists: true, RealName: "csi.hetzner.cloud", Habits: "noStage,needsAttach", controllerConfig: "policies: [{profile: auto}]"}
+	bothWays(t, "reattach", hetzner, func(t *trial) {
 		t.start(app{Name: "db", Claim: "data"})
 		t.expect(t.attachedTo() == "machine-1", "the disk is attached to %q", t.attachedTo())
 		t.detachOutOfBand()
-		check()
+		created := time.Now()
+		t.create(app{Name: "next", Claim: "data"})
+		t.awaitWarning("next", "FailedMount", "does not exist")
+		if t.broker {
+			// The regular repeat is hours away.
+			t.awaitRunning("next")
+			t.Logf("the pod ran %s after it was created", time.Since(created).Round(100*time.Millisecond))
+		} else {
+			t.stays("the pod waits", func() bool { return !t.pod("next").ready() && t.attachedTo() == "" })
+		}
+		t.removeCleanly("next")
 
-		// With no controller at the time, only a broker with an empty journal can repair this one.
+		// No mount fails now. With no controller at the time, only a broker with an empty journal can repair this one.
 		t.kubectl("scale", "deployment/controller", "--replicas=0")
 		t.awaitNoPods("app=controller")
 		t.detachOutOfBand()
+		t.Spec.controllerConfig = "policies: [{profile: auto}, {use: attachments, settings: {reassertEvery: 5s}}]"
+		t.install()
 		t.kubectl("scale", "deployment/controller", "--replicas=1")
 		t.awaitDriver()
-		check()
+		if t.broker {
+			t.await("the disk is attached again", func() bool { return t.attachedTo() == "machine-1" })
+		} else {
+			t.stays("the disk is detached", func() bool { return t.attachedTo() == "" })
+		}
 
 		t.removeCleanly("db")
 		t.awaitNoVolumeAttachment()

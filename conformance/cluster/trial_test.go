@@ -50,6 +50,9 @@ type spec struct {
 	NodeID      string
 	NoPodInfo   bool
 	Secrets     bool // each stage has one
+	Lists       bool // its controller lists volumes, without their nodes
+	// RealName is the driver's name on the side with the broker, so that it gets a shipped profile. No two cases may share one.
+	RealName string
 	// Sockets is the node's directory in which the driver has one for its socket. The default is kubelet's plugins.
 	Sockets string
 	// Habits are the fault driver's. FsType, if set, puts volumes on loop devices.
@@ -63,7 +66,12 @@ type spec struct {
 }
 
 // Driver is the driver's name.
-func (t *trial) Driver() string { return t.Name + ".csiward.io" }
+func (t *trial) Driver() string {
+	if t.broker && t.Spec.RealName != "" {
+		return t.Spec.RealName
+	}
+	return t.Name + ".csiward.io"
+}
 
 // SocketDir is the node's directory with the driver's socket.
 func (t *trial) SocketDir() string {

@@ -131,7 +131,8 @@ apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata: {name: {{.Name}}-sidecars}
 rules:
-  - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims, events], verbs: ["*"]}
+  - {apiGroups: [""], resources: [persistentvolumes, persistentvolumeclaims], verbs: ["*"]}
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
   - {apiGroups: [storage.k8s.io], resources: [volumeattachments, volumeattachments/status], verbs: [get, list, watch, patch]}
   - {apiGroups: ["", storage.k8s.io], resources: [nodes, csinodes, storageclasses], verbs: [get, list, watch]}
   - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [get, create, update]}
@@ -193,7 +194,7 @@ spec:
             - --instance={{if .Spec.Replicas}}$(POD_NAME){{else}}controller{{end}}
             - --control=/backend/$(POD_NAME).sock
             - --backend=/backend
-            - --without=VOLUME_ACCESSIBILITY_CONSTRAINTS,LIST_VOLUMES,LIST_VOLUMES_PUBLISHED_NODES,GET_VOLUME
+            - --without=VOLUME_ACCESSIBILITY_CONSTRAINTS,{{if not .Spec.Lists}}LIST_VOLUMES,{{end}}LIST_VOLUMES_PUBLISHED_NODES,GET_VOLUME
           env: [{name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}]
           volumeMounts:
             - {name: sockets, mountPath: /csi}
