@@ -4,6 +4,7 @@ import (
 	"context"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"google.golang.org/grpc/codes"
@@ -37,6 +38,30 @@ func TestAnAdoptedDriversCallsGoToWhoeverHasItsPath(t *testing.T) {
 	r.reservation(wire.Route{Volume: "lost", Doubts: []wire.InstanceID{old.id}, Undo: true}, old).Release()
 	close(finish)
 	wantBody(t, <-running, "staged")
+}
+
+// Kubelet restarts a container well within the grace. A call that went on at once would
+// still be in doubt, so nothing could be undone, and the new driver would trust the leftover.
+func TestAnAdoptedDriverThatIsBackAtOnceWaitsForTheDeadOnesGrace(t *testing.T) {
+	r := newRig(t)
+	old := r.driver("a", nil)
+	config := Config{Adopted: true, Addresses: []string{old.path}, Grace: time.Hour}
+	r.serve(config)
+	old.Stop()
+	r.eventually("its connections have closed", func() bool {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return !r.instances[0].graceStart.IsZero()
+	})
+	replacement := startDriver(t, old.path, "b", nil)
+	r.awaitState(replacement, Serving)
+
+	doubted := wire.Route{Volume: "lost", Doubts: []wire.InstanceID{old.id}}
+	r.wantBlocked(doubted)
+	r.reservation(wire.Route{Volume: "other", Prefer: old.id}, replacement).Release()
+	config.Grace = grace
+	r.Reconfigure(config)
+	r.reservation(doubted, replacement).Release()
 }
 
 func TestCallsStopWaitingForADriverThatIsLetGo(t *testing.T) {

@@ -73,7 +73,8 @@ func parseID(id wire.InstanceID) (socket.File, bool) {
 func (in *instance) ready() bool { return in.connection != nil && in.connection.usable() }
 
 // keepsNoVolume reports whether its volumes' calls go to the newest instance, whatever it may still be doing.
-func (in *instance) keepsNoVolume() bool { return in.passedOver || in.displaced }
+// A displaced one with no connection left is gone once its grace is over, and only then can its leftovers be undone.
+func (in *instance) keepsNoVolume() bool { return in.passedOver || in.displaced && in.open > 0 }
 
 // expected reports whether it has only just begun to connect, or is about to.
 func (in *instance) expected() bool {
