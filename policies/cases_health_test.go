@@ -21,7 +21,7 @@ func healthCases() []group {
 			{"reports a dead mount", watched(policy.Condition_DEAD), policy.Report("the cause; the pod needs a restart")},
 			{"reports its return", watched(policy.Condition_WELL), policy.Report("well again")},
 			{"answers for a sound mount", before(health, finding(policy.Condition_WELL)), answer(`{"volume_health":{"volume_id":"vol"}}`)},
-			{"answers without evidence", before(health), answer(`{"volume_health":{"volume_id":"vol"}}`)},
+			{"calls no volume well that it has not seen", before(health), policy.Reject(policy.Code_NOT_FOUND, "no mount or device")},
 			{"calls a read-only filesystem degraded", before(health, finding(policy.Condition_READ_ONLY)),
 				answer(`{"volume_health":{"volume_id":"vol","health_statuses":[{"status":"DEGRADED","reason":"FilesystemReadOnly","message":"the cause"}]}}`)},
 			{"leaves stats to the driver", before(stats), nothing()},

@@ -24,6 +24,7 @@ import (
 	"github.com/csiward/csiward/conformance/internal/cue"
 	"github.com/csiward/csiward/conformance/internal/fuse"
 	"github.com/csiward/csiward/conformance/internal/harness"
+	"github.com/csiward/csiward/conformance/internal/harnesstest"
 	"github.com/csiward/csiward/conformance/internal/image"
 	"github.com/csiward/csiward/conformance/internal/loop"
 	"github.com/csiward/csiward/conformance/internal/mounts"
@@ -95,12 +96,14 @@ func (n *confinedNode) adopt(kubeletDir string) {
 	n.head = fmt.Sprintf("adopt: {kubeletDir: %s, cgroup: %s}", kubeletDir, n.Path("bin"))
 }
 
+type volumeMount = harnesstest.VolumeMount
+
 // serve starts the broker on the host, or with volumes in a container. hostState is its state directory as the node sees it.
 func (n *confinedNode) serve(hostState string, volumes ...volumeMount) {
 	n.configure("{use: rollback, mode: observe}")
 	config, argv := n.in(ownConfig), n.wrapper
 	if volumes != nil {
-		config, argv = "/etc/csiward", n.inContainer(append(volumes, volumeMount{From: n.in(ownConfig), At: "/etc/csiward"}, volumeMount{From: n.Path("bin"), At: n.Path("bin")})...)
+		config, argv = "/etc/csiward", harnesstest.InContainer(n.t, n.Rig, false, append(volumes, volumeMount{From: n.in(ownConfig), At: "/etc/csiward"}, volumeMount{From: n.Path("bin"), At: n.Path("bin")})...)
 	}
 	process, err := n.Start("broker", append(argv, n.Path("bin", "csiward"), "serve", "-v=2", "--config", config+"/config.yaml"), harness.HostToContainer)
 	n.must(err)
@@ -173,13 +176,13 @@ func (n *confinedNode) seen(dirs ...string) (volumes []volumeMount) {
 
 func (n *confinedNode) startSidecar() {
 	n.sockets, n.state = "/csi", "/csi/csiward-state"
-	n.serve(n.in("plugins/disk/csiward-state"), append(n.seen("pods", "plugins/kubernetes.io/csi"), volumeMount{n.in("plugins/disk"), "/csi", true})...)
+	n.serve(n.in("plugins/disk/csiward-state"), append(n.seen("pods", "plugins/kubernetes.io/csi"), volumeMount{From: n.in("plugins/disk"), At: "/csi", Writable: true})...)
 }
 
 func TestConfinedBrokersKeepProgramsFromPodsAndServeAsBefore(t *testing.T) {
 	state := func(n *confinedNode) volumeMount {
 		n.state = "/var/lib/csiward"
-		return volumeMount{n.StateDir(), n.state, true}
+		return volumeMount{From: n.StateDir(), At: n.state, Writable: true}
 	}
 	for name, c := range map[string]struct {
 		container bool
@@ -193,11 +196,11 @@ func TestConfinedBrokersKeepProgramsFromPodsAndServeAsBefore(t *testing.T) {
 		"sidecar": {true, (*confinedNode).startSidecar},
 		"chart": {true, func(n *confinedNode) {
 			n.sockets = "/csi"
-			n.serve(n.StateDir(), append(n.seen("pods", "plugins"), state(n), volumeMount{n.in("plugins/disk"), "/csi", true}, volumeMount{n.in("plugins_registry"), "/registration", true})...)
+			n.serve(n.StateDir(), append(n.seen("pods", "plugins"), state(n), volumeMount{From: n.in("plugins/disk"), At: "/csi", Writable: true}, volumeMount{From: n.in("plugins_registry"), At: "/registration", Writable: true})...)
 		}},
 		"adopting chart": {true, func(n *confinedNode) {
 			n.adopt(n.in(""))
-			n.serve(n.StateDir(), append(n.seen("pods", "plugins", "plugins_registry"), state(n), volumeMount{n.sockets, n.sockets, true})...)
+			n.serve(n.StateDir(), append(n.seen("pods", "plugins", "plugins_registry"), state(n), volumeMount{From: n.sockets, At: n.sockets, Writable: true})...)
 		}},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -327,7 +330,7 @@ func TestConfinedBrokersServeAndAnswerWithoutAStateDirectory(t *testing.T) {
 				t.Cleanup(daemon.Kill)
 			}
 			n.state, n.sockets = n.StateDir(), "/csi"
-			n.serve(n.state, append(n.seen("pods", "plugins"), volumeMount{From: n.state, At: n.state}, volumeMount{n.in("plugins/disk"), "/csi", true})...)
+			n.serve(n.state, append(n.seen("pods", "plugins"), volumeMount{From: n.state, At: n.state}, volumeMount{From: n.in("plugins/disk"), At: "/csi", Writable: true})...)
 			n.must(n.kubelet.Mount(n.ctx, inlinePod("web")))
 			// As under kubectl exec, status has more rights than the broker. Only the abstract socket can answer it.
 			inside := []string{"--mount", "--pid", "--root", fmt.Sprint("--target=", n.servingPID())}

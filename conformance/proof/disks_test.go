@@ -319,6 +319,74 @@ func TestDiskcheckRefusesTheNodesOwnDisk(t *testing.T) {
 	}
 }
 
+func TestDiskcheckFindsTheNodesDiskFromAContainer(t *testing.T) {
+	t.Parallel()
+	n := newLUNNode(t, "diskcheck", "")
+	own, other := n.volume("own", caller.Volume{Block: true}), n.volume("other", caller.Volume{Block: true})
+	n.formatExt4(n.lun(&own).Name())
+	n.lun(&other)
+	root := suite.Dir(t)
+	n.must(mounts.Mount(own.Device, root, "ext4"))
+	t.Cleanup(func() { n.must(unix.Unmount(root, unix.MNT_DETACH)) })
+	hostname := harnesstest.VolumeMount{From: filepath.Join(root, "hostname"), At: "/etc/hostname", File: true}
+	n.must(os.WriteFile(hostname.From, nil, 0o600))
+	n.must(n.broker.Stop(n.ctx))
+	n.startBroker(harness.BrokerSpec{Policies: []string{"diskcheck"}, Propagation: harness.HostToContainer, Wrapper: suite.Sidecar(t, n.Rig, false, hostname)})
+	n.connect()
+	n.expectUnavailable(n.kubelet.Mount(n.ctx, caller.Pod{Name: "wrong", Volume: own}), "the node's own container storage")
+	n.must(n.kubelet.Mount(n.ctx, caller.Pod{Name: "right", Volume: other}))
+}
+
+func TestADiskThatThePublishMountsIsSeenToTurnReadOnly(t *testing.T) {
+	t.Parallel()
+	n := newLUNNode(t, quickHealth, "emptyStage")
+	pod := n.newPod("db", caller.Volume{FsType: "ext4"})
+	n.lun(&pod.Volume)
+	n.must(n.mount(pod))
+	n.must(n.kubelet.Mount(n.ctx, pod))
+	n.must(unix.Mount("", n.kubelet.Target(pod), "", unix.MS_REMOUNT|unix.MS_RDONLY, "")) // as an error leaves it up to Linux 5.15
+	n.awaitSick(1, "read-only")
+}
+
+// Kubelet names no target for raw block, and as the stage the folder in which it has bound the device itself.
+func TestTheHealthOfRawBlockNeedsNoTarget(t *testing.T) {
+	for name, c := range map[string]struct {
+		habits     string
+		unrecorded bool
+	}{"bound": {"trustMount", false}, "by mknod": {"deviceNode", false}, "from past the broker": {"trustMount", true}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			n := newLUNNode(t, "health", c.habits)
+			n.restartDriver(harness.DriverSpec{Flags: append(withHabits(c.habits).Flags, "--without=GET_VOLUME_HEALTH")})
+			pod, kubelet := n.newPod("db", caller.Volume{Block: true, Size: 16 << 20}), n.kubelet
+			device, folder := n.lun(&pod.Volume), n.Path("kubelet/plugins/kubernetes.io/csi/volumeDevices", pod.Volume.ID, "dev")
+			health := func() string {
+				reply, err := csi.NewNodeClient(n.conn).NodeGetVolumeHealth(n.ctx, &csi.NodeGetVolumeHealthRequest{VolumeId: pod.Volume.ID, StagingTargetPath: folder})
+				return fmt.Sprint(status.Code(err), reply.GetVolumeHealth().GetHealthStatuses())
+			}
+			if got := health(); got != "NotFound []" {
+				t.Errorf("before its publish: %s", got)
+			}
+			if c.unrecorded {
+				kubelet = kubelet.Via(n.driver.Socket)
+			}
+			n.must(kubelet.Mount(n.ctx, pod))
+			n.must(errors.Join(os.MkdirAll(folder, 0o750), os.WriteFile(filepath.Join(folder, pod.Name), nil, 0o600)))
+			n.must(mounts.Mount(n.kubelet.Target(pod), filepath.Join(folder, pod.Name), "", "bind"))
+			if got := health(); got != "OK []" {
+				t.Errorf("while it is well: %s", got)
+			}
+			n.must(errors.Join(os.Truncate(n.Backend.Image(pod.Volume.ID), 0), loop.Rescan(device)))
+			if got := health(); !strings.Contains(got, "INACCESSIBLE") {
+				t.Errorf("once it is lost: %s", got)
+			}
+			if hasLine(n.broker.Output(), "level=INFO", "action=reject") || strings.Contains(n.command("status"), "NOT_FOUND") {
+				t.Error("the first answer was taken for a fault")
+			}
+		})
+	}
+}
+
 func TestDiskcheckLeavesFoldersOfOneFilesystemAlone(t *testing.T) {
 	t.Parallel()
 	n := newLUNNode(t, "diskcheck", "hostBind")

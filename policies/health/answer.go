@@ -31,6 +31,9 @@ func answer(e *policy.Event) *policy.Decision {
 	switch {
 	case slices.Contains(e.GetDriver().GetNodeCapabilities(), capability):
 		return nil
+	case e.GetMethod() == policy.NodeGetVolumeHealth && f == nil:
+		// After an error kubelet keeps what it last heard, and asks again.
+		return policy.Reject(policy.Code_NOT_FOUND, "the broker finds no mount or device of the volume that it can ask now")
 	case e.GetMethod() == policy.NodeGetVolumeHealth:
 		return reply(healthOf(e.GetRequest().GetVolumeId(), f))
 	case f.GetUsage() != nil:

@@ -83,6 +83,21 @@ cases:
               reason: MountDead
               message: its fuse mount answers ENOTCONN (transport endpoint is not connected), so its daemon or server has let go of it
 
+  - name: answers for the stage where the pod got no mount
+    call: NodeGetVolumeHealth
+    facts: {target: absent, staging: {superOptions: [shutdown]}}
+    expect:
+      reply:
+        volumeHealth:
+          volumeId: vol-1
+          healthStatuses:
+            - {status: INACCESSIBLE, reason: VolumeFailed, message: "its ext4 filesystem (device 8:16) has shut down; the kernel's log says why"}
+
+  - name: does not call a volume well that it finds nowhere
+    call: NodeGetVolumeHealth
+    facts: {target: absent, staging: absent}
+    expect: {requests: [], code: NotFound}
+
   - name: lets a driver that can answer do so
     call: NodeGetVolumeHealth
     driver: {nodeCapabilities: [GET_VOLUME_HEALTH]}

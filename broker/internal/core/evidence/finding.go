@@ -6,6 +6,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -13,6 +14,7 @@ import (
 	"github.com/csiward/csiward/broker/internal/node/mounts"
 	"github.com/csiward/csiward/broker/internal/node/prober"
 	"github.com/csiward/csiward/broker/internal/state/journal"
+	"github.com/csiward/csiward/internal/wait"
 	"github.com/csiward/csiward/plugins/policy"
 )
 
@@ -67,7 +69,39 @@ func (p Published) Key() journal.Key {
 // ProbePublished probes a published mount, with the stage that the journal knows.
 func (s Source) ProbePublished(ctx context.Context, p Published, at mounts.PathState, ask mounts.Ask) mounts.Answer {
 	ask.Stage = s.Book.Get(p.Key()).StagingPath
-	return s.Mounts.Probe(ctx, at, ask)
+	deadline := time.Now().Add(ask.Limit)
+	answer := s.Mounts.Probe(ctx, at, ask)
+	// The cache answers for a disk whose I/O all waits.
+	for answer.Health == policy.Health_HEALTHY && mounts.DeviceAt(at, answer).Blocked {
+		if time.Now().After(deadline) {
+			answer.Health = policy.Health_HUNG
+		} else if wait.Sleep(ctx, blockedPoll) != nil {
+			return mounts.Answer{}
+		}
+	}
+	return answer
+}
+
+// blockedPoll is how often a disk that has lost its connection is looked at.
+const blockedPoll = 250 * time.Millisecond
+
+// PathToJudge returns where the volume shows on this node, for a call for its health. Kubelet names no target for raw block, nor for a
+// pod that it could not mount the volume for. As the stage of raw block it names the folder in which it has bound the device itself.
+func (c *Call) PathToJudge() (path string, found bool) {
+	volume, target, stage := c.Request.VolumeId, c.Request.TargetPath, c.Request.StagingPath
+	if target != "" {
+		at, r := c.Look(target), c.Book.Get(Published{Volume: volume, Path: target}.Key())
+		if at.Evidence && at.Content != mounts.Absent && (at.Content != mounts.Empty || !r.Success.IsZero()) {
+			return target, true
+		}
+	}
+	staged := stage != "" && c.Look(stage).Mounted
+	for r := range c.Book.Each(volume) {
+		if r.Subject == method.Publish && !r.Success.IsZero() && !r.Success.Closing && (!staged || r.AccessType == policy.AccessType_BLOCK) {
+			return r.Location, true
+		}
+	}
+	return stage, staged
 }
 
 // Finding judges a published mount by a look with evidence, and by a probe if one was made.
@@ -76,6 +110,10 @@ func (s Source) Finding(p Published, at mounts.PathState, answer mounts.Answer) 
 	switch {
 	case device.Lost:
 		return &policy.Finding{Condition: policy.Condition_FAILED, Cause: "its block device has been removed, or has no size any more"}
+	case device.Offline:
+		return &policy.Finding{Condition: policy.Condition_FAILED, Cause: "its disk is offline, so all I/O fails; the kernel's log says why"}
+	case device.Blocked && answer.Health == policy.Health_HUNG:
+		return &policy.Finding{Condition: policy.Condition_UNRESPONSIVE, Cause: "the connection to its disk is lost, so all I/O waits"}
 	case device.Bytes > 0:
 		return &policy.Finding{Usage: &policy.Usage{Bytes: device.Bytes}}
 	}
@@ -101,7 +139,7 @@ func (s Source) condition(p Published, at mounts.PathState, answer mounts.Answer
 		subject = fmt.Sprintf("its %s mount", at.Top.FsType)
 	}
 	const seeLog = "; the kernel's log says why"
-	switch damage := s.Damage(p.Volume, at.Top); {
+	switch damage := s.Damage(p.Volume, at, answer); {
 	case answer.Dead():
 		return policy.Condition_DEAD, fmt.Sprintf("%s answers %s (%v), so its daemon or server has let go of it", subject, unix.ErrnoName(answer.Errno), answer.Errno)
 	case damage == policy.Damage_SHUT_DOWN:
@@ -129,31 +167,33 @@ func (s Source) shouldBeMounted(p Published, at mounts.PathState) bool {
 	return p.Seen.Mounted || r.Fuse || r.LeftMount || stage.LeftMount && at.Content == mounts.Empty
 }
 
-// Damage says what has happened to the filesystem of one of the volume's mounts.
+// Damage says what has happened to the filesystem of one of the volume's mounts, by a look and by a probe if one was made.
 // The kernel announces no such change, so refresh the table before the look.
 //
-// Recent ext4 stays rw and adds a word to its superblock's options. Elsewhere the
+// Recent ext4 stays rw, and only the newest adds a word to its superblock's options. Elsewhere the
 // superblock turns ro, which is also how a read-only image looks, so that counts
 // only if the journal saw the filesystem writable.
-func (s Source) Damage(volume string, m *mounts.Mount) policy.Damage {
-	switch {
-	case slices.Contains(m.SuperOptions, "shutdown"):
+func (s Source) Damage(volume string, at mounts.PathState, answer mounts.Answer) policy.Damage {
+	m := at.Top
+	switch writable := s.whenWritable(volume, m.Device); {
+	case slices.Contains(m.SuperOptions, "shutdown"), answer.ShutDown, m.Local() && mounts.DeviceAt(at, answer).Lost:
 		return policy.Damage_SHUT_DOWN
-	case slices.Contains(m.SuperOptions, "emergency_ro"),
-		slices.Contains(m.SuperOptions, "ro") && s.wasWritable(volume, m.Device):
+	case slices.Contains(m.SuperOptions, "emergency_ro"), at.GaveUp(writable.Ext4Errors),
+		slices.Contains(m.SuperOptions, "ro") && !writable.IsZero():
 		return policy.Damage_TURNED_READ_ONLY
 	default:
 		return policy.Damage_UNDAMAGED
 	}
 }
 
-func (s Source) wasWritable(volume, device string) bool {
+// whenWritable returns a success that left the device's filesystem writable, or the zero one.
+func (s Source) whenWritable(volume, device string) journal.Success {
 	for r := range s.Book.With(journal.Writable, volume) {
 		if r.Success.WritableDevice == device {
-			return true
+			return r.Success
 		}
 	}
-	return false
+	return journal.Success{}
 }
 
 // WritableDevice returns the device of the mount at the path, if its filesystem is writable.

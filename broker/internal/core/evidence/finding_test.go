@@ -25,7 +25,8 @@ func TestDamage(t *testing.T) {
 		{"7:0", "rw,emergency_ro", policy.Damage_TURNED_READ_ONLY},
 		{"7:0", "rw,emergency_ro,shutdown", policy.Damage_SHUT_DOWN},
 	} {
-		if got := s.Damage("v", &mounts.Mount{Device: c.device, SuperOptions: strings.Split(c.options, ",")}); got != c.want {
+		at := mounts.PathState{Top: &mounts.Mount{Device: c.device, SuperOptions: strings.Split(c.options, ",")}}
+		if got := s.Damage("v", at, mounts.Answer{}); got != c.want {
 			t.Errorf("%s on %s: got %s, want %s", c.options, c.device, got, c.want)
 		}
 	}

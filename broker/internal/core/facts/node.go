@@ -81,11 +81,12 @@ func (p *Phase) mount(ctx context.Context, at *pathFacts, l *chain.Link, probe b
 	if top := state.Top; top != nil {
 		m.MountPoint, m.FsType, m.Device, m.Root = top.Point, top.FsType, top.Device, top.Filesystem().Root
 		m.Options, m.SuperOptions = redact.Flags(top.Options), redact.Flags(top.SuperOptions)
-		m.Damage = p.Damage(p.Request.VolumeId, top)
+		var answer mounts.Answer
 		if probe {
-			m.Health = p.answer(ctx, at, l).Health
-			m.MountedElsewhere = m.Health == policy.Health_HUNG && p.Mounts.BoundElsewhere(state)
+			answer = p.answer(ctx, at, l)
 		}
+		m.Health, m.Damage = answer.Health, p.Damage(p.Request.VolumeId, state, answer)
+		m.MountedElsewhere = m.Health == policy.Health_HUNG && p.Mounts.BoundElsewhere(state)
 	}
 	return m
 }
@@ -138,9 +139,15 @@ func (p *Phase) addDisk(ctx context.Context, l *chain.Link, e *policy.Event) {
 
 // addFinding judges the mount that a call for health or stats names. A driver that can answer has its say first.
 func (p *Phase) addFinding(ctx context.Context, l *chain.Link, e *policy.Event) {
-	path := p.Request.TargetPath
 	capability := map[string]string{policy.NodeGetVolumeHealth: "GET_VOLUME_HEALTH", policy.NodeGetVolumeStats: "GET_VOLUME_STATS"}[p.Method.Name]
-	if capability == "" || path == "" || !p.SeesMounts || p.Result == nil && slices.Contains(p.Instances.Driver().GetNodeCapabilities(), capability) {
+	if capability == "" || !p.SeesMounts || p.Result == nil && slices.Contains(p.Instances.Driver().GetNodeCapabilities(), capability) {
+		return
+	}
+	path, found := p.Request.TargetPath, p.Request.TargetPath != ""
+	if p.Method.Name == policy.NodeGetVolumeHealth {
+		path, found = p.PathToJudge()
+	}
+	if !found {
 		return
 	}
 	idle, done := p.Work.WhileIdle(ctx, p.Request.VolumeId, path)

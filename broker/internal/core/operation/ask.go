@@ -88,7 +88,7 @@ func (o *operation) ask(ctx context.Context, l *chain.Link, phase *facts.Phase, 
 		return nil, nil //nolint:nilnil // nothing to carry out
 	}
 	step := trace.Step{Kind: trace.Decided, Policy: l.Name, Observed: l.Observe, Action: action, Reason: o.scrub(d.Reason)}
-	step.Polled = isPolled(o.Method) && (action == chain.Answer || action == chain.EditReply)
+	step.Polled = isPolled(o.Method) && (action == chain.Answer || action == chain.EditReply || d.GetReject().GetCode() == policy.Code_NOT_FOUND)
 	if !l.Observe {
 		o.traced.Step(step)
 		return d, nil

@@ -267,26 +267,29 @@ func (o *operation) recordSuccess(refreshed bool) {
 	if o.Method.Subject == method.Stage {
 		success.StageRequest = base64.StdEncoding.EncodeToString(o.keepStageRequest())
 	}
-	var leftMount bool
-	leftMount, success.WritableDevice = o.mountLeft(before, refreshed)
+	leftMount := o.mountLeft(before, refreshed, &success)
 	// If this fails the OK still passes, once awaitLease finds that nothing on disk can mislead.
 	_ = o.await(o.apply(journal.Succeeded{Success: success, Sent: o.asRecorded(), LeftMount: leftMount, Unmarked: o.leftover != leftoverMarked}))
 }
 
-// mountLeft says what a success has mounted. A publish with a stage is not looked
-// at, since the stage's record speaks for its filesystem.
-func (o *operation) mountLeft(before journal.Record, refreshed bool) (mounted bool, writableDevice string) {
-	isNew := before.Success.IsZero() || o.restaging
+// mountLeft reports whether a stage, or a publish without one, has left a mount, and notes its filesystem in
+// the success. Of a publish with a stage it notes that too, unless the stage's record speaks for it.
+func (o *operation) mountLeft(before journal.Record, refreshed bool, success *journal.Success) bool {
+	isNew, staged := before.Success.IsZero() || o.restaging, o.Method.Subject == method.Publish && o.Request.StagingPath != ""
 	switch {
-	case !o.SeesMounts && isNew, !o.Method.Node, o.Method.Subject == method.Publish && o.Request.StagingPath != "":
-		return false, ""
-	case !isNew && before.LeftMount:
-		return true, before.Success.WritableDevice
+	case !o.SeesMounts && isNew, !o.Method.Node:
+		return false
+	case !isNew && (before.LeftMount || staged):
+		success.WritableDevice, success.Ext4Errors = before.Success.WritableDevice, before.Success.Ext4Errors
+		return !staged
+	case staged && (o.Request.AccessType == policy.AccessType_BLOCK || o.core.Book.Get(o.stageKey()).LeftMount):
+		return false
 	case isNew && !refreshed:
 		o.core.Mounts.Refresh() // the driver may have remounted it read-only
 	}
 	path := o.known.Look(o.known.Key.Location)
-	return path.Mounted || o.restaging && before.LeftMount, evidence.WritableDevice(path)
+	success.WritableDevice, success.Ext4Errors = evidence.WritableDevice(path), path.Ext4Errors()
+	return !staged && (path.Mounted || o.restaging && before.LeftMount)
 }
 
 // recordFailure stores how a stage, publish or attach failed: own is the driver's code, and heard the caller's.

@@ -264,6 +264,12 @@ func (t *Take) sinceAttempt() *Shown {
 }
 
 func (t *Take) probed(path string, m *policy.Mount) {
+	// A case states damage as the newest kernels show it.
+	if word := [...]string{policy.Damage_TURNED_READ_ONLY: "emergency_ro", policy.Damage_SHUT_DOWN: "shutdown"}[m.GetDamage()]; word != "" {
+		if place, _ := t.placeOf(path); place != nil && !strings.Contains(place.SuperOptions, word) {
+			place.SuperOptions += "," + word
+		}
+	}
 	if health := m.GetHealth(); health == policy.Health_STALE || health == policy.Health_HUNG {
 		if place, _ := t.placeOf(path); place != nil {
 			place.State = strings.ToLower(health.String())

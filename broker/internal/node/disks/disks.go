@@ -100,9 +100,11 @@ func (in *inquiry) nodeDevice(at mounts.PathState) string {
 }
 
 // nodePath names the node's own directory that is on the device, or on a partition or a mapping of it.
+// In a container, "/" is none of the node's, but the runtime binds /etc/hostname from where it keeps its containers.
 func (s *Source) nodePath(device string, state mounts.PathState) string {
 	for _, own := range []struct{ name, device string }{
-		{"kubelet directory", state.ParentDevice}, {"/", s.Table.DeviceOf("/")}, {s.StateDir, s.Table.DeviceOf(s.StateDir)},
+		{"kubelet directory", state.ParentDevice}, {"/", s.Table.RootDevice()}, {s.StateDir, s.Table.DeviceOf(s.StateDir)},
+		{"container storage", s.Table.DeviceOf("/etc/hostname")},
 	} {
 		if own.device != "" && mounts.Sys.RestsOn(own.device, device) {
 			return own.name
@@ -121,6 +123,12 @@ func (in *inquiry) findOthers(d *policy.Disk, path string) {
 		known = soleUse{volume: in.volume}
 	}
 	places, now := in.placesOf(d.Device, known.at)
+	for _, way := range mounts.Sys.Ways(d.Device) {
+		if way != d.Device {
+			more, _ := in.placesOf(way, known.at)
+			places = append(places, more...)
+		}
+	}
 	for _, points := range places {
 		records, own := in.recordsFor(points), slices.Contains(points, path)
 		var other journal.Record

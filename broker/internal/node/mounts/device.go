@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -22,10 +23,19 @@ type Device struct {
 	Bytes uint64
 	// Lost is set if it has been removed, or has no medium.
 	Lost bool
+	// A SCSI disk whose connection is lost is first Blocked, so that its I/O waits, and then Offline, so that it fails.
+	Blocked, Offline bool
 }
 
-// DeviceAt returns the zero Device unless the path is the node of a block device. It opens no device.
+// DeviceAt returns the block device whose node is at the path, or without its size the one under an ext4 or XFS. It opens no device.
 func DeviceAt(at PathState, answer Answer) Device {
+	// Lustre has a number like a disk's, and no disk.
+	if top := at.Top; at.ext4 != nil && top != nil && (top.Ext4() || top.FsType == "xfs") {
+		d := Sys.Device(top.Device)
+		// A size can come back, but a filesystem never gets a removed disk again.
+		d.Bytes, d.Lost = 0, d.Lost && Sys.read(top.Device, "size") == ""
+		return d
+	}
 	node, known := at.Node()
 	if !known {
 		node = answer.Node
@@ -72,24 +82,39 @@ func (t *Table) DeviceUnderDev(path string) string {
 	return node.Device
 }
 
-// DeviceOf returns the device of the filesystem that a directory is on, or "".
-func (t *Table) DeviceOf(dir string) (device string) {
+// DeviceOf returns the device of the filesystem that a file or a directory is on, or "".
+func (t *Table) DeviceOf(path string) (device string) {
 	deadline := time.Now().Add(lookTimeout)
-	dir, err := filepath.Abs(dir)
+	path, err := filepath.Abs(path)
 	if err != nil {
 		return ""
 	}
-	inside, err := t.resolve(filepath.Join(dir, "any"), deadline)
+	resolved, err := wait.Guarded(t.guard, path, lookTimeout, func() (string, error) { return withoutLinks(path) })
 	if err != nil {
 		return ""
 	}
 	_ = t.search(deadline, func(_ *reading, x *index) { // without a table there is no device
-		if l := x.covering(filepath.Dir(inside)); l != nil {
+		if l := x.covering(resolved); l != nil {
 			device = l.device
 		}
 	})
 	return device
 }
+
+// RootDevice returns the device of the first process's root, or "". That is the node's, unless the broker has a PID namespace of its own.
+func (t *Table) RootDevice() string {
+	device, _ := wait.Guarded(t.guard, firstMountInfo, lookTimeout, func() (string, error) { return rootDevice(), nil })
+	return device
+}
+
+const firstMountInfo = "/proc/1/mountinfo"
+
+var rootDevice = sync.OnceValue(func() string {
+	text, _ := os.ReadFile(firstMountInfo) // it needs no privilege
+	x := newIndex()
+	x.apply(changesIn(string(text), x))
+	return Snapshot{x}.Covering("/").Device
+})
 
 // Shown is a mount that shows a block device, or may.
 type Shown struct {
@@ -151,8 +176,38 @@ func (s Sysfs) Device(number string) Device {
 	const sectorBytes = 512
 	size, err := os.ReadFile(filepath.Join(string(s), number, "size"))
 	sectors, _ := strconv.ParseUint(strings.TrimSpace(string(size)), 10, 64)
-	_, noSysfs := os.Stat(string(s))
-	return Device{Bytes: sectors * sectorBytes, Lost: err == nil && sectors == 0 || errors.Is(err, fs.ErrNotExist) && noSysfs == nil}
+	state := s.read(number, "device/state")
+	return Device{
+		Bytes: sectors * sectorBytes, Lost: err == nil && sectors == 0 || errors.Is(err, fs.ErrNotExist) && s.shown(),
+		Blocked: state == "blocked", Offline: strings.HasSuffix(state, "offline"),
+	}
+}
+
+// shown is false in a container that has no sysfs, or whose runtime hides this part under an empty folder.
+func (s Sysfs) shown() bool {
+	devices, _ := os.ReadDir(string(s))
+	return len(devices) > 0
+}
+
+// Ways returns the device and all others that lead to the same disk: a multipath device, and each of its paths.
+func (s Sysfs) Ways(device string) []string {
+	for _, upper := range append(s.linked(device, "holders"), device) {
+		if strings.HasPrefix(s.read(upper, "dm/uuid"), "mpath-") {
+			return append(s.linked(upper, "slaves"), upper)
+		}
+	}
+	return []string{device}
+}
+
+// linked returns the devices that this one is made from (slaves), or that are made from it (holders).
+func (s Sysfs) linked(device, how string) (devices []string) {
+	links, _ := os.ReadDir(filepath.Join(string(s), device, how))
+	for _, link := range links {
+		if other := s.read(device, how+"/"+link.Name()+"/dev"); other != "" {
+			devices = append(devices, other)
+		}
+	}
+	return devices
 }
 
 // RestsOn reports whether upper is the device lower, or is made from it by partitions, LVM, RAID or encryption.
@@ -164,11 +219,5 @@ func (s Sysfs) RestsOn(upper, lower string) bool {
 		disk := s.read(upper, "../dev")
 		return disk != "" && s.RestsOn(disk, lower)
 	}
-	parts, _ := os.ReadDir(filepath.Join(string(s), upper, "slaves"))
-	for _, part := range parts {
-		if device := s.read(upper, "slaves/"+part.Name()+"/dev"); device != "" && s.RestsOn(device, lower) {
-			return true
-		}
-	}
-	return false
+	return slices.ContainsFunc(s.linked(upper, "slaves"), func(part string) bool { return s.RestsOn(part, lower) })
 }

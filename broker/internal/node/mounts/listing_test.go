@@ -79,7 +79,7 @@ func (d dir) expectAsMountInfo(after string, names ...string) {
 	defer fresh.Close()
 	for _, name := range names {
 		got, want := d.table.Look(d.at(name)), fresh.Look(d.at(name))
-		if diff := cmp.Diff(want, got, cmp.AllowUnexported(PathState{}, Mount{}), cmpopts.IgnoreFields(Mount{}, "ID")); diff != "" {
+		if diff := cmp.Diff(want, got, cmp.AllowUnexported(PathState{}, Mount{}), cmpopts.IgnoreFields(Mount{}, "ID"), cmpopts.IgnoreFields(PathState{}, "ext4")); diff != "" {
 			d.Fatalf("%s after %s: %s", name, after, diff)
 		}
 		if got.Mounted && d.table.BoundElsewhere(got) != fresh.BoundElsewhere(want) {

@@ -49,6 +49,8 @@ type PathState struct {
 	resolved string
 	// node is set with the content DeviceNode.
 	node prober.Node
+	// ext4 is set if the state is the kernel's, so that sysfs knows its devices.
+	ext4 *ext4Watch
 }
 
 // Blindness is a lasting reason why a driver's mounts do not show in the table.

@@ -72,7 +72,7 @@ func (t *Table) place(resolved string, deadline time.Time) (place PathState, err
 	case parent == nil || !parent.follows:
 		return PathState{Blind: PrivateMount, Why: "no shared or slave mount covers it; give the broker this directory with mountPropagation: HostToContainer"}, nil
 	}
-	place.Evidence, place.ParentDevice, place.resolved = true, parent.device, resolved
+	place.Evidence, place.ParentDevice, place.resolved, place.ext4 = true, parent.device, resolved, &t.ext4
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if from.places == nil || len(from.places) >= maxPlaces {

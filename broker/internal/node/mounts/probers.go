@@ -83,7 +83,7 @@ func (ps *probes) join(ctx context.Context, m *Mount, about topic) *question {
 			return nil
 		}
 		ps.serial++
-		p.requests <- prober.Request{Serial: ps.serial, MountID: m.reusedID, Point: []byte(m.Point), Kind: about.kind} // it has room for all open ones
+		p.requests <- prober.Request{Serial: ps.serial, MountID: m.reusedID, Point: []byte(m.Point), Kind: about.kind, Ext4: m.Ext4()} // it has room for all open ones
 		q = &question{serial: ps.serial, topic: about, mount: m, prober: p, touched: make(chan struct{}), ended: make(chan struct{})}
 		ps.questions[about], p.open[q.serial] = q, q
 	}

@@ -24,6 +24,7 @@ type Table struct {
 	// on a dead filesystem themselves, and then nothing can end it.
 	guard  *wait.Guard
 	probes probes
+	ext4   ext4Watch
 
 	// Only the running reading uses these. listing is nil once the kernel has refused it.
 	listing *listing
@@ -79,7 +80,7 @@ func Open(log *slog.Logger) *Table {
 	close(none.done)
 	return &Table{
 		log: log, listing: &listing{}, text: readMountInfo, index: newIndex(), watch: watch, latest: none, outdated: allPlaces,
-		guard: wait.NewGuard(), probes: probes{log: log, questions: map[topic]*question{}},
+		guard: wait.NewGuard(), probes: probes{log: log, questions: map[topic]*question{}}, ext4: ext4Watch{root: "/"},
 	}
 }
 

@@ -36,6 +36,8 @@ type Request struct {
 	// Point is not a string, because JSON would change one that is not UTF-8.
 	Point []byte
 	Kind  Kind
+	// Ext4 has the mount asked whether it has shut down, which no stat of an ext4 shows.
+	Ext4 bool `json:",omitzero"`
 }
 
 // Response comes twice for a request: with Thread just before the mount is
@@ -57,6 +59,7 @@ type Found struct {
 	Usage Usage `json:",omitzero"`
 	// FilesystemID comes from the UUID of an ext4 or XFS filesystem.
 	FilesystemID string `json:",omitzero"`
+	ShutDown     bool   `json:",omitzero"`
 }
 
 // Node is the node of a block device.

@@ -26,6 +26,11 @@ func (r Request) touch() Response {
 }
 
 func (r Request) ask(path string) (found Found, err error) {
+	if r.Ext4 {
+		// No file has this attribute, and its prefix needs no permission. The answer comes from the root's inode.
+		_, err = unix.Lgetxattr(path, "security.csiward", nil)
+		found.ShutDown = errors.Is(err, unix.EIO)
+	}
 	if found.Node, err = stat(path); r.Kind == Stat || err != nil && !errors.Is(err, unix.EACCES) {
 		return found, err
 	}

@@ -131,6 +131,8 @@ type Success struct {
 	Stretch uint64 `json:"-"`
 	// WritableDevice is the device of the filesystem that was mounted, if it was writable then.
 	WritableDevice string `json:"writableDevice,omitempty"`
+	// Ext4Errors is how many errors that filesystem had had by then, if it is an ext4.
+	Ext4Errors string `json:"ext4Errors,omitempty"`
 	// StageRequest is a stage's request in base64, if it has no secrets and a restage could use it.
 	StageRequest string `json:"stageRequest,omitempty"`
 }
