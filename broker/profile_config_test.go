@@ -119,6 +119,7 @@ func TestWhatHarmsADriversControllerIsLeftOutAndStillLoadsWithAWarning(t *testin
 		{ebs, "deadline", false},
 		{"csi.hetzner.cloud", "retry", false},
 		{"dobs.csi.digitalocean.com", "retry", false},
+		{"disk.csi.azure.com", "retry", false},
 		{"disk.csi.azure.com", "attachments", true},
 		{"csi.vsphere.vmware.com", "attachments", true},
 	} {

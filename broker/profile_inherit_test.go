@@ -79,8 +79,8 @@ func TestAPolicyThatReplacesOneOfAProfilesInherits(t *testing.T) {
 		{ebs, "{use: hold, settings: {codes: Internal}}", "", `enforce {"codes":"Internal","for":"15m"} skip`},
 
 		// The profile's readonly only observes, and naming it is how it is switched on.
-		{ebs, "readonly", "", "enforce skip"},
-		{ebs, "readonly", canary, "observe skip"},
+		{unknown, "readonly", "", "enforce skip"},
+		{unknown, "readonly", canary, "observe skip"},
 
 		{ebs, fmt.Sprintf(rule, "NodePublishVolume"), "", "enforce"},
 		{ebs, fmt.Sprintf(rule, "NodePublishVolume"), canary, "observe"},

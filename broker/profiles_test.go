@@ -169,6 +169,24 @@ func TestOnlyDriversWhoseRepeatedAttachIsHarmlessGetAttachments(t *testing.T) {
 	})
 }
 
+func TestNoExampleAdvisesWhatHarmsADriverOfItsKind(t *testing.T) {
+	disks := []string{"aws-ebs", "azure-disk", "cinder", "digitalocean", "gce-pd", "hetzner", "vsphere"}
+	for example, profiles := range map[string][]string{
+		"cloud-block-controller": disks, "cloud-block-node": disks,
+		"fuse":               {"azure-blob", "cephfs", "csi-rclone", "juicefs", "k8s-csi-s3", "mountpoint-s3"},
+		"network-filesystem": {"aws-efs", "azure-file", "nfs", "smb"},
+		"secrets":            {"secrets-store", "spiffe"},
+	} {
+		text, err := os.ReadFile("../deploy/examples/" + example + ".yaml")
+		must(t, err)
+		for _, name := range profiles {
+			if harms := resolved(t, string(text), config.Shipped().Named(name).Drivers[0], false).Resolved.Harms; len(harms) > 0 {
+				t.Errorf("%s: %v", example, harms)
+			}
+		}
+	}
+}
+
 // An operator's own profile is checked further: its settings, its parts and its harms.
 func TestEveryProfileIsAGoodOwnProfile(t *testing.T) {
 	eachProfile(t, func(t *testing.T, p *profile.Profile, _ string) {

@@ -189,7 +189,7 @@ func (c *comparison) expectNoHarm(t *testing.T, s subject) {
 
 func TestNoPodIsWorseOff(t *testing.T) {
 	t.Parallel()
-	subjects := slices.Concat(mixSubjects(t), remedySubjects(), builtinSubjects(), profileSubjects(t), exampleSubjects(t))
+	subjects := slices.Concat(mixSubjects(t, *firstSeed, *mixCount), remedySubjects(), builtinSubjects(), profileSubjects(t), exampleSubjects(t))
 	// A probe of a daemon in the pod takes its whole time limit, so those nodes start first.
 	waits := func(s subject) bool { return s.model.habits.Has(habit.DaemonInPod) }
 	subjects = slices.Concat(

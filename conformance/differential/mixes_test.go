@@ -16,10 +16,11 @@ import (
 
 var (
 	firstSeed = flag.Uint64("seed", 1, "the `number` of the first mix; the others follow it")
-	mixCount  = flag.Uint64("mixes", 14, "how many random mixes of habits and faults to play")
+	mixCount  = flag.Uint64("mixes", usualMixes, "how many random mixes of habits and faults to play")
 )
 
 const (
+	usualMixes  = 14
 	livesPerMix = 10
 	// profilesPerMix play a mix beside generic. They rotate with the seed, so that a few mixes in a row meet them all.
 	profilesPerMix = 3
@@ -120,9 +121,9 @@ func drawMix(seed uint64) model {
 }
 
 // mixSubjects puts each mix behind generic, and behind profiles of drivers that lack some of its habits.
-func mixSubjects(t *testing.T) (subjects []subject) {
+func mixSubjects(t *testing.T, first, count uint64) (subjects []subject) {
 	named := slices.DeleteFunc(readProfiles(t), func(p profileFile) bool { return len(p.Drivers) == 0 })
-	for seed := *firstSeed; seed < *firstSeed+*mixCount; seed++ {
+	for seed := first; seed < first+count; seed++ {
 		m := drawMix(seed)
 		others := slices.DeleteFunc(slices.Clone(named), func(p profileFile) bool {
 			return !slices.ContainsFunc(m.habits, func(h habit.Habit) bool { return !slices.Contains(p.Habits, string(h)) })
@@ -138,4 +139,16 @@ func mixSubjects(t *testing.T) (subjects []subject) {
 		}
 	}
 	return subjects
+}
+
+func TestTheUsualMixesMeetEveryProfile(t *testing.T) {
+	met := map[string]bool{}
+	for _, s := range mixSubjects(t, 1, usualMixes) {
+		met[s.on] = true
+	}
+	for _, p := range readProfiles(t) {
+		if !met[p.name] {
+			t.Errorf("no mix meets %s; raise usualMixes", p.name)
+		}
+	}
 }

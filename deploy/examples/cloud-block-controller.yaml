@@ -7,8 +7,10 @@ drivers:
     policies:
       - profile: auto
 
-      # The attacher waits 15 seconds and the provisioner 10. Let the cloud finish.
+      # The provisioner waits 10 seconds. Let the cloud finish. Attaches are left alone,
+      # since some drivers poll ever more slowly until their caller's timeout.
       - use: deadline
+        match: {methods: [CreateVolume, CreateSnapshot]}
         settings: {timeout: 20m}
 
       # Keep to the API's rate, and rest when it throttles. There is no cap on calls
@@ -30,7 +32,3 @@ drivers:
       - use: nodeid
         settings:
           gone: {codes: [NotFound], message: 'instance \S+ does not exist'}
-
-      # Repairs a disk that was detached by hand, for one attach call per disk and period.
-      - use: attachments
-        settings: {reassertEvery: 15m}

@@ -14,7 +14,7 @@ drivers:
 
       # The device can appear a moment after the attach has returned. With a name
       # of its own, this runs beside the profile's retry.
-      - name: retry-late-device
+      - name: retry-missing-device
         use: retry
         match: {methods: [NodeStageVolume]}
         settings: {codes: [NotFound, Internal], message: "(?i)device.*not found", attempts: 5, backoff: 1s}

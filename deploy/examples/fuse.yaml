@@ -9,12 +9,15 @@ drivers:
     policies:
       - profile: auto
 
-      # A first mount may have a cache to fill.
+      # A first mount may have a cache to fill. An unmount is left alone, since it
+      # may wait longer for uploads.
       - use: deadline
+        match: {methods: [NodeStageVolume, NodePublishVolume]}
         settings: {timeout: 10m}
 
       # No new pod gets a dead mount, or the bare directory. Some drivers answer OK
       # before their daemon has mounted, so the mount gets 30 seconds to appear.
+      # Leave this out if the daemon runs in the pod, as Cloud Storage FUSE does.
       - use: mountcheck
         settings: {restage: true, settle: 30s}
 

@@ -1,6 +1,6 @@
 title: Amazon EBS
 drivers: [ebs.csi.aws.com]
-source: {repository: kubernetes-sigs/aws-ebs-csi-driver, version: v1.64.0, commit: 429e202e, files: [pkg/driver/node.go, pkg/cloud/cloud.go]}
+source: {repository: kubernetes-sigs/aws-ebs-csi-driver, version: v1.64.0, commit: 6689789f, files: [pkg/driver/node.go, pkg/driver/controller.go, pkg/cloud/cloud.go]}
 both:
   - use: retry
     why: ABORTED is the driver's lock on a volume, and passes when the other call ends.
@@ -26,12 +26,9 @@ node:
   - use: health
     needsMounts: true
     why: A filesystem that fails or turns read-only under a running pod makes no call fail.
-  - use: readonly
-    observe: true
-    why: The driver mounts a ReadOnlyMany volume writable unless the pod says readOnly.
 controller:
   - use: attachments
-    why: The driver cannot list its attachments, so nothing repairs a disk that was detached by hand.
+    why: The driver cannot list its attachments, so nothing repairs a disk that was detached by hand. A repeat is two batched reads, and takes no disk from another machine.
     settings: {needsCluster: true}
 harms:
   - use: deadline

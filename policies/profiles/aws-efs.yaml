@@ -1,6 +1,6 @@
 title: Amazon EFS
 drivers: [efs.csi.aws.com]
-source: {repository: kubernetes-sigs/aws-efs-csi-driver, version: v3.4.1, commit: a4fc6760, files: [pkg/driver/node.go]}
+source: {repository: kubernetes-sigs/aws-efs-csi-driver, version: v3.4.1, commit: 3fcc6bdd, files: [pkg/driver/node.go]}
 both:
   - use: retry
     why: The driver answers ABORTED at its own cap on mounts, where that is turned on.

@@ -1,15 +1,11 @@
 title: Azure Blob
 drivers: [blob.csi.azure.com]
 fuse: true
-source: {repository: kubernetes-sigs/blob-csi-driver, version: v1.27.9, commit: 0744a60b3, files: [pkg/blob/nodeserver.go]}
+source: {repository: kubernetes-sigs/blob-csi-driver, version: v1.27.9, commit: a54d9dbf6, files: [pkg/blob/nodeserver.go]}
 both:
   - use: retry
     why: ABORTED is the driver's lock on a volume, and passes when the other call ends.
 node:
-  - use: retry
-    name: retry-dead-mount
-    why: The driver unmounts a mount that it cannot read and fails that call. The next one mounts afresh.
-    settings: {codes: [Internal], message: ^Could not mount target}
   - use: mountcheck
     needsMounts: true
     why: A publish binds the staging path without checking that it is still a live mount.

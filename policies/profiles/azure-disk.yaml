@@ -1,14 +1,9 @@
 title: Azure Disk
 drivers: [disk.csi.azure.com]
-source: {repository: kubernetes-sigs/azuredisk-csi-driver, version: v1.34.5, commit: d983d613b, files: [pkg/azuredisk/nodeserver.go]}
-both:
-  - use: retry
-    why: ABORTED is the driver's lock on a volume, and passes when the other call ends.
+source: {repository: kubernetes-sigs/azuredisk-csi-driver, version: v1.34.5, commit: fb4981e37, files: [pkg/azuredisk/nodeserver.go, pkg/azuredisk/controllerserver.go]}
 node:
   - use: retry
-    name: retry-dead-mount
-    why: The driver unmounts a mount that it cannot read and fails that call. The next one mounts afresh.
-    settings: {codes: [Internal], message: ^could not mount target}
+    why: ABORTED is the driver's lock on a volume. UNAVAILABLE from an expansion is a disk whose new size the node does not see yet.
   - use: rollback
     needsMounts: true
     why: A repeat trusts the mount that a crash left.
@@ -28,7 +23,10 @@ node:
     why: The driver mounts a ReadOnlyMany volume writable unless the pod says readOnly.
 harms:
   - use: attachments
-    why: A repeated attach can update the machine, or detach the disk from another.
+    why: A repeated attach updates a machine whose state is Failed, and detaches the disk from another machine that has it.
+  - use: retry
+    onControllers: true
+    why: A create answers ABORTED when Azure throttles it, so each retry would add to the throttling.
   - use: limits
     with: {perNode: any}
     why: The driver batches a node's attaches into one update of the machine, and the limit would split the batch.

@@ -1,7 +1,7 @@
 title: Ceph RBD
 # Rook and OpenShift put a namespace before the name.
 drivers: [rbd.csi.ceph.com, "*.rbd.csi.ceph.com"]
-source: {repository: ceph/ceph-csi, version: v3.12.2, commit: 52fcb7b00, files: [internal/rbd/nodeserver.go]}
+source: {repository: ceph/ceph-csi, version: v3.12.2, commit: dcf14882d, files: [internal/rbd/nodeserver.go]}
 both:
   - use: retry
     why: ABORTED is the driver's lock on a volume, and passes when the other call ends.

@@ -2,7 +2,7 @@ title: CephFS
 # Rook and OpenShift put a namespace before the name.
 drivers: [cephfs.csi.ceph.com, "*.cephfs.csi.ceph.com"]
 fuse: true
-source: {repository: ceph/ceph-csi, version: v3.12.2, commit: 52fcb7b00, files: [internal/cephfs/nodeserver.go, internal/cephfs/fuserecovery.go]}
+source: {repository: ceph/ceph-csi, version: v3.12.2, commit: dcf14882d, files: [internal/cephfs/nodeserver.go, internal/cephfs/fuserecovery.go]}
 both:
   - use: retry
     why: ABORTED is the driver's lock on a volume, and passes when the other call ends.

@@ -1,6 +1,6 @@
 title: Google Persistent Disk
 drivers: [pd.csi.storage.gke.io]
-source: {repository: kubernetes-sigs/gcp-compute-persistent-disk-csi-driver, version: v1.26.4, commit: b560165c, files: [pkg/gce-pd-csi-driver/node.go]}
+source: {repository: kubernetes-sigs/gcp-compute-persistent-disk-csi-driver, version: v1.26.4, commit: 6e7ea1c1, files: [pkg/gce-pd-csi-driver/node.go, pkg/gce-pd-csi-driver/controller.go]}
 node:
   - use: retry
     why: ABORTED is the driver's lock on a volume. Controllers are left alone, since the driver has a back-off of its own there.
@@ -22,6 +22,3 @@ node:
   - use: health
     needsMounts: true
     why: A filesystem that fails or turns read-only under a running pod makes no call fail.
-controller:
-  - use: lists
-    why: The first page of a listing fetches every disk and machine, and that work is lost when the attacher gives up.

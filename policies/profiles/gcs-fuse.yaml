@@ -1,7 +1,7 @@
 title: Cloud Storage FUSE
 drivers: [gcsfuse.csi.storage.gke.io]
 fuse: true
-source: {repository: GoogleCloudPlatform/gcs-fuse-csi-driver, version: v1.24.4, commit: 5fcdc04a, files: [pkg/csi_driver/node.go, pkg/csi_mounter/csi_mounter.go]}
+source: {repository: GoogleCloudPlatform/gcs-fuse-csi-driver, version: v1.24.4, commit: 32396eba, files: [pkg/csi_driver/node.go]}
 both:
   - use: retry
     why: ABORTED is the driver's lock or its rate limit. Its UNAVAILABLE is read from a file, and would be the same again.

@@ -1,6 +1,6 @@
 title: Hostpath
 drivers: [hostpath.csi.k8s.io]
-source: {repository: kubernetes-csi/csi-driver-host-path, version: v1.18.0, commit: 1f2b2e64, files: [pkg/hostpath/nodeserver.go, pkg/hostpath/controllerserver.go]}
+source: {repository: kubernetes-csi/csi-driver-host-path, version: v1.18.0, commit: cc78ee78, files: [pkg/hostpath/nodeserver.go, pkg/hostpath/controllerserver.go]}
 ran: It ran with its default flags, so without attach.
 both:
   - use: retry

@@ -1,6 +1,6 @@
 title: Longhorn
 drivers: [driver.longhorn.io]
-source: {repository: longhorn/longhorn-manager, version: v1.12.1, commit: 5ddaa369f, files: [csi/node_server.go]}
+source: {repository: longhorn/longhorn-manager, version: v1.12.1, commit: 832023824, files: [csi/node_server.go, csi/util.go]}
 both:
   - use: retry
     why: The driver answers ABORTED while a volume or its share is getting ready.
@@ -9,10 +9,6 @@ node:
     name: retry-not-attached
     why: The driver answers INVALID_ARGUMENT until its own record shows the attach.
     settings: {codes: [InvalidArgument], message: hasn't been attached yet, attempts: 5, backoff: 1s}
-  - use: mountcheck
-    needsMounts: true
-    why: No pod starts on a dead mount.
-    settings: {restage: true, slow: report}
   - use: diskcheck
     needsMounts: true
     why: A volume that shows the node's own disk is a mistake. Two static PVs may name one disk on purpose.

@@ -1,9 +1,9 @@
 title: OpenEBS LVM LocalPV
 drivers: [local.csi.openebs.io]
-source: {repository: openebs/lvm-localpv, version: v1.5.0, commit: f3276f4, files: [pkg/lvm/mount.go]}
+source: {repository: openebs/lvm-localpv, version: v1.5.0, commit: d8b2b9a, files: [pkg/lvm/mount.go, pkg/driver/controller.go]}
 both:
   - use: retry
-    why: A call that was cut off by a restart of the driver is sent again.
+    why: A call that was cut off by a restart of the driver is sent again. ABORTED is not, since it is a create that has failed or waited in vain.
     settings: {codes: [Unavailable]}
 node:
   - use: retry

@@ -1,7 +1,7 @@
 title: Mountpoint for Amazon S3
 drivers: [s3.csi.aws.com]
 fuse: true
-source: {repository: awslabs/mountpoint-s3-csi-driver, version: v2.7.0, commit: 57c6bed, files: [pkg/driver/node/node.go, pkg/driver/node/mounter/pod_mounter.go]}
+source: {repository: awslabs/mountpoint-s3-csi-driver, version: v2.7.0, commit: a2d4b06, files: [pkg/driver/node/node.go, pkg/driver/node/mounter/pod_mounter.go]}
 node:
   - use: retry
     why: A call that was cut off by a restart of the driver is sent again. Its own errors come after it has waited.

@@ -1,6 +1,6 @@
 title: TopoLVM
 drivers: [topolvm.io, topolvm.cybozu.com]
-source: {repository: topolvm/topolvm, version: v0.41.0, commit: 83e3dcee, files: [internal/driver/node.go]}
+source: {repository: topolvm/topolvm, version: v0.41.0, commit: 4e49dc93, files: [internal/driver/node.go]}
 both:
   - use: retry
     why: A call that was cut off by a restart of the driver is sent again. None of its own errors passes by itself.

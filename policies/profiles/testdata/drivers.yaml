@@ -21,20 +21,20 @@ azure-blob:
     NFS protocol: [noAttach, noBlock, chmodAfterMount, bindUnchecked, trustMount]
     workload identity: [noAttach, noBlock, fuse, emptyStage, flagsAsArguments, addReadonly, trustMount]
   passingErrors:
-    - {method: NodeStageVolume, code: Internal, message: 'Could not mount target "/stage": transport endpoint is not connected'}
     - {method: NodeStageVolume, code: Aborted, message: An operation with the given Volume ID rg#account#container already exists}
   lastingErrors:
     - {method: NodeStageVolume, code: Internal, message: 'Mount failed with error: exit status 1, output: authentication failed'}
+    - {method: NodeStageVolume, code: Internal, message: 'Could not mount target "/stage": transport endpoint is not connected'}
 azure-disk:
   habits: [trustMount, resizeAfterMount, bindUnchecked]
   habitErrors:
     resizeAfterMount: 'NodeStageVolume: could not resize volume /dev/sdc (/stage):  exit status 1'
   passingErrors:
-    - {method: NodeStageVolume, code: Internal, message: 'could not mount target "/stage": input/output error'}
     - {method: NodeStageVolume, code: Aborted, message: An operation with the given Volume ID disk-1 already exists}
   lastingErrors:
     # The driver has already polled for two minutes, which is all the time that kubelet gives.
     - {method: NodeStageVolume, code: Internal, message: failed to find disk on lun 1. timed out waiting for the condition}
+    - {method: NodeStageVolume, code: Internal, message: 'could not mount target "/stage": input/output error'}
 azure-file:
   habits: [noAttach, noBlock, addReadonly, bindUnchecked, trustMount, chmodAfterMount]
   variants:
