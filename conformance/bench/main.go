@@ -52,7 +52,7 @@ func main() {
 }
 
 func parse(args []string, stdout io.Writer) (o options, err error) {
-	o = options{size: size{calls: 100, volumes: 1000, mounts: 500, attachments: 1500, crowd: 110, publishes: 100, pods: 250, soakCalls: 1_000_000, watchRound: 10 * time.Second}}
+	o = options{size: size{calls: 100, volumes: 1000, mounts: 500, attachments: 1500, crowd: 110, publishes: 100, pods: 250, soakCalls: 1_000_000, watchRound: 8 * time.Second}}
 	names := slice.Map(parts(), func(p part) string { return p.name })
 	flags := pflag.NewFlagSet("bench", pflag.ContinueOnError)
 	flags.SetOutput(stdout)

@@ -17,7 +17,8 @@ type health struct {
 func New() policy.Policy { return &health{} }
 
 func (p *health) Configure(s *policy.Setup) *policy.Manifest {
-	every := s.Duration("every", 10*time.Second, "How often the published mounts are looked at.")
+	// With the 5 s that a probe may take, a failure is reported within 15 s.
+	every := s.Duration("every", 8*time.Second, "How often the published mounts are looked at.")
 	if every < time.Second || every > time.Hour {
 		s.Problem("every", "is out of range; write a duration from 1s to 1h")
 	}

@@ -16,16 +16,20 @@ cases:
     facts: {target: unseen}
     expect: {decisions: [report], code: OK}
 
-  - name: refuses to publish from a stage that does not answer
+  - name: lets the driver have its say on a stage that does not answer
     facts: {staging: hung}
-    expect: {requests: [], code: FailedPrecondition, message: does not answer}
+    expect: {requests: [unchanged], code: OK}
 
-  - name: but only three times, since it may only be slow
+  - name: fails a mount that does not answer, but only three times, since it may only be slow
     calls:
-      - facts: {staging: hung}
-        times: 3
-        expect: {requests: [], code: FailedPrecondition}
-      - expect: {requests: [unchanged], code: OK}
+      - answers: [{leaves: hung}]
+        expect: {requests: [unchanged, NodeUnpublishVolume], code: FailedPrecondition, message: does not answer}
+      - answers: [{leaves: hung}]
+        expect: {code: FailedPrecondition}
+      - answers: [{leaves: hung}]
+        expect: {code: FailedPrecondition}
+      - answers: [{leaves: hung}]
+        expect: {requests: [unchanged], code: OK}
 
   - name: fails a bind of a stage that is gone
     facts: {staging: empty}

@@ -29,7 +29,7 @@ func (p *mountcheck) Configure(s *policy.Setup) *policy.Manifest {
 	p.stageMounts = s.Choice("stage", []string{"any", "mount"}, "With mount, fail an OK filesystem stage that mounted nothing.") == "mount"
 	p.settle = settle.Read(s.Settings)
 	p.probe = s.Duration("probe", 5*time.Second, "How long a mount has to answer. With 0s no mount is touched.")
-	p.refuseSlow = s.Choice("slow", []string{"refuse", "report"}, "What to do about a mount that does not answer the probe.") == "refuse"
+	p.refuseSlow = s.Choice("slow", []string{"refuse", "report"}, "What to do about a published mount that does not answer the probe.") == "refuse"
 	if p.probe > maxProbe || p.probe > 0 && p.probe < time.Millisecond {
 		s.Problem("probe", "is out of range; write a duration from 1ms to 1m, or 0s for no probe")
 	}

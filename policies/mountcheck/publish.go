@@ -14,16 +14,14 @@ import (
 const isStale = "is stale: its server or daemon is gone"
 
 // beforePublish lets the driver have its say, since some repair a stage inside
-// the publish. Only a hung stage may be refused: most would hang on it too.
+// the publish, also one that hangs, and others bind it without a touch.
 func (p *mountcheck) beforePublish(e *policy.Event) *policy.Decision {
 	facts, fault := e.GetFacts(), p.stageFault(e)
 	switch {
 	case facts.GetTarget().GetMounted():
 		return nil // It may be serving a pod, and the driver may be about to repair it.
 	case facts.GetStaging().GetHealth() == policy.Health_HUNG:
-		return p.slow("the staging mount at "+e.GetRequest().GetStagingPath(), func(fault string) *policy.Decision {
-			return policy.Reject(policy.Code_FAILED_PRECONDITION, fault)
-		})
+		return policy.Report(p.silence("the staging mount at " + e.GetRequest().GetStagingPath()))
 	case fault == "" || !p.restage:
 		return nil
 	case facts.GetStage().GetRestageAllowed():
@@ -52,8 +50,11 @@ func (p *mountcheck) afterPublish(e *policy.Event) *policy.Decision {
 		return damaged(e)
 	case target.GetHealth() == policy.Health_HUNG && ownFUSE(target):
 		return policy.Report(at + " is a FUSE mount that has not answered yet; its daemon may be a container of the pod")
+	case target.GetHealth() == policy.Health_HUNG && p.refuseSlow:
+		// There is no proof: the mount may serve the pod, or come back.
+		return fail(p.silence(at) + "; if it is only slow, raise probe, or set slow: report").On(policy.Ground_SUSPICION)
 	case target.GetHealth() == policy.Health_HUNG:
-		return p.slow(at, fail)
+		return policy.Report(p.silence(at))
 	case stageFault != "":
 		return policy.Report(fmt.Sprintf("%s, but %s does not depend on it", stageFault, at))
 	}
@@ -140,13 +141,8 @@ func (p *mountcheck) restageAdvice(e *policy.Event) string {
 	}
 }
 
-// slow has no proof: the mount may serve the pod, or come back.
-func (p *mountcheck) slow(subject string, refuse func(fault string) *policy.Decision) *policy.Decision {
-	fault := fmt.Sprintf("%s does not answer within %s", subject, p.probe)
-	if !p.refuseSlow {
-		return policy.Report(fault)
-	}
-	return refuse(fault + "; if it is only slow, raise probe, or set slow: report").On(policy.Ground_SUSPICION)
+func (p *mountcheck) silence(subject string) string {
+	return fmt.Sprintf("%s does not answer within %s", subject, p.probe)
 }
 
 // ownFUSE reports whether the mount is FUSE and no bind, so that the publish made it.

@@ -27,13 +27,15 @@ const (
 type wanted struct {
 	// probe is how long it has to answer. With 0 it is not touched.
 	probe time.Duration
+	// lasting is set for the rounds, which nobody waits for.
+	lasting bool
 	// stands reports whether the look is still wanted after a bypass or a reload.
 	stands func(*chain.Chain) bool
 }
 
 // watchedBy lets a mount be probed only for a policy that enforces, or that could not else say whom it would evict.
 func watchedBy(current *chain.Chain, p published) wanted {
-	var w wanted
+	w := wanted{lasting: true}
 	links := current.Watching(p.request)
 	for _, l := range links {
 		if !l.Observe || slices.Contains(l.Grants, policy.Grant_EVICT) {
@@ -103,7 +105,7 @@ func examineGroup(known evidence.Source, group []*examination, found func(publis
 	var answer mounts.Answer
 	for _, e := range group {
 		if answer.Health == policy.Health_NOT_PROBED || answer.OwnOnly() {
-			answer = known.ProbePublished(e.idle, e.Published, e.at, mounts.Ask{Limit: e.probe})
+			answer = known.ProbePublished(e.idle, e.Published, e.at, mounts.Ask{Limit: e.probe, Watch: e.lasting})
 		}
 		if f := e.judge(known, answer); f != nil {
 			found(e.published, f)

@@ -146,6 +146,12 @@ func (s Source) condition(p Published, at mounts.PathState, answer mounts.Answer
 		return policy.Condition_FAILED, subject + " has shut down" + seeLog
 	case answer.Health == policy.Health_STALE && at.Top.FsType == "xfs" && answer.Errno == unix.EIO:
 		return policy.Condition_FAILED, subject + " has shut down and answers EIO" + seeLog
+	case answer.Failing && answer.Errno == unix.ENOENT:
+		return policy.Condition_FAILED, subject + " answers ENOENT, so the volume's folder has been removed"
+	case answer.Failing:
+		return policy.Condition_FAILED, fmt.Sprintf("%s answers %s (%v), so its server or daemon no longer serves this node", subject, unix.ErrnoName(answer.Errno), answer.Errno)
+	case answer.Health == policy.Health_HUNG && answer.Errno != 0:
+		return policy.Condition_UNRESPONSIVE, subject + " cannot reach its server, or cannot log in" + seeLog
 	case answer.Health == policy.Health_STALE:
 		return policy.Condition_FAILED, fmt.Sprintf("%s answers %s (%v)%s", subject, unix.ErrnoName(answer.Errno), answer.Errno, seeLog)
 	case answer.Health == policy.Health_HUNG:

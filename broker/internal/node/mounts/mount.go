@@ -34,6 +34,12 @@ func mayBeDeviceNode(fsType, root string) bool {
 // FUSE reports whether a daemon serves the mount. No signal ends a request that the daemon has read.
 func (m *Mount) FUSE() bool { return strings.HasPrefix(m.FsType, "fuse") }
 
+func (m *Mount) nfs() bool { return m.FsType == "nfs" || m.FsType == "nfs4" }
+func (m *Mount) smb() bool { return m.FsType == "cifs" || m.FsType == "smb3" }
+
+// share reports whether the kernel asks a file server, to which a stat is one small request.
+func (m *Mount) share() bool { return m.nfs() || m.smb() || m.FsType == "ceph" }
+
 // Local reports whether the kernel itself serves the mount from a block device. Others have major 0.
 func (m *Mount) Local() bool { return !strings.HasPrefix(m.Device, "0:") && !m.FUSE() }
 

@@ -2,13 +2,11 @@ package mounts
 
 import (
 	"context"
-	"errors"
 	"path/filepath"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
-	mountutils "k8s.io/mount-utils"
 
 	"github.com/csiward/csiward/broker/internal/node/prober"
 	"github.com/csiward/csiward/plugins/policy"
@@ -33,6 +31,9 @@ type Ask struct {
 	Stage string
 	// Again is set if the mount has served before. One in memory has no server or disk to lose since, and is not asked.
 	Again bool
+	// Watch is set if no call waits for the answer. A slow share then rests only while its server moves data,
+	// and the probe may first wait to see that.
+	Watch bool
 }
 
 // Answer is what a probe found. The zero value is NOT_PROBED.
@@ -40,6 +41,8 @@ type Answer struct {
 	Health policy.Health
 	// Errno is the mount's error, if any. A healthy mount can give one, such as EACCES.
 	Errno syscall.Errno
+	// Failing is set with an error that is worth a report, but no ground to keep a pod off the mount.
+	Failing bool
 	prober.Found
 }
 
@@ -51,16 +54,11 @@ func (a Answer) Dead() bool { return a.Errno == unix.ENOTCONN || a.Errno == unix
 // A folder that was made anew on the server is stale only in the mounts from before.
 func (a Answer) OwnOnly() bool { return a.Errno == unix.ESTALE }
 
-// stale excepts EACCES, which a healthy mount gives to a user that it squashes.
-func stale(err error) bool {
-	return mountutils.IsCorruptedMnt(err) && !errors.Is(err, unix.EACCES) || errors.Is(err, unix.ECONNABORTED)
-}
-
 // Probe asks the mount at the path whether it still answers. It is HUNG once it
 // has not answered for the limit, counted from when it was touched, so that a busy
 // machine is not taken for a hung mount. Probes of one [Filesystem] that overlap
-// share one touch, and one that rests gives its last answer. The answer is NOT_PROBED
-// if ctx ends, if the mount has gone, or if [Table.StopProbes] ends the probe.
+// share one touch, and one that rests gives its last answer. A share whose server is busy
+// with data is slow, and not hung. The answer is NOT_PROBED if ctx ends, if the mount has gone, or if [Table.StopProbes] ends the probe.
 func (t *Table) Probe(ctx context.Context, p PathState, ask Ask) Answer {
 	if p.Top == nil || ask.Limit <= 0 || ctx.Err() != nil {
 		return Answer{}
@@ -68,8 +66,14 @@ func (t *Table) Probe(ctx context.Context, p PathState, ask Ask) Answer {
 	if ask.Again && p.Top.InMemory() {
 		return Answer{Health: policy.Health_HEALTHY}
 	}
-	about := topic{p.Top.Filesystem(), ask.Kind}
-	if last, resting := t.probes.rests.last(about, ask, time.Now()); resting {
+	about, server := topic{p.Top.Filesystem(), ask.Kind}, t.serverOf(p.Top)
+	if !server.awaitSession(ctx, ask.Limit) {
+		if ctx.Err() != nil {
+			return Answer{}
+		}
+		return Answer{Health: policy.Health_HUNG, Errno: unix.EHOSTDOWN}
+	}
+	if last, resting := t.rested(ctx, p.Top, about, ask); resting {
 		return last
 	}
 	if p.Top.FUSE() && ask.Stage != "" {
@@ -78,20 +82,56 @@ func (t *Table) Probe(ctx context.Context, p PathState, ask Ask) Answer {
 		}
 	}
 	for ctx.Err() == nil {
-		q := t.probes.join(ctx, p.Top, about)
-		if q == nil {
-			break
-		}
-		answer, again := q.await(ctx, p.Top, ask.Limit)
-		if answer.Health == policy.Health_HUNG && !p.Top.Local() {
-			t.probes.rests.hung(about, q.since, ask.Limit, time.Now())
-		}
-		t.probes.leave(q)
-		if !again {
+		if answer, again := t.touch(ctx, p.Top, about, ask.Limit); !again {
 			return answer
 		}
 	}
 	return Answer{}
+}
+
+// rested returns the last answer of a filesystem that is to be left alone. A touch of a share can
+// hold up only those who use its server, and when they get nothing done, that may be a failure.
+func (t *Table) rested(ctx context.Context, m *Mount, about topic, ask Ask) (_ Answer, resting bool) {
+	server, watched := t.serverOf(m), ask.Watch && m.share()
+	busy := watched && server.awaitData(ctx)
+	last, resting := t.probes.rests.last(about, ask, time.Now())
+	if !resting || !watched || last.Health == policy.Health_HUNG {
+		return last, resting
+	}
+	if busy {
+		server.follow()
+	}
+	return last, busy
+}
+
+// touch asks once, or says to ask again.
+func (t *Table) touch(ctx context.Context, m *Mount, about topic, limit time.Duration) (answer Answer, again bool) {
+	q, server := t.probes.join(ctx, m, about), t.serverOf(m)
+	if q == nil {
+		return Answer{}, false
+	}
+	defer t.probes.leave(q)
+	defer time.AfterFunc(tick, server.follow).Stop()
+	answer, again = q.await(ctx, m, limit)
+	hung := answer.Health == policy.Health_HUNG
+	switch {
+	case answer.Errno != 0 && t.hasGone(q.mount, answer.Errno):
+		return Answer{}, q.mount.Point != m.Point
+	case hung && answer.Errno == 0 && about.kind == prober.Stat && server.silence() < silent:
+		answer.Health = policy.Health_HEALTHY
+		t.probes.rests.answered(about, answer, limit, true, time.Now())
+	case hung && !m.Local():
+		t.probes.rests.hung(about, q.since, limit, time.Now())
+	}
+	return answer, again
+}
+
+// hasGone reports whether an error came from the path, or from a later mount there. A prober cannot tell.
+func (t *Table) hasGone(m *Mount, errno syscall.Errno) bool {
+	if now := t.Look(m.Point); now.Evidence {
+		return now.Top == nil || now.Top.ID != m.ID
+	}
+	return errno == unix.ENOENT
 }
 
 // StopProbes ends the probes at and below path, which would make an unmount fail. It reports whether

@@ -55,6 +55,14 @@ func (d dir) expect(got Answer, health policy.Health, errno unix.Errno) {
 	}
 }
 
+func (d dir) needsRoot(err error) {
+	d.Helper()
+	if err != nil && os.Getenv("CI") == "" {
+		d.Skip("this test needs root:", err)
+	}
+	d.must(err)
+}
+
 func (d dir) touches() uint64 {
 	d.table.probes.mu.Lock()
 	defer d.table.probes.mu.Unlock()
@@ -97,16 +105,7 @@ func TestProbeTellsErrorsApart(t *testing.T) {
 		{unix.EIO, policy.Health_STALE, false}, {unix.EACCES, policy.Health_HEALTHY, false},
 	} {
 		name := unix.ErrnoName(c.errno)
-		f := d.startedFUSE(name)
-		result, answered := d.beginProbe(t.Context(), name, never), make(chan Answer, 1)
-		go func() { answered <- result() }()
-		d.until("the answer", func() bool {
-			if n, _ := unix.Poll([]unix.PollFd{{Fd: int32(f.fd), Events: unix.POLLIN}}, 0); n > 0 {
-				f.reply(f.take(), c.errno, nil)
-			}
-			return len(answered) > 0
-		})
-		got := <-answered
+		got := d.startedFUSE(name).answering(d.table.Look(d.at(name)), c.errno)
 		if d.expect(got, c.health, c.errno); got.Dead() != c.dead {
 			t.Errorf("%s: Dead is %v", name, got.Dead())
 		}
@@ -248,11 +247,7 @@ func TestG12OneMountsESTALEIsNotAnothersAnswer(t *testing.T) {
 
 func TestOnlyAProbeKnowsABoundNodeThatTheKernelHasNotNamed(t *testing.T) {
 	d := newDir(t)
-	err := unix.Mknod(d.at("node"), unix.S_IFBLK|0o600, int(unix.Mkdev(259, 77)))
-	if err != nil && os.Getenv("CI") == "" {
-		t.Skip("this test needs root:", err)
-	}
-	d.must(err)
+	d.needsRoot(unix.Mknod(d.at("node"), unix.S_IFBLK|0o600, int(unix.Mkdev(259, 77))))
 	want := prober.Node{Device: "259:77"}
 	if got, known := d.table.Look(d.at("node")).Node(); !known || got != want {
 		t.Errorf("the node itself is %+v", got)

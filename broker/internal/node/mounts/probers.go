@@ -275,15 +275,11 @@ func (ps *probes) note(p *child, r prober.Response) {
 		close(q.touched)
 		return
 	}
-	switch q.void = r.Gone; {
-	case r.Gone:
-	case stale(r.Errno):
-		q.answer = Answer{Health: policy.Health_STALE, Errno: r.Errno}
-	default:
-		q.answer = Answer{Health: policy.Health_HEALTHY, Errno: r.Errno, Found: r.Found}
+	if q.void = r.Gone; !r.Gone {
+		q.answer = verdict(q.mount, q.topic.kind, r)
 	}
-	if !q.mount.Local() {
-		ps.rests.answered(q.topic, q.answer, r.Took, time.Now())
+	if !q.mount.Local() && q.answer.Health != policy.Health_HUNG {
+		ps.rests.answered(q.topic, q.answer, r.Took, q.mount.share() && q.topic.kind == prober.Stat, time.Now())
 	}
 	close(q.ended)
 	delete(p.open, q.serial)

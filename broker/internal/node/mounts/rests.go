@@ -39,11 +39,16 @@ func (rs *rests) last(about topic, ask Ask, now time.Time) (_ Answer, resting bo
 	return r.answer, now.Before(r.until) && !r.began.Before(ask.Since) && (r.answer.Health != policy.Health_HUNG || ask.Limit <= r.waited)
 }
 
-func (rs *rests) answered(about topic, answer Answer, took time.Duration, now time.Time) {
+// answered notes an answer. A cheap question is slow when it queues behind others, so it takes two in a row to show a burden.
+func (rs *rests) answered(about topic, answer Answer, took time.Duration, cheap bool, now time.Time) {
 	rs.mu.Lock()
 	defer rs.mu.Unlock()
-	if delete(rs.all, about); took >= slow && answer.Health == policy.Health_HEALTHY {
-		rs.put(about, rest{answer: answer, began: now, until: now.Add(longRest)})
+	earlier, r := rs.all[about], rest{answer: answer, began: now, until: now.Add(longRest)}
+	if cheap && earlier.answer.Health != policy.Health_HEALTHY {
+		r.until = now.Add(slow)
+	}
+	if delete(rs.all, about); took >= slow && answer.Health == policy.Health_HEALTHY && !answer.Failing {
+		rs.put(about, r)
 	}
 }
 

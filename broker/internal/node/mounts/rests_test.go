@@ -26,8 +26,8 @@ func TestASlowAnswerIsKeptAndAnErrorNever(t *testing.T) {
 		"a slow error":          {Answer{Health: policy.Health_STALE, Errno: unix.ESTALE}, slow, 0, Ask{}, false},
 	} {
 		var rs rests
-		rs.answered(topic{}, well, time.Minute, now.Add(-time.Minute))
-		rs.answered(topic{}, c.answer, c.took, now)
+		rs.answered(topic{}, well, time.Minute, false, now.Add(-time.Minute))
+		rs.answered(topic{}, c.answer, c.took, false, now)
 		if got, resting := rs.last(topic{}, c.ask, now.Add(c.later)); resting != c.resting || resting && got != c.answer {
 			t.Errorf("%s: got %+v, resting %t", name, got, resting)
 		}

@@ -25,6 +25,8 @@ type Table struct {
 	guard  *wait.Guard
 	probes probes
 	ext4   ext4Watch
+	// nfs and smb know which servers are busy.
+	nfs, smb traffic
 
 	// Only the running reading uses these. listing is nil once the kernel has refused it.
 	listing *listing
@@ -81,6 +83,7 @@ func Open(log *slog.Logger) *Table {
 	return &Table{
 		log: log, listing: &listing{}, text: readMountInfo, index: newIndex(), watch: watch, latest: none, outdated: allPlaces,
 		guard: wait.NewGuard(), probes: probes{log: log, questions: map[topic]*question{}}, ext4: ext4Watch{root: "/"},
+		nfs: traffic{file: "/proc/self/mountstats", parse: nfsCounters}, smb: traffic{file: "/proc/fs/cifs/Stats", parse: smbCounters},
 	}
 }
 

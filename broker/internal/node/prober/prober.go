@@ -45,11 +45,16 @@ type Request struct {
 type Response struct {
 	Serial uint64
 	Thread int `json:",omitzero"`
-	// Gone is set if the path no longer leads to the mount.
-	Gone  bool          `json:",omitzero"`
-	Errno syscall.Errno `json:",omitzero"`
-	Took  time.Duration `json:",omitzero"`
-	Found Found         `json:",omitzero"`
+	// Gone is set if the path no longer leads to the mount. With most errors that is not known.
+	Gone bool `json:",omitzero"`
+	// Refused is set if a denial came from the server or daemon. The kernel's own, by SELinux or for
+	// another user's FUSE mount, also denies what is cached.
+	Refused bool `json:",omitzero"`
+	// Unlinked is set for a directory with no links.
+	Unlinked bool          `json:",omitzero"`
+	Errno    syscall.Errno `json:",omitzero"`
+	Took     time.Duration `json:",omitzero"`
+	Found    Found         `json:",omitzero"`
 }
 
 // Found is what a mount has said of itself.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"time"
 	"unsafe"
 
@@ -17,12 +18,20 @@ func (r Request) touch() Response {
 		// A FUSE daemon died over this very request. The next one gets the lasting error.
 		found, err = r.ask(path)
 	}
-	response := Response{Serial: r.Serial, Found: found, Took: time.Since(began), Gone: errors.Is(err, unix.ENOENT)}
-	if id, known := mountID(path); known {
-		response.Gone = id != r.MountID
+	response := Response{Serial: r.Serial, Found: found, Took: time.Since(began)}
+	// After an error SMB would go to its server again, even for what is cached.
+	if errors.As(err, &response.Errno); err == nil || Denied(response.Errno) {
+		st, known := cached(path)
+		response.Gone = known && int(st.Mnt_id) != r.MountID //nolint:gosec // the kernel's int
+		response.Refused = known && err != nil
+		response.Unlinked = known && st.Mode&unix.S_IFMT == unix.S_IFDIR && st.Nlink == 0
 	}
-	errors.As(err, &response.Errno)
 	return response
+}
+
+// Denied reports whether the error may be about who asks, and not about the mount.
+func Denied(errno unix.Errno) bool {
+	return slices.Contains([]unix.Errno{unix.EACCES, unix.EPERM, unix.ENOKEY, unix.EKEYEXPIRED, unix.EKEYREJECTED, unix.EKEYREVOKED}, errno)
 }
 
 func (r Request) ask(path string) (found Found, err error) {
@@ -76,11 +85,10 @@ func node(mode uint32, device uint64, removed bool) Node {
 	return Node{Device: fmt.Sprintf("%d:%d", unix.Major(device), unix.Minor(device)), Removed: removed}
 }
 
-// mountID returns the ID of the mount that path is on. Linux before 5.8 does not say.
-func mountID(path string) (id int, known bool) {
-	var st unix.Statx_t
-	err := unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC|unix.AT_NO_AUTOMOUNT, unix.STATX_MNT_ID, &st)
-	return int(st.Mnt_id), err == nil && st.Mask&unix.STATX_MNT_ID != 0 //nolint:gosec // the kernel's int
+// cached returns what the kernel knows without asking, with the ID of the mount. Linux before 5.8 does not say that.
+func cached(path string) (st unix.Statx_t, known bool) {
+	err := unix.Statx(unix.AT_FDCWD, path, unix.AT_STATX_DONT_SYNC|unix.AT_NO_AUTOMOUNT, unix.STATX_TYPE|unix.STATX_MNT_ID, &st)
+	return st, err == nil && st.Mask&unix.STATX_MNT_ID != 0
 }
 
 // xfsUUID asks with XFS_IOC_FSGEOMETRY_V1, which every kernel has.
