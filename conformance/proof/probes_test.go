@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
+	"golang.org/x/sys/unix"
 
 	"github.com/csiward/csiward/conformance/internal/caller"
 	"github.com/csiward/csiward/conformance/internal/driver"
@@ -192,4 +193,39 @@ func TestASlowStatfsIsAskedForOnce(t *testing.T) {
 		}
 		n.must(n.kubelet.Delete(n.ctx, b.pod(0)))
 	})
+}
+
+// An SMB server answers ENOENT for a removed folder. An evicted CephFS client gets EACCES, or ESHUTDOWN through FUSE.
+func TestAnErrorAtTheRootIsReportedAndRefusesNoPod(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.startDriver(withHabits("bindUnchecked"))
+	watching := unprivileged("mountcheck", watchful)
+	watching.Metrics = true
+	n.startBroker(watching)
+	n.connect()
+	b := n.newBucket(fuse.Stat)
+	n.must(n.kubelet.Mount(n.ctx, b.pod(0)))
+	for i, errno := range []unix.Errno{unix.ENOENT, unix.EACCES, unix.ESHUTDOWN} {
+		b.Fail(errno)
+		n.awaitSick(i+1, "failed")
+		n.wait("the cause", func() bool { return hasLine(n.broker.Output(), "mount is failed", unix.ErrnoName(errno)) })
+		n.must(n.kubelet.Mount(n.ctx, b.pod(i+1)))
+		b.Fail(0)
+		n.awaitSick(0, "failed")
+	}
+}
+
+func TestTheDriverIsAskedToPublishFromAStageThatHangs(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.startDriver(withHabits("bindUnchecked"))
+	n.startBroker(unprivileged("{use: mountcheck, settings: {probe: 100ms}}"))
+	n.connect()
+	b := n.newBucket(fuse.Stat)
+	n.wait("the first pod", func() bool { return n.kubelet.Mount(n.ctx, b.pod(0)) == nil })
+	b.Hang()
+	if err := n.kubelet.Mount(n.ctx, b.pod(1)); err == nil || !hasLine(err.Error(), "the driver answered OK, but", "does not answer") {
+		t.Errorf("got %v", err)
+	}
 }

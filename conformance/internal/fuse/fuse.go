@@ -19,6 +19,7 @@ type Daemon struct {
 	mu    sync.Mutex
 	fd    int // -1 once dead
 	hung  bool
+	errno unix.Errno
 	files files
 	delay func(Question)
 }
@@ -89,6 +90,13 @@ func (d *Daemon) Hang() {
 	d.hung = true
 }
 
+// Fail answers every request with the error from now on, and 0 ends that.
+func (d *Daemon) Fail(errno unix.Errno) {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	d.errno = errno
+}
+
 // Kill closes the device, as the daemon's death would. Users of the mount then get ENOTCONN.
 func (d *Daemon) Kill() {
 	d.mu.Lock()
@@ -138,6 +146,9 @@ func (d *Daemon) serveOne(request []byte) (more bool) {
 		return true
 	}
 	body, err := d.files.answer(op, binary.NativeEndian.Uint64(request[16:]), request[requestHeaderSize:n])
+	if d.errno != 0 {
+		err = d.errno
+	}
 	var errno unix.Errno
 	if err != nil {
 		body, errno = nil, unix.EIO

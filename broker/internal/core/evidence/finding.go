@@ -148,6 +148,8 @@ func (s Source) condition(p Published, at mounts.PathState, answer mounts.Answer
 		return policy.Condition_FAILED, subject + " has shut down and answers EIO" + seeLog
 	case answer.Failing && answer.Errno == unix.ENOENT:
 		return policy.Condition_FAILED, subject + " answers ENOENT, so the volume's folder has been removed"
+	case answer.Failing && answer.Errno == unix.ESTALE:
+		return policy.Condition_FAILED, subject + " answers ESTALE at its root, so the volume's folder has been replaced; its files may still work"
 	case answer.Failing:
 		return policy.Condition_FAILED, fmt.Sprintf("%s answers %s (%v), so its server or daemon no longer serves this node", subject, unix.ErrnoName(answer.Errno), answer.Errno)
 	case answer.Health == policy.Health_HUNG && answer.Errno != 0:

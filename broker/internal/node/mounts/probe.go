@@ -48,7 +48,9 @@ type Answer struct {
 
 // Dead reports whether the mount has lost its daemon or its server's file for
 // good. One that hangs, or gives EIO, may still hold data that is not yet written.
-func (a Answer) Dead() bool { return a.Errno == unix.ENOTCONN || a.Errno == unix.ESTALE }
+func (a Answer) Dead() bool {
+	return !a.Failing && (a.Errno == unix.ENOTCONN || a.Errno == unix.ESTALE)
+}
 
 // OwnOnly reports whether the answer says nothing of the filesystem's other mounts.
 // A folder that was made anew on the server is stale only in the mounts from before.

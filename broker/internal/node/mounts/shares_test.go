@@ -46,6 +46,7 @@ func TestWhatAnErrorAtTheRootMeans(t *testing.T) {
 		failing        bool
 	}{
 		{"cifs", "", unix.ENOENT, policy.Health_HEALTHY, true},
+		{"cifs", "", unix.ESTALE, policy.Health_HEALTHY, true},
 		{"ceph", "", unix.EACCES, policy.Health_HEALTHY, true},
 		{"nfs4", "sec=sys", unix.EACCES, policy.Health_HEALTHY, true},
 		{"fuse", "", unix.ESHUTDOWN, policy.Health_HEALTHY, true},
@@ -61,7 +62,7 @@ func TestWhatAnErrorAtTheRootMeans(t *testing.T) {
 		f := d.startedFUSE(fmt.Sprint(i))
 		state := d.as(fmt.Sprint(i), c.fsType, "nowhere")
 		state.Top.SuperOptions = []string{c.option}
-		if got := f.answering(state, c.errno); got.Health != c.health || got.Errno != c.errno || got.Failing != c.failing {
+		if got := f.answering(state, c.errno); got.Health != c.health || got.Errno != c.errno || got.Failing != c.failing || got.Failing && got.Dead() {
 			t.Errorf("%s %s answers %s: got %+v", c.fsType, c.option, unix.ErrnoName(c.errno), got)
 		}
 	}

@@ -17,6 +17,9 @@ func verdict(m *Mount, kind prober.Kind, r prober.Response) Answer {
 	a := Answer{Health: policy.Health_HEALTHY, Errno: r.Errno, Found: r.Found}
 	broken := mountutils.IsCorruptedMnt(r.Errno) && r.Errno != unix.EACCES || r.Errno == unix.ECONNABORTED
 	switch {
+	case m.smb() && r.Errno == unix.ESTALE:
+		// SMB goes by names, so the files in a folder that was made anew still work.
+		a.Failing = true
 	case m.share() && !a.Dead() && (broken || r.Errno == unix.ETIMEDOUT):
 		// A soft mount gives up where a hard one would wait. It works again when its server is back.
 		return Answer{Health: policy.Health_HUNG, Errno: r.Errno}
