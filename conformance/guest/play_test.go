@@ -33,6 +33,8 @@ type subject struct {
 	// habits are separated by commas, and flags are further ones of the driver.
 	habits string
 	flags  []string
+	// contained runs the broker in a container like the one that inject gives it.
+	contained bool
 }
 
 // node is one side of a play. Its processes see no mount of another node.
@@ -44,6 +46,7 @@ type node struct {
 	name, address string
 	driver        *harness.Driver
 	broker        *harness.Broker // nil on the side without one
+	spec          harness.BrokerSpec
 	kubelet       *caller.Kubelet
 
 	other   *node
@@ -127,11 +130,13 @@ func (n *node) boot(t *testing.T, s subject, withBroker bool) {
 	must(t, err)
 	socket := n.driver.Socket
 	if withBroker {
-		n.broker, err = n.StartBroker(ctx, harness.BrokerSpec{
+		n.spec = harness.BrokerSpec{
 			Instances: []string{socket}, Policies: []string{"{profile: auto}"}, Propagation: harness.HostToContainer, Flags: []string{"-v=2"},
-		})
-		must(t, err)
-		must(t, n.broker.WaitUntil(ctx, "the profile", func() bool { return strings.Contains(n.broker.Output(), "profile in force") }))
+		}
+		if s.contained {
+			n.spec.Wrapper = suite.Sidecar(t, n.Rig, false)
+		}
+		n.startBroker()
 		if log := n.broker.Output(); !strings.Contains(log, " profile="+s.profile+" ") {
 			t.Fatalf("the broker did not choose the profile %q", s.profile)
 		}
@@ -139,6 +144,26 @@ func (n *node) boot(t *testing.T, s subject, withBroker bool) {
 	}
 	n.kubelet = caller.NewKubelet(socket, n.Path("kubelet"))
 	n.kubelet.Driver = s.driver
+}
+
+func (n *node) startBroker() {
+	n.t.Helper()
+	var err error
+	n.broker, err = n.StartBroker(n.ctx, n.spec)
+	must(n.t, err)
+	must(n.t, n.broker.WaitUntil(n.ctx, "the profile", func() bool { return strings.Contains(n.broker.Output(), "profile in force") }))
+	if n.spec.Wrapper != nil && !strings.Contains(n.broker.Output(), "msg=confinement broker=true") {
+		n.t.Fatal("the broker is not confined")
+	}
+}
+
+// restartBroker kills the broker, if there is one. The next has a log of its own.
+func (n *node) restartBroker() {
+	n.t.Helper()
+	if n.broker != nil {
+		n.broker.Kill()
+		n.startBroker()
+	}
 }
 
 // together waits until both sides have come here, and then has one of them do something to what they share.
