@@ -29,9 +29,9 @@ test-alerts: ## Check the alert rules and the dashboard; needs promtool and prom
 test-planted: ## Show that the simulation's checker catches planted bugs
 	go test -tags long,planted -run Planted -timeout 30m $(simulation)
 
-test-kernels: ## Test adoption and Landlock on Linux 6.1 and 6.12, in an emulated guest; needs root and qemu-system-x86
-	conformance/guest/run.sh conformance/guest broker/internal/node/confine broker/internal/node/voldata
-	conformance/guest/run.sh conformance/proof -test.run=TestConfined
+test-kernels: ## Test NFS, SMB, iSCSI, LVM, adoption and limits on emulated Linux 6.1 and 6.12; needs root, Debian 12 and qemu-system-x86
+	conformance/guest/run.sh conformance/guest conformance/bench=Within64Mi conformance/proof=TestConfined \
+		broker/internal/node/confine broker/internal/node/voldata
 
 conformance: ## Compare csi-sanity directly and through the broker: DRIVER=unix:///… [SANITY_FLAGS=…]
 	go run ./conformance/sanity --driver='$(DRIVER)' $(SANITY_FLAGS)

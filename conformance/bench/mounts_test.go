@@ -118,11 +118,11 @@ func TestG11AllPodsStartWithin64MiBesideHungMounts(t *testing.T) {
 			t.Logf("%s refused %d hung mounts", r.name, len(failures))
 		}
 		must.Do(runConcurrently(b.ctx, limited, unpublish, hung, len(hung)))
-		kills, peak := must.Get(group.Get("memory.oom_control", "oom_kill")), must.Get(group.Get("memory.max_usage_in_bytes", ""))
-		if kills > 0 || peak < 10<<20 {
-			t.Errorf("%d processes were killed, and the cgroup counted %d bytes", kills, peak)
+		used := must.Get(group.Memory())
+		if used.Kills > 0 || used.Peak < 10<<20 {
+			t.Errorf("%d processes were killed, and the cgroup counted %d bytes", used.Kills, used.Peak)
 		}
-		t.Logf("the peak was %d MiB", peak>>20)
+		t.Logf("the peak was %d MiB", used.Peak>>20)
 	})
 }
 

@@ -34,12 +34,13 @@ func (b *bench) probeWithinLimit() {
 	b.timings(timings)
 	b.target("pods that did not start", float64(len(failures)), 0)
 	b.reportLimit(group)
-	b.figure("MiB after it, anonymous only", float64(must.Get(group.Get("memory.stat", "rss")))/(1<<20))
 }
 
 func (b *bench) reportLimit(group *cgroup.Group) {
-	b.target("processes killed", float64(must.Get(group.Get("memory.oom_control", "oom_kill"))), 0)
-	b.figure("MiB at the peak, with cached files", float64(must.Get(group.Get("memory.max_usage_in_bytes", "")))/(1<<20))
+	used := must.Get(group.Memory())
+	b.target("processes killed", float64(used.Kills), 0)
+	b.figure("MiB at the peak, with cached files", float64(used.Peak)/(1<<20))
+	b.figure("MiB after it, anonymous only", float64(used.Anonymous)/(1<<20))
 }
 
 // newCgroup makes a cgroup that goes with the part.
@@ -54,7 +55,7 @@ func (b *bench) startLimited(policies ...string) (*route, *cgroup.Group) {
 	group := b.newCgroup("memory")
 	binary := filepath.Join(b.diskDir(), "csiward")
 	copyUncached(b.csiward, binary)
-	must.Do(cmp.Or(group.Set("memory.limit_in_bytes", memoryLimit), group.Set("memory.swappiness", 0)))
+	must.Do(group.LimitMemory(memoryLimit))
 	return b.startBroker(brokerSpec{name: "csiward within 64Mi", binary: binary, wrapper: group.Wrapper(), policies: policies}), group
 }
 

@@ -36,13 +36,13 @@ type adopter struct {
 func newAdopter(t *testing.T) *adopter {
 	t.Helper()
 	// kubelet is somewhere below the root, as under systemd.
-	group, err := cgroup.New(cgroup.Unified)
-	must(t, err)
+	group := harnesstest.Cgroup(t, cgroup.Unified)
 	ctx, cancel := context.WithTimeout(t.Context(), 5*time.Minute)
 	t.Cleanup(cancel)
 	n := &adopter{Rig: suite.Rig(t), t: t, ctx: ctx}
 	must(t, os.WriteFile(n.Backend.Content(), []byte("content"), 0o600))
 	endpoint := n.Endpoint(driver.Name)
+	var err error
 	n.driver, err = n.StartDriver(ctx, harness.DriverSpec{Socket: endpoint, Propagation: harness.Bidirectional, Flags: []string{"--habits", "trustMount"}})
 	must(t, err)
 	registrar := &caller.Registrar{Name: driver.Name, Endpoint: endpoint}

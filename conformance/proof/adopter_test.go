@@ -59,15 +59,7 @@ func newAdopter(t *testing.T, policies ...string) *adopter {
 	if !harnesstest.KernelRedirects(t) {
 		harnesstest.Skip(t, "adoption needs Linux 6.7 or later")
 	}
-	group, err := cgroup.New(cgroup.Unified)
-	if err != nil {
-		harnesstest.Skip(t, err.Error())
-	}
-	t.Cleanup(func() {
-		if err := group.Remove(); err != nil {
-			t.Error(err)
-		}
-	})
+	group := harnesstest.Cgroup(t, cgroup.Unified)
 	a := &adopter{node: newNode(t), group: group}
 	a.spec = a.Adopting(group.Dir(), policies...)
 	a.dialer = a.newDialer("kubelet", group.Wrapper())

@@ -5,21 +5,18 @@ package proof
 import (
 	"fmt"
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
 	"github.com/csiward/csiward/conformance/internal/harness"
+	"github.com/csiward/csiward/conformance/internal/harnesstest"
 )
 
 func TestG11ModulesBeyondTheMemoryLimitAreRefusedAndTheOthersLoad(t *testing.T) {
 	t.Parallel()
-	group, limit := newControlGroup(t, "memory"), "memory.limit_in_bytes"
-	if group.unified {
-		limit = "memory.max"
-	}
+	group := harnesstest.Cgroup(t, "memory")
 	n := newNode(t)
-	n.must(os.WriteFile(filepath.Join(group.dir, limit), []byte("128M"), 0o600)) // the least that inject gives
+	n.must(group.LimitMemory(128 << 20)) // the least that inject gives
 	module, err := os.ReadFile(build(t, ".", "./testdata/referee", []string{"GOOS=wasip1", "GOARCH=wasm"}, "-buildmode=c-shared", "-trimpath"))
 	n.must(err)
 	var policies []string
@@ -29,7 +26,7 @@ func TestG11ModulesBeyondTheMemoryLimitAreRefusedAndTheOthersLoad(t *testing.T) 
 		policies = append(policies, fmt.Sprintf("{name: %s, wasm: %q, settings: {name: %[1]s}}", name, n.Path(name+".wasm")))
 	}
 	// On the node's tmpfs the compiled modules would count as the broker's memory.
-	spec := harness.BrokerSpec{Wrapper: group.wrapper(), StateDir: t.TempDir(), Instances: []string{n.Path("csi", "*.sock")}, Policies: policies[:2]}
+	spec := harness.BrokerSpec{Wrapper: group.Wrapper(), StateDir: t.TempDir(), Instances: []string{n.Path("csi", "*.sock")}, Policies: policies[:2]}
 	n.startDriver(harness.DriverSpec{})
 	n.startBroker(spec)
 	n.connect()

@@ -24,58 +24,18 @@ import (
 
 var starvedPods = flag.Int("starved-pods", 20, "how many pods start at once on a starved broker")
 
-// controlGroup is a new cgroup with one controller, in either version of cgroups.
-type controlGroup struct {
-	dir     string
-	unified bool
-}
-
-// newControlGroup must be called before the node is made, so that it outlasts the node's processes.
-func newControlGroup(t *testing.T, controller string) controlGroup {
-	t.Helper()
-	const root = "/sys/fs/cgroup"
-	parent := filepath.Join(root, controller)
-	offered, err := os.ReadFile(filepath.Join(root, "cgroup.subtree_control"))
-	g := controlGroup{unified: err == nil}
-	if g.unified && strings.Contains(string(offered), controller) {
-		parent = root
-	}
-	if g.dir, err = os.MkdirTemp(parent, "csiward-test-"); err != nil { //nolint:usetesting // it is a cgroup
-		harnesstest.Skip(t, "cannot make a cgroup: "+err.Error())
-	}
-	t.Cleanup(func() {
-		if err := os.Remove(g.dir); err != nil {
-			t.Error(err)
-		}
-	})
-	return g
-}
-
-func (g controlGroup) wrapper() []string {
-	return []string{"sh", "-c", `echo $$ >"$0" && exec "$@"`, filepath.Join(g.dir, "cgroup.procs")}
-}
-
-// limitCPU sets what Kubernetes sets for a limit in thousandths of a core.
-func (g controlGroup) limitCPU(millicores int) error {
-	file := "cpu.cfs_quota_us"
-	if g.unified {
-		file = "cpu.max"
-	}
-	return os.WriteFile(filepath.Join(g.dir, file), fmt.Append(nil, millicores*100), 0o600)
-}
-
 func TestG11AStarvedBrokerIsSlowAndNeverWrong(t *testing.T) {
 	t.Parallel()
-	group := newControlGroup(t, "cpu")
+	group := harnesstest.Cgroup(t, "cpu")
 	n := newNode(t)
 	wasm := build(t, ".", "./testdata/referee", []string{"GOOS=wasip1", "GOARCH=wasm"}, "-buildmode=c-shared", "-trimpath")
 	n.startDriver(harness.DriverSpec{})
-	n.startBroker(harness.BrokerSpec{Wrapper: group.wrapper(), Policies: []string{
+	n.startBroker(harness.BrokerSpec{Wrapper: group.Wrapper(), Policies: []string{
 		// One period of the quota is longer than this timeout, so a decision that meets its end would be late by the wall clock.
 		fmt.Sprintf("{name: wasm, wasm: %q, timeout: 40ms, settings: {name: wasm}}", wasm),
 	}})
 	n.connect()
-	n.must(group.limitCPU(10))
+	n.must(group.LimitCPU(10))
 	var results []func() error
 	for i := range *starvedPods {
 		results = append(results, begin(func() error { return n.kubelet.Mount(n.ctx, inlinePod(fmt.Sprint("pod-", i))) }))
@@ -85,9 +45,9 @@ func TestG11AStarvedBrokerIsSlowAndNeverWrong(t *testing.T) {
 			t.Error(err)
 		}
 	}
-	counts, err := os.ReadFile(filepath.Join(group.dir, "cpu.stat"))
-	if n.must(err); strings.Contains(string(counts), "nr_throttled 0\n") {
-		t.Errorf("the broker was never starved:\n%s", counts)
+	throttled, err := group.Get("cpu.stat", "nr_throttled")
+	if n.must(err); throttled == 0 {
+		t.Error("the broker was never starved")
 	}
 
 	looping := inlinePod("wasm." + publish + ".loop")
@@ -95,7 +55,7 @@ func TestG11AStarvedBrokerIsSlowAndNeverWrong(t *testing.T) {
 		t.Errorf("a module that loops gives %v", err)
 	}
 	n.expectBypassFrees(func(ctx context.Context) error { return n.kubelet.Mount(ctx, looping) })
-	n.must(group.limitCPU(1000)) // even dying takes CPU
+	n.must(group.LimitCPU(1000)) // even dying takes CPU
 }
 
 func TestG11AHugeErrorArrivesWholeAndLeavesNoSecret(t *testing.T) {

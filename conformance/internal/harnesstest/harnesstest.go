@@ -19,6 +19,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/csiward/csiward/conformance/internal/cgroup"
 	"github.com/csiward/csiward/conformance/internal/harness"
 	"github.com/csiward/csiward/conformance/internal/namespace"
 )
@@ -72,6 +73,21 @@ func Skip(tb testing.TB, reason string) {
 		tb.Fatalf("no test may skip in CI: %s", reason)
 	}
 	tb.Skip(reason)
+}
+
+// Cgroup returns a group that is removed with the test. Call it before the rig is made, so that it outlasts the rig's processes.
+func Cgroup(tb testing.TB, controller string) *cgroup.Group {
+	tb.Helper()
+	group, err := cgroup.New(controller)
+	if err != nil {
+		Skip(tb, err.Error())
+	}
+	tb.Cleanup(func() {
+		if err := group.Remove(); err != nil {
+			tb.Error(err)
+		}
+	})
+	return group
 }
 
 // KernelRedirects reports whether this is Linux 6.7 or later, which has the hook that adoption needs.
