@@ -72,9 +72,9 @@ func TestAPolicyThatReplacesOneOfAProfilesInherits(t *testing.T) {
 
 		// No check becomes an order unless the operator has written it.
 		{nfs, "{use: mountcheck, settings: {probe: 2s}}", "", `enforce {"probe":"2s","restage":true,"slow":"report"} nodes skip no-orders`},
-		{nfs, "{use: mountcheck, settings: {stage: mount}}", "", `enforce {"stage":"mount","restage":true,"slow":"report"} skip no-orders`},
+		{nfs, "{use: mountcheck, settings: {stage: mount}}", "", `enforce {"stage":"mount","restage":true,"probe":"0s","slow":"report"} skip no-orders`},
 		{"csi.spiffe.io", "{use: mountcheck, settings: {slow: refuse}}", "", `enforce {"slow":"refuse","expect":"mount","restage":true} nodes skip no-orders`},
-		{nfs, "{use: mountcheck, settings: {expect: device}}", "", `enforce {"expect":"device","restage":true,"slow":"report"} skip`},
+		{nfs, "{use: mountcheck, settings: {expect: device}}", "", `enforce {"expect":"device","restage":true,"probe":"0s","slow":"report"} skip`},
 		{ebs, "{use: confirm, settings: {for: 5m}}", "", `enforce {"for":"5m"} skip`},
 		{ebs, "{use: hold, settings: {codes: Internal}}", "", `enforce {"codes":"Internal","for":"15m"} skip`},
 

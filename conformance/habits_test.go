@@ -17,6 +17,7 @@ import (
 
 	"github.com/csiward/csiward/conformance/internal/caller"
 	"github.com/csiward/csiward/conformance/internal/cue"
+	"github.com/csiward/csiward/conformance/internal/driver"
 	"github.com/csiward/csiward/conformance/internal/habit"
 	"github.com/csiward/csiward/conformance/internal/harness"
 	"github.com/csiward/csiward/conformance/internal/mounts"
@@ -100,6 +101,14 @@ func (r *habitRig) secondPodAfterLostStage() (started, restaged bool) {
 	must(r.T, mounts.Unmount(r.start().stage()))
 	r.pod.Name = "second"
 	return r.mount() == nil, r.mountsAt(r.stage()) == 1
+}
+
+// podIn starts another pod, on a new volume of the session.
+func (r habitRig) podIn(name, session string) *habitRig {
+	volume, err := caller.NewProvisioner(caller.Anew{Socket: r.driver.Socket}).Create(r.Context(), name, caller.Volume{Context: map[string]string{driver.SessionKey: session}})
+	must(r.T, err)
+	r.pod = caller.Pod{Name: name, Volume: volume}
+	return r.start()
 }
 
 // habitSigns has, for each habit, what a caller sees with it and not without it. The other habits are on both times.
@@ -212,6 +221,9 @@ func habitSigns() map[habit.Habit]habitSign {
 		habit.RemountDead: {others: habit.Set{habit.Fuse, habit.NoStage}, shows: func(r *habitRig) bool {
 			return r.start().restartDriver().start().answers()
 		}},
+		habit.DropDead: {others: habit.Set{habit.Fuse, habit.NoStage}, shows: func(r *habitRig) bool {
+			return r.start().restartDriver().refused("not connected") && r.mountsAt(r.target()) == 0 && r.start().answers()
+		}},
 		habit.UnmountDeadAtStart: {others: fuse, shows: func(r *habitRig) bool {
 			return r.start().restartDriver().mountsAt(r.target())+r.mountsAt(r.stage()) == 0
 		}},
@@ -230,6 +242,11 @@ func habitSigns() map[habit.Habit]habitSign {
 			must(r.T, r.start().kubelet.Delete(r.Context(), r.pod))
 			must(r.T, mounts.Unmount(r.start().target()))
 			return r.kubelet.Delete(r.Context(), r.pod) != nil
+		}},
+		habit.DropSession: {others: noStage, shows: func(r *habitRig) bool {
+			leaver, neighbour, stranger := r.podIn("leaver", "a"), r.podIn("neighbour", "a"), r.podIn("stranger", "b")
+			must(r.T, errors.Join(r.kubelet.Delete(r.Context(), leaver.pod), stranger.write()))
+			return errors.Is(neighbour.write(), unix.EROFS)
 		}},
 		habit.IgnoreReadonly: {others: noStage, shows: func(r *habitRig) bool {
 			r.pod.Readonly = true
@@ -288,10 +305,10 @@ func newHabitRig(t *testing.T, habits habit.Set) *habitRig {
 	t.Helper()
 	r := &habitRig{T: t, rig: suite.PlainRig(t, suite.Dir(t))}
 	r.spec = harness.DriverSpec{Propagation: harness.Bidirectional, Flags: []string{"--habits", habits.String()}}
-	driver, conn := startDriver(t, r.rig, r.spec)
+	started, conn := startDriver(t, r.rig, r.spec)
 	volume, err := caller.NewProvisioner(conn).Create(t.Context(), "data", caller.Volume{})
 	must(t, err)
-	r.driver, r.kubelet, r.pod = driver, caller.NewKubelet(driver.Socket, r.rig.Path("kubelet")), caller.Pod{Name: "first", Volume: volume}
+	r.driver, r.kubelet, r.pod = started, caller.NewKubelet(started.Socket, r.rig.Path("kubelet")), caller.Pod{Name: "first", Volume: volume}
 	return r
 }
 

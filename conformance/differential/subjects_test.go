@@ -52,7 +52,7 @@ func driverWith(h habit.Habit) habit.Set {
 		return habit.Set{h, habit.NoStage}
 	case habit.LateMount, habit.DaemonInPod:
 		return habit.Set{h, habit.Fuse, habit.NoStage, habit.TrustMount, habit.NoAttach, habit.NoBlock}
-	case habit.SelfRepair, habit.RemountMissingStage, habit.RemountDead, habit.FlagsAsArguments:
+	case habit.SelfRepair, habit.RemountMissingStage, habit.RemountDead, habit.DropDead, habit.FlagsAsArguments:
 		return habit.Set{h, habit.Fuse, habit.NoAttach, habit.NoBlock}
 	case habit.ChmodAfterMount:
 		return habit.Set{h, habit.Durable, habit.NoStage, habit.NoAttach, habit.NoBlock}
@@ -68,10 +68,10 @@ func driverWith(h habit.Habit) habit.Set {
 }
 
 // everyHabit returns the habits that need a driver of their own. The others only narrow
-// what a driver serves, and are on in several of those.
+// what a driver serves, and are on in several of those. DropSession needs two volumes, and a life has one.
 func everyHabit() []habit.Habit {
 	return slices.DeleteFunc(habit.All(), func(h habit.Habit) bool {
-		return slices.Contains(habit.Set{habit.NoAttach, habit.NeedsAttach, habit.NoBlock, habit.Inline, habit.RefuseMountFlags, habit.RefuseUnknownContext}, h)
+		return slices.Contains(habit.Set{habit.NoAttach, habit.NeedsAttach, habit.NoBlock, habit.Inline, habit.RefuseMountFlags, habit.RefuseUnknownContext, habit.DropSession}, h)
 	})
 }
 

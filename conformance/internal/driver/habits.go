@@ -16,6 +16,7 @@ import (
 	"google.golang.org/grpc/status"
 
 	"github.com/csiward/csiward/conformance/internal/habit"
+	"github.com/csiward/csiward/conformance/internal/mounts"
 )
 
 const (
@@ -170,6 +171,29 @@ func (d *driver) unmountDead() error {
 	for path := range state.Mounts {
 		if errors.Is(d.probe(path), unix.ENOTCONN) {
 			err = errors.Join(err, d.unmount(path))
+		}
+	}
+	return err
+}
+
+// dropSession turns the other volumes of the session read-only, as ext4 does when it loses its disk.
+func (d *driver) dropSession(id string) error {
+	if !d.does(habit.DropSession) {
+		return nil
+	}
+	state, err := d.backend.Read()
+	if err != nil {
+		return err
+	}
+	sessionOf := func(id string) string {
+		if volume := state.Volumes[id]; volume != nil {
+			return volume.Context[SessionKey]
+		}
+		return ""
+	}
+	for path, mount := range state.Mounts {
+		if mount.VolumeID != id && sessionOf(id) != "" && sessionOf(mount.VolumeID) == sessionOf(id) {
+			err = errors.Join(err, mounts.Mount(mount.VolumeID, path, "", "remount", "ro"))
 		}
 	}
 	return err

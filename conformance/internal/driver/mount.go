@@ -86,13 +86,17 @@ func (d *driver) existingMount(s steps) (bool, error) {
 	if err != nil || !mounted || (!s.staging && d.does(habit.MountAgain)) {
 		return false, err
 	}
-	if !d.does(habit.RemountDead, habit.RemountMissingStage) {
+	if !d.does(habit.RemountDead, habit.DropDead, habit.RemountMissingStage) {
 		return true, nil
 	}
-	if err := d.probe(s.path); err == nil || !d.does(habit.RemountDead) {
+	switch err := d.probe(s.path); {
+	case err != nil && d.does(habit.RemountDead):
+		return false, d.unmount(s.path)
+	case err != nil && d.does(habit.DropDead):
+		return false, cmp.Or(d.unmount(s.path), d.habitError(habit.DropDead, err))
+	default:
 		return true, err
 	}
-	return false, d.unmount(s.path)
 }
 
 func (d *driver) trustsMount(c *call, s steps) bool {
@@ -138,6 +142,8 @@ const (
 	ShareKey = "share"
 	// SourceKey names a real share, such as HOST:/PATH, which is mounted with the fs_type and the mount flags.
 	SourceKey = "source"
+	// SessionKey names a connection that volumes share. Only habit.DropSession reads it.
+	SessionKey = "session"
 	// FillKey, when "true", makes each publish copy the backend's content and the pod's tokens into the volume.
 	FillKey = "fill"
 	// PlainKey, when "true", publishes a plain directory, with nothing mounted.

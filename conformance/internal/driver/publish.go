@@ -229,7 +229,7 @@ func (d *driver) NodeUnpublishVolume(_ context.Context, req *csi.NodeUnpublishVo
 			return nil, cmp.Or(err, status.Errorf(codes.Internal, "unmounting %s: not mounted", target))
 		}
 	}
-	if err := d.empty(target); err != nil {
+	if err := cmp.Or(d.empty(target), d.dropSession(req.GetVolumeId())); err != nil {
 		return nil, err
 	}
 	if d.does(habit.DeleteInline) {

@@ -81,6 +81,8 @@ const (
 	RemountMissingStage Habit = "remountMissingStage"
 	// RemountDead replaces a dead mount at the path of a repeated call.
 	RemountDead Habit = "remountDead"
+	// DropDead unmounts a dead mount at the path of a repeated call, and fails that call. The next one mounts.
+	DropDead Habit = "dropDead"
 	// UnmountDeadAtStart unmounts the dead mounts of earlier instances when it starts, as a hook of its container may.
 	UnmountDeadAtStart Habit = "unmountDeadAtStart"
 )
@@ -91,6 +93,8 @@ const (
 	DeleteInline Habit = "deleteInline"
 	// RefuseUnmounted refuses a target at which nothing is mounted.
 	RefuseUnmounted Habit = "refuseUnmounted"
+	// DropSession breaks every other volume that names the same session in its context, as a logout from an iSCSI target does.
+	DropSession Habit = "dropSession"
 )
 
 // How a driver reads a request.
@@ -115,8 +119,8 @@ func All() []Habit {
 		NoStage, NoAttach, NoBlock, Inline,
 		EmptyStage, StageInSubdirectory, LateMount, Durable, Fuse, DaemonInPod, PlainDirectory, Symlink, HostBind, DeviceNode, ReadonlyImage,
 		ChmodAfterMount, ResizeAfterMount, UndoFailedMount, Refresh,
-		TrustMount, TrustFreshTarget, MountAgain, NeedsAttach, BindUnchecked, SelfRepair, RemountMissingStage, RemountDead, UnmountDeadAtStart,
-		DeleteInline, RefuseUnmounted,
+		TrustMount, TrustFreshTarget, MountAgain, NeedsAttach, BindUnchecked, SelfRepair, RemountMissingStage, RemountDead, DropDead, UnmountDeadAtStart,
+		DeleteInline, RefuseUnmounted, DropSession,
 		IgnoreReadonly, AddReadonly, RequireReadonly, FlagsAsArguments, RefuseMountFlags, RefuseUnknownContext,
 	}
 }

@@ -101,6 +101,10 @@ hostpath:
   habits: [emptyStage, hostBind, trustMount]
   lastingErrors:
     - {method: NodePublishVolume, code: FailedPrecondition, message: volume "1234" must be staged before publishing}
+iscsi:
+  habits: [noStage, noAttach, noBlock, trustMount, refuseUnmounted, dropSession]
+  lastingErrors:
+    - {method: NodePublishVolume, code: Internal, message: 'failed to find device path: [], last error seen: could not logout from target'}
 juicefs:
   habits: [noStage, noAttach, noBlock, trustMount, addReadonly]
   passingErrors:
@@ -136,12 +140,11 @@ mountpoint-s3:
   lastingErrors:
     - {method: NodePublishVolume, code: Internal, message: 'Could not mount "bucket" at "/target": Mountpoint Pod mp-1 failed: no such bucket'}
 nfs:
-  habits: [noStage, noAttach, noBlock, trustMount, chmodAfterMount]
+  habits: [noStage, noAttach, noBlock, trustMount, remountDead, chmodAfterMount]
   habitErrors:
     chmodAfterMount: read-only file system
-  passingErrors:
-    - {method: NodePublishVolume, code: Aborted, message: An operation with the given Volume ID server#share already exists}
   lastingErrors:
+    - {method: NodePublishVolume, code: Aborted, message: An operation with the given Volume ID server#share already exists}
     # The mount goes on, so a retry would start a second one.
     - {method: NodePublishVolume, code: Internal, message: 'mount volume server:/share to /target timeout after 110s'}
 secrets-store:
@@ -149,10 +152,10 @@ secrets-store:
   lastingErrors:
     - {method: NodePublishVolume, code: Unknown, message: 'failed to mount secrets store objects for pod default/web, err: error connecting to provider "vault"'}
 smb:
-  habits: [noAttach, noBlock, trustMount, bindUnchecked]
-  passingErrors:
-    - {method: NodeStageVolume, code: Internal, message: 'Could not mount target /stage: host is down'}
+  habits: [noAttach, noBlock, trustMount, bindUnchecked, dropDead]
   lastingErrors:
+    # The driver has waited 20 s for the server, and would again.
+    - {method: NodePublishVolume, code: Internal, message: 'Could not mount target "/target": readdirent /target: host is down'}
     - {method: NodeStageVolume, code: Aborted, message: An operation with the given Volume ID server/share already exists}
     - {method: NodeStageVolume, code: Internal, message: 'volume(v) mount "//server/share" on "/stage" failed with mount error(13): Permission denied'}
 spiffe:
