@@ -224,6 +224,11 @@ func habitSigns() map[habit.Habit]habitSign {
 		habit.DropDead: {others: habit.Set{habit.Fuse, habit.NoStage}, shows: func(r *habitRig) bool {
 			return r.start().restartDriver().refused("not connected") && r.mountsAt(r.target()) == 0 && r.start().answers()
 		}},
+		habit.TrustCachedStat: {others: habit.Set{habit.Fuse, habit.RemountMissingStage}, shows: func(r *habitRig) bool {
+			r.start().targetType() // which fills the cache
+			r.restartDriver().pod.Name = "second"
+			return r.mount() == nil && !r.answers()
+		}},
 		habit.UnmountDeadAtStart: {others: fuse, shows: func(r *habitRig) bool {
 			return r.start().restartDriver().mountsAt(r.target())+r.mountsAt(r.stage()) == 0
 		}},

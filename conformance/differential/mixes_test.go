@@ -58,7 +58,7 @@ func drawHabits(seed uint64) habit.Set {
 func odds(h habit.Habit, habits habit.Set) int {
 	switch h {
 	case habit.Durable, habit.Fuse, habit.LateMount, habit.DaemonInPod, habit.HostBind, habit.Symlink, habit.PlainDirectory,
-		habit.NoStage, habit.EmptyStage, habit.StageInSubdirectory, habit.Inline, habit.NeedsAttach, habit.DropSession:
+		habit.NoStage, habit.EmptyStage, habit.StageInSubdirectory, habit.Inline, habit.NeedsAttach, habit.DropSession, habit.TrustCachedStat:
 		return 0
 	case habit.ChmodAfterMount, habit.ResizeAfterMount:
 		if !laterStepMayAlwaysFail(habits) {

@@ -54,6 +54,8 @@ func driverWith(h habit.Habit) habit.Set {
 		return habit.Set{h, habit.Fuse, habit.NoStage, habit.TrustMount, habit.NoAttach, habit.NoBlock}
 	case habit.SelfRepair, habit.RemountMissingStage, habit.RemountDead, habit.DropDead, habit.FlagsAsArguments:
 		return habit.Set{h, habit.Fuse, habit.NoAttach, habit.NoBlock}
+	case habit.TrustCachedStat:
+		return habit.Set{h, habit.Fuse, habit.RemountMissingStage, habit.NoAttach, habit.NoBlock}
 	case habit.ChmodAfterMount:
 		return habit.Set{h, habit.Durable, habit.NoStage, habit.NoAttach, habit.NoBlock}
 	case habit.DeleteInline:

@@ -108,6 +108,28 @@ func TestADriverRestoresItsStageInThePublish(t *testing.T) {
 	})
 }
 
+func TestADriverTakesADeadStageForLiveFromTheKernelsCache(t *testing.T) {
+	t.Parallel()
+	spec := withHabits("fuse,remountMissingStage,trustMount,trustCachedStat")
+	spec.Flags = append(spec.Flags, "--name", "ru.yandex.s3.csi")
+	withAndWithoutBroker(t, spec, enforcing("{profile: auto}"), func(n *node) {
+		first := n.newPod("first", caller.Volume{Mode: caller.ReadWriteMany})
+		second := caller.Pod{Name: "second", Volume: first.Volume}
+		n.expectWorks(first)
+		_, err := os.Stat(n.kubelet.Target(first))
+		n.must(err)
+		n.restartDriver(spec)
+		if n.broker == nil {
+			n.must(n.mount(second))
+			n.expectWrite(second, syscall.ENOTCONN)
+		} else {
+			n.expectRefused(second, "kept the dead mount")
+		}
+		n.must(errors.Join(n.kubelet.Delete(n.ctx, second), n.kubelet.Delete(n.ctx, first)))
+		n.expectWorks(caller.Pod{Name: "third", Volume: first.Volume})
+	})
+}
+
 func TestAMountComesAfterTheOK(t *testing.T) {
 	t.Parallel()
 	withAndWithoutBroker(t, withHabits("noStage,lateMount,trustMount,ignoreReadonly"),

@@ -2,11 +2,8 @@ title: csi-rclone
 drivers: [csi-rclone]
 fuse: true
 source: {repository: wunderio/csi-rclone, version: v3.0.1, commit: 52bf6f3, files: [pkg/rclone/nodeserver.go]}
-ran: It ran with rclone 1.73 on a local S3 server.
+ran: It ran adopted, with rclone 1.73.
 node:
-  - use: retry
-    why: A call that was cut off by a restart of the driver is sent again. None of its own errors passes by itself.
-    settings: {codes: [Unavailable]}
   - use: mountcheck
     needsMounts: true
     why: The driver answers OK before rclone has mounted, and also when it never will. The pod would write to the node's disk.
@@ -14,8 +11,6 @@ node:
   - use: health
     needsMounts: true
     why: A FUSE daemon that dies under a running pod makes no call fail.
-  - use: republish
-    why: A repeat that fails must not make kubelet forget a mount that is in use.
 harms:
   - use: readonly
     without: {verify: "false"}

@@ -2,7 +2,7 @@ title: k8s-csi-s3
 drivers: [ru.yandex.s3.csi]
 fuse: true
 source: {repository: yandex-cloud/k8s-csi-s3, version: v0.43.7, commit: cd2d29f, files: [pkg/driver/nodeserver.go, pkg/mounter/geesefs.go]}
-ran: It ran with its rclone mounter on a local S3 server; GeeseFS, its default, was not run.
+ran: It ran adopted, with GeeseFS in its pod and not under systemd.
 both:
   - use: retry
     why: A call that was cut off by a restart of the driver is sent again. None of its own errors passes by itself.
@@ -10,13 +10,11 @@ both:
 node:
   - use: mountcheck
     needsMounts: true
-    why: No pod starts on a dead mount.
+    why: The kernel caches GeeseFS's attributes for a minute, so the driver takes a dead stage for live and binds it.
     settings: {restage: true, slow: report}
   - use: health
     needsMounts: true
     why: A FUSE daemon that dies under a running pod makes no call fail.
-  - use: republish
-    why: A repeat that fails must not make kubelet forget a mount that is in use.
 harms:
   - use: readonly
     without: {verify: "false"}

@@ -245,7 +245,7 @@ func (d *driver) mountShare(fs filesystem, path string) error {
 	if !d.does(habit.Fuse) {
 		return bind(dir, path, fs.readonly)
 	}
-	spec := fuse.Spec{Source: "faultdriver-" + rand.Text(), Files: dir, Readonly: fs.readonly}
+	spec := fuse.Spec{Source: "faultdriver-" + rand.Text(), Files: dir, Readonly: fs.readonly, Cached: d.does(habit.TrustCachedStat)}
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	daemon, err := spec.Mount(path)
@@ -298,6 +298,10 @@ func (d *driver) daemonAt(path string) (*fuse.Daemon, error) {
 // a process that is killed while it waits for itself can never exit.
 func (d *driver) probe(path string) error {
 	if own, err := d.daemonAt(path); err != nil || own != nil {
+		return err
+	}
+	if d.does(habit.TrustCachedStat) {
+		_, err := os.Stat(path)
 		return err
 	}
 	if err := unix.Statfs(path, new(unix.Statfs_t)); err != nil {

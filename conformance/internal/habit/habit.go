@@ -83,6 +83,8 @@ const (
 	RemountDead Habit = "remountDead"
 	// DropDead unmounts a dead mount at the path of a repeated call, and fails that call. The next one mounts.
 	DropDead Habit = "dropDead"
+	// TrustCachedStat mounts FUSE whose attributes the kernel caches, and checks it with a plain stat, which a dead mount then passes.
+	TrustCachedStat Habit = "trustCachedStat"
 	// UnmountDeadAtStart unmounts the dead mounts of earlier instances when it starts, as a hook of its container may.
 	UnmountDeadAtStart Habit = "unmountDeadAtStart"
 )
@@ -119,7 +121,7 @@ func All() []Habit {
 		NoStage, NoAttach, NoBlock, Inline,
 		EmptyStage, StageInSubdirectory, LateMount, Durable, Fuse, DaemonInPod, PlainDirectory, Symlink, HostBind, DeviceNode, ReadonlyImage,
 		ChmodAfterMount, ResizeAfterMount, UndoFailedMount, Refresh,
-		TrustMount, TrustFreshTarget, MountAgain, NeedsAttach, BindUnchecked, SelfRepair, RemountMissingStage, RemountDead, DropDead, UnmountDeadAtStart,
+		TrustMount, TrustFreshTarget, MountAgain, NeedsAttach, BindUnchecked, SelfRepair, RemountMissingStage, RemountDead, DropDead, TrustCachedStat, UnmountDeadAtStart,
 		DeleteInline, RefuseUnmounted, DropSession,
 		IgnoreReadonly, AddReadonly, RequireReadonly, FlagsAsArguments, RefuseMountFlags, RefuseUnknownContext,
 	}

@@ -64,7 +64,7 @@ cinder:
     # The driver has already polled for the device.
     - {method: NodeStageVolume, code: Internal, message: "Unable to find Device path for volume: couldn't get device path from metadata service: could not retrieve instance metadata"}
 csi-rclone:
-  habits: [noStage, noAttach, noBlock, fuse, lateMount, ignoreReadonly, trustMount]
+  habits: [noStage, noAttach, noBlock, fuse, lateMount, ignoreReadonly, trustMount, unmountDeadAtStart]
   lastingErrors:
     - {method: NodePublishVolume, code: Internal, message: "mounting failed: exit status 1 cmd: 'rclone' remote: ':s3:bucket'"}
 digitalocean:
@@ -112,7 +112,7 @@ juicefs:
   lastingErrors:
     - {method: NodePublishVolume, code: Internal, message: 'Could not mount juicefs: wait for mount pvc-1 ready failed'}
 k8s-csi-s3:
-  habits: [noAttach, noBlock, fuse, remountMissingStage, ignoreReadonly, trustMount]
+  habits: [noAttach, noBlock, fuse, remountMissingStage, ignoreReadonly, trustMount, trustCachedStat, refuseUnmounted]
   lastingErrors:
     - {method: NodeStageVolume, code: Unknown, message: Timeout waiting for mount}
 longhorn:
