@@ -4,7 +4,6 @@ package guest
 
 import (
 	"testing"
-	"time"
 
 	"github.com/csiward/csiward/conformance/internal/caller"
 	"github.com/csiward/csiward/conformance/internal/driver"
