@@ -1,5 +1,6 @@
 title: Amazon EFS
 drivers: [efs.csi.aws.com]
+# It needs no fuse: its mounts are the kernel's, and wait for the next pod's proxies. The driver does not support OnDelete.
 source: {repository: kubernetes-sigs/aws-efs-csi-driver, version: v3.4.1, commit: 3fcc6bdd, files: [pkg/driver/node.go]}
 both:
   - use: retry

@@ -1,10 +1,11 @@
 title: Azure Blob
 drivers: [blob.csi.azure.com]
 fuse: true
-source: {repository: kubernetes-sigs/blob-csi-driver, version: v1.27.9, commit: a54d9dbf6, files: [pkg/blob/nodeserver.go]}
+source: {repository: kubernetes-sigs/blob-csi-driver, version: v1.27.9, commit: a54d9dbf6, files: [pkg/blob/nodeserver.go, pkg/blob/controllerserver.go]}
 both:
   - use: retry
-    why: ABORTED is the driver's lock on a volume, and passes when the other call ends.
+    why: A call that was cut off by a restart of the driver is sent again. ABORTED is not, since it lasts as long as a hung mount or a copy.
+    settings: {codes: [Unavailable]}
 node:
   - use: mountcheck
     needsMounts: true
@@ -12,7 +13,8 @@ node:
     settings: {restage: true, slow: report}
   - use: health
     needsMounts: true
-    why: A FUSE daemon that dies under a running pod makes no call fail.
+    why: A FUSE daemon that dies under a running pod makes no call fail. Probes are rare, since over NFS each is a request that Azure may bill.
+    settings: {every: 1m}
   - use: republish
     why: Kubelet repeats the publish every minute, and one that fails must not make it forget the mount.
 harms:

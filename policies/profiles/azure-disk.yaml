@@ -6,7 +6,7 @@ node:
     why: ABORTED is the driver's lock on a volume. UNAVAILABLE from an expansion is a disk whose new size the node does not see yet.
   - use: rollback
     needsMounts: true
-    why: A repeat trusts the mount that a crash left.
+    why: A stage mounts and then grows the filesystem. If that fails, the repeat finds the mount and answers OK without growing it.
   - use: mountcheck
     needsMounts: true
     why: A publish binds the staging path without checking that it is still a mount.

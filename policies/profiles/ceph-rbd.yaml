@@ -1,11 +1,11 @@
 title: Ceph RBD
 # Rook and OpenShift put a namespace before the name.
 drivers: [rbd.csi.ceph.com, "*.rbd.csi.ceph.com"]
-source: {repository: ceph/ceph-csi, version: v3.12.2, commit: dcf14882d, files: [internal/rbd/nodeserver.go]}
-both:
-  - use: retry
-    why: ABORTED is the driver's lock on a volume, and passes when the other call ends.
+# It needs no fuse: rbd-nbd's daemons end with the driver's pod, but the next one reconnects volumes that name that mounter.
+source: {repository: ceph/ceph-csi, version: v3.12.2, commit: dcf14882d, files: [internal/rbd/nodeserver.go, internal/rbd/controllerserver.go, internal/rbd/rbd_healer.go]}
 node:
+  - use: retry
+    why: ABORTED is the driver's lock on a volume. Controllers are left alone, since there it also means that an image is being flattened, which outlasts the retries.
   - use: rollback
     needsMounts: true
     why: The driver undoes its own failed stage, but a repeat trusts the mount that a crash left.

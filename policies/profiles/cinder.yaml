@@ -2,14 +2,13 @@ title: OpenStack Cinder
 drivers: [cinder.csi.openstack.org]
 # It needs no attachments: the driver lists each volume's nodes, so the attacher repairs by itself.
 source: {repository: kubernetes/cloud-provider-openstack, version: v1.36.0, commit: bae07f493, files: [pkg/csi/cinder/controllerserver.go, pkg/csi/cinder/nodeserver.go, pkg/util/mount/mount.go]}
-both:
-  - use: retry
-    why: A call that was cut off by a restart of the driver is sent again. Its own errors come after it has waited.
-    settings: {codes: [Unavailable]}
 node:
+  - use: retry
+    why: A call that was cut off by a restart of the driver is sent again. Controllers are left alone, since there UNAVAILABLE is a snapshot or backup that is not ready.
+    settings: {codes: [Unavailable]}
   - use: rollback
     needsMounts: true
-    why: A repeat trusts the mount that a crash left.
+    why: A stage that mounts and then fails to grow the filesystem would leak its mount if the pod is deleted.
   - use: mountcheck
     needsMounts: true
     why: A publish binds the staging path without checking that it is still a mount.

@@ -8,7 +8,7 @@ node:
     settings: {codes: [Unavailable]}
   - use: rollback
     needsMounts: true
-    why: A repeat trusts the mount that a crash left.
+    why: A stage that mounts and then fails to grow the filesystem would leak its mount if the pod is deleted.
   - use: mountcheck
     needsMounts: true
     why: A publish binds the staging path without checking that it is still a mount.

@@ -10,7 +10,7 @@ node:
     settings: {codes: [Internal], message: Error when getting device path, attempts: 5, backoff: 1s}
   - use: rollback
     needsMounts: true
-    why: A repeat trusts the mount that a crash left.
+    why: A stage mounts and then grows the filesystem. If that fails, the repeat finds the mount and answers OK without growing it.
   - use: mountcheck
     needsMounts: true
     why: A publish binds the staging path without checking that it is still a mount.

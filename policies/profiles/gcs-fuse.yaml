@@ -4,7 +4,7 @@ fuse: true
 source: {repository: GoogleCloudPlatform/gcs-fuse-csi-driver, version: v1.24.4, commit: 32396eba, files: [pkg/csi_driver/node.go]}
 both:
   - use: retry
-    why: ABORTED is the driver's lock or its rate limit. Its UNAVAILABLE is read from a file, and would be the same again.
+    why: ABORTED is the driver's lock on a path, and passes when the other call ends. Its UNAVAILABLE is read from a file, and would be the same again.
     settings: {codes: [Aborted]}
 harms:
   - use: health

@@ -5,9 +5,6 @@ node:
   - use: retry
     why: A call that was cut off by a restart of the driver is sent again. None of a node's own errors passes within a second.
     settings: {codes: [Unavailable]}
-  - use: rollback
-    needsMounts: true
-    why: A repeat trusts the mount that a crash left.
   - use: diskcheck
     needsMounts: true
     why: A volume that shows the node's own disk is a mistake. Two static PVs may name one disk on purpose.

@@ -1,15 +1,11 @@
 title: OpenEBS LVM LocalPV
 drivers: [local.csi.openebs.io]
-source: {repository: openebs/lvm-localpv, version: v1.5.0, commit: d8b2b9a, files: [pkg/lvm/mount.go, pkg/driver/controller.go]}
+source: {repository: openebs/lvm-localpv, version: v1.5.0, commit: d8b2b9a, files: [pkg/lvm/mount.go, pkg/lvm/volume.go, pkg/driver/controller.go]}
 both:
   - use: retry
     why: A call that was cut off by a restart of the driver is sent again. ABORTED is not, since it is a create that has failed or waited in vain.
     settings: {codes: [Unavailable]}
 node:
-  - use: retry
-    name: retry-not-ready
-    why: A new volume's record can be marked ready a moment after the first publish.
-    settings: {codes: [Internal], message: volume is not ready to be mounted, attempts: 5, backoff: 1s}
   - use: diskcheck
     needsMounts: true
     why: A volume that shows the node's own disk is a mistake. Two static PVs may name one disk on purpose.

@@ -5,13 +5,14 @@ source:
   version: v2.7.1
   commit: bebdf8a1
   files: [control-plane/csi-driver/src/bin/controller/controller.rs, control-plane/csi-driver/src/bin/node/node.rs, control-plane/csi-driver/src/bin/node/filesystem_vol.rs]
-both:
-  - use: retry
-    why: ABORTED is the driver's lock on a volume, which even a stats call takes. UNAVAILABLE from a stage is a device that is late.
 node:
+  - use: retry
+    why: >-
+      ABORTED is the driver's lock on a volume, which even a stats call takes. UNAVAILABLE from a stage is a device that is late.
+      Controllers are left alone, since there ABORTED is also the driver's cap on creates.
   - use: rollback
     needsMounts: true
-    why: A repeat trusts the mount that a crash left.
+    why: A stage that connects the device and then fails to set it up would leak the connection if the pod is deleted.
   - use: mountcheck
     needsMounts: true
     why: A publish fails for good once its stage is lost.

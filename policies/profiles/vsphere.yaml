@@ -11,7 +11,7 @@ both:
 node:
   - use: rollback
     needsMounts: true
-    why: A repeat trusts the mount that a crash left.
+    why: A publish binds and then remounts. If it stops in between, each repeat for a read-only pod fails on the writable bind.
   - use: mountcheck
     needsMounts: true
     why: While another pod has the disk mounted, a publish binds the staging path without checking that it is still a mount.

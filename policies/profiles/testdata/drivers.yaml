@@ -20,9 +20,9 @@ azure-blob:
   variants:
     NFS protocol: [noAttach, noBlock, chmodAfterMount, bindUnchecked, trustMount]
     workload identity: [noAttach, noBlock, fuse, emptyStage, flagsAsArguments, addReadonly, trustMount]
-  passingErrors:
-    - {method: NodeStageVolume, code: Aborted, message: An operation with the given Volume ID rg#account#container already exists}
   lastingErrors:
+    - {method: CreateVolume, code: Aborted, message: An operation with the given Volume ID pvc-1 already exists}
+    - {method: NodeStageVolume, code: Aborted, message: An operation with the given Volume ID rg#account#container already exists}
     - {method: NodeStageVolume, code: Internal, message: 'Mount failed with error: exit status 1, output: authentication failed'}
     - {method: NodeStageVolume, code: Internal, message: 'Could not mount target "/stage": transport endpoint is not connected'}
 azure-disk:
@@ -50,6 +50,7 @@ ceph-rbd:
     - {method: NodeStageVolume, code: Aborted, message: an operation with the given Volume ID 0001-a already exists}
   lastingErrors:
     - {method: NodeStageVolume, code: Internal, message: rbd image pool/csi-vol-1 is still being used}
+    - {method: CreateVolume, code: Aborted, message: flatten in progress}
 cephfs:
   habits: [noAttach, noBlock, fuse, selfRepair, trustMount, addReadonly]
   variants:
@@ -58,11 +59,13 @@ cephfs:
     - {method: NodeStageVolume, code: Aborted, message: an operation with the given Volume ID 0001-a already exists}
   lastingErrors:
     - {method: NodePublishVolume, code: Internal, message: staging path /stage for volume 0001-a is not a mountpoint}
+    - {method: CreateVolume, code: Aborted, message: clone from snapshot is already in progress}
 cinder:
   habits: [trustMount, bindUnchecked]
   lastingErrors:
     # The driver has already polled for the device.
     - {method: NodeStageVolume, code: Internal, message: "Unable to find Device path for volume: couldn't get device path from metadata service: could not retrieve instance metadata"}
+    - {method: CreateVolume, code: Unavailable, message: 'VolumeContentSource Snapshot snap-1 is not yet available. status: creating'}
 csi-rclone:
   habits: [noStage, noAttach, noBlock, fuse, lateMount, ignoreReadonly, trustMount, unmountDeadAtStart]
   lastingErrors:
@@ -83,7 +86,7 @@ gce-pd:
 gcs-fuse:
   habits: [noStage, noAttach, noBlock, daemonInPod, trustMount]
   passingErrors:
-    - {method: NodePublishVolume, code: Aborted, message: 'NodePublishVolume request is aborted due to rate limit: context canceled'}
+    - {method: NodePublishVolume, code: Aborted, message: An operation with the given volume key /target already exists}
   lastingErrors:
     - {method: NodePublishVolume, code: FailedPrecondition, message: failed to find the sidecar container in Pod spec}
     - {method: NodePublishVolume, code: Unavailable, message: 'benign error: signal: terminated'}
@@ -124,9 +127,9 @@ longhorn:
     - {method: NodeStageVolume, code: NotFound, message: volume pvc-1 not found}
 lvm-localpv:
   habits: [noStage, noAttach, trustMount]
-  passingErrors:
-    - {method: NodePublishVolume, code: Internal, message: 'verifyMount: volume is not ready to be mounted'}
   lastingErrors:
+    # A create ends only once the volume is ready, so this one has failed or is being deleted.
+    - {method: NodePublishVolume, code: Internal, message: 'verifyMount: volume is not ready to be mounted'}
     - {method: NodePublishVolume, code: Internal, message: 'verifyMount: volume is owned by different node'}
 mayastor:
   habits: [trustMount]
@@ -135,6 +138,7 @@ mayastor:
     - {method: NodeStageVolume, code: Unavailable, message: 'Failed to stage volume 0001-a: device attach timeout'}
   lastingErrors:
     - {method: NodePublishVolume, code: InvalidArgument, message: 'Failed to publish volume 0001-a: no mount for staging path /stage'}
+    - {method: CreateVolume, code: Aborted, message: Too many create volumes in progress}
 mountpoint-s3:
   habits: [noStage, noAttach, noBlock, trustMount, remountDead, refresh, addReadonly]
   lastingErrors:
