@@ -12,7 +12,7 @@ type counters struct {
 	server string
 	// bytes have been read and written, in that many transfers, which took millis. Only NFS counts those two.
 	bytes, transfers, millis uint64
-	// disconnected is set while the SMB client has no session for the share.
+	// disconnected is set while the SMB client has no connection to the share.
 	disconnected bool
 }
 
@@ -69,6 +69,24 @@ func smbCounters(text io.Reader) map[string]counters {
 		}
 	}
 	return all
+}
+
+// smbLoggedIn reports whether /proc/fs/cifs/DebugData has the share in a session that works. Each session
+// lists IPC$ first, which is connected anew after each login.
+func smbLoggedIn(text, share string) bool {
+	for _, session := range strings.Split(text, ") IPC: ")[1:] {
+		entries := strings.Split(session, `) \\`)
+		if ipc := entries[0]; !strings.HasPrefix(ipc, `\\`) || strings.Contains(ipc, "\tDISCONNECTED") {
+			continue
+		}
+		for _, entry := range entries[1:] {
+			name, _, _ := strings.Cut(entry, " Mounts: ")
+			if _, listed := smbShare(name); listed == share {
+				return true
+			}
+		}
+	}
+	return false
 }
 
 func number(text string) uint64 {

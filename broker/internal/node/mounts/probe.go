@@ -124,6 +124,10 @@ func (t *Table) touch(ctx context.Context, m *Mount, about topic, limit time.Dur
 		t.probes.rests.answered(about, answer, limit, true, time.Now())
 	case hung && !m.Local():
 		t.probes.rests.hung(about, q.since, limit, time.Now())
+	case prober.Denied(answer.Errno):
+		if _, down := server.disconnected(); down { // the whole share is denied, to every user of the mount
+			answer = Answer{Health: policy.Health_HUNG, Errno: answer.Errno}
+		}
 	}
 	return answer, again
 }

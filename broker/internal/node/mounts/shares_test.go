@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"os"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -24,13 +25,14 @@ func (d dir) as(name, fsType, source string) PathState {
 	return state
 }
 
-// answering probes a mount whose daemon gives the error to every request.
-func (f daemon) answering(state PathState, errno unix.Errno) Answer {
+// answering probes a mount whose daemon gives these errors in turn, and then the last to every request.
+func (f daemon) answering(state PathState, errnos ...unix.Errno) Answer {
 	answered := make(chan Answer, 1)
 	go func() { answered <- f.table.Probe(f.Context(), state, Ask{Limit: never}) }()
 	f.until("the answer", func() bool {
 		if n, _ := unix.Poll([]unix.PollFd{{Fd: int32(f.fd), Events: unix.POLLIN}}, 0); n > 0 {
-			f.reply(f.take(), errno, nil)
+			f.reply(f.take(), errnos[0], nil)
+			errnos = errnos[min(1, len(errnos)-1):]
 		}
 		return len(answered) > 0
 	})
@@ -167,6 +169,39 @@ func TestAShareWithNoSessionIsNotTouched(t *testing.T) {
 	}
 	back.Store(true)
 	d.expect(d.table.Probe(t.Context(), state, Ask{Limit: never}), policy.Health_HEALTHY, 0)
+}
+
+// A server that closes a share keeps the login. The kernel then connects to the share again only when it is used.
+func TestAShareThatWasClosedUnderAGoodLoginIsTouched(t *testing.T) {
+	d := newDir(t)
+	d.table.smb.file, d.table.smb.parse = "/dev/null", func(io.Reader) map[string]counters {
+		down := counters{server: "files", disconnected: true}
+		return map[string]counters{"files/closed": down, "files/no login": down, "files/unknown": down}
+	}
+	session := func(ipc, share string) string {
+		return "\n\t1) Address: 10.0.0.1 Uses: 1\n\n\tShares: \n\t0) IPC: " + ipc + "\n\n\t1) \\\\files\\" + share +
+			" Mounts: 1 DevInfo: 0x20\n\tPathComponentMax: 255 Status: 1\n\ttid: 0x5\tDISCONNECTED \n"
+	}
+	const ipc = "\\\\files\\IPC$ Mounts: 1 DevInfo: 0x0\n\tPathComponentMax: 0 Status: 1\n\ttid: 0x1"
+	d.table.smb.logins = d.at("DebugData")
+	d.must(os.WriteFile(d.table.smb.logins, []byte(session(ipc+"\tDISCONNECTED ", "No Login")+session(ipc, "Closed")+session("none", "unknown")), 0o600))
+	d.tmpfs("t")
+	for _, share := range []string{"no login", "unknown"} {
+		d.expect(d.table.Probe(t.Context(), d.as("t", "cifs", "//files/"+share), Ask{Limit: soon}), policy.Health_HUNG, unix.EHOSTDOWN)
+	}
+	closed := d.as("t", "cifs", "//files/closed")
+	d.expect(d.table.Probe(t.Context(), closed, Ask{Limit: ProbeLimit}), policy.Health_HEALTHY, 0)
+
+	f := d.startedFUSE("denied")
+	d.expect(f.answering(d.as("denied", "cifs", "//files/closed"), unix.EACCES), policy.Health_HUNG, unix.EACCES)
+}
+
+func TestTheTouchThatFindsAShareClosedAsksAgain(t *testing.T) {
+	d := newDir(t)
+	f := d.startedFUSE("t")
+	if got := f.answering(d.as("t", "cifs", "nowhere"), unix.EREMCHG, unix.ENOMEM); got.Failing || got.Health != policy.Health_HEALTHY {
+		t.Errorf("got %+v", got)
+	}
 }
 
 func TestTheKernelsCountersAreRead(t *testing.T) {

@@ -83,7 +83,8 @@ func Open(log *slog.Logger) *Table {
 	return &Table{
 		log: log, listing: &listing{}, text: readMountInfo, index: newIndex(), watch: watch, latest: none, outdated: allPlaces,
 		guard: wait.NewGuard(), probes: probes{log: log, questions: map[topic]*question{}}, ext4: ext4Watch{root: "/"},
-		nfs: traffic{file: "/proc/self/mountstats", parse: nfsCounters}, smb: traffic{file: "/proc/fs/cifs/Stats", parse: smbCounters},
+		nfs: traffic{file: "/proc/self/mountstats", parse: nfsCounters},
+		smb: traffic{file: "/proc/fs/cifs/Stats", parse: smbCounters, logins: "/proc/fs/cifs/DebugData"},
 	}
 }
 

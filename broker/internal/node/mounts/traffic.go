@@ -16,7 +16,7 @@ const (
 	tick, followFor = 500 * time.Millisecond, 30 * time.Second
 	// quiet is how long no data must have moved before the watch touches a slow server's mount.
 	quiet = 8 * time.Second
-	// silent is how long data that has moved still excuses a probe that gets no answer. It is less than quiet and [ProbeLimit].
+	// silent is how long data that has moved still excuses a probe that gets no answer. It is less than quiet plus [ProbeLimit].
 	silent = 12 * time.Second
 )
 
@@ -25,6 +25,8 @@ const (
 type traffic struct {
 	file  string
 	parse func(io.Reader) map[string]counters
+	// logins is the file that lists SMB's sessions, each with its shares.
+	logins string
 
 	mu      sync.Mutex
 	last    map[string]counters
@@ -133,20 +135,32 @@ func (s server) awaitData(ctx context.Context) bool {
 	return true
 }
 
-// awaitSession reports whether an SMB share is connected, or has been again within the limit. The kernel tries that
+// disconnected reports whether the kernel has no connection to an SMB share, and since when.
+func (s server) disconnected() (since time.Time, down bool) {
+	if s.share == "" {
+		return since, false
+	}
+	s.traffic.mu.Lock()
+	defer s.traffic.mu.Unlock()
+	s.traffic.sample()
+	since, down = s.traffic.down[s.share]
+	return since, down
+}
+
+// awaitSession reports whether an SMB share has a session, or has one again within the limit. The kernel tries that
 // by itself. A touch would add a login, which may help to lock the account, and could not be killed meanwhile.
+// But a share that the server has closed within a session stays disconnected until it is touched.
 func (s server) awaitSession(ctx context.Context, limit time.Duration) bool {
-	for s.share != "" {
-		s.traffic.mu.Lock()
-		s.traffic.sample()
-		since, down := s.traffic.down[s.share]
-		s.traffic.mu.Unlock()
+	for {
+		since, down := s.disconnected()
 		if !down {
-			break
+			return true
+		}
+		if text, err := os.ReadFile(s.traffic.logins); err == nil && smbLoggedIn(string(text), s.share) {
+			return true
 		}
 		if s.follow(); time.Since(since) >= limit || wait.Sleep(ctx, tick/2) != nil {
 			return false
 		}
 	}
-	return true
 }

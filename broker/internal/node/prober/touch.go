@@ -14,8 +14,9 @@ import (
 func (r Request) touch() Response {
 	path, began := string(r.Point), time.Now()
 	found, err := r.ask(path)
-	if errors.Is(err, unix.ECONNABORTED) {
-		// A FUSE daemon died over this very request. The next one gets the lasting error.
+	if errors.Is(err, unix.ECONNABORTED) || errors.Is(err, unix.EREMCHG) {
+		// A FUSE daemon died over this very request, and the next one gets the lasting error.
+		// Or an SMB server has closed the share, and the next one connects to it again.
 		found, err = r.ask(path)
 	}
 	response := Response{Serial: r.Serial, Found: found, Took: time.Since(began)}
