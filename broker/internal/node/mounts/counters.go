@@ -5,6 +5,7 @@ import (
 	"io"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // counters is what the kernel has counted for one NFS mount or SMB share. Reading them asks no server.
@@ -19,7 +20,7 @@ type counters struct {
 // busySince reports whether data has moved. Where the kernel says how long it took, it must have been slow:
 // a quick neighbour holds up no probe, and must not hide an export that hangs.
 func (c counters) busySince(old counters) bool {
-	return c.bytes > old.bytes && c.millis-old.millis >= (c.transfers-old.transfers)*uint64(slow.Milliseconds())
+	return c.bytes > old.bytes && c.millis-old.millis >= (c.transfers-old.transfers)*uint64(slow/time.Millisecond)
 }
 
 // nfsCounters reads /proc/self/mountstats, by mount point.
