@@ -108,8 +108,8 @@ func TestResourceList(t *testing.T) {
 	same(t, "the config", "policies: [retry]", only(t, out, "ConfigMap").Data["config.yaml"])
 
 	out, _, _ = strings.Cut(out, "functionConfig")
-	out, _ = inject(t, out+"functionConfig: {spec: {remove: true}}\n", deploy.Options{})
-	same(t, "removing", with("spec: {remove: true}"), out)
+	out, _ = inject(t, out+"functionConfig: {spec: {remove: true, onDelete: false}}\n", deploy.Options{})
+	same(t, "removing", with("spec: {remove: true, onDelete: false}"), out)
 	refused(t, with("spec: {imgae: x}"), deploy.Options{}, `"imgae" is not a setting`)
 	refused(t, with("spec: {httpPort: web}"), deploy.Options{}, "write a port")
 }

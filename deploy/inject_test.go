@@ -220,7 +220,7 @@ func TestADevelopmentBuildAsksForTheImage(t *testing.T) {
 		roundTrip(t, node, deploy.Options{Version: version, Image: "mine"})
 		out, _ := inject(t, injected, deploy.Options{Version: version, NodeConfig: config(t, "policies: [retry]")})
 		contains(t, out, "image: csiward:v1.2.3")
-		out, _ = inject(t, out, deploy.Options{Version: version, Remove: true})
+		out, _ = inject(t, out, deploy.Options{Version: version, Remove: true, OnDelete: new(false)})
 		same(t, "removing", node, out)
 	}
 	out, _ := inject(t, node, deploy.Options{Version: "v0.3.0-rc.1"})

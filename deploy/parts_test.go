@@ -46,7 +46,7 @@ func TestOnlyAModuleInPartsRestartsPodsToGetRoom(t *testing.T) {
 	out, notes := inject(t, released, modulesOf(t, 1200<<10))
 	contains(t, notes, "OnDelete", "replace them", "--server-side", "Helm cannot")
 	mounted(t, out, true)
-	out, notes = inject(t, out, deploy.Options{Remove: true})
+	out, notes = inject(t, out, deploy.Options{Remove: true, OnDelete: new(false)})
 	same(t, "removing", fixture(t, "node.yaml"), out)
 	contains(t, notes, "configmap/csiward-daemonset-disk-node ", "configmap/csiward-daemonset-disk-node-part-2")
 	roundTrip(t, fixture(t, "node.yaml"), modulesOf(t, 1200<<10))

@@ -64,16 +64,15 @@ func (r *run) noteReplacing(w *sidecar.Workload) {
 // restoreStrategy is for a workload that loses the sidecar. Once no pod has
 // the sidecar, its own strategy finds nothing to replace, so the safe way has two steps.
 func (r *run) restoreStrategy(w *sidecar.Workload) error {
-	switch {
-	case w.IsNode() && r.OnDelete != nil && *r.OnDelete:
-		if err := w.SetOnDelete(); err != nil {
-			return fmt.Errorf("%w; leave out --on-delete", err)
-		}
-		r.note("%s has the update strategy OnDelete. Apply this, and replace its pods as below, one node at a time. Then apply the driver's own manifests, which restarts nothing:", w)
-		r.noteReplacing(w)
-	case w.RestoreStrategy() && r.OnDelete == nil:
-		r.note("warning: %s has its own update strategy again, so applying this restarts each pod that has the sidecar, which ends any FUSE mounts. "+
-			"To keep them, first apply the output of inject --remove --on-delete, and do as that says", w)
+	if keep := cmp.Or(r.OnDelete, new(w.GotOnDelete())); !w.IsNode() || !*keep {
+		w.RestoreStrategy()
+		return nil
 	}
+	if err := w.SetOnDelete(); err != nil {
+		return fmt.Errorf("%w; leave out --on-delete", err)
+	}
+	r.note("%s keeps the update strategy OnDelete, since a restart ends any FUSE mounts; --on-delete=false restores its own now. "+
+		"Apply this, and replace its pods as below, one node at a time. Then apply the driver's own manifests, which restarts nothing:", w)
+	r.noteReplacing(w)
 	return nil
 }

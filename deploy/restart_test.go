@@ -122,10 +122,15 @@ func TestTheOperatorDecidesOnTheStrategy(t *testing.T) {
 
 func TestRemovingTakesTwoStepsToKeepTheMounts(t *testing.T) {
 	injected := fixture(t, "node.injected.yaml")
-	last, notes := inject(t, injected, deploy.Options{Remove: true})
-	contains(t, notes, "warning:", "ends any FUSE mounts", "--remove --on-delete")
-	first, notes := inject(t, injected, deploy.Options{Remove: true, OnDelete: new(true)})
-	contains(t, first+notes, "type: OnDelete", "kubectl drain NODE", "!warning", "!csiward.sock")
+	first, notes := inject(t, injected, deploy.Options{Remove: true})
+	contains(t, first+notes, "type: OnDelete", "kubectl drain NODE", "--on-delete=false", "!csiward.sock")
+	last := remove(t, injected)
+	contains(t, last, "!OnDelete")
+	rolling, _ := inject(t, injected, deploy.Options{OnDelete: new(false)})
+	out, _ := inject(t, rolling, deploy.Options{Remove: true})
+	same(t, "one that rolls", last, out)
+	out, _ = inject(t, rolling, deploy.Options{Remove: true, OnDelete: new(true)})
+	same(t, "one that rolls, with --on-delete", true, onDelete(t, out))
 	same(t, "the pod of both steps", only(t, first, "DaemonSet").Spec.Template, only(t, last, "DaemonSet").Spec.Template)
 	same(t, "a strategy that was set since", "Other", only(t, remove(t, replaced(t, injected, "OnDelete", "Other")), "DaemonSet").Spec.UpdateStrategy.Type)
 }

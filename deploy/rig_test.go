@@ -100,9 +100,10 @@ func inject(t *testing.T, in string, o deploy.Options) (out, notes string) {
 	return string(manifests), strings.Join(lines, "\n")
 }
 
+// remove also restores the update strategy.
 func remove(t *testing.T, in string) string {
 	t.Helper()
-	out, _ := inject(t, in, deploy.Options{Remove: true})
+	out, _ := inject(t, in, deploy.Options{Remove: true, OnDelete: new(false)})
 	return out
 }
 

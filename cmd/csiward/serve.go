@@ -56,7 +56,8 @@ func validateCommand() *cobra.Command {
 		Use:   "validate --config FILE",
 		Short: "Check a config, its modules and their settings",
 		Long: `Check a config as serve would load it, and exit 0 or 1. It takes serve's flags for
-what the file leaves out. Each module is run to check its settings; no state is written.`,
+what the file leaves out. Each module is run to check its settings; no state is written.
+An exec module is run with your rights, so check only a config that you trust.`,
 		Args: arguments(0),
 	}
 	var c broker.Config

@@ -52,11 +52,11 @@ func TestInjectingAndRemovingEndNoFUSEMount(test *testing.T) {
 	t.followAdvice(injected.stderr)
 	t.expect(t.nodePod().container("csiward").Ready, "the new pod has no broker")
 
-	leaving := t.run(injected.stdout, "csiward", "inject", "--remove", "--on-delete")
+	leaving := t.run(injected.stdout, "csiward", "inject", "--remove")
 	t.applyUnnoticed(leaving.stdout)
 	t.followAdvice(leaving.stderr)
 	t.expect(t.nodePod().container("csiward").Name == "", "the broker still runs")
-	t.applyUnnoticed(t.run(injected.stdout, "csiward", "inject", "--remove").stdout)
+	t.applyUnnoticed(t.run(injected.stdout, "csiward", "inject", "--remove", "--on-delete=false").stdout)
 	strategy := t.kubectl("get", "daemonset", "node", "-o", "jsonpath={.spec.updateStrategy.type}")
 	t.expect(strategy == "RollingUpdate", "the strategy is %s", strategy)
 }

@@ -124,21 +124,24 @@ func (w *Workload) LetRoll(asked bool) {
 	w.save()
 }
 
-// RestoreStrategy undoes SetOnDelete, unless the strategy has been changed since. It reports whether it did.
-func (w *Workload) RestoreStrategy() bool {
+// GotOnDelete reports whether the workload has OnDelete from SetOnDelete, and not of its own.
+func (w *Workload) GotOnDelete() bool { return w.record.Strategy != nil && w.OnDelete() }
+
+// RestoreStrategy undoes SetOnDelete, unless the strategy has been changed since.
+func (w *Workload) RestoreStrategy() {
 	was, spec := w.record.Strategy, w.object.Get("spec")
 	if w.record.Strategy = nil; was == nil || !w.OnDelete() {
-		return false
+		return
 	}
 	strategy := spec.Get(strategyKey)
 	if yamledit.SpellsNull(*was) {
 		strategy.Become(yamledit.Null(*was))
-		return true
+		return
 	}
 	file, err := yamledit.Parse([]byte(*was))
 	if err != nil || !file.Root.Children[0].Is(yamledit.Mapping) {
 		spec.Remove(strategy)
-		return true
+		return
 	}
 	for _, key := range []string{"type", "rollingUpdate"} {
 		if value := file.Root.Children[0].Get(key); value != nil {
@@ -147,7 +150,6 @@ func (w *Workload) RestoreStrategy() bool {
 			strategy.Remove(strategy.Get(key))
 		}
 	}
-	return true
 }
 
 // ReplacePod returns the commands that replace the workload's pod on one node while no volume is in use there.
