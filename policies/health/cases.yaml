@@ -85,6 +85,7 @@ cases:
 
   - name: answers for the stage where the pod got no mount
     call: NodeGetVolumeHealth
+    request: {stagingTargetPath: /staging/vol-1}
     facts: {target: absent, staging: {superOptions: [shutdown]}}
     expect:
       reply:
@@ -95,6 +96,7 @@ cases:
 
   - name: does not call a volume well that it finds nowhere
     call: NodeGetVolumeHealth
+    request: {stagingTargetPath: /staging/vol-1}
     facts: {target: absent, staging: absent}
     expect: {requests: [], code: NotFound}
 
