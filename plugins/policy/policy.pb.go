@@ -502,7 +502,7 @@ func (x History) String() string {
 	return strconv.Itoa(int(x))
 }
 
-// Damage is what has happened to a filesystem since it was mounted. A probe shows neither.
+// Damage is what has happened to a filesystem since it was mounted. Health shows neither.
 type Damage int32
 
 const (

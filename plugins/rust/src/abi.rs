@@ -1352,7 +1352,7 @@ impl History {
         }
     }
 }
-/// Damage is what has happened to a filesystem since it was mounted. A probe shows neither.
+/// Damage is what has happened to a filesystem since it was mounted. Health shows neither.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, ::prost::Enumeration)]
 #[repr(i32)]
 pub enum Damage {
