@@ -11,9 +11,3 @@ drivers:
       # Calls hang while the server is away. Keep one at the driver, not one per repeat.
       - use: deadline
         settings: {timeout: 10m}
-
-      # The driver passes mount's passing errors on as INTERNAL. With a name of its
-      # own, this runs beside the profile's retry.
-      - name: retry-connection
-        use: retry
-        settings: {codes: [Internal], message: "(?i)connection (refused|reset)", backoff: 1s}
