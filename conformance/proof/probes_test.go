@@ -11,8 +11,11 @@ import (
 
 	"github.com/container-storage-interface/spec/lib/go/csi"
 	"golang.org/x/sys/unix"
+	"google.golang.org/grpc/codes"
+	"google.golang.org/grpc/status"
 
 	"github.com/csiward/csiward/conformance/internal/caller"
+	"github.com/csiward/csiward/conformance/internal/cue"
 	"github.com/csiward/csiward/conformance/internal/driver"
 	"github.com/csiward/csiward/conformance/internal/fuse"
 	"github.com/csiward/csiward/conformance/internal/harness"
@@ -227,5 +230,34 @@ func TestTheDriverIsAskedToPublishFromAStageThatHangs(t *testing.T) {
 	b.Hang()
 	if err := n.kubelet.Mount(n.ctx, b.pod(1)); err == nil || !hasLine(err.Error(), "the driver answered OK, but", "does not answer") {
 		t.Errorf("got %v", err)
+	}
+}
+
+// Kubelet asks for the health of a volume that no pod has got, while it stages or unstages that volume.
+func TestAHealthCallLeavesAStageAloneWhileTheDriverWorksOnIt(t *testing.T) {
+	t.Parallel()
+	n := newNode(t)
+	n.startDriver(harness.DriverSpec{Flags: []string{"--without=GET_VOLUME_HEALTH"}})
+	n.startBroker(unprivileged("health"))
+	n.connect()
+	b, client := n.newBucket(fuse.Stat), csi.NewNodeClient(n.conn)
+	staging := n.kubelet.Staging(b.volume)
+	health := func() error {
+		_, err := client.NodeGetVolumeHealth(n.ctx, &csi.NodeGetVolumeHealthRequest{VolumeId: b.volume.ID, StagingTargetPath: staging})
+		return err
+	}
+	n.must(n.kubelet.Mount(n.ctx, b.pod(0)))
+	_, err := client.NodeUnpublishVolume(n.ctx, &csi.NodeUnpublishVolumeRequest{VolumeId: b.volume.ID, TargetPath: n.kubelet.Target(b.pod(0))})
+	n.must(err)
+	n.must(health())
+
+	n.cue(cue.Cue{Fault: cue.Hang, Method: unstage})
+	go func() {
+		_, _ = client.NodeUnstageVolume(n.ctx, &csi.NodeUnstageVolumeRequest{VolumeId: b.volume.ID, StagingTargetPath: staging})
+	}()
+	n.wait("the unstage at the driver", func() bool { return n.runningAtDriver(unstage) > 0 })
+	before := b.stats.Load()
+	if err := health(); status.Code(err) != codes.NotFound || b.stats.Load() != before {
+		t.Errorf("the stage was touched %d times, and the answer is %v", b.stats.Load()-before, err)
 	}
 }

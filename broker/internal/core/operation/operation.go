@@ -97,7 +97,7 @@ func (c *Core) serve(ctx context.Context, setup Setup, decoded *call.Call, first
 	reply = panicked
 	o.links, o.ordered = o.Chain.SelectFor(o.Call), o.Chain.Enforcing(o.Request.VolumeId)
 	o.known.Caller, o.known.NewCaller = ctx.Done(), c.awaitNewCaller()
-	defer o.occupyTarget()()
+	defer o.occupyPath()()
 	reply = o.awaitLease(ctx, o.runAndRecord(ctx))
 	o.notePromise(ctx, setup, reply)
 	return reply

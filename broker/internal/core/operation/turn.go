@@ -108,14 +108,18 @@ func attachClaims(volume string, nodes ...string) []turn.Claim {
 	return claims
 }
 
-// occupyTarget frees the call's target of probes. A publish needs that too, since a driver may mount anew in it.
-func (o *operation) occupyTarget() (leave func()) {
-	if !o.Method.Node || !o.Method.Changes() || o.Request.TargetPath == "" {
+// occupyPath frees the call's target or stage of probes. A set-up needs that too, since a driver may mount anew in it.
+func (o *operation) occupyPath() (leave func()) {
+	path := o.Request.TargetPath
+	if o.Method.Subject == method.Stage {
+		path = o.Request.StagingPath
+	}
+	if !o.Method.Node || !o.Method.Changes() || path == "" {
 		return func() {}
 	}
-	wasLookedAt, leave := o.core.work.Occupy(o.Request.VolumeId, o.Request.TargetPath)
+	wasLookedAt, leave := o.core.work.Occupy(o.Request.VolumeId, path)
 	if wasLookedAt {
-		o.core.Mounts.StopProbes(o.Request.TargetPath)
+		o.core.Mounts.StopProbes(path)
 	}
 	return leave
 }
