@@ -95,6 +95,8 @@ func TestSMBServerIsSlow(t *testing.T) {
 
 		restore := n.slowLink("delay 1500ms")
 		must(n.t, second.start(patience))
+		// It takes two slow answers to show a slow share, and each may cost the application a round trip.
+		must(n.t, n.timed("a write while the slowness is new", 3*time.Second+time.Second/2, func() error { return first.write(patience) }))
 		writes("a write where all is slow", 4)
 		must(n.t, second.end(patience))
 		n.expectNoReport(v)

@@ -13,6 +13,8 @@ type counters struct {
 	server string
 	// bytes have been read and written, in that many transfers, which took millis. Only NFS counts those two.
 	bytes, transfers, millis uint64
+	// requests have been made of an SMB share, whether they were answered or not.
+	requests uint64
 	// disconnected is set while the SMB client has no connection to the share.
 	disconnected bool
 }
@@ -62,10 +64,16 @@ func smbCounters(text io.Reader) map[string]counters {
 			var server string
 			server, share = smbShare(name)
 			earlier, again := all[share]
-			all[share] = counters{server: server, bytes: earlier.bytes, disconnected: down && (!again || earlier.disconnected)}
-		} else if f := strings.Fields(line); share != "" && len(f) == 6 && f[0] == "Bytes" {
-			c := all[share]
+			all[share] = counters{server: server, bytes: earlier.bytes, requests: earlier.requests, disconnected: down && (!again || earlier.disconnected)}
+			continue
+		}
+		switch f, c := strings.Fields(line), all[share]; {
+		case share == "":
+		case len(f) == 6 && f[0] == "Bytes":
 			c.bytes += number(f[2]) + number(f[5])
+			all[share] = c
+		case len(f) > 1 && f[0] == "SMBs:":
+			c.requests += number(f[1])
 			all[share] = c
 		}
 	}

@@ -31,7 +31,7 @@ type Ask struct {
 	Stage string
 	// Again is set if the mount has served before. One in memory has no server or disk to lose since, and is not asked.
 	Again bool
-	// Watch is set if no call waits for the answer. A slow share then rests only while its server moves data,
+	// Watch is set if no call waits for the answer. A slow share then rests only while its server is in use,
 	// and the probe may first wait to see that.
 	Watch bool
 }
@@ -95,12 +95,13 @@ func (t *Table) Probe(ctx context.Context, p PathState, ask Ask) Answer {
 // hold up only those who use its server, and when they get nothing done, that may be a failure.
 func (t *Table) rested(ctx context.Context, m *Mount, about topic, ask Ask) (_ Answer, resting bool) {
 	server, watched := t.serverOf(m), ask.Watch && m.share()
-	busy := watched && server.awaitData(ctx)
+	busy := watched && recurs(ctx, server.silence)
 	last, resting := t.probes.rests.last(about, ask, time.Now())
 	if !resting || !watched || last.Health == policy.Health_HUNG {
 		return last, resting
 	}
-	if busy {
+	// The SMB client sends no small request while another is on its way, so each touch would cost an application a round trip.
+	if busy = busy || recurs(ctx, server.disuse); busy {
 		server.follow()
 	}
 	return last, busy

@@ -109,7 +109,7 @@ func TestAShareIsSlowAndNotHungWhileItsServerMovesData(t *testing.T) {
 	d := newDir(t)
 	var moved atomic.Uint64
 	d.table.nfs.parse = func(io.Reader) map[string]counters {
-		return map[string]counters{"a": {server: "busy", bytes: moved.Add(1)}, "b": {server: "gone", bytes: 1}}
+		return map[string]counters{"a": {server: "busy", bytes: moved.Add(1)}, "b": {server: "gone", bytes: 1, requests: moved.Load()}}
 	}
 	for name, health := range map[string]policy.Health{"busy": policy.Health_HEALTHY, "gone": policy.Health_HUNG} {
 		d.hungFUSE(name)
@@ -120,18 +120,18 @@ func TestAShareIsSlowAndNotHungWhileItsServerMovesData(t *testing.T) {
 	}
 }
 
-func TestTheWatchLeavesASlowShareAloneOnlyWhileDataMoves(t *testing.T) {
+func TestTheWatchLeavesASlowShareAloneOnlyWhileItIsUsed(t *testing.T) {
 	d := newDir(t)
 	var moved atomic.Uint64
 	d.table.nfs.parse = func(io.Reader) map[string]counters {
-		return map[string]counters{"a": {server: "busy", bytes: moved.Add(1)}}
+		return map[string]counters{"a": {server: "busy", bytes: moved.Add(1)}, "b": {server: "asked", requests: moved.Load()}}
 	}
-	for name, touches := range map[string]uint64{"busy": 0, "idle": 1} {
+	for name, touches := range map[string]uint64{"busy": 0, "asked": 0, "idle": 1} {
 		d.tmpfs(name)
 		state, before := d.as(name, "nfs4", name+":/export"), d.touches()
 		d.table.probes.rests.answered(topic{filesystem: state.Top.Filesystem()}, Answer{Health: policy.Health_HEALTHY}, slow, false, time.Now())
 		d.table.serverOf(state.Top).follow()
-		d.until("data", func() bool { return name == "idle" || d.table.serverOf(state.Top).silence() < quiet })
+		d.until("data", func() bool { return name == "idle" || d.table.serverOf(state.Top).disuse() < quiet })
 		for _, watch := range []bool{false, true} {
 			d.expect(d.table.Probe(t.Context(), state, Ask{Limit: never, Watch: watch}), policy.Health_HEALTHY, 0)
 		}
@@ -228,7 +228,7 @@ Bytes read: 300  Bytes written: 0
 3) \\files\down	DISCONNECTED
 Bytes read: 0  Bytes written: 0
 `))
-	if want := map[string]counters{"files/two logins": {server: "files", bytes: 321}, "files/down": {server: "files", disconnected: true}}; !maps.Equal(smb, want) {
+	if want := map[string]counters{"files/two logins": {server: "files", bytes: 321, requests: 38}, "files/down": {server: "files", disconnected: true}}; !maps.Equal(smb, want) {
 		t.Errorf("got %+v", smb)
 	}
 }

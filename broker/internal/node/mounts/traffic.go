@@ -14,7 +14,7 @@ import (
 const (
 	// tick is how often the counters of a slow server are read, and followFor for how long after it was last slow.
 	tick, followFor = 500 * time.Millisecond, 30 * time.Second
-	// quiet is how long no data must have moved before the watch touches a slow server's mount.
+	// quiet is how long a slow server must have been unused before the watch touches its mount.
 	quiet = 8 * time.Second
 	// silent is how long data that has moved still excuses a probe that gets no answer. It is less than quiet plus [ProbeLimit].
 	silent = 12 * time.Second
@@ -37,7 +37,8 @@ type traffic struct {
 	down     map[string]time.Time
 }
 
-type followed struct{ heard, until time.Time }
+// followed says when data last moved, and when that or a request was last seen.
+type followed struct{ heard, used, until time.Time }
 
 // server is that of one mount. The zero value is a server that the kernel says nothing of.
 type server struct {
@@ -69,8 +70,12 @@ func (tr *traffic) sample() {
 	now, down := time.Now(), map[string]time.Time{}
 	steady := tr.running && now.Sub(tr.read) < quiet
 	for key, c := range all {
-		if old, known := tr.last[key]; steady && known && tr.followed[c.server] != nil && c.busySince(old) {
-			tr.followed[c.server].heard = now
+		switch old, known := tr.last[key]; {
+		case !steady || !known || tr.followed[c.server] == nil:
+		case c.busySince(old):
+			tr.followed[c.server].heard, tr.followed[c.server].used = now, now
+		case c.requests > old.requests:
+			tr.followed[c.server].used = now
 		}
 		if since, was := tr.down[key]; c.disconnected && was && steady {
 			down[key] = since
@@ -112,23 +117,28 @@ func (tr *traffic) run() {
 	}
 }
 
-// silence returns how long ago data was last seen to move. That is very long if the server is not followed.
-func (s server) silence() time.Duration {
-	var heard time.Time
+// seen is the zero value if the server is not followed.
+func (s server) seen() followed {
 	if tr := s.traffic; tr != nil {
 		tr.mu.Lock()
 		defer tr.mu.Unlock()
 		if f := tr.followed[s.name]; f != nil {
-			heard = f.heard
+			return *f
 		}
 	}
-	return time.Since(heard)
+	return followed{}
 }
 
-// awaitData reports whether data moves again before the server has been quiet.
-func (s server) awaitData(ctx context.Context) bool {
-	for s.silence() > tick {
-		if s.silence() > quiet || wait.Sleep(ctx, tick/5) != nil {
+// silence returns how long ago data was last seen to move.
+func (s server) silence() time.Duration { return time.Since(s.seen().heard) }
+
+// disuse returns how long ago the server was last seen in use.
+func (s server) disuse() time.Duration { return time.Since(s.seen().used) }
+
+// recurs reports whether something is seen again before its age has reached [quiet].
+func recurs(ctx context.Context, age func() time.Duration) bool {
+	for age() > tick {
+		if age() > quiet || wait.Sleep(ctx, tick/5) != nil {
 			return false
 		}
 	}
