@@ -110,6 +110,7 @@ func (s *target) login(port string) []string {
 	s.n.t.Helper()
 	devices := strings.Fields(sh(s.n.t, `
 		[ "$4" = 3260 ] || tgtadm -C "$1" --lld iscsi --op new --mode portal --param "portal=$3:$4"
+		exec 9>/run/iscsi-login.lock; flock 9 # iscsiadm cannot read a session that is half made
 		iscsiadm -m node -T "$2" -p "$3:$4" -o new >/dev/null && iscsiadm -m node -T "$2" -p "$3:$4" --login >/dev/null
 		session=$(iscsiadm -m session | sed -n "s/.*\[\([0-9]*\)\] $3:$4,.*/\1/p")
 		for lun in $(seq "$5"); do

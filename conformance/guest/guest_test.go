@@ -3,7 +3,6 @@
 package guest
 
 import (
-	_ "embed"
 	"fmt"
 	"os"
 	"os/exec"
@@ -30,17 +29,14 @@ func must(t *testing.T, err error) {
 	}
 }
 
-//go:embed servers.sh
-var servers string
-
-// sh runs a bash script that may use the functions of servers.sh, with the arguments as $1 and on. It returns the output, and any failure ends the test.
+// sh runs a bash script with the arguments as $1 and on. It returns the output, and any failure ends the test.
 func sh(t *testing.T, script string, args ...string) string {
 	t.Helper()
 	// A server that the script leaves running would keep a pipe open.
 	file, err := os.CreateTemp("/run", "sh-") //nolint:usetesting // cleanups call this too
 	must(t, err)
 	defer file.Close()
-	cmd := exec.Command("bash", append([]string{"-ec", servers + script, "sh"}, args...)...) //nolint:noctx // the same
+	cmd := exec.Command("bash", append([]string{"-ec", script, "sh"}, args...)...) //nolint:noctx // the same
 	cmd.Stdout, cmd.Stderr = file, file
 	failure := cmd.Run()
 	output, err := os.ReadFile(file.Name())
