@@ -4,6 +4,9 @@ fuse: true
 source: {repository: wunderio/csi-rclone, version: v3.0.1, commit: 52bf6f3, files: [pkg/rclone/nodeserver.go]}
 ran: It ran adopted, with rclone 1.73.
 node:
+  - use: retry
+    why: A call that was cut off by a restart of the driver is sent again. None of its own errors passes by itself.
+    settings: {codes: [Unavailable]}
   - use: mountcheck
     needsMounts: true
     why: The driver answers OK before rclone has mounted, and also when it never will. The pod would write to the node's disk.
