@@ -20,7 +20,7 @@ A workload that it cannot be sure of is left unchanged and reported on standard 
 On one that has the sidecar, only what the flags name changes, and callers that pass
 the broker by are pointed at it again. A new --image also brings what the config needs.
 A node driver that may use FUSE gets the update strategy OnDelete, since a restart would end its mounts.
---remove leaves it that, and says how to replace its pods.
+--remove keeps OnDelete, and says how to replace its pods.
 It also runs as a Helm post-renderer and as a Kustomize function. For Flux and Argo CD, use -o patch.`,
 		Example: `  csiward inject --image registry.example/csiward:1.0 < driver.yaml | kubectl apply -f -
   csiward inject --node-config policies.yaml < injected.yaml > enforced.yaml
