@@ -78,6 +78,8 @@ type PolicyOutline struct {
 	Wasm, Exec string
 	// VolumeContext is that of its match.
 	VolumeContext map[string][]string
+	// Conditions are its rules' conditions and variables, in CEL.
+	Conditions []string
 	// Off is set for mode: off. Such a policy has no needs.
 	Off bool
 	// Missing says why the module is not at hand. Its needs are then all that it could have.
@@ -175,6 +177,9 @@ func outlineOf(ctx context.Context, d *modules.Driver) DriverOutline {
 	for _, p := range d.Loaded {
 		c := p.Config
 		po := PolicyOutline{Name: c.Name, Wasm: c.Wasm, Exec: c.Exec, VolumeContext: c.Match.VolumeContext, Off: p.Mode == config.Off}
+		if c.Rules != nil {
+			po.Conditions = c.Rules.Conditions()
+		}
 		if isMissing(p) {
 			po.Missing = p.Failure.String()
 		}

@@ -235,6 +235,12 @@ func TestPodKeysNeedPodInfo(t *testing.T) {
 		_, notes := inject(t, fixture(t, "node.yaml", change...), o)
 		contains(t, notes, want)
 	}
+	const namespace = `request.volume_context["csi.storage.k8s.io/pod.namespace"] == "a"`
+	for _, c := range []struct{ variable, when string }{{"true", namespace}, {namespace, "variables.v"}} {
+		o.NodeConfig = config(t, "policies: [{name: mine, variables: {v: '"+c.variable+"'}, rules: [{methods: [NodePublishVolume], when: '"+c.when+"', report: seen}]}]")
+		_, notes := inject(t, fixture(t, "node.yaml"), o)
+		contains(t, notes, "policy mine matches on pod keys, which kubelet will not send")
+	}
 	for key, want := range map[string]string{"pod.namespace": "!warning", "ephemeral": "lacks podInfoOnMount"} {
 		o.NodeConfig = config(t, "{kubernetes: {pods: true}, policies: [{use: retry, match: {volumeContext: {csi.storage.k8s.io/"+key+": a}}}]}")
 		_, notes := inject(t, fixture(t, "node.yaml"), o)

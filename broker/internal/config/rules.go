@@ -24,6 +24,19 @@ type Rules struct {
 	JSON string
 }
 
+// Conditions returns the text of each rule's condition, and of each variable.
+func (r *Rules) Conditions() (texts []string) {
+	for _, rule := range r.List {
+		if rule.When != nil {
+			texts = append(texts, rule.When.Text)
+		}
+	}
+	for _, variable := range r.Variables {
+		texts = append(texts, variable.Text)
+	}
+	return texts
+}
+
 // After says at which moment a rule applies.
 type After string
 

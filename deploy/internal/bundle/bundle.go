@@ -5,8 +5,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
+	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/csiward/csiward/broker"
@@ -101,20 +104,17 @@ func (b *Bundle) collectNeeds(policies []broker.PolicyOutline) error {
 		b.Devices, b.Lists, b.Notes = b.Devices || p.Devices, b.Lists || p.Lists, b.Notes || p.Notes
 		b.Access.Volumes = b.Access.Volumes || p.Volumes
 		b.Access.Evictions = b.Access.Evictions || p.Evicts && b.node
-		for key := range p.VolumeContext {
-			if isPodKey(key) {
+		for _, text := range slices.AppendSeq(p.Conditions, maps.Keys(p.VolumeContext)) {
+			if podKey.MatchString(text) {
 				b.PodPolicies = slice.Distinct(append(b.PodPolicies, p.Name))
-				b.MatchesEphemeral = b.MatchesEphemeral || strings.HasSuffix(key, "/ephemeral")
+				b.MatchesEphemeral = b.MatchesEphemeral || strings.Contains(text, "csi.storage.k8s.io/ephemeral")
 			}
 		}
 	}
 	return nil
 }
 
-func isPodKey(key string) bool {
-	key, ok := strings.CutPrefix(key, "csi.storage.k8s.io/")
-	return ok && (strings.HasPrefix(key, "pod.") || key == "serviceAccount.name" || key == "ephemeral")
-}
+var podKey = regexp.MustCompile(`csi\.storage\.k8s\.io/(pod\.|serviceAccount\.name|ephemeral)`)
 
 // noteMissing accepts that a module which the image or a registry supplies is out of reach here.
 func (b *Bundle) noteMissing(p broker.PolicyOutline) error {
