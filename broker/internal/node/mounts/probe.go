@@ -95,13 +95,17 @@ func (t *Table) Probe(ctx context.Context, p PathState, ask Ask) Answer {
 // hold up only those who use its server, and when they get nothing done, that may be a failure.
 func (t *Table) rested(ctx context.Context, m *Mount, about topic, ask Ask) (_ Answer, resting bool) {
 	server, watched := t.serverOf(m), ask.Watch && m.share()
-	busy := watched && recurs(ctx, server.silence)
+	age := server.silence
+	if last, resting := t.probes.rests.last(about, ask, time.Now()); resting && last.Health == policy.Health_HEALTHY {
+		// The SMB client sends no small request while another is on its way, so each touch would cost an application a round trip.
+		age = server.disuse
+	}
+	busy := watched && recurs(ctx, age)
 	last, resting := t.probes.rests.last(about, ask, time.Now())
 	if !resting || !watched || last.Health == policy.Health_HUNG {
 		return last, resting
 	}
-	// The SMB client sends no small request while another is on its way, so each touch would cost an application a round trip.
-	if busy = busy || recurs(ctx, server.disuse); busy {
+	if busy {
 		server.follow()
 	}
 	return last, busy
