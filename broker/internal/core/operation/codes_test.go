@@ -127,6 +127,7 @@ func TestG5(t *testing.T) {
 		"other secrets":          {before: then(live, succeed(rotated)), request: rotated, allowed: true},
 		"a mount that has gone":  {before: then(live, at(holding(mounts.Empty))), request: publish()},
 		"a stale mount":          {before: then(live, func(r *rig) { r.health = policy.Health_STALE }), request: publish()},
+		"a failing mount":        {before: then(live, func(r *rig) { r.failing = true }), request: publish()},
 		"an earlier boot":        {before: then(live, func(r *rig) { r.boot = "two"; r.crash() }), request: publish()},
 		"a repeat in doubt": {before: then(live, func(r *rig) {
 			r.script(cue{takes: forever})

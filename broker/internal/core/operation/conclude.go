@@ -112,7 +112,10 @@ func (o *operation) answer(ctx context.Context, l *chain.Link, a *policy.Answer)
 	refusal := guard.Answer(s, l.Grants, proof)
 	if refusal == nil && o.Method.SetsUp() {
 		// The probe comes last because it starts a process. It takes time, so the state is read again.
-		proof.Health = o.known.ProbeNow(ctx, s.Path, l).Health
+		probed := o.known.ProbeNow(ctx, s.Path, l)
+		if proof.Health = probed.Health; probed.Failing {
+			proof.Health = policy.Health_STALE
+		}
 		refusal = guard.Answer(o.known.State(), l.Grants, proof)
 	}
 	if !o.allowed(l, chain.Answer, refusal) {

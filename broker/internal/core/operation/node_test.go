@@ -40,6 +40,7 @@ type node struct {
 	instance wire.InstanceID
 	places   map[string]mounts.PathState
 	health   policy.Health
+	failing  bool
 	bound    bool
 	probes   int
 	// pod and stageUsed are what kubelet's directory shows.
@@ -157,7 +158,7 @@ func (n *node) Probe(ctx context.Context, _ mounts.PathState, ask mounts.Ask) mo
 	n.lock.Lock()
 	defer n.lock.Unlock()
 	n.probes++
-	return mounts.Answer{Health: n.health}
+	return mounts.Answer{Health: n.health, Failing: n.failing}
 }
 
 func (n *node) Driver() *policy.Driver {
