@@ -13,7 +13,7 @@ type counters struct {
 	server string
 	// bytes have been read and written, in that many transfers, which took millis. Only NFS counts those two.
 	bytes, transfers, millis uint64
-	// requests have been made of an SMB share, whether they were answered or not.
+	// requests have been made of an SMB share, answered or not. Reads and writes are left out, since they go on for long after a server has frozen.
 	requests uint64
 	// disconnected is set while the SMB client has no connection to the share.
 	disconnected bool
@@ -74,6 +74,9 @@ func smbCounters(text io.Reader) map[string]counters {
 			all[share] = c
 		case len(f) > 1 && f[0] == "SMBs:":
 			c.requests += number(f[1])
+			all[share] = c
+		case len(f) > 1 && (f[0] == "Reads:" || f[0] == "Writes:"):
+			c.requests -= number(f[1])
 			all[share] = c
 		}
 	}

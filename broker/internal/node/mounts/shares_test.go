@@ -223,12 +223,14 @@ device nfsd mounted on /proc/fs/nfsd with fstype nfsd
 1) \\files\Two Logins	DISCONNECTED
 SMBs: 38
 Bytes read: 1  Bytes written: 20
+Reads: 1 total 0 failed
+Writes: 7 total 0 failed
 2) \\files\Two Logins
 Bytes read: 300  Bytes written: 0
 3) \\files\down	DISCONNECTED
 Bytes read: 0  Bytes written: 0
 `))
-	if want := map[string]counters{"files/two logins": {server: "files", bytes: 321, requests: 38}, "files/down": {server: "files", disconnected: true}}; !maps.Equal(smb, want) {
+	if want := map[string]counters{"files/two logins": {server: "files", bytes: 321, requests: 30}, "files/down": {server: "files", disconnected: true}}; !maps.Equal(smb, want) {
 		t.Errorf("got %+v", smb)
 	}
 }
