@@ -63,6 +63,9 @@ func (n *node) outage(v caller.Volume, goes, returns string) {
 
 // busyWriter fills a slow link for a minute and a half, while another pod starts and ends. Then the server goes away under it.
 func (n *node) busyWriter(v caller.Volume, goes, returns string) {
+	// The link's queue holds all that TCP sends, and the acknowledgements of the server's replies wait in it. With
+	// the usual 4 MiB no reply might come for 16 s, and then the server is unresponsive indeed.
+	n.onServer(`echo 4096 16384 2097152 >/proc/sys/net/ipv4/tcp_wmem`)
 	writer, other := n.pod("writer", v), n.pod("other", v)
 	must(n.t, writer.start(patience))
 	restore := n.slowLink("rate 2mbit")
