@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"math"
 	"os"
 	"runtime"
 	"runtime/debug"
@@ -56,4 +57,21 @@ func (b *broker) fitCollector(records int) {
 		}
 		debug.SetGCPercent(percent)
 	}
+	b.fitHeap()
+}
+
+// fitHeap has garbage collected before it fills a cgroup's limit. Otherwise the kernel makes room by
+// dropping the binary's pages, and the broker does little but read them again.
+func (b *broker) fitHeap() {
+	// Those pages, the prober and the kernel's own memory.
+	const outsideHeap = 24 << 20
+	if !b.OwnsProcess || os.Getenv("GOMEMLIMIT") != "" || !compiling.TryLock() {
+		return
+	}
+	defer compiling.Unlock()
+	heap := int64(math.MaxInt64)
+	if limit := b.memoryLimit(); limit > 0 {
+		heap = max(limit-outsideHeap, limit/2) + int64(len(b.ballast))
+	}
+	debug.SetMemoryLimit(heap)
 }
