@@ -32,7 +32,7 @@ linters:
         - G204 # running the programs that the operator names is the product
         - G304 # and so is reading the files
     misspell:
-      ignore-rules: [cancelled, cancelling]
+      ignore-rules: [cancelled, cancelling, exportfs]
     nolintlint:
       allow-unused: true
       require-explanation: true

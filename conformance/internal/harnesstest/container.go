@@ -28,7 +28,7 @@ func InContainer(tb testing.TB, rig *harness.Rig, hostPID bool, volumes ...Volum
 	tb.Helper()
 	self, selfErr := os.Executable()
 	text, textErr := json.Marshal(volumes)
-	root, err := os.MkdirTemp(rig.Path(), "rootfs")
+	root, err := os.MkdirTemp(rig.Path(), "rootfs") //nolint:usetesting // the rig removes it, after its mounts
 	if err := errors.Join(selfErr, textErr, err); err != nil {
 		tb.Fatal(err)
 	}
@@ -98,6 +98,7 @@ func enterRootfs(root string, volumes []VolumeMount) error {
 		unix.Prctl(unix.PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), unix.Capset(&unix.CapUserHeader{Version: unix.LINUX_CAPABILITY_VERSION_3}, &new([2]unix.CapUserData)[0]))
 }
 
+//nolint:gosec // the path is the test's own
 func (v VolumeMount) makePoint(at string) error {
 	if v.File {
 		return errors.Join(os.MkdirAll(filepath.Dir(at), 0o750), os.WriteFile(at, nil, 0o600))

@@ -201,6 +201,11 @@ func (w *Wiring) addDriver(p *pod, driver *container) (err error) {
 		w.Pods, w.Staging = p.kubeletDirs(mounter, w.Socket.Host)
 		w.Privileged = w.Privileged || mounter.isPrivileged()
 	}
+	return w.addNeighbours(p, driver, user)
+}
+
+// addNeighbours notes what the pod's containers mean for the broker. The driver declares user, which may be empty.
+func (w *Wiring) addNeighbours(p *pod, driver *container, user string) error {
 	taken := false
 	for _, c := range p.containers {
 		c.node.Scalars(func(n *yamledit.Node) { taken = taken || strings.Contains(n.Value, w.Front) })

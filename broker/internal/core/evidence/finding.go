@@ -146,12 +146,8 @@ func (s Source) condition(p Published, at mounts.PathState, answer mounts.Answer
 		return policy.Condition_FAILED, subject + " has shut down" + seeLog
 	case answer.Health == policy.Health_STALE && at.Top.FsType == "xfs" && answer.Errno == unix.EIO:
 		return policy.Condition_FAILED, subject + " has shut down and answers EIO" + seeLog
-	case answer.Failing && answer.Errno == unix.ENOENT:
-		return policy.Condition_FAILED, subject + " answers ENOENT, so the volume's folder has been removed"
-	case answer.Failing && answer.Errno == unix.ESTALE:
-		return policy.Condition_FAILED, subject + " answers ESTALE at its root, so the volume's folder has been replaced; its files may still work"
 	case answer.Failing:
-		return policy.Condition_FAILED, fmt.Sprintf("%s answers %s (%v), so its server or daemon no longer serves this node", subject, unix.ErrnoName(answer.Errno), answer.Errno)
+		return policy.Condition_FAILED, subject + " answers " + failure(answer.Errno)
 	case answer.Health == policy.Health_HUNG && answer.Errno != 0:
 		return policy.Condition_UNRESPONSIVE, subject + " cannot reach its server, or cannot log in" + seeLog
 	case answer.Health == policy.Health_STALE:
@@ -162,6 +158,18 @@ func (s Source) condition(p Published, at mounts.PathState, answer mounts.Answer
 		return policy.Condition_READ_ONLY, subject + " has turned read-only" + seeLog
 	}
 	return policy.Condition_WELL, ""
+}
+
+// failure explains the error of a mount that is failing.
+func failure(errno unix.Errno) string {
+	switch errno {
+	case unix.ENOENT:
+		return "ENOENT, so the volume's folder has been removed"
+	case unix.ESTALE:
+		return "ESTALE at its root, so the volume's folder has been replaced; its files may still work"
+	default:
+		return fmt.Sprintf("%s (%v), so its server or daemon no longer serves this node", unix.ErrnoName(errno), errno)
+	}
 }
 
 // shouldBeMounted is false for a driver that publishes plain directories or device
