@@ -153,7 +153,8 @@ func (p profileFile) ownErrors() []cue.Cue {
 			cues[i].Times = 4
 		}
 	}
-	return cues
+	// A life meets faults only once its volume exists. The profiles' own tests play the errors of a create.
+	return slices.DeleteFunc(cues, func(c cue.Cue) bool { return c.Method == "CreateVolume" })
 }
 
 func readProfiles(t *testing.T) (all []profileFile) {
