@@ -28,9 +28,12 @@ func BenchmarkRecovery(b *testing.B) {
 			t.awaitDriver()
 			var healthy, failing []time.Duration
 			for b.Loop() {
-				n := strconv.Itoa(len(failing))
-				healthy = append(healthy, t.startAfterFailures("healthy-"+n, 0))
-				failing = append(failing, t.startAfterFailures("failing-"+n, stageFailures))
+				// Kubelet's timers tick each second or two, and a pod that follows another would always meet them at the same phase.
+				for phase := time.Duration(0); phase < 2*time.Second; phase += 300 * time.Millisecond {
+					time.Sleep(phase)
+					healthy = append(healthy, t.startAfterFailures("healthy-"+strconv.Itoa(len(healthy)), 0))
+				}
+				failing = append(failing, t.startAfterFailures("failing-"+strconv.Itoa(len(failing)), stageFailures))
 			}
 			reportMedian(b, "healthy-s", healthy)
 			reportMedian(b, "failing-s", failing)
