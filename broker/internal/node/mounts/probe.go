@@ -94,15 +94,18 @@ func (t *Table) Probe(ctx context.Context, p PathState, ask Ask) Answer {
 // rested returns the last answer of a filesystem that is to be left alone. A touch of a share can
 // hold up only those who use its server, and when they get nothing done, that may be a failure.
 func (t *Table) rested(ctx context.Context, m *Mount, about topic, ask Ask) (_ Answer, resting bool) {
-	server, watched := t.serverOf(m), ask.Watch && m.share()
+	if !ask.Watch || !m.share() {
+		return t.probes.rests.last(about, ask, time.Now())
+	}
+	server := t.serverOf(m)
 	age := server.silence
 	if last, resting := t.probes.rests.last(about, ask, time.Now()); resting && last.Health == policy.Health_HEALTHY {
 		// The SMB client sends no small request while another is on its way, so each touch would cost an application a round trip.
 		age = server.disuse
 	}
-	busy := watched && recurs(ctx, age)
-	last, resting := t.probes.rests.last(about, ask, time.Now())
-	if !resting || !watched || last.Health == policy.Health_HUNG {
+	busy := recurs(ctx, age)
+	last, resting := t.probes.rests.last(about, ask, time.Now()) // the wait may have outlasted the rest
+	if !resting || last.Health == policy.Health_HUNG {
 		return last, resting
 	}
 	if busy {
