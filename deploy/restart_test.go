@@ -123,7 +123,7 @@ func TestTheOperatorDecidesOnTheStrategy(t *testing.T) {
 func TestRemovingTakesTwoStepsToKeepTheMounts(t *testing.T) {
 	injected := fixture(t, "node.injected.yaml")
 	first, notes := inject(t, injected, deploy.Options{Remove: true})
-	contains(t, first+notes, "type: OnDelete", "kubectl drain NODE", "--on-delete=false", "!csiward.sock")
+	contains(t, first+notes, "type: OnDelete", "kubectl drain NODE", "--on-delete=false", "!warning", "!csiward.sock")
 	last := remove(t, injected)
 	contains(t, last, "!OnDelete")
 	rolling, _ := inject(t, injected, deploy.Options{OnDelete: new(false)})
