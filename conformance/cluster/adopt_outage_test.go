@@ -162,7 +162,7 @@ func (a adoption) survivesAStop() {
 func (a adoption) survivesARestartOfKubelet() {
 	broker, stages := a.awaitAdopted(), a.bucket.answered(stage, codes.OK)
 	a.harmless(func() {
-		a.whileKubeletIsDown(func() {})
+		a.whileKubeletIsDown(func() { each(a.busy(), (*trial).markInterrupted) })
 		a.await("the stage is repeated", func() bool { return a.bucket.answered(stage, codes.OK) > stages })
 	})
 	a.expect(a.awaitAdopted() == broker, "the broker was restarted")

@@ -148,14 +148,21 @@ func (a adoption) uninstall() {
 func (a adoption) awaitChurn() {
 	a.Helper()
 	done := func(t *trial) int {
-		job := get[struct {
-			Status struct{ Succeeded, Failed int }
-		}](t, "/apis/batch/v1/namespaces/"+t.Name+"/jobs/churn")
-		t.expect(job.Status.Failed == 0, "a pod started without its data")
+		job := get[struct{ Status struct{ Succeeded int } }](t, "/apis/batch/v1/namespaces/"+t.Name+"/jobs/churn")
+		for _, p := range list[pod](t, "pods?labelSelector=job-name=churn&fieldSelector=status.phase=Failed") {
+			end := p.container("app").State.Terminated
+			t.expect(p.Metadata.Labels.Interrupted != "" && end.Reason == "StartError", "%s did not get its data: %+v", p.Metadata.Name, end)
+		}
 		return job.Status.Succeeded
 	}
 	disk, bucket := done(a.disk), done(a.bucket)
 	a.await("pods keep starting", func() bool { return done(a.disk) > disk && done(a.bucket) > bucket })
+}
+
+// markInterrupted excuses the short pod that is starting now from a StartError. Kubelet's end cancels the start of a container,
+// broker or not. A dead mount gives that error too, so no other pod is excused.
+func (t *trial) markInterrupted() {
+	t.kubectl("label", "pods", "--selector=job-name=churn", "--field-selector=status.phase!=Succeeded", "interrupted=true")
 }
 
 func (t *trial) failedMounts() []event {

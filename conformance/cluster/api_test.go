@@ -23,6 +23,7 @@ type metadata struct {
 	Name, UID, ResourceVersion string
 	Generation                 int
 	DeletionTimestamp          *time.Time
+	Labels                     struct{ Interrupted string }
 }
 
 type pod struct {
@@ -34,7 +35,13 @@ type container struct {
 	Name, ContainerID string
 	RestartCount      int
 	Ready             bool
-	State             struct{ Running *struct{} }
+	State             struct {
+		Running    *struct{}
+		Terminated struct {
+			ExitCode        int
+			Reason, Message string
+		}
+	}
 }
 
 func (p pod) container(name string) container {

@@ -286,7 +286,7 @@ kind: Job
 metadata: {name: {{.Name}}, namespace: {{.Trial.Name}}}
 spec:
   completions: 100000
-  backoffLimit: 0
+  backoffLimit: 100000 # the test judges each failed pod
   template:
     spec:
       restartPolicy: Never
