@@ -7,6 +7,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
+	"log"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -127,8 +129,19 @@ func bothWays(t *testing.T, name string, s spec, play func(*trial)) {
 func (t *trial) must(err error) {
 	t.Helper()
 	if err != nil {
+		causes.Printf("%s: %s: %v", t.TB.Name(), t.Name, err)
 		t.Fatalf("%s: %v", t.Name, err)
 	}
+}
+
+var causes = log.New(io.Discard, "cause: ", 0)
+
+// TestMain ends with the cause of each failure, which is hard to find among the pods' logs that follow it.
+func TestMain(m *testing.M) {
+	var text strings.Builder
+	causes.SetOutput(&text)
+	m.Run()
+	fmt.Print(text.String())
 }
 
 func (t *trial) expect(isTrue bool, format string, args ...any) {
